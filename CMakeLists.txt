@@ -1,0 +1,44 @@
+cmake_minimum_required(VERSION 3.22)
+project(normrun VERSION 0.1.0 DESCRIPTION "Normalization graphs as fused CUDA kernels" LANGUAGES C CXX)
+
+option(NORMRUN_CUDA "Build the cuda device where the CUDA Toolkit is found" ON)
+option(NORMRUN_PROGRAM "Build the normrun program" ${PROJECT_IS_TOP_LEVEL})
+option(NORMRUN_TESTS "Build the tests and benchmarks" OFF)
+option(NORMRUN_WERROR "Treat warnings as errors" ${PROJECT_IS_TOP_LEVEL})
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+  # Nothing here gains from -O3, which takes much longer to compile.
+  set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+
+add_compile_options(-Wall -Wextra -Wpedantic $<$<BOOL:${NORMRUN_WERROR}>:-Werror>)
+# GCC 12 reports overlaps in std::string's operator+ that cannot happen (its bug 105329).
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+
+# Parsing these is most of what a small file costs to compile.
+function(normrun_precompile target)
+  target_precompile_headers(${target} PRIVATE <algorithm> <filesystem> <functional> <map> <memory> <mutex> <optional> <span> <variant>
+                            <spdlog/fmt/fmt.h> <nlohmann/json.hpp> ${ARGN})
+endfunction()
+
+add_subdirectory(runtime)
+if(NORMRUN_PROGRAM OR NORMRUN_TESTS)
+  add_subdirectory(tools)
+endif()
+if(NORMRUN_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+include(cmake/install.cmake)

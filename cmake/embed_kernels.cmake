@@ -1,0 +1,15 @@
+# Writes OUTPUT, a C++ file that holds the text of every header in FOLDER.
+file(GLOB headers RELATIVE ${FOLDER} ${FOLDER}/*.cuh)
+set(entries "")
+foreach(header IN LISTS headers)
+  file(READ ${FOLDER}/${header} text)
+  string(APPEND entries "      {\"${header}\", R\"normrun(${text})normrun\"},\n")
+endforeach()
+file(WRITE ${OUTPUT} "#include \"cuda/toolchain.hpp\"
+
+std::span<const normrun::cuda::Header> normrun::cuda::kernel_headers() {
+  static constexpr Header headers[] = {
+${entries}  };
+  return headers;
+}
+")

@@ -1,0 +1,25 @@
+include(CMakePackageConfigHelpers)
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/normrun)
+
+install(TARGETS normrun EXPORT normrun INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY runtime/include/normrun TYPE INCLUDE)
+install(EXPORT normrun NAMESPACE normrun:: FILE normrunConfig.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(normrunConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/normrunConfigVersion.cmake DESTINATION ${package_dir})
+install(FILES graphs/schema.json DESTINATION ${CMAKE_INSTALL_DATADIR}/normrun)
+if(NORMRUN_PROGRAM)
+  install(TARGETS normrun_program)
+endif()
+
+# Relative to the file itself, so that an installed tree can be moved.
+file(RELATIVE_PATH pkg_config_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/normrun.pc.in normrun.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/normrun.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_STRIP_FILES ON)
+  set(CPACK_DEBIAN_PACKAGE_MAINTAINER normrun)
+  set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+  include(CPack)
+endif()

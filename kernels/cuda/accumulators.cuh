@@ -1,0 +1,194 @@
+// What reductions carry. Each starts empty, takes values, and merges with another in a fixed order.
+#pragma once
+
+#include "pack.cuh"
+
+namespace normrun {
+
+struct Add {
+  NORMRUN_INLINE static float identity() { return 0; }
+  template <class T>
+  NORMRUN_INLINE static T apply(T a, T b) {
+    return a + b;
+  }
+};
+
+struct Larger {
+  NORMRUN_INLINE static float identity() { return -infinity(); }
+  template <class T>
+  NORMRUN_INLINE static T apply(T a, T b) {
+    return max_or_nan(a, b);
+  }
+};
+
+struct Smaller {
+  NORMRUN_INLINE static float identity() { return infinity(); }
+  template <class T>
+  NORMRUN_INLINE static T apply(T a, T b) {
+    return min_or_nan(a, b);
+  }
+};
+
+template <class T, class Operation>
+struct Fold {
+  T value = Operation::identity();
+
+  NORMRUN_INLINE void merge(const Fold& other) { value = Operation::apply(value, other.value); }
+
+  /// Takes the first `count` lanes. Two chains halve the wait for each addition.
+  template <int Lanes, class Values>
+  NORMRUN_INLINE void add_along(const Values& values, int count) {
+    Fold odd{Lanes > 1 && count > 1 ? lane_of(values, 1 % Lanes) : static_cast<T>(Operation::identity())};
+#pragma unroll
+    for (int lane = 0; lane < Lanes; ++lane) {
+      if (lane != 1 && lane < count) (lane % 2 == 0 ? *this : odd).merge({lane_of(values, lane)});
+    }
+    if (Lanes > 1) merge(odd);
+  }
+
+  template <int Lanes, class Values>
+  NORMRUN_INLINE static void add_across(Fold (&folds)[Lanes], const Values& values) {
+#pragma unroll
+    for (int lane = 0; lane < Lanes; ++lane) folds[lane].merge({lane_of(values, lane)});
+  }
+};
+
+template <class T>
+using Sum = Fold<T, Add>;
+template <class T>
+using Max = Fold<T, Larger>;
+template <class T>
+using Min = Fold<T, Smaller>;
+
+/// Count, mean and the sum of squared deviations. Nothing is ever a difference of two large sums, and equal
+/// values give exactly their value and 0.
+template <class T>
+struct Moments {
+  static constexpr bool commutes = false;
+  T count = 0;
+  T mean = 0;
+  T squares = 0;
+
+  NORMRUN_INLINE T variance() const { return squares / count; }
+
+  NORMRUN_INLINE void merge(const Moments& other) {
+    const T total = count + other.count;
+    const T share = count == 0 ? T{1} : other.count * fast_reciprocal(total);
+    const T gap = other.mean - mean;
+    mean = ::fma(gap, share, mean);
+    squares = ::fma(gap * (count * share), gap, squares + other.squares);
+    count = total;
+  }
+
+  /// Centers a vector on the mean so far, and corrects for how far that moves.
+  template <int Lanes, class Values>
+  NORMRUN_INLINE void add_along(const Values& values, int taken) {
+    const T pivot = count == 0 ? lane_of(values, 0) : mean;
+    T sum = 0;
+    T sum_of_squares = 0;
+#pragma unroll
+    for (int lane = 0; lane < Lanes; ++lane) {
+      const T deviation = lane < taken ? lane_of(values, lane) - pivot : 0;
+      sum += deviation;
+      sum_of_squares = ::fma(deviation, deviation, sum_of_squares);
+    }
+    count += taken;
+    const T shift = sum * fast_reciprocal(count);
+    mean = pivot + shift;
+    squares += ::fma(-sum, shift, sum_of_squares);
+  }
+
+  /// Welford's step in each lane. All lanes have the same count.
+  template <int Lanes, class Values>
+  NORMRUN_INLINE static void add_across(Moments (&moments)[Lanes], const Values& values) {
+    const T count = moments[0].count + 1;
+    const T share = fast_reciprocal(count);
+#pragma unroll
+    for (int lane = 0; lane < Lanes; ++lane) {
+      Moments& own = moments[lane];
+      const T deviation = lane_of(values, lane) - own.mean;
+      own.count = count;
+      own.mean = ::fma(deviation, share, own.mean);
+      own.squares = ::fma(deviation, lane_of(values, lane) - own.mean, own.squares);
+    }
+  }
+};
+
+/// The accumulators of one pass, which cross warps and blocks together.
+template <class First, class... Rest>
+struct Bundle {
+  static constexpr bool commutes = First::commutes && Bundle<Rest...>::commutes;
+  First first;
+  Bundle<Rest...> rest;
+
+  NORMRUN_INLINE void merge(const Bundle& other) {
+    first.merge(other.first);
+    rest.merge(other.rest);
+  }
+  NORMRUN_INLINE void set(const First& one, const Rest&... others) {
+    first = one;
+    rest.set(others...);
+  }
+  NORMRUN_INLINE void get(First& one, Rest&... others) const {
+    one = first;
+    rest.get(others...);
+  }
+};
+
+template <class Only>
+struct Bundle<Only> {
+  static constexpr bool commutes = Only::commutes;
+  Only only;
+
+  NORMRUN_INLINE void merge(const Bundle& other) { only.merge(other.only); }
+  NORMRUN_INLINE void set(const Only& one) { only = one; }
+  NORMRUN_INLINE void get(Only& one) const { one = only; }
+};
+
+template <class T>
+struct WordsOf {
+  static constexpr int count = sizeof(T) / 4;
+  Word word[count];
+};
+
+/// `value` as another lane holds it; `move` carries one word.
+template <class T, class Move>
+NORMRUN_INLINE inline T from_lane(const T& value, Move move) {
+  auto words = bit_cast<WordsOf<T>>(value);
+#pragma unroll
+  for (int index = 0; index < WordsOf<T>::count; ++index) words.word[index] = move(words.word[index]);
+  return bit_cast<T>(words);
+}
+
+/// Merges each aligned group of `Lanes` lanes, a power of two. All of them get the same bits.
+template <int Lanes, class Accumulator>
+NORMRUN_INLINE inline Accumulator merge_lanes(Accumulator own) {
+#pragma unroll
+  for (int distance = 1; distance < Lanes; distance *= 2) {
+    own.merge(from_lane(own, [=](Word word) { return shuffle_xor(word, distance); }));
+  }
+  if constexpr (Accumulator::commutes || Lanes == 1) {
+    return own;
+  } else {
+    return from_lane(own, [](Word word) { return shuffle(word, thread_index() & -Lanes); });
+  }
+}
+
+constexpr int power_of_two_from(int least) { return least <= 1 ? 1 : 2 * power_of_two_from((least + 1) / 2); }
+
+/// Merges `Count` accumulators in shared memory, 32 at most, for every lane of a warp.
+template <int Count, class Accumulator>
+NORMRUN_INLINE inline Accumulator merge_list(const Accumulator* list) {
+  if constexpr (Count <= 4 && Accumulator::commutes) {
+    Accumulator total = list[0];
+#pragma unroll
+    for (int index = 1; index < Count; ++index) total.merge(list[index]);
+    return total;
+  } else {
+    constexpr int lanes = power_of_two_from(Count);
+    const int index = thread_index() % lanes;
+    return merge_lanes<lanes>(index < Count ? list[index] : Accumulator{});
+  }
+}
+
+}  // namespace normrun

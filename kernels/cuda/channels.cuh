@@ -1,0 +1,123 @@
+// The schedule whose vectors lie across the kept axes: NHWC channel norms, small NCHW planes, column sums.
+// Between passes each column belongs to one thread, which computes its statistics and hands them to the others.
+#pragma once
+
+#include "walk.cuh"
+
+namespace normrun {
+
+template <class Config>
+class Channels : public Walk<Config> {
+ public:
+  using Index = typename Config::Index;
+  using Walk<Config>::Walk;
+
+  /// One accumulator for each column of the thread's vector. After `combine`, the base is its own column's total.
+  template <class Accumulator>
+  struct Reduction : Accumulator {
+    Accumulator columns[Config::vector];
+
+    template <class Values>
+    NORMRUN_INLINE void add(const Position<Index>& at, const Values& values) {
+      if (at.inside) Accumulator::add_across(columns, values);
+    }
+  };
+
+  template <class... Accumulators>
+  NORMRUN_INLINE void combine(Reduction<Accumulators>&... reductions) {
+    using All = Bundle<Accumulators...>;
+    static_assert(sizeof(All) <= Config::bundle_bytes);
+    const Cursor<Config>& cursor = this->cursor_;
+    const int row = shares_warps ? cursor.thread / 32 : cursor.walker;
+    const bool reports = shares_warps ? cursor.thread % 32 < Config::lanes : row < rows;
+    sync_block();
+#pragma unroll
+    for (int element = 0; element < Config::vector; ++element) {
+      All all;
+      all.set(reductions.columns[element]...);
+      if constexpr (shares_warps) all = merge_within_warp(all);
+      if (reports) scratch<All>()[(row * Config::vector + element) * Config::lanes + cursor.lane] = all;
+    }
+    sync_block();
+    All total{};
+    if (owns()) total = merge_strided<rows, width>(scratch<All>() + cursor.thread % Config::vector * Config::lanes + cursor.thread / Config::vector);
+    if constexpr (Config::team == Team::grid) total = this->team_.merge_columns(cursor, total);
+    fold_columns<Config::outer_fold, width / Config::outer_fold>(total).get(reductions...);
+  }
+
+  /// After `combine`: merges the neighbouring columns that make up one group or plane.
+  template <class... Accumulators>
+  NORMRUN_INLINE void fold(Reduction<Accumulators>&... reductions) const {
+    constexpr int first = balanced_factor(Config::inner_fold);
+    Bundle<Accumulators...> all;
+    all.set(reductions...);
+    fold_columns<Config::inner_fold / first, first>(fold_columns<first, 1>(all)).get(reductions...);
+  }
+
+  /// From each column's owner to the vectors that hold that column.
+  template <class T>
+  NORMRUN_INLINE Pack<T, Config::vector> spread(T own) {
+    T* const values = reinterpret_cast<T*>(shared_memory() + Config::spread_offset + buffer_ * width * sizeof(double));
+    buffer_ ^= 1;
+    if (owns()) values[this->cursor_.thread] = own;
+    sync_block();
+    Pack<T, Config::vector> pack;
+#pragma unroll
+    for (int element = 0; element < Config::vector; ++element) pack.lane[element] = values[this->cursor_.lane * Config::vector + element];
+    return pack;
+  }
+
+ private:
+  static constexpr int width = Cursor<Config>::width;
+  static constexpr bool shares_warps = Config::lanes <= 32;
+  static constexpr int rows = shares_warps ? Config::threads / 32 : Config::walkers;
+
+  NORMRUN_INLINE bool owns() const { return this->cursor_.thread < width; }
+
+  template <class T>
+  NORMRUN_INLINE static T* scratch() {
+    return reinterpret_cast<T*>(shared_memory() + Config::scratch_offset);
+  }
+
+  /// Splits a long fold into two short ones.
+  static constexpr int balanced_factor(int count) {
+    int best = 1;
+    for (int factor = 2; count > 16 && factor * factor <= count; ++factor) best = count % factor == 0 ? factor : best;
+    return best;
+  }
+
+  /// The warp's first lanes get the totals of all its lanes that have the same columns.
+  template <class Accumulator>
+  NORMRUN_INLINE Accumulator merge_within_warp(Accumulator own) const {
+    const int lane = this->cursor_.thread % 32;
+#pragma unroll
+    for (int distance = Config::lanes; distance < 32; distance *= 2) {
+      const Accumulator other = from_lane(own, [=](Word word) { return shuffle(word, lane + distance); });
+      if (32 % Config::lanes == 0 || lane + distance < 32) own.merge(other);
+    }
+    return own;
+  }
+
+  template <int Count, int Stride, class Accumulator>
+  NORMRUN_INLINE static Accumulator merge_strided(const Accumulator* first) {
+    Accumulator total = *first;
+#pragma unroll 8
+    for (int index = 1; index < Count; ++index) total.merge(first[index * Stride]);
+    return total;
+  }
+
+  /// Merges each `Count` columns that lie `Stride` apart, for all of their owners.
+  template <int Count, int Stride, class Accumulator>
+  NORMRUN_INLINE Accumulator fold_columns(const Accumulator& own) const {
+    if constexpr (Count == 1) return own;
+    const int column = this->cursor_.thread;
+    sync_block();
+    if (owns()) scratch<Accumulator>()[column] = own;
+    sync_block();
+    return owns() ? merge_strided<Count, Stride>(scratch<Accumulator>() + column - column / Stride % Count * Stride) : own;
+  }
+
+  int buffer_ = 0;
+};
+
+}  // namespace normrun

@@ -1,0 +1,251 @@
+// Every instruction that is not plain C++. Tests swap this one header for a twin that runs on the host.
+#pragma once
+
+#define NORMRUN_KERNEL(name, threads, blocks) extern "C" __global__ void __launch_bounds__(threads, blocks) name
+#define NORMRUN_INLINE __attribute__((always_inline))
+#define NORMRUN_HAS_FLOAT8 (__CUDA_ARCH__ >= 890)
+
+namespace normrun {
+
+using Word = unsigned;
+
+// Threads and shared memory
+
+NORMRUN_INLINE inline int thread_index() { return threadIdx.x; }
+NORMRUN_INLINE inline int block_index() { return blockIdx.x; }
+NORMRUN_INLINE inline void assume(bool fact) { __builtin_assume(fact); }
+NORMRUN_INLINE inline void sync_block() { __syncthreads(); }
+
+NORMRUN_INLINE inline char* shared_memory() {
+  extern __shared__ __align__(16) char bytes[];
+  return bytes;
+}
+
+NORMRUN_INLINE inline Word shared_address(const void* pointer) { return static_cast<Word>(__cvta_generic_to_shared(pointer)); }
+
+/// `value` as another lane of the warp holds it. The lane counts modulo 32.
+NORMRUN_INLINE inline Word shuffle(Word value, int lane) {
+  asm volatile("shfl.sync.idx.b32 %0, %0, %1, 31, -1;" : "+r"(value) : "r"(lane));
+  return value;
+}
+
+NORMRUN_INLINE inline Word shuffle_xor(Word value, int mask) {
+  asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(value) : "r"(mask));
+  return value;
+}
+
+/// Lets the next kernel start up, then waits until the one before has finished and its writes can be seen.
+NORMRUN_INLINE inline void follow_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Global memory. `Passing` marks bytes that will not be needed again, so that they leave L2 first.
+
+#define NORMRUN_LOAD(suffix)                                                                                         \
+  if constexpr (Bytes == 16) {                                                                                       \
+    asm volatile("ld.global" suffix ".v4.b32 {%0, %1, %2, %3}, [%4];"                                                \
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])                                                \
+                 : "l"(from)                                                                                         \
+                 : "memory");                                                                                        \
+  } else if constexpr (Bytes == 8) {                                                                                 \
+    asm volatile("ld.global" suffix ".v2.b32 {%0, %1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "l"(from) : "memory");    \
+  } else {                                                                                                           \
+    asm volatile("ld.global" suffix ".b32 %0, [%1];" : "=r"(to[0]) : "l"(from) : "memory");                          \
+  }
+
+template <int Bytes, bool Passing>
+NORMRUN_INLINE inline void load_words(Word* to, const void* from) {
+  if constexpr (Passing) {
+    NORMRUN_LOAD(".cs")
+  } else {
+    NORMRUN_LOAD("")
+  }
+}
+
+#define NORMRUN_STORE(suffix)                                                                                        \
+  if constexpr (Bytes == 16) {                                                                                       \
+    asm volatile("st.global" suffix ".v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(from[0]), "r"(from[1]),         \
+                 "r"(from[2]), "r"(from[3])                                                                          \
+                 : "memory");                                                                                        \
+  } else if constexpr (Bytes == 8) {                                                                                 \
+    asm volatile("st.global" suffix ".v2.b32 [%0], {%1, %2};" ::"l"(to), "r"(from[0]), "r"(from[1]) : "memory");     \
+  } else {                                                                                                           \
+    asm volatile("st.global" suffix ".b32 [%0], %1;" ::"l"(to), "r"(from[0]) : "memory");                            \
+  }
+
+template <int Bytes, bool Passing>
+NORMRUN_INLINE inline void store_words(void* to, const Word* from) {
+  if constexpr (Passing) {
+    NORMRUN_STORE(".cs")
+  } else {
+    NORMRUN_STORE("")
+  }
+}
+
+/// Starts a copy into shared memory. With `ViaL1`, neighbours that ask for the same bytes share one fetch.
+template <int Bytes, bool Passing, bool ViaL1>
+NORMRUN_INLINE inline void copy_async(void* shared, const void* global) {
+  if constexpr (Bytes < 16 || ViaL1) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(shared)), "l"(global), "n"(Bytes) : "memory");
+  } else if constexpr (Passing) {
+    unsigned long long policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global), "l"(policy) : "memory");
+  } else {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)), "l"(global) : "memory");
+  }
+}
+
+NORMRUN_INLINE inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+/// Waits for all of this thread's committed groups of copies but the latest `Pending`.
+template <int Pending>
+NORMRUN_INLINE inline void wait_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+// Blocks of a cooperative launch
+
+/// Sixteen bytes that other blocks see whole or not at all.
+NORMRUN_INLINE inline void post_packet(void* to, const Word* from) {
+  asm volatile("{ .reg .b64 a, b; .reg .b128 p; mov.b64 a, {%1, %2}; mov.b64 b, {%3, %4}; mov.b128 p, {a, b};"
+               "  st.relaxed.gpu.global.b128 [%0], p; }" ::"l"(to), "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+               : "memory");
+}
+
+NORMRUN_INLINE inline void peek_packet(Word* to, const void* from) {
+  asm volatile("{ .reg .b64 a, b; .reg .b128 p; ld.relaxed.gpu.global.b128 p, [%4];"
+               "  mov.b128 {a, b}, p; mov.b64 {%0, %1}, a; mov.b64 {%2, %3}, b; }"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "l"(from)
+               : "memory");
+}
+
+/// Stands in every loop that waits for another block.
+NORMRUN_INLINE inline void keep_waiting() {}
+
+/// The counter that the driver gives a cooperative launch. Its top bit flips when all blocks have arrived.
+/// Cooperative groups use the same one, but their header would take longer to compile than the kernel.
+NORMRUN_INLINE inline Word* grid_counter() {
+  Word* workspace;
+  asm("{ .reg .b32 high, low; mov.u32 high, %%envreg1; mov.u32 low, %%envreg2; mov.b64 %0, {low, high}; }" : "=l"(workspace));
+  return workspace + 1;
+}
+
+/// One thread of each block calls this, and later `grid_wait` with the result.
+NORMRUN_INLINE inline Word grid_arrive() {
+  const Word share = blockIdx.x == 0 ? 0x80000000U - (gridDim.x - 1) : 1;
+  Word before;
+  asm volatile("atom.add.release.gpu.u32 %0, [%1], %2;" : "=r"(before) : "l"(grid_counter()), "r"(share) : "memory");
+  return before;
+}
+
+NORMRUN_INLINE inline void grid_wait(Word before) {
+  for (Word now = before; (now ^ before) >> 31 == 0;) {
+    asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(now) : "l"(grid_counter()) : "memory");
+  }
+}
+
+// Blocks of a cluster. A doorbell is a barrier in shared memory that rings when the expected bytes have come.
+
+using Doorbell = unsigned long long;
+
+NORMRUN_INLINE inline void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
+NORMRUN_INLINE inline void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+
+NORMRUN_INLINE inline void install_doorbell(Doorbell* bell) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(bell)) : "memory");
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+NORMRUN_INLINE inline void expect_bytes(Doorbell* bell, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(bell)), "r"(bytes) : "memory");
+}
+
+/// Writes `word` to where `slot` lies in the block of rank `block`, and counts it at that block's doorbell.
+NORMRUN_INLINE inline void send_word(Word* slot, Doorbell* bell, int block, Word word) {
+  asm volatile("{ .reg .b32 to, bell; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 bell, %1, %2;"
+               "  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [to], %3, [bell]; }" ::"r"(shared_address(slot)),
+               "r"(shared_address(bell)), "r"(block), "r"(word)
+               : "memory");
+}
+
+/// Waits until the bell has rung `rings` + 1 times.
+NORMRUN_INLINE inline void wait_doorbell(Doorbell* bell, Word rings) {
+  for (Word rung = 0; rung == 0;) {
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
+                 : "=r"(rung)
+                 : "r"(shared_address(bell)), "r"(rings & 1)
+                 : "memory");
+  }
+}
+
+// Conversions, in pairs. The first value takes the low bits.
+
+NORMRUN_INLINE inline void widen_float16(Word pair, float& first, float& second) {
+  asm("{ .reg .b16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b; }" : "=f"(first), "=f"(second) : "r"(pair));
+}
+
+NORMRUN_INLINE inline Word narrow_float16(float first, float second) {
+  Word pair;
+  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+  return pair;
+}
+
+NORMRUN_INLINE inline Word narrow_bfloat16(float first, float second) {
+  Word pair;
+  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+  return pair;
+}
+
+#if NORMRUN_HAS_FLOAT8
+template <int FractionBits>
+NORMRUN_INLINE inline Word narrow_float8(float first, float second) {
+  unsigned short pair;
+  if constexpr (FractionBits == 3) {
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(first), "f"(second));
+  } else {
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(first), "f"(second));
+  }
+  return pair;
+}
+
+NORMRUN_INLINE inline void widen_float8_e4m3(Word pair, float& first, float& second) {
+  Word halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(static_cast<unsigned short>(pair)));
+  widen_float16(halves, first, second);
+}
+#endif
+
+// Arithmetic
+
+/// The low word of `high:low` shifted right by `bits` modulo 32.
+NORMRUN_INLINE inline Word funnel_right(Word low, Word high, int bits) {
+  asm("shf.r.wrap.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(bits));
+  return low;
+}
+
+NORMRUN_INLINE inline float fast_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+NORMRUN_INLINE inline float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+NORMRUN_INLINE inline float max_or_nan(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+NORMRUN_INLINE inline float min_or_nan(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+}  // namespace normrun

@@ -1,0 +1,149 @@
+// Where a thread is. A slab is what one reduction takes together: a row, or a run of columns of one batch entry.
+// The blocks of a team walk it in steps, one vector a thread.
+#pragma once
+
+#include "pack.cuh"
+
+namespace normrun {
+
+enum class Team {
+  single,   ///< One block.
+  split,    ///< Blocks that share nothing, since nothing is reduced.
+  cluster,  ///< A cluster, through each other's shared memory.
+  grid,     ///< Blocks of a cooperative launch, through global memory.
+};
+
+/// What the host works out for each launch.
+struct Geometry {
+  long long batches;  ///< In each section.
+  long long length;   ///< Of the walk.
+  long long columns;
+  long long team_size;
+  long long teams;  ///< In each section.
+  void* mailboxes;
+};
+
+template <class Index>
+struct Place {
+  Index batch;
+  Index walk;
+  Index column;
+};
+
+/// One vector of one thread.
+template <class Index>
+struct Position : Place<Index> {
+  int step;
+  /// Its number among the steps that are loaded together.
+  int slot;
+  /// It lies within the walk.
+  bool inside;
+  /// It also belongs to a real slab. Spare threads repeat the last row or column, and write nothing.
+  bool live;
+  /// How many of its elements lie within the walk, if it is inside.
+  int count;
+};
+
+// Indices are never negative, and unsigned division is the cheaper one.
+NORMRUN_INLINE inline int over(int index, int divisor) { return static_cast<unsigned>(index) / static_cast<unsigned>(divisor); }
+NORMRUN_INLINE inline long long over(long long index, long long divisor) {
+  return static_cast<unsigned long long>(index) / static_cast<unsigned long long>(divisor);
+}
+
+template <class Index, class Divisor>
+NORMRUN_INLINE inline Index quotient(Index index, Divisor divisor) {
+  return over(index, static_cast<Index>(divisor));
+}
+
+template <class Index, class Divisor>
+NORMRUN_INLINE inline Index modulo(Index index, Divisor divisor) {
+  return index - quotient(index, divisor) * static_cast<Index>(divisor);
+}
+
+/// Maps threads to slabs and vectors. A block's threads are [groups][walkers][lanes]: each group has a row of its
+/// own, walkers take neighbouring steps of the walk, and lanes take neighbouring columns.
+template <class Config>
+struct Cursor {
+  using Index = typename Config::Index;
+  static constexpr int width = Config::lanes * Config::vector;
+  /// Elements of the walk in one vector.
+  static constexpr int pace = Config::has_columns ? 1 : Config::vector;
+
+  struct Slab {
+    Index batch;
+    Index column;      ///< Of this thread's vector.
+    Index own_column;  ///< The one whose statistics this thread finishes.
+    bool live;
+    bool owns;
+  };
+
+  NORMRUN_INLINE explicit Cursor(const Geometry& geometry)
+      : batches(geometry.batches),
+        length(Config::length != 0 ? Config::length : geometry.length),
+        columns(Config::columns != 0 ? Config::columns : geometry.columns),
+        team_size(Config::team_size != 0 ? Config::team_size : geometry.team_size),
+        teams(geometry.teams) {
+    assume(thread >= 0 && thread < Config::threads);
+    // Neighbouring blocks take neighbouring bytes.
+    member = Config::has_columns ? quotient(block_index(), teams) : modulo(block_index(), team_size);
+    team = Config::has_columns ? modulo(block_index(), teams) : quotient(block_index(), team_size);
+    if (Config::team_size == 1) member = 0, team = block_index();
+    section = Config::has_sections ? quotient(team, teams) : 0;
+    steps = Config::steps != 0 ? Config::steps : quotient(length - 1, Index{team_size} * Config::walkers * pace) + 1;
+  }
+
+  NORMRUN_INLINE Index tiles() const { return Config::has_columns ? quotient(columns - 1, width) + 1 : 1; }
+  NORMRUN_INLINE Index first_slab() const { return team - section * teams; }
+  NORMRUN_INLINE Index slabs() const { return Config::has_columns ? batches * tiles() : quotient(batches - 1, Config::groups) + 1; }
+
+  NORMRUN_INLINE Slab locate(Index number) const {
+    if constexpr (Config::has_columns) {
+      const Index start = modulo(number, tiles()) * width;
+      const Index column = start + lane * Config::vector;
+      const Index own_column = start + thread % width;
+      const bool exists = number < slabs();
+      return {exists ? quotient(number, tiles()) : 0, lesser<Index>(column, columns - Config::vector), lesser<Index>(own_column, columns - 1),
+              exists && column < columns, thread < width && own_column < columns};
+    } else {
+      const Index row = number * Config::groups + group;
+      return {section * batches + lesser<Index>(row, batches - 1), 0, 0, row < batches, row < batches && walker == 0};
+    }
+  }
+
+  NORMRUN_INLINE Position<Index> position(const Slab& slab, int step, int slot) const {
+    // With a fixed count of steps a block takes one piece of the walk; otherwise the team advances side by side.
+    const Index turn = Config::steps != 0 ? Index{member} * Config::steps + step : Index{step} * team_size + member;
+    const Index walk = (turn * Config::walkers + walker) * pace;
+    const bool inside = (is_surely_inside(step) || walk < length) && (Config::threads == workers || thread < workers);
+    const int count = may_hold_tail(step) ? static_cast<int>(lesser<Index>(length - walk, Config::vector)) : Config::vector;
+    return {{slab.batch, walk, slab.column}, step, slot, inside, inside && slab.live, count};
+  }
+
+  static constexpr int workers = Config::groups * Config::walkers * Config::lanes;
+  static constexpr bool is_fixed = Config::steps != 0 && Config::length != 0 && Config::team_size != 0;
+
+  NORMRUN_INLINE static bool is_surely_inside(int step) {
+    return is_fixed && (Index{Config::team_size - 1} * Config::steps + step + 1) * Config::walkers * pace <= Config::length;
+  }
+
+  NORMRUN_INLINE static bool may_hold_tail(int step) {
+    if constexpr (is_fixed) return !Config::whole_vectors && Config::length / pace / Config::walkers % Config::steps == step;
+    return !Config::whole_vectors;
+  }
+
+  const int thread = thread_index();
+  const int lane = modulo(thread, Config::lanes);
+  const int walker = Config::groups == 1 ? quotient(thread, Config::lanes) : modulo(thread, Config::walkers);
+  const int group = Config::groups == 1 ? 0 : quotient(thread, Config::walkers);
+  const Index batches;
+  const Index length;
+  const Index columns;
+  const int team_size;
+  const int teams;
+  int member;
+  int team;
+  int section;
+  int steps;
+};
+
+}  // namespace normrun

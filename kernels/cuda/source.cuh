@@ -1,0 +1,135 @@
+// Tensors that a kernel reads.
+#pragma once
+
+#include "access.cuh"
+#include "position.cuh"
+
+namespace normrun {
+
+/// Where a tensor's vectors stay between the passes that read them.
+enum class Keep {
+  nowhere,  ///< Each pass loads them again.
+  slab,     ///< In registers, loaded when the slab begins.
+  kernel,   ///< In registers, loaded once: they are the same for all slabs.
+  ring,     ///< In shared memory, requested some slabs ahead. A thread reads only its own slots, so no barrier is needed.
+  scalar,   ///< Not a source but a `Parameter`.
+};
+
+/// A tensor that varies along the walk.
+template <class Config, class T, Pattern Lies, Keep Kept, class Offset>
+class Source {
+ public:
+  using Index = typename Config::Index;
+  static constexpr Keep keep = Kept;
+
+  /// `span` counts the elements up to the tensor's last; `ring` is the byte offset of its slots.
+  NORMRUN_INLINE Source(const T* base, Offset offset, Index span, int ring) : base_(base), offset_(offset), span_(span), ring_(ring) {}
+
+  template <bool Passing>
+  NORMRUN_INLINE void fetch(const Position<Index>& at) {
+    Vector* parts = staged_[index_of(at)];
+    if constexpr (Lies == Pattern::scattered) {
+      parts[0] = gather(at);
+    } else {
+      for_each_part(at, [&](int part, const T* from, int count) NORMRUN_INLINE { load_vector<Passing>(parts[part], from, count); });
+    }
+  }
+
+  NORMRUN_INLINE void request(const Position<Index>& at, int stage) {
+    for_each_part(at, [&](int part, const T* from, int count) NORMRUN_INLINE {
+      if (wide_build && count >= elements) {
+        copy_async<Vector::bytes, Config::spares_cache, straddles>(slot(at, stage, part), from);
+      } else {
+        *slot(at, stage, part) = load_elements<T, elements>(from, count);
+      }
+    });
+  }
+
+  NORMRUN_INLINE void take(const Position<Index>& at, int stage) {
+#pragma unroll
+    for (int part = 0; part < part_count; ++part) staged_[at.slot][part] = *slot(at, stage, part);
+  }
+
+  NORMRUN_INLINE auto operator[](const Position<Index>& at) const {
+    const Vector* parts = staged_[index_of(at)];
+    if constexpr (Lies == Pattern::uniform) {
+      return widen(parts[0]).lane[0];
+    } else if constexpr (straddles) {
+      return widen(window(parts[0], parts[1], shift_of(at)));
+    } else {
+      return widen(parts[0]);
+    }
+  }
+
+ private:
+  static constexpr int elements = Lies == Pattern::uniform ? 1 : Config::vector;
+  /// A shifted vector is cut from the two aligned ones around it.
+  static constexpr bool straddles = Lies == Pattern::shifted && wide_build;
+  static constexpr int part_count = straddles ? 2 : 1;
+  static constexpr bool in_registers = Kept == Keep::slab || Kept == Keep::kernel;
+  using Vector = Bits<T, elements>;
+
+  NORMRUN_INLINE static int index_of(const Position<Index>& at) { return in_registers ? at.step : at.slot; }
+  NORMRUN_INLINE int shift_of(const Position<Index>& at) const { return offset_(Place<Index>{at.batch, 0, 0}) & (elements - 1); }
+
+  NORMRUN_INLINE Vector* slot(const Position<Index>& at, int stage, int part) const {
+    const int row = (stage * Config::ring_steps + at.step) * part_count + part;
+    return reinterpret_cast<Vector*>(shared_memory() + ring_) + row * Config::threads + thread_index();
+  }
+
+  template <class Load>
+  NORMRUN_INLINE void for_each_part(const Position<Index>& at, Load load) const {
+    if (!at.inside) return;
+    if constexpr (straddles) {
+      const Index start = offset_(at) - shift_of(at);
+      const bool needs_second = shift_of(at) + at.count > elements;
+      if (start + 2 * elements <= span_) {
+        load(0, base_ + start, elements);
+        if (needs_second) load(1, base_ + start + elements, elements);
+      } else {
+        load(0, base_ + start, span_ - start);
+        if (needs_second) load(1, base_ + start + elements, lesser<Index>(span_ - start - elements, elements - 1));
+      }
+    } else {
+      load(0, base_ + offset_(at), at.count);
+    }
+  }
+
+  NORMRUN_INLINE Vector gather(const Position<Index>& at) const {
+    Vector bits{};
+    Place<Index> place = at;
+#pragma unroll
+    for (int index = 0; index < elements; ++index, ++(Config::has_columns ? place.column : place.walk)) {
+      if (at.inside && index < at.count) bits.put(index, base_[offset_(place)]);
+    }
+    return bits;
+  }
+
+  const T* base_;
+  Offset offset_;
+  Index span_;
+  int ring_;
+  /// Vectors outside the walk hold whatever was here before. Nothing that comes from them is summed or stored.
+  Vector staged_[in_registers ? Config::steps : Config::batch][part_count];
+};
+
+/// A tensor with one element for each slab, or for each of its columns. It is loaded one slab ahead.
+template <class Config, class T, class Offset>
+class Parameter {
+ public:
+  static constexpr Keep keep = Keep::scalar;
+
+  NORMRUN_INLINE Parameter(const T* base, Offset offset) : base_(base), offset_(offset) {}
+
+  NORMRUN_INLINE void prefetch(const Place<typename Config::Index>& place) { next_ = base_[offset_(place)]; }
+  NORMRUN_INLINE void advance() { current_ = next_; }
+  NORMRUN_INLINE Carrier<T> value() const { return widen_one(current_); }
+
+ private:
+  const T* base_;
+  Offset offset_;
+  T current_;
+  T next_;
+};
+
+}  // namespace normrun

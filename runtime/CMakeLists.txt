@@ -1,0 +1,41 @@
+file(GLOB kernel_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cuh)
+set(embed ${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake)
+add_custom_command(
+  OUTPUT kernel_headers.cpp
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/kernels/cuda -DOUTPUT=kernel_headers.cpp -P ${embed}
+  DEPENDS ${kernel_headers} ${embed})
+
+file(GLOB sources CONFIGURE_DEPENDS api/*.cpp base/*.cpp cache/*.cpp compiler/*.cpp cuda/*.cpp device/*.cpp graph/*.cpp
+     ops/*.cpp program/*.cpp reference/*.cpp)
+if(NORMRUN_HAS_CUDA)
+  list(FILTER sources EXCLUDE REGEX "/no_toolkit.cpp$")
+else()
+  list(FILTER sources EXCLUDE REGEX "/(driver|driver_card|nvrtc).cpp$")
+endif()
+
+add_library(normrun_core OBJECT ${sources} kernel_headers.cpp)
+target_include_directories(normrun_core PUBLIC . include)
+target_include_directories(normrun_core SYSTEM PRIVATE ${NORMRUN_XXHASH_INCLUDE})
+target_compile_definitions(normrun_core PUBLIC NORMRUN_VERSION="${PROJECT_VERSION}")
+target_link_libraries(normrun_core PUBLIC nlohmann_json::nlohmann_json spdlog::spdlog Threads::Threads ${CMAKE_DL_LIBS})
+if(NORMRUN_HAS_CUDA)
+  target_include_directories(normrun_core SYSTEM PUBLIC ${NORMRUN_CUDA_INCLUDE})
+  target_compile_definitions(normrun_core PRIVATE NORMRUN_CUDA_LIBRARY_DIR="${NORMRUN_CUDA_LIBRARY_DIR}")
+endif()
+
+normrun_precompile(normrun_core)
+
+add_library(normrun SHARED)
+add_library(normrun::normrun ALIAS normrun)
+target_link_libraries(normrun PRIVATE normrun_core)
+target_include_directories(normrun INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_compile_features(normrun INTERFACE cxx_std_20)
+target_link_options(normrun PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(normrun PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+                                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+# Tensor files, comparison and timing: what the program and the tests add to the library.
+file(GLOB harness_sources CONFIGURE_DEPENDS harness/*.cpp io/*.cpp)
+add_library(normrun_harness STATIC EXCLUDE_FROM_ALL ${harness_sources})
+target_link_libraries(normrun_harness PUBLIC normrun_core)
+normrun_precompile(normrun_harness)

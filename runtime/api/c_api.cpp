@@ -1,0 +1,157 @@
+#include <normrun/normrun.h>
+
+#include <algorithm>
+#include <charconv>
+#include <normrun/normrun.hpp>
+
+#include "base/algorithms.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+// NOLINTBEGIN(readability-identifier-naming): the C header names them.
+struct normrun_options : normrun::Options {};
+struct normrun_plan : normrun::Plan {};
+struct normrun_executor : normrun::Executor {};
+// NOLINTEND(readability-identifier-naming)
+
+namespace {
+
+using normrun::Plan;
+using normrun::Slot;
+
+std::string& last_error() {
+  thread_local std::string message;
+  return message;
+}
+
+template <class Action>
+normrun_status guarded(Action action) noexcept {
+  try {
+    action();
+    return NORMRUN_OK;
+  } catch (const std::exception& error) {
+    last_error() = error.what();
+    const auto* own = dynamic_cast<const normrun::Error*>(&error);
+    return own != nullptr && own->kind() == normrun::ErrorKind::bad_input ? NORMRUN_BAD_INPUT : NORMRUN_RESOURCE_FAILED;
+  }
+}
+
+template <class Value>
+Value* given(Value* pointer, const char* name) {
+  if (pointer == nullptr) normrun::refuse(name, "it may not be NULL");
+  return pointer;
+}
+
+normrun::Options or_defaults(const normrun_options* options) { return options != nullptr ? *options : normrun_options{}; }
+
+void set_option(normrun::Options& options, const std::string& key, const std::string& value) {
+  const auto flag = [&] {
+    if (value != "true" && value != "false") normrun::refuse(key, "expected true or false, found {}", normrun::quote(value));
+    return value == "true";
+  };
+  const auto number = [&] {
+    int result = 0;
+    const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), result);
+    if (error != std::errc() || *end != '\0') normrun::refuse(key, "expected a whole number, found {}", normrun::quote(value));
+    return result;
+  };
+  const std::map<std::string, std::function<void()>> setters{
+      {"device", [&] { options.device = value; }}, {"arch", [&] { options.arch = value; }}, {"cache_dir", [&] { options.cache_dir = value; }},
+      {"streams", [&] { options.streams = number(); }}, {"fuse", [&] { options.fuse = flag(); }}, {"reuse", [&] { options.reuse = flag(); }},
+      {"cache", [&] { options.cache = flag(); }}};
+  if (!setters.contains(key)) normrun::refuse("", "{}", normrun::unknown("option", key, normrun::keys_of(setters)));
+  setters.at(key)();
+}
+
+}  // namespace
+
+const char* normrun_last_error() { return last_error().c_str(); }
+
+normrun_status normrun_options_create(normrun_options** options) {
+  return guarded([&] {
+    *given(options, "options") = nullptr;
+    *options = new normrun_options{};
+  });
+}
+
+normrun_status normrun_options_set(normrun_options* options, const char* key, const char* value) {
+  return guarded([&] { set_option(*given(options, "options"), given(key, "key"), given(value, "value")); });
+}
+
+normrun_status normrun_options_set_dim(normrun_options* options, const char* symbol, int64_t least, int64_t most) {
+  return guarded([&] { given(options, "options")->dims[given(symbol, "symbol")] = {least, most}; });
+}
+
+void normrun_options_destroy(normrun_options* options) { delete options; }
+
+normrun_status normrun_plan_load(const char* file, const normrun_options* options, normrun_plan** plan) {
+  return guarded([&] {
+    *given(plan, "plan") = nullptr;
+    *plan = new normrun_plan{Plan::load(given(file, "file"), or_defaults(options))};
+  });
+}
+
+normrun_status normrun_plan_compile(const char* json, const normrun_options* options, normrun_plan** plan) {
+  return guarded([&] {
+    *given(plan, "plan") = nullptr;
+    *plan = new normrun_plan{Plan::compile(normrun::Graph::parse(given(json, "json")), or_defaults(options))};
+  });
+}
+
+normrun_status normrun_plan_save(const normrun_plan* plan, const char* file) {
+  return guarded([&] { given(plan, "plan")->save(given(file, "file")); });
+}
+
+normrun_status normrun_plan_slot(const normrun_plan* plan, const char* name, int* slot) {
+  return guarded([&] { *given(slot, "slot") = static_cast<int>(given(plan, "plan")->slot(given(name, "name"))); });
+}
+
+normrun_status normrun_plan_slot_of_uid(const normrun_plan* plan, int64_t uid, int* slot) {
+  return guarded([&] { *given(slot, "slot") = static_cast<int>(given(plan, "plan")->slot_of_uid(uid)); });
+}
+
+normrun_status normrun_plan_symbol(const normrun_plan* plan, const char* name, int* symbol) {
+  return guarded([&] { *given(symbol, "symbol") = static_cast<int>(given(plan, "plan")->symbol(given(name, "name"))); });
+}
+
+normrun_status normrun_plan_tensor(const normrun_plan* plan, int slot, int* rank, int64_t* shape, int64_t* strides, int64_t* bytes) {
+  return guarded([&] {
+    const normrun::TensorInfo info = given(plan, "plan")->tensor(Slot{slot});
+    if (rank != nullptr) *rank = static_cast<int>(info.shape.size());
+    if (shape != nullptr) std::ranges::copy(info.shape, shape);
+    if (strides != nullptr) std::ranges::copy(info.strides, strides);
+    if (bytes != nullptr) *bytes = info.bytes;
+  });
+}
+
+normrun_status normrun_plan_workspace_bytes(const normrun_plan* plan, int64_t* bytes) {
+  return guarded([&] { *given(bytes, "bytes") = given(plan, "plan")->workspace_bytes(); });
+}
+
+void normrun_plan_destroy(normrun_plan* plan) { delete plan; }
+
+normrun_status normrun_executor_create(const normrun_plan* plan, int owns_workspace, normrun_executor** executor) {
+  return guarded([&] {
+    *given(executor, "executor") = nullptr;
+    const auto workspace = owns_workspace != 0 ? normrun::Workspace::owned : normrun::Workspace::given_by_caller;
+    *executor = new normrun_executor{normrun::Executor(*given(plan, "plan"), workspace)};
+  });
+}
+
+normrun_status normrun_executor_bind(normrun_executor* executor, int slot, const void* memory) {
+  return guarded([&] { given(executor, "executor")->bind(Slot{slot}, memory); });
+}
+
+normrun_status normrun_executor_set(normrun_executor* executor, int slot, double value) {
+  return guarded([&] { given(executor, "executor")->set(Slot{slot}, value); });
+}
+
+normrun_status normrun_executor_resize(normrun_executor* executor, int symbol, int64_t size) {
+  return guarded([&] { given(executor, "executor")->resize(normrun::SymbolSlot{symbol}, size); });
+}
+
+normrun_status normrun_executor_execute(normrun_executor* executor, void* stream, void* workspace) {
+  return guarded([&] { given(executor, "executor")->execute(stream, workspace); });
+}
+
+void normrun_executor_destroy(normrun_executor* executor) { delete executor; }

@@ -1,0 +1,104 @@
+#include <bit>
+
+#include "api/internals.hpp"
+#include "base/algorithms.hpp"
+#include "base/dtype.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace normrun {
+
+struct Executor::State {
+  explicit State(const Plan& owner)
+      : plan(owner), details(Internals::state_of(plan)), runner(details.prepared->executable->make_runner()), sizes(details.program().largest_sizes()),
+        pointers(details.program().bindings.size()), scalars(pointers.size()) {
+    for (const Binding& binding : details.program().bindings) {
+      const bool is_empty = element_count(binding.shape).value(sizes) == 0;
+      needed.push_back(binding.role != Binding::Role::constant && !binding.updates && !is_empty);
+    }
+    missing = needed;
+    missing_count = static_cast<int>(std::ranges::count(needed, true));
+  }
+
+  std::string place_of(const Binding& binding) const { return details.model->source + ", " + quote(binding.name); }
+
+  void mark(int binding, bool is_given) {
+    const bool is_missing = needed[binding] && !is_given;
+    missing_count += static_cast<int>(is_missing) - static_cast<int>(missing[binding]);
+    missing[binding] = is_missing;
+  }
+
+  Call call(void* stream, void* given_workspace) const {
+    if (missing_count != 0) {
+      const Binding& binding = details.program().bindings[std::find(missing.begin(), missing.end(), true) - missing.begin()];
+      refuse(place_of(binding), "it has not been {}", binding.host ? "set" : "bound");
+    }
+    void* const memory = given_workspace != nullptr ? given_workspace : workspace.get();
+    if (memory == nullptr && plan.workspace_bytes() != 0) refuse("workspace", "this executor owns none, so execute needs one of {} bytes", plan.workspace_bytes());
+    if (std::bit_cast<std::uintptr_t>(memory) % 16 != 0) refuse("workspace", "it must be aligned to 16 bytes");
+    return {pointers, scalars, sizes, memory, stream};
+  }
+
+  Plan plan;
+  const Internals::PlanState& details;
+  std::unique_ptr<Runner> runner;
+  Allocation workspace;
+  Extents sizes;
+  std::vector<void*> pointers;
+  std::vector<double> scalars;
+  std::vector<bool> needed;
+  std::vector<bool> missing;
+  int missing_count;
+};
+
+Executor::Executor(const Plan& plan, Workspace workspace) : state_(std::make_unique<State>(plan)) {
+  if (workspace == Workspace::owned && plan.workspace_bytes() != 0) state_->workspace = state_->details.prepared->device->allocate(plan.workspace_bytes());
+}
+
+Executor::Executor(Executor&& other) noexcept = default;
+Executor& Executor::operator=(Executor&& other) noexcept = default;
+Executor::~Executor() = default;
+
+void Executor::bind(Slot slot, const void* memory) {
+  const Binding& binding = state_->details.binding(slot);
+  if (binding.host) refuse(state_->place_of(binding), "it is a host scalar, which is set, not bound");
+  if (std::bit_cast<std::uintptr_t>(memory) % bytes_of(binding.dtype) != 0) {
+    refuse(state_->place_of(binding), "its address is not a multiple of {}, the size of one {}", bytes_of(binding.dtype), name_of(binding.dtype));
+  }
+  if (binding.updates) {
+    if (memory == state_->pointers[*binding.updates]) return;
+    refuse(state_->place_of(binding), "it is written into the buffer of {}; bind only that", quote(state_->details.binding(Slot{*binding.updates}).name));
+  }
+  state_->pointers[static_cast<int>(slot)] = const_cast<void*>(memory);
+  state_->mark(static_cast<int>(slot), memory != nullptr);
+}
+
+void Executor::set(Slot slot, double value) {
+  const Binding& binding = state_->details.binding(slot);
+  if (!binding.host) refuse(state_->place_of(binding), "it is not a host scalar, so it is bound, not set");
+  if (binding.non_negative && value < 0) refuse(state_->place_of(binding), "{} is negative, and an epsilon must be 0 or more", value);
+  state_->scalars[static_cast<int>(slot)] = round_to(binding.dtype, value);
+  state_->mark(static_cast<int>(slot), true);
+}
+
+void Executor::resize(SymbolSlot symbol, std::int64_t size) {
+  const auto index = static_cast<std::size_t>(symbol);
+  const std::string& source = state_->details.model->source;
+  if (index >= state_->sizes.size()) refuse(source, "symbol {} is not of this plan", static_cast<int>(symbol));
+  const Symbol& range = state_->details.program().symbols[index];
+  if (size < range.least || size > range.most) {
+    refuse(source + ", symbol " + quote(range.name), "{} is outside {}..{}, for which the plan was compiled", size, range.least, range.most);
+  }
+  state_->sizes[index] = size;
+}
+
+void Executor::bind(std::string_view name, const void* memory) { bind(state_->plan.slot(name), memory); }
+void Executor::bind_uid(std::int64_t uid, const void* memory) { bind(state_->plan.slot_of_uid(uid), memory); }
+void Executor::set(std::string_view name, double value) { set(state_->plan.slot(name), value); }
+void Executor::resize(std::string_view symbol, std::int64_t size) { resize(state_->plan.symbol(symbol), size); }
+TensorInfo Executor::tensor(Slot slot) const { return state_->details.tensor(slot, state_->sizes); }
+void Executor::execute(void* stream, void* workspace) { state_->runner->run(state_->call(stream, workspace)); }
+
+std::vector<Interval> Internals::trace(Executor& executor) { return executor.state_->runner->trace(executor.state_->call(nullptr, nullptr)); }
+
+}  // namespace normrun

@@ -1,0 +1,122 @@
+// The methods that add a node to a graph.
+#include "api/graph_state.hpp"
+#include "base/algorithms.hpp"
+#include "base/error.hpp"
+#include "ops/op.hpp"
+
+namespace normrun {
+namespace {
+
+Json with_axes(const std::vector<int>& axes) { return axes.empty() ? Json::object() : Json{{"axes", axes}}; }
+Json with(Approximation approximate) { return {{"approximate", approximate == Approximation::tanh ? "tanh" : "none"}}; }
+
+Normalized normalized(const std::vector<Tensor>& results) { return {results[0], results[1], results[2]}; }
+Gradients gradients(const std::vector<Tensor>& results) { return {results[0], results[1], results[2]}; }
+
+}  // namespace
+
+std::vector<Tensor> Graph::State::add_node(const std::string& op, const std::vector<Port>& inputs, Json node) {
+  const Signature& signature = **std::ranges::find(all_ops(), op, &Signature::name);
+  node["op"] = op;
+  Json& ports = node["inputs"] = Json::object();
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    const std::string& port = signature.inputs[index].name;
+    if (const auto* tensor = std::get_if<Tensor>(&inputs[index].value)) ports[port] = name_of(*tensor);
+    if (const auto* number = std::get_if<double>(&inputs[index].value)) {
+      if (!std::isfinite(*number)) refuse(op + ", " + port, "a number in a graph must be finite");
+      ports[port] = *number;
+    }
+  }
+  Json& nodes = edit()["nodes"];
+  auto results = map_to_vector(signature.outputs, [&](const std::string& port) {
+    constexpr std::string_view next = "next_";
+    if (port.starts_with(next) && !node["inputs"].contains(port.substr(next.size()))) return Tensor{};
+    const std::string name = fmt::format("{}_{}.{}", op, nodes.size(), port);
+    node["outputs"][port] = name;
+    return handle(name);
+  });
+  nodes.push_back(std::move(node));
+  return results;
+}
+
+Tensor Graph::apply(const char* op, const std::vector<Port>& inputs) { return state_->add_node(op, inputs)[0]; }
+
+Normalized Graph::layernorm(Tensor x, Port scale, Port bias, const RowNormOptions& options) {
+  return normalized(state_->add_node("layernorm", {x, scale, bias, options.epsilon}, with_axes(options.axes)));
+}
+
+Gradients Graph::layernorm_backward(Tensor dy, Tensor x, Port scale, Port mean, Port inv_variance, const RowBackwardOptions& options) {
+  return gradients(state_->add_node("layernorm_backward", {dy, x, scale, mean, inv_variance, options.epsilon, options.bias}, with_axes(options.axes)));
+}
+
+RmsNormalized Graph::rmsnorm(Tensor x, Port scale, Port bias, const RowNormOptions& options) {
+  const auto results = state_->add_node("rmsnorm", {x, scale, bias, options.epsilon}, with_axes(options.axes));
+  return {results[0], results[1]};
+}
+
+Gradients Graph::rmsnorm_backward(Tensor dy, Tensor x, Port scale, Port inv_variance, const RowBackwardOptions& options) {
+  return gradients(state_->add_node("rmsnorm_backward", {dy, x, scale, inv_variance, options.epsilon, options.bias}, with_axes(options.axes)));
+}
+
+BatchNormalized Graph::batchnorm(Tensor x, Port scale, Port bias, const BatchNormOptions& options) {
+  const auto results = state_->add_node("batchnorm", {x, scale, bias, options.epsilon, options.running_mean, options.running_variance, options.momentum},
+                                        {{"unbiased", options.unbiased}, {"sync", options.sync}});
+  return {results[0], results[1], results[2], results[3], results[4]};
+}
+
+Tensor Graph::batchnorm_inference(Tensor x, Port scale, Port bias, Tensor mean, const VarianceOptions& options) {
+  return apply("batchnorm_inference", {x, scale, bias, mean, options.variance, options.inv_variance, options.epsilon});
+}
+
+Gradients Graph::batchnorm_backward(Tensor dy, Tensor x, Port scale, Port mean, Port inv_variance, const BatchBackwardOptions& options) {
+  return gradients(state_->add_node("batchnorm_backward", {dy, x, scale, mean, inv_variance, options.epsilon, options.variance}, {{"frozen", options.frozen}, {"sync", options.sync}}));
+}
+
+Sums Graph::genstats(Tensor x) {
+  const auto results = state_->add_node("genstats", {x});
+  return {results[0], results[1], results[2]};
+}
+
+Finalized Graph::bn_finalize(Tensor sum, Tensor sq_sum, Port count, Port scale, Port bias, const BatchNormOptions& options) {
+  if (options.sync) refuse("bn_finalize", "it has no sync; pass its sums and count through all_reduce");
+  const auto results = state_->add_node("bn_finalize", {sum, sq_sum, scale, bias, options.epsilon, count, options.running_mean, options.running_variance, options.momentum},
+                                        {{"unbiased", options.unbiased}});
+  return {results[0], results[1], results[2], results[3], results[4], results[5]};
+}
+
+Normalized Graph::instancenorm(Tensor x, Port scale, Port bias, const NormOptions& options) {
+  return normalized(state_->add_node("instancenorm", {x, scale, bias, options.epsilon}));
+}
+
+Gradients Graph::instancenorm_backward(Tensor dy, Tensor x, Port scale, Port mean, Port inv_variance, const NormOptions& options) {
+  return gradients(state_->add_node("instancenorm_backward", {dy, x, scale, mean, inv_variance, options.epsilon}));
+}
+
+Normalized Graph::groupnorm(Tensor x, std::int64_t groups, Port scale, Port bias, const NormOptions& options) {
+  return normalized(state_->add_node("groupnorm", {x, scale, bias, options.epsilon}, {{"groups", groups}}));
+}
+
+Gradients Graph::groupnorm_backward(Tensor dy, Tensor x, std::int64_t groups, Port scale, Port mean, Port inv_variance, const NormOptions& options) {
+  return gradients(state_->add_node("groupnorm_backward", {dy, x, scale, mean, inv_variance, options.epsilon}, {{"groups", groups}}));
+}
+
+Tensor Graph::leaky_relu(Tensor x, double negative_slope) { return state_->add_node("leaky_relu", {x}, {{"negative_slope", negative_slope}})[0]; }
+
+Tensor Graph::leaky_relu_backward(Tensor dy, Tensor x, double negative_slope) {
+  return state_->add_node("leaky_relu_backward", {dy, x}, {{"negative_slope", negative_slope}})[0];
+}
+
+Tensor Graph::gelu(Tensor x, Approximation approximate) { return state_->add_node("gelu", {x}, with(approximate))[0]; }
+
+Tensor Graph::gelu_backward(Tensor dy, Tensor x, Approximation approximate) { return state_->add_node("gelu_backward", {dy, x}, with(approximate))[0]; }
+
+Tensor Graph::reduce(const char* op, Tensor x, const ReduceOptions& options) {
+  Json attributes = with_axes(options.axes);
+  attributes["keepdims"] = options.keepdims;
+  return state_->add_node(op, {x}, attributes)[0];
+}
+
+Tensor Graph::reshape(Tensor x, const Dims& shape) { return state_->add_node("reshape", {x}, {{"shape", normrun::to_json(shape)}})[0]; }
+Tensor Graph::transpose(Tensor x, const std::vector<int>& perm) { return state_->add_node("transpose", {x}, {{"perm", perm}})[0]; }
+
+}  // namespace normrun

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <normrun/graph.hpp>
+
+#include "base/json.hpp"
+#include "graph/model.hpp"
+
+namespace normrun {
+
+/// Built graphs are JSON too, so that one reader checks them all.
+struct Graph::State {
+  Json document = {{"version", graph_version}, {"inputs", Json::object()}, {"nodes", Json::array()}, {"outputs", Json::object()}};
+  std::string source = "graph";
+  /// What reading the document gave, until it changes.
+  std::shared_ptr<const Model> model;
+  /// By `Tensor::id`.
+  std::vector<std::string> names;
+
+  Json& edit() {
+    model = nullptr;
+    return document;
+  }
+  Tensor handle(const std::string& name);
+  const std::string& name_of(Tensor tensor) const;
+  /// Takes inputs in port order and returns one tensor for each output port.
+  std::vector<Tensor> add_node(const std::string& op, const std::vector<Port>& inputs, Json node = Json::object());
+};
+
+Json to_json(const Dims& dims);
+
+}  // namespace normrun

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "api/internals.hpp"
+
+namespace normrun {
+
+/// A graph file or a plan file, ready to compile.
+struct Source {
+  Graph graph;
+  Options options;
+  Provisions provisions{};
+  bool is_plan_file = false;
+
+  Plan compile() const { return Internals::compile(graph, options, provisions); }
+};
+
+/// A plan file's own sizes, fusion, reuse and streams replace those of `options`.
+Source open_source(const Path& file, const Options& options);
+Source parse_source(std::string_view bytes, const std::string& name, const Options& options);
+
+}  // namespace normrun

@@ -1,0 +1,137 @@
+#include "base/json.hpp"
+
+#include <algorithm>
+#include <sstream>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace normrun {
+namespace {
+
+constexpr std::size_t deepest_nesting = 64;
+
+void append_utf8(std::string& text, char32_t code) {
+  const int continuations = (code >= 0x80 ? 1 : 0) + (code >= 0x800 ? 1 : 0) + (code >= 0x10000 ? 1 : 0);
+  constexpr std::array<char32_t, 4> markers{0x00, 0xc0, 0xe0, 0xf0};
+  text += static_cast<char>(markers.at(continuations) | code >> (6 * continuations));
+  for (int left = continuations - 1; left >= 0; --left) text += static_cast<char>(0x80 | (code >> (6 * left) & 0x3f));
+}
+
+std::string from_utf16(std::string_view bytes, bool big_endian, const std::string& source) {
+  if (bytes.size() % 2 != 0) refuse(source, "is UTF-16 text that is cut short in the middle of a character");
+  const auto unit = [&](std::size_t at) -> char32_t {
+    return static_cast<unsigned char>(bytes[at + (big_endian ? 0 : 1)]) << 8 |
+           static_cast<unsigned char>(bytes[at + (big_endian ? 1 : 0)]);
+  };
+  std::string text;
+  for (std::size_t at = 0; at < bytes.size(); at += 2) {
+    char32_t code = unit(at);
+    if (code >> 10 == 0x36 && at + 2 < bytes.size() && unit(at + 2) >> 10 == 0x37) {
+      at += 2;
+      code = 0x10000 + ((code & 0x3ff) << 10 | (unit(at) & 0x3ff));
+    }
+    append_utf8(text, code);
+  }
+  return text;
+}
+
+std::string to_utf8(std::string_view bytes, const std::string& source) {
+  // JSON starts with an ASCII character, so a zero byte beside it shows UTF-16 without a mark.
+  const bool big_endian = bytes.starts_with("\xfe\xff") || (bytes.size() > 1 && bytes[0] == 0 && bytes[1] != 0);
+  const bool little_endian = bytes.starts_with("\xff\xfe") || (bytes.size() > 1 && bytes[0] != 0 && bytes[1] == 0);
+  std::string text = big_endian || little_endian ? from_utf16(bytes, big_endian, source) : std::string(bytes);
+  while (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  // A lone carriage return ends a line too, and with it a comment.
+  for (std::size_t at = 0; (at = text.find('\r', at)) != std::string::npos; ++at) {
+    if (text[at + 1] != '\n') text[at] = '\n';
+  }
+  return text;
+}
+
+/// Builds the document while it checks what the library's own builder lets pass.
+class StrictBuilder : public nlohmann::json_sax<Json> {
+ public:
+  StrictBuilder(const std::string& text, const std::string& source) : text_(text), stream_(text), source_(source) {}
+
+  Json parse() && {
+    Json::sax_parse(stream_, this, Json::input_format_t::json, true, true);
+    return std::move(root_);
+  }
+
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(number_integer_t value) override { return add(value); }
+  bool number_unsigned(number_unsigned_t value) override { return add(value); }
+  bool number_float(number_float_t value, const string_t& /*text*/) override { return add(value); }
+  bool string(string_t& value) override { return add(std::move(value)); }
+  bool binary(binary_t& /*value*/) override { return false; }
+  bool start_object(std::size_t /*length*/) override { return open(Json::object()); }
+  bool start_array(std::size_t /*length*/) override { return open(Json::array()); }
+  bool end_object() override { return close(); }
+  bool end_array() override { return close(); }
+
+  bool key(string_t& name) override {
+    if (open_.back()->contains(name)) refuse(place(), "duplicate key {}", quote(name));
+    key_ = std::move(name);
+    return true;
+  }
+
+  bool parse_error(std::size_t position, const std::string& /*token*/, const Json::exception& error) override {
+    std::string_view cause = error.what();
+    if (const std::size_t start = cause.find(" - "); start != std::string_view::npos) cause.remove_prefix(start + 3);
+    if (cause.starts_with('[')) cause.remove_prefix(cause.find(']') + 2);
+    const char* hint = cause.find("UTF-8") != std::string_view::npos ? " (save the file as UTF-8)" : "";
+    refuse(place_at(position), "broken JSON: {}{}", printable(cause.substr(0, cause.find("; last read"))), hint);
+  }
+
+ private:
+  Json& insert(Json value) {
+    if (open_.empty()) return root_ = std::move(value);
+    Json& parent = *open_.back();
+    return parent.is_array() ? parent.emplace_back(std::move(value)) : parent[key_] = std::move(value);
+  }
+
+  bool add(Json value) {
+    insert(std::move(value));
+    return true;
+  }
+
+  bool open(Json container) {
+    if (open_.size() == deepest_nesting) refuse(place(), "nested deeper than the limit of {}", deepest_nesting);
+    open_.push_back(&insert(std::move(container)));
+    return true;
+  }
+
+  bool close() {
+    open_.pop_back();
+    return true;
+  }
+
+  std::string place() { return place_at(static_cast<std::size_t>(stream_.tellg())); }
+
+  std::string place_at(std::size_t position) const {
+    const std::string_view before = std::string_view(text_).substr(0, std::max<std::size_t>(position, 1) - 1);
+    const std::size_t column = before.size() - (before.rfind('\n') + 1) + 1;
+    return fmt::format("{}, line {}, column {}", source_, std::ranges::count(before, '\n') + 1, column);
+  }
+
+  const std::string& text_;
+  std::istringstream stream_;
+  const std::string& source_;
+  Json root_;
+  std::vector<Json*> open_;
+  std::string key_;
+};
+
+}  // namespace
+
+Json parse_json(std::string_view bytes, const std::string& source) {
+  const std::string text = to_utf8(bytes, source);
+  if (text.find_first_not_of(" \t\r\n") == std::string::npos) refuse(source, "is empty");
+  return StrictBuilder(text, source).parse();
+}
+
+std::string to_text(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+}  // namespace normrun

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "base/files.hpp"
+
+namespace normrun {
+
+enum class EntryKind { plan, kernel };
+
+/// The cache on disk. An entry is one checksummed file, published by a rename, so that readers and writers need no
+/// lock. Nothing here fails a run: a damaged entry is a miss, and a folder that cannot be written is a warning.
+class DiskCache {
+ public:
+  struct Entry {
+    Path path;
+    std::int64_t bytes;
+    std::filesystem::file_time_type last_used;
+  };
+
+  static constexpr std::int64_t default_limit = std::int64_t{1} << 30;
+
+  /// One that holds nothing.
+  DiskCache() = default;
+  /// An empty `folder` means NORMRUN_CACHE_DIR, or else normrun under the XDG cache folder.
+  explicit DiskCache(const Path& folder, std::int64_t limit = default_limit);
+
+  const Path& folder() const { return folder_; }
+  std::optional<std::string> get(EntryKind kind, const std::string& key) const;
+  void put(EntryKind kind, const std::string& key, const std::string& label, const std::string& content) const;
+
+  /// The least recently used first. Files that normrun did not write are not entries.
+  std::vector<Entry> entries() const;
+  static std::string label_of(const Entry& entry);
+  /// Drops the least recently used entries until the rest fit the limit, and what killed writers left behind.
+  void trim() const { trim_to(limit_); }
+  void clear() const { trim_to(-1); }
+
+ private:
+  Path path_of(EntryKind kind, const std::string& key) const;
+  void trim_to(std::int64_t limit) const;
+
+  Path folder_;
+  std::int64_t limit_ = 0;
+};
+
+}  // namespace normrun

@@ -1,0 +1,44 @@
+#include "cache/records.hpp"
+
+#include "base/hash.hpp"
+#include "base/little_endian.hpp"
+
+namespace normrun {
+namespace {
+
+constexpr int length_bytes = 8;
+
+std::optional<std::string_view> take_piece(std::string_view& bytes) {
+  if (bytes.size() < length_bytes) return std::nullopt;
+  const std::uint64_t length = from_little_endian(bytes.substr(0, length_bytes));
+  if (length > bytes.size() - length_bytes) return std::nullopt;
+  const std::string_view piece = bytes.substr(length_bytes, length);
+  bytes.remove_prefix(length_bytes + length);
+  return piece;
+}
+
+}  // namespace
+
+std::string seal(const Records& records) {
+  std::string bytes;
+  for (const auto& [name, content] : records) {
+    for (const std::string* piece : {&name, &content}) bytes.append(to_little_endian(piece->size(), length_bytes)).append(*piece);
+  }
+  return bytes + hash_of(bytes);
+}
+
+std::optional<Records> unseal(std::string_view bytes) {
+  if (bytes.size() < hash_length) return std::nullopt;
+  std::string_view body = bytes.substr(0, bytes.size() - hash_length);
+  if (hash_of(body) != bytes.substr(body.size())) return std::nullopt;
+  Records records;
+  while (!body.empty()) {
+    const auto name = take_piece(body);
+    const auto content = take_piece(body);
+    if (!name || !content) return std::nullopt;
+    records.emplace(*name, *content);
+  }
+  return records;
+}
+
+}  // namespace normrun

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "compiler/region.hpp"
+
+namespace normrun {
+
+/// Bytes in the widest access that a thread makes.
+constexpr int vector_bytes = 16;
+/// A segment is reduced among this many vectors at most: those of one warp.
+constexpr int segment_vectors = 32;
+/// Each column of a slab needs a thread to finish its statistics.
+constexpr int most_slab_columns = 1024;
+
+/// Gives a region its frame and each reduction its reach. Nothing if its reductions do not fit one frame.
+std::optional<Region> framed(Region region);
+
+/// How neighbours in a vector lie in memory.
+enum class Pattern {
+  aligned,    ///< Side by side, starting at a multiple of the vector's size.
+  shifted,    ///< Side by side, starting anywhere.
+  uniform,    ///< They are one element.
+  scattered,  ///< Anywhere.
+};
+
+Pattern pattern_of(const Region& region, const Access& access, const Size& further_stride = 0);
+
+}  // namespace normrun

@@ -1,0 +1,124 @@
+#include "compiler/placement.hpp"
+
+#include "base/algorithms.hpp"
+
+namespace normrun {
+namespace {
+
+/// Orders digits of one region, whose places divide each other.
+bool more_significant(const Digit& left, const Digit& right) {
+  return std::pair(left.place.nominal(), left.place) > std::pair(right.place.nominal(), right.place);
+}
+
+}  // namespace
+
+Placement normalized(const Placement& placement) {
+  Placement result;
+  for (const Digit& digit : placement) {
+    if (digit.extent == 1) continue;
+    if (!result.empty() && result.back().place == digit.end()) {
+      result.back() = {digit.place, result.back().extent * digit.extent};
+    } else {
+      result.push_back(digit);
+    }
+  }
+  return result;
+}
+
+Placement as_set(Placement placement) {
+  std::ranges::sort(placement, more_significant);
+  return normalized(placement);
+}
+
+Placement whole(const Size& elements) { return normalized({{1, elements}}); }
+
+Size extent_of(const Placement& placement) {
+  return element_count(map_to_vector(placement, [](const Digit& digit) { return digit.extent; }));
+}
+
+bool covers(const Placement& set, const Digit& digit) {
+  return std::ranges::any_of(set, [&](const Digit& outer) { return outer.place.divides(digit.place) && digit.end().divides(outer.end()); });
+}
+
+Placement without(const Placement& placement, const Placement& removed) {
+  Placement rest = placement;
+  for (const Digit& gap : removed) {
+    Placement pieces;
+    for (const Digit& digit : rest) {
+      if (digit.end().divides(gap.place) || gap.end().divides(digit.place)) {
+        pieces.push_back(digit);
+        continue;
+      }
+      if (const auto above = digit.end().over(gap.end())) pieces.push_back({gap.end(), *above});
+      if (const auto below = gap.place.over(digit.place)) pieces.push_back({digit.place, *below});
+    }
+    rest = normalized(pieces);
+  }
+  return rest;
+}
+
+std::optional<std::vector<Placement>> split(Placement placement, const Shape& shape) {
+  std::vector<Placement> parts(shape.size());
+  for (int axis = count_of(shape) - 1; axis >= 0; --axis) {
+    for (Size needed = shape[axis]; needed != 1;) {
+      if (placement.empty()) return std::nullopt;
+      Digit taken = placement.back();
+      if (taken.extent.divides(needed)) {
+        placement.pop_back();
+      } else if (const auto left = taken.extent.over(needed)) {
+        taken.extent = needed;
+        placement.back() = {taken.end(), *left};
+      } else {
+        return std::nullopt;
+      }
+      needed = needed.over(taken.extent).value();
+      parts[axis].insert(parts[axis].begin(), taken);
+    }
+  }
+  return parts;
+}
+
+Placement joined(const std::vector<Placement>& parts, const std::vector<int>& axes) {
+  Placement result;
+  for (const int axis : axes) append_all(result, parts[axis]);
+  return normalized(result);
+}
+
+std::optional<Placement> align(const Placement& in_first, const Placement& in_second) {
+  const auto parts = split(in_first, map_to_vector(in_second, [](const Digit& digit) { return digit.extent; }));
+  if (!parts) return std::nullopt;
+  std::vector<int> order = indices(0, count_of(in_second));
+  std::ranges::sort(order, more_significant, [&](int index) { return in_second[index]; });
+  return joined(*parts, order);
+}
+
+MemoryLayout layout_of(const Shape& extents, const Shape& strides) {
+  MemoryLayout layout;
+  for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+    if (extents[axis] == 1) continue;
+    if (!layout.extents.empty() && layout.strides.back() == strides[axis] * extents[axis]) {
+      layout.extents.back() = layout.extents.back() * extents[axis];
+      layout.strides.back() = strides[axis];
+    } else {
+      layout.extents.push_back(extents[axis]);
+      layout.strides.push_back(strides[axis]);
+    }
+  }
+  return layout;
+}
+
+std::optional<DigitStrides> strides_under(const Placement& placement, const MemoryLayout& layout) {
+  const auto parts = split(placement, layout.extents);
+  if (!parts) return std::nullopt;
+  DigitStrides result;
+  for (std::size_t part = 0; part < parts->size(); ++part) {
+    Size stride = layout.strides[part];
+    for (auto digit = (*parts)[part].rbegin(); digit != (*parts)[part].rend(); ++digit) {
+      result.emplace_back(*digit, stride);
+      stride = stride * digit->extent;
+    }
+  }
+  return result;
+}
+
+}  // namespace normrun

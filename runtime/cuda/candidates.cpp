@@ -1,0 +1,220 @@
+#include "cuda/candidates.hpp"
+
+#include <bit>
+#include <numeric>
+
+#include "base/algorithms.hpp"
+
+namespace normrun::cuda {
+namespace {
+
+constexpr int registers_per_multiprocessor = 65536;
+constexpr int most_threads = 1024;
+
+/// Collects tilings, setting each one's residency and dropping those that do not fit.
+class Candidates {
+ public:
+  Candidates(const Workload& load, const Target& target) : load_(load), target_(target) {}
+
+  std::vector<Tiling> list() && {
+    if (!load_.reduces) {
+      add_maps();
+    } else if (load_.frame.has_columns()) {
+      add_columns();
+    } else {
+      if (load_.length.is_static()) add_fixed_rows();
+      if (load_.batch_sum_words == 0) add_open_rows();
+    }
+    return std::move(fitting_.empty() ? spilling_ : fitting_);
+  }
+
+ private:
+  int blocks_by_registers(const Tiling& tiling) const {
+    const auto registers = static_cast<int>(round_up(estimated_registers(tiling, load_), 8));
+    // Each of the four schedulers has a quarter of the registers, and holds whole warps.
+    const int warps = registers_per_multiprocessor / 4 / (32 * registers) * 4;
+    return registers > 255 ? 0 : warps / (tiling.threads() / 32);
+  }
+
+  /// With `blocks` 0, as many as fit.
+  void add(Tiling tiling, int blocks = 0) {
+    const int shared = SharedLayout(tiling, load_).total;
+    int room = std::min(16, target_.threads_per_multiprocessor / tiling.threads());
+    while (room > 0 && shared > target_.shared_bytes_for(room)) --room;
+    if (tiling.threads() > most_threads || room < std::max(blocks, 1)) return;
+    const int resident = std::min(room, blocks_by_registers(tiling));
+    const bool fits = resident >= std::max(blocks, 1);
+    tiling.blocks_per_multiprocessor = !fits ? 1 : blocks != 0 ? blocks : resident;
+    if (tiling.team == Team::grid && (load_.sections != 1 || capacity_of(tiling, target_) < tiling.team_size)) return;
+    append_once(fits ? fitting_ : spilling_, tiling);
+  }
+
+  /// Threads side by side in a row: a power of two up to a warp, then whole warps.
+  int walkers_for(std::int64_t vectors) const {
+    const std::int64_t least = std::max<std::int64_t>(vectors, load_.frame.segment / load_.frame.vector);
+    return static_cast<int>(least <= 32 ? std::bit_ceil<std::uint64_t>(least) : std::min<std::int64_t>(round_up(least, 32), 2 * most_threads));
+  }
+
+  /// Slab widths in vectors. A slab holds whole folds, and all columns if there is an outer fold.
+  std::vector<int> lane_counts() const {
+    const Frame& frame = load_.frame;
+    const std::int64_t all = divide_up(load_.columns.nominal(), frame.vector);
+    const int unit = frame.outer_fold > 1 ? static_cast<int>(all) : std::lcm(frame.inner_fold, frame.vector) / frame.vector;
+    std::vector<int> counts;
+    for (int lanes = unit; lanes <= 64 || lanes == unit; lanes *= 2) {
+      // Of the widths that need as many slabs, the narrowest idles the fewest lanes.
+      const auto even = static_cast<int>(round_up(divide_up(all, divide_up(all, lanes)), unit));
+      if (lanes >= 2 || all == 1) append_once(counts, all <= lanes ? even : lanes);
+      if (all <= lanes) break;
+      if (2 * lanes > 64 && all <= 128 && all * frame.vector <= most_slab_columns) counts.push_back(static_cast<int>(all));
+    }
+    return counts;
+  }
+
+  /// Each column needs a thread, and so each slab at least a vector's worth of walkers.
+  Tiling column_block(int lanes, int threads) const {
+    return {.walkers = std::max(threads / lanes, load_.frame.vector), .lanes = lanes};
+  }
+
+  void add_maps() {
+    const std::int64_t vectors = divide_up(load_.length.nominal(), load_.pace());
+    for (const int steps : {1, 2, 4, 8}) {
+      for (const int threads : {128, 256, 512}) {
+        std::vector<Tiling> blocks{{.walkers = threads}};
+        if (load_.frame.has_columns()) {
+          blocks = map_to_vector(lane_counts(), [&](int lanes) { return column_block(lanes, threads); });
+        } else if (load_.length.is_static()) {
+          const std::int64_t pieces = divide_up(vectors, std::int64_t{steps} * threads);
+          blocks[0].walkers = walkers_for(divide_up(vectors, steps * pieces));
+          blocks[0].groups = threads / blocks[0].walkers;
+        }
+        for (Tiling tiling : blocks) {
+          tiling.steps = tiling.batch = steps;
+          tiling.team = Team::split;
+          tiling.team_size = 0;
+          tiling.holds_parameters = true;
+          add(tiling);
+        }
+      }
+    }
+  }
+
+  /// Rows whose steps are counted when compiling, so that registers can hold them.
+  void add_fixed_rows() {
+    const std::int64_t vectors = divide_up(load_.length.factor(), load_.frame.vector);
+    const int largest_team = load_.batch_sum_words != 0 ? 128 : target_.largest_cluster();
+    for (int team_size = 1; team_size <= largest_team; team_size *= 2) {
+      for (const int steps : {1, 2, 3, 4, 5, 6, 7, 8, 12, 16}) {
+        const int walkers = walkers_for(divide_up(vectors, std::int64_t{steps} * team_size));
+        const bool wastes_a_step = std::int64_t{walkers} * team_size * (steps - 1) >= vectors;
+        if (wastes_a_step || (team_size > 1 && walkers < 128) || (walkers < 4 && steps > 2 && vectors >= 4)) continue;
+        const Team team = team_size == 1 ? Team::single : team_size <= target_.largest_cluster() ? Team::cluster : Team::grid;
+        for (const int threads : {128, 256, 512}) {
+          const int groups = team_size == 1 && walkers <= 128 ? std::max(threads / walkers, 1) : 1;
+          add_fixed_row_forms({.groups = groups, .walkers = walkers, .steps = steps, .batch = steps, .team = team, .team_size = team_size});
+        }
+      }
+    }
+  }
+
+  void add_fixed_row_forms(Tiling tiling) {
+    const bool has_parameters = std::ranges::any_of(load_.inputs, [](const WalkedInput& input) { return !input.full; });
+    for (const int depth : {0, 1, 2, 3, 4}) {
+      tiling.loops = depth > 1 || load_.batch_sum_words != 0;
+      tiling.ring_depth = depth;
+      tiling.ring_steps = depth != 0 ? tiling.steps : 0;
+      tiling.prefetches_all = depth != 0;
+      if (depth != 0 && ring_slot_bytes(tiling, load_) == 0) return;
+      if (depth == 1 && (tiling.loops || tiling.steps < 8)) continue;
+      for (const bool holds : {false, true}) {
+        tiling.holds_parameters = holds && has_parameters;
+        tiling.batch = std::min(tiling.steps, depth != 0 && tiling.loops ? 2 : 4);
+        if (load_.batch_sum_words == 0) {
+          add(tiling);
+        } else {
+          // Each block leaves a partial, so more blocks are not always better.
+          for (const int blocks : {1, 2, 3, 4}) add(tiling, blocks);
+        }
+      }
+    }
+  }
+
+  void add_open_rows() {
+    for (const int threads : {32, 128, 256, 512, 1024}) {
+      add_open_forms({.groups = threads == 32 ? 4 : 1, .walkers = threads});
+      if (threads < 256) continue;
+      add_open_forms({.walkers = threads, .team = Team::grid, .team_size = 0});
+      for (int size = 2; size <= target_.largest_cluster(); size *= 2) add_open_forms({.walkers = threads, .team = Team::cluster, .team_size = size});
+    }
+  }
+
+  void add_columns() {
+    for (const int lanes : lane_counts()) {
+      for (const int threads : {128, 256, 512, 1024}) {
+        Tiling tiling = column_block(lanes, threads);
+        add_open_forms(tiling);
+        tiling.team = Team::grid;
+        tiling.team_size = 0;
+        if (threads >= 256) add_open_forms(tiling);
+      }
+    }
+  }
+
+  /// Slabs of any length: shared memory holds what it can, and the rest is read again.
+  void add_open_forms(Tiling tiling) {
+    tiling.loops = tiling.team == Team::grid;
+    tiling.spares_cache = load_.passes > 1;
+    for (const int batch : {1, 4, 8}) {
+      tiling.batch = batch;
+      // One step at a time is for regions that fit the registers in no other way.
+      if (batch > 1 || fitting_.empty()) add(tiling);
+    }
+    if (load_.passes == 1) return;
+    tiling.loops = true;
+    const bool has_single_reads = std::ranges::any_of(load_.inputs, [](const WalkedInput& input) { return input.full && input.reads == 1; });
+    for (const int blocks : {1, 2, 3, 4}) {
+      for (const int depth : {1, 2}) {
+        for (const bool all : {false, true}) {
+          tiling.ring_depth = depth;
+          tiling.prefetches_all = all && has_single_reads;
+          add_with_full_ring(tiling, blocks);
+        }
+      }
+    }
+  }
+
+  void add_with_full_ring(Tiling tiling, int blocks) {
+    const int step_bytes = ring_slot_bytes(tiling, load_) * tiling.threads() * tiling.ring_depth;
+    if (step_bytes == 0) return;
+    const int steps = (target_.shared_bytes_for(blocks) - SharedLayout(tiling, load_).total) / step_bytes;
+    for (const int batch : {2, 4}) {
+      tiling.batch = batch;
+      tiling.ring_steps = steps / batch * batch;
+      if (tiling.ring_steps > 0) add(tiling, blocks);
+    }
+  }
+
+  const Workload& load_;
+  const Target& target_;
+  std::vector<Tiling> fitting_;
+  /// The last resort for a region that needs too many registers in any form.
+  std::vector<Tiling> spilling_;
+};
+
+}  // namespace
+
+std::vector<Tiling> candidate_tilings(const Workload& load, const Target& target) { return Candidates(load, target).list(); }
+
+int estimated_registers(const Tiling& tiling, const Workload& load) {
+  const int vector = load.frame.vector;
+  int registers = 16 + vector + (tiling.loops ? 14 : 0) + (tiling.steps == 0 ? 8 : 0) + (tiling.team == Team::grid ? 8 : 0);
+  for (const WalkedInput& input : load.inputs) {
+    const Keep keep = keep_of(tiling, input);
+    const bool is_held = keep == Keep::slab || keep == Keep::kernel;
+    registers += input.words() * (is_held ? tiling.steps : tiling.batch) + (input.pattern == Pattern::aligned ? 2 : 8);
+  }
+  if (load.frame.has_columns()) registers += vector * (load.spread_words + load.accumulator_words);
+  return registers + load.batch_sum_words * vector * tiling.steps;
+}
+
+}  // namespace normrun::cuda

@@ -1,0 +1,62 @@
+#pragma once
+
+#include "cuda/target.hpp"
+#include "device/device.hpp"
+
+namespace normrun::cuda {
+
+/// A stream or an event, destroyed with its last owner.
+using Handle = std::shared_ptr<void>;
+
+/// What stays the same in all launches of a kernel.
+struct KernelShape {
+  int threads;
+  int shared_bytes;
+  int cluster_size;
+  bool cooperative;
+};
+
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  /// The blocks that the card holds at once.
+  virtual std::int64_t capacity() const = 0;
+  /// With `overlaps`, the kernel may start up while the one before it on the stream still runs.
+  virtual void launch(std::int64_t blocks, std::span<std::uint64_t> arguments, void* stream, bool overlaps) const = 0;
+};
+
+/// A GPU, as far as plans need it. Tests put a pretend card behind this.
+class Card : public Device {
+ public:
+  virtual const Target& target() const = 0;
+  virtual std::shared_ptr<const Kernel> load(const std::string& image, const std::string& name, const KernelShape& shape) const = 0;
+
+  virtual Handle create_stream() const = 0;
+  virtual Handle create_event(bool timed) const = 0;
+  /// The calls below, and launches, stand between these two, which also mark the range for profilers.
+  /// `enter` returns what `leave` needs.
+  virtual bool enter(const char* label) const = 0;
+  virtual void leave(bool entered) const noexcept = 0;
+  virtual void record(void* event, void* stream) const = 0;
+  virtual void wait(void* stream, void* event) const = 0;
+  /// Waits for the second event.
+  virtual double microseconds_between(void* start, void* end) const = 0;
+};
+
+class CardScope {
+ public:
+  explicit CardScope(const Card& card, const char* label = "normrun") : card_(card), entered_(card.enter(label)) {}
+  CardScope(const CardScope&) = delete;
+  CardScope& operator=(const CardScope&) = delete;
+  ~CardScope() { card_.leave(entered_); }
+
+ private:
+  const Card& card_;
+  bool entered_;
+};
+
+/// The GPU of that number. Throws, saying why, if it cannot be used.
+std::shared_ptr<const Card> open_card(int ordinal);
+
+}  // namespace normrun::cuda

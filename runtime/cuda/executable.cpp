@@ -1,0 +1,59 @@
+#include "cuda/executable.hpp"
+
+#include "base/algorithms.hpp"
+#include "base/dtype.hpp"
+#include "base/error.hpp"
+#include "cuda/loaded.hpp"
+
+namespace normrun::cuda {
+namespace {
+
+Allocation upload_constant(const Binding& binding, const Card& card) {
+  if (binding.role != Binding::Role::constant) return nullptr;
+  std::vector<std::byte> bytes(binding.elements.size() * bytes_of(binding.dtype));
+  for (int index = 0; index < count_of(binding.elements); ++index) store_element(binding.dtype, bytes.data(), index, binding.elements[index]);
+  Allocation memory = card.allocate(count_of(bytes));
+  card.upload(memory.get(), bytes.data(), count_of(bytes));
+  return memory;
+}
+
+class CudaExecutable final : public Executable {
+ public:
+  CudaExecutable(Loaded loaded, const Program& program, const Images& images) : loaded_(std::move(loaded)) {
+    if (!loaded_.card) return;
+    const Card& card = *loaded_.card;
+    const Target& target = loaded_.blueprint.target;
+    std::map<std::string, std::shared_ptr<const Kernel>> by_key;
+    const auto load_build = [&](const Variant& variant, bool wide) {
+      const std::string key = image_key(variant.source, target, wide);
+      if (!by_key.contains(key)) by_key[key] = card.load(images.at(key), variant.source.name, variant.shape);
+      return by_key[key];
+    };
+    for (const Launch& launch : loaded_.blueprint.launches) {
+      loaded_.kernels.push_back(map_to_vector(launch.variants, [&](const Variant& variant) {
+        LoadedVariant builds{load_build(variant, true), load_build(variant, !loaded_.blueprint.serves_misaligned), capacity_of(variant.tiling, target)};
+        builds.capacity = std::min({builds.capacity, builds.wide->capacity(), builds.narrow->capacity()});
+        return builds;
+      }));
+    }
+    loaded_.constants = map_to_vector(program.bindings, [&](const Binding& binding) { return upload_constant(binding, card); });
+  }
+
+  const Outline& outline() const override { return loaded_.blueprint.outline; }
+
+  std::unique_ptr<Runner> make_runner() const override {
+    if (!loaded_.card) refuse("", "a plan compiled for an architecture alone cannot run; save it, and load it where the GPU is");
+    return make_launcher(loaded_);
+  }
+
+ private:
+  Loaded loaded_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Executable> load(Blueprint blueprint, const Program& program, const Images& images, std::shared_ptr<const Card> card) {
+  return std::make_shared<CudaExecutable>(Loaded{std::move(blueprint), std::move(card)}, program, images);
+}
+
+}  // namespace normrun::cuda

@@ -1,0 +1,147 @@
+#include "cuda/expressions.hpp"
+
+#include <spdlog/fmt/fmt.h>
+
+#include "base/algorithms.hpp"
+#include "base/dtype.hpp"
+#include "base/text.hpp"
+
+namespace normrun::cuda {
+namespace {
+
+std::string carrier_name(DType dtype) { return carrier_of(dtype) == DType::float64 ? "double" : "float"; }
+
+std::string literal(double number, DType dtype) {
+  const bool is_double = carrier_of(dtype) == DType::float64;
+  const double value = is_double ? number : round_to(DType::float32, number);
+  if (!std::isfinite(value)) {
+    return fmt::format("{}({})", carrier_name(dtype), std::isnan(value) ? "not_a_number()" : value > 0 ? "infinity()" : "-infinity()");
+  }
+  std::string text = is_double ? fmt::format("{}", value) : fmt::format("{}", static_cast<float>(value));
+  if (text.find_first_of(".e") == std::string::npos) text += ".0";
+  return text + (is_double ? "" : "F");
+}
+
+/// An operator, or the function of the kernel headers.
+std::string_view spelling(Function function) {
+  switch (function) {
+    case Function::add: return "+";
+    case Function::sub: return "-";
+    case Function::mul: return "*";
+    case Function::div: return "/";
+    case Function::pow: return "power";
+    case Function::min: return "minimum";
+    case Function::max: return "maximum";
+    case Function::greater: return "is_greater";
+    case Function::greater_equal: return "is_at_least";
+    case Function::equal: return "is_equal";
+    case Function::where: return "where";
+    case Function::neg: return "negated";
+    case Function::abs: return "magnitude";
+    case Function::sqrt: return "root";
+    case Function::rsqrt: return "inverse_root";
+    case Function::exp: return "exponential";
+    case Function::log: return "logarithm";
+    case Function::erf: return "error_function";
+    case Function::tanh: return "hyperbolic_tangent";
+    case Function::sigmoid: return "sigmoid";
+  }
+  return {};
+}
+
+/// Expressions come in parentheses only if those enclose all of them.
+std::string bare(const std::string& expression) {
+  return expression.starts_with('(') ? expression.substr(1, expression.size() - 2) : expression;
+}
+
+}  // namespace
+
+std::string accumulator_type(const Term& reduction) {
+  const char* kind = is_moment(reduction.reduction) ? "Moments" : reduction.reduction == Reduction::sum ? "Sum" : reduction.reduction == Reduction::max ? "Max" : "Min";
+  return fmt::format("{}<{}>", kind, carrier_name(reduction.dtype));
+}
+
+Expressions::Expressions(const Region& region, Declarations& declarations, Lines& slab_lines)
+    : region_(region), declarations_(declarations), slab_lines_(slab_lines), uses_(region.terms.size()) {
+  for (const Term& term : region.terms) {
+    for (const int operand : term.operands) ++uses_[operand];
+  }
+  for (const Store& store : region.stores) ++uses_[store.term];
+}
+
+void Expressions::begin_pass() {
+  pass_lines_.clear();
+  in_pass_.clear();
+  // Keeping the last pass's vectors would cost more registers than spreading them again costs time.
+  spread_.clear();
+}
+
+std::string Expressions::in_slab(int term) {
+  if (!in_slab_.contains(term)) in_slab_[term] = bind(term, false);
+  return in_slab_[term];
+}
+
+std::string Expressions::in_pass(int term) {
+  if (is_walked(region_, term)) {
+    if (!in_pass_.contains(term)) in_pass_[term] = bind(term, true);
+    return in_pass_[term];
+  }
+  if ((region_.terms[term].axes & axis_set(region_.frame.columns)) == 0) return in_slab(term);
+  if (!spread_.contains(term)) {
+    const std::string own = in_slab(term);
+    spread_[term] = declarations_.fresh_name(names_.at(term) + "_columns");
+    slab_lines_.push_back(fmt::format("const auto {} = tile.spread({});", spread_[term], own));
+  }
+  return spread_[term];
+}
+
+int Expressions::unrounded(int term) const {
+  return region_.terms[term].kind == Term::Kind::cast ? region_.terms[term].operands[0] : term;
+}
+
+std::string Expressions::bind(int index, bool walked) {
+  const Term& term = region_.terms[index];
+  std::string expression = formula(index, walked);
+  constexpr std::size_t longest_inline = 60;
+  const bool is_minor = term.label.empty() && uses_[index] == 1 && expression.size() <= longest_inline;
+  if (term.kind == Term::Kind::constant || (is_minor && walked)) return expression;
+  if (!names_.contains(index)) names_[index] = declarations_.fresh_name(term.label);
+  (walked ? pass_lines_ : slab_lines_).push_back(fmt::format("const auto {} = {};", names_[index], bare(expression)));
+  return names_[index];
+}
+
+std::string Expressions::formula(int index, bool walked) {
+  if (const auto defined = definitions_.find(index); defined != definitions_.end()) return defined->second;
+  const Term& term = region_.terms[index];
+  switch (term.kind) {
+    case Term::Kind::host: return fmt::format("{}({})", carrier_name(term.dtype), declarations_.host_scalar(term.binding, term.label));
+    case Term::Kind::size: return "double(" + declarations_.size_argument(term.size) + ")";
+    case Term::Kind::cast: return fmt::format("round_to<{}>({})", type_name(term.dtype), bare(operand(term.operands[0], walked)));
+    case Term::Kind::pointwise: return pointwise(term, walked);
+    case Term::Kind::reduce:
+      return fmt::format("tile.segment<{}, {}>({})", accumulator_type(term), extent_along(region_, term.reduced).factor(), bare(in_pass(term.operands[0])));
+    default: return literal(term.number, term.dtype);
+  }
+}
+
+bool Expressions::is_fusable_product(int term, bool walked) const {
+  const Term& product = region_.terms[term];
+  return walked && is_walked(region_, term) && product.kind == Term::Kind::pointwise && product.function == Function::mul && uses_[term] == 1;
+}
+
+std::string Expressions::pointwise(const Term& term, bool walked) {
+  const auto arguments = [&](const std::vector<int>& terms) { return map_to_vector(terms, [&](int index) { return operand(index, walked); }); };
+  const auto call = [](std::string_view function, const Lines& operands) { return fmt::format("{}({})", function, join(map_to_vector(operands, bare))); };
+  for (int side = 0; side < 2 && (term.function == Function::add || term.function == Function::sub); ++side) {
+    if (!is_fusable_product(term.operands[side], walked)) continue;
+    const std::vector<int>& factors = region_.terms[term.operands[side]].operands;
+    Lines operands = arguments({factors[0], factors[1], term.operands[1 - side]});
+    if (term.function == Function::sub) operands[2 - side] = call("negated", {operands[2 - side]});
+    return call("multiply_add", operands);
+  }
+  const Lines operands = arguments(term.operands);
+  const std::string_view function = spelling(term.function);
+  return function.size() == 1 ? fmt::format("({} {} {})", operands[0], function, operands[1]) : call(function, operands);
+}
+
+}  // namespace normrun::cuda

@@ -1,0 +1,26 @@
+// Stands in for the driver and NVRTC in a build without the CUDA Toolkit.
+#include "base/error.hpp"
+#include "cuda/card.hpp"
+#include "cuda/toolchain.hpp"
+
+namespace normrun::cuda {
+namespace {
+
+[[noreturn]] void missing() { fail("", "this normrun was built without the CUDA Toolkit"); }
+
+class Missing final : public Toolchain {
+ public:
+  std::string identity() const override { missing(); }
+  std::string compile(const std::string& /*source*/, const Target& /*target*/, bool /*wide*/) const override { missing(); }
+};
+
+}  // namespace
+
+std::shared_ptr<const Card> open_card(int /*ordinal*/) { missing(); }
+
+const Toolchain& nvrtc() {
+  static const Missing instance;
+  return instance;
+}
+
+}  // namespace normrun::cuda

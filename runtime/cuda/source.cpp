@@ -1,0 +1,236 @@
+#include "cuda/source.hpp"
+
+#include <spdlog/fmt/fmt.h>
+
+#include <array>
+
+#include "base/algorithms.hpp"
+#include "base/dtype.hpp"
+#include "base/text.hpp"
+#include "cuda/expressions.hpp"
+
+namespace normrun::cuda {
+namespace {
+
+/// Leaves room for the steps that threads take past the end of the walk.
+constexpr std::int64_t largest_narrow_index = INT32_MAX - (1 << 27);
+
+constexpr std::array pattern_names{"aligned", "shifted", "uniform", "scattered"};
+constexpr std::array keep_names{"nowhere", "slab", "kernel", "ring"};
+constexpr std::array team_names{"single", "split", "cluster", "grid"};
+
+template <class Names, class Enum>
+const char* name_in(const Names& names, Enum value) {
+  return names.at(static_cast<std::size_t>(value));
+}
+
+std::string indented(const Lines& lines, int depth) {
+  std::string text;
+  for (const std::string& line : lines) text += std::string(2 * static_cast<std::size_t>(depth), ' ') + line + "\n";
+  return text;
+}
+
+std::string after_commas(const Lines& names) { return names.empty() ? "" : ", " + join(names); }
+
+class KernelWriter {
+ public:
+  KernelWriter(const Region& region, const Tiling& tiling)
+      : region_(region), tiling_(tiling), load_(region), shared_(tiling, load_), passes_(region), declarations_(region), expressions_(region, declarations_, slab_) {}
+
+  KernelSource write(const std::string& name, SymbolValues largest) {
+    declare_inputs();
+    for (int pass = 0; pass < count_of(passes_.passes); ++pass) write_pass(pass);
+    write_slab_stores();
+
+    const bool has_columns = region_.frame.has_columns();
+    const std::string text = fmt::format(R"(#include "{header}"
+
+using namespace normrun;
+using Index = {index};
+
+struct Config {{
+  using Index = ::Index;
+{config}}};
+using Tile = {schedule}<Config>;
+
+struct Arguments {{
+  Geometry geometry;
+{fields}}};
+
+NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
+  Tile tile(args.geometry);
+{prologue}
+  tile.for_each_slab([&]() NORMRUN_INLINE {{
+{slab}  }}{inputs});
+{epilogue}}}
+)", fmt::arg("header", has_columns ? "channels.cuh" : "rows.cuh"), fmt::arg("index", needs_wide_index(largest) ? "long long" : "int"),
+        fmt::arg("config", indented(config(), 1)), fmt::arg("schedule", has_columns ? "Channels" : "Rows"), fmt::arg("fields", indented(declarations_.fields(), 1)),
+        fmt::arg("name", name), fmt::arg("blocks", tiling_.blocks_per_multiprocessor), fmt::arg("prologue", indented(prologue_, 1)),
+        fmt::arg("slab", indented(slab_, 2)), fmt::arg("inputs", after_commas(inputs_)), fmt::arg("epilogue", indented(epilogue_, 1)));
+    return {name, text, declarations_.arguments()};
+  }
+
+ private:
+  Lines config() const {
+    const Frame& frame = region_.frame;
+    const auto fixed = [](const Size& size) { return size.is_static() ? size.factor() : 0; };
+    const bool whole_vectors = frame.has_columns() || Size(frame.vector).divides(load_.length);
+    return {
+        fmt::format("static constexpr Index length = {}, columns = {};", fixed(load_.length), fixed(load_.columns)),
+        fmt::format("static constexpr bool has_columns = {}, has_sections = {}, whole_vectors = {};", frame.has_columns(), frame.section_axes != 0, whole_vectors),
+        fmt::format("static constexpr int vector = {}, outer_fold = {}, inner_fold = {};", frame.vector, frame.outer_fold, frame.inner_fold),
+        fmt::format("static constexpr int threads = {}, groups = {}, walkers = {}, lanes = {};", tiling_.threads(), tiling_.groups, tiling_.walkers, tiling_.lanes),
+        fmt::format("static constexpr int steps = {}, batch = {}, ring_steps = {}, ring_depth = {};", tiling_.steps, tiling_.batch, tiling_.ring_steps, tiling_.ring_depth),
+        fmt::format("static constexpr bool loops = {}, spares_cache = {};", tiling_.loops, tiling_.spares_cache),
+        fmt::format("static constexpr Team team = Team::{};", name_in(team_names, tiling_.team)),
+        fmt::format("static constexpr int team_size = {}, bundle_bytes = {};", tiling_.team_size, load_.bundle_bytes),
+        fmt::format("static constexpr int scratch_offset = {}, spread_offset = {}, team_offset = {};", shared_.scratch, shared_.spread, shared_.team),
+    };
+  }
+
+  bool needs_wide_index(SymbolValues largest) const {
+    const Extents extents = evaluate(region_.extents, largest);
+    const auto reaches_far = [&](const Access& access) { return span_of(extents, evaluate(access.strides, largest)) > largest_narrow_index; };
+    return element_count(extents) > largest_narrow_index ||
+           std::ranges::any_of(region_.terms, [&](const Term& term) { return term.kind == Term::Kind::load && reaches_far(term.access); }) ||
+           std::ranges::any_of(region_.stores, [&](const Store& store) { return reaches_far(store.access); });
+  }
+
+  std::string offset_function(const Access& access) { return "[&](Place<Index> at) -> Index { return " + declarations_.offset(access) + "; }"; }
+
+  std::string pointer(const Access& access, const Term& term, bool writable, Pattern pattern) {
+    const bool is_vector = pattern == Pattern::aligned || pattern == Pattern::shifted;
+    const int alignment = is_vector ? std::min(bytes_of(term.dtype) * region_.frame.vector, vector_bytes) : 1;
+    return declarations_.pointer(access.buffer, term.dtype, writable, term.label, alignment);
+  }
+
+  std::string name_for(const Term& term, const char* suffix) { return declarations_.fresh_name((term.label.empty() ? "value" : term.label) + suffix); }
+
+  void declare_inputs() {
+    for (int index = 0; index < count_of(load_.inputs); ++index) {
+      const WalkedInput& input = load_.inputs[index];
+      const Term& term = region_.terms[input.term];
+      const Keep keep = keep_of(tiling_, input);
+      const std::string name = inputs_.emplace_back(name_for(term, "_in"));
+      Lines arguments{pointer(term.access, term, false, input.pattern), offset_function(term.access)};
+      if (keep == Keep::ring || input.pattern == Pattern::shifted) arguments.push_back(std::to_string(shared_.rings[index]));
+      if (input.pattern == Pattern::shifted) arguments.push_back(declarations_.span(term.access));
+      prologue_.push_back(fmt::format("auto {} = tile.source<Pattern::{}, Keep::{}>({});", name, name_in(pattern_names, input.pattern), name_in(keep_names, keep), join(arguments)));
+      expressions_.define(input.term, name + "[at]");
+    }
+    for (int index = 0; index < count_of(region_.terms); ++index) {
+      const Term& term = region_.terms[index];
+      if (term.kind != Term::Kind::load || is_walked(region_, index)) continue;
+      const std::string name = inputs_.emplace_back(name_for(term, "_in"));
+      const Lines arguments{pointer(term.access, term, false, Pattern::uniform), offset_function(term.access)};
+      prologue_.push_back(fmt::format("auto {} = tile.parameter({});", name, join(arguments)));
+      expressions_.define(index, name + ".value()");
+    }
+  }
+
+  std::string declare_sink(const Store& store) {
+    const Term& term = region_.terms[store.term];
+    const Pattern pattern = kernel_pattern(region_, store.access, term.dtype, store.partial_stride);
+    std::string name = name_for(term, "_out");
+    Lines arguments{pointer(store.access, term, true, pattern), offset_function(store.access)};
+    if (store.partial_stride != 0) {
+      arguments[0] += " + 1LL * tile.partial_number() * " + declarations_.index(store.partial_stride);
+    } else if (const std::string chosen = declarations_.is_first(store.axes, true); !chosen.empty()) {
+      arguments.push_back("[&](Place<Index> at) { return " + chosen + "; }");
+    }
+    prologue_.push_back(fmt::format("const auto {} = tile.sink<Pattern::{}>({});", name, name_in(pattern_names, pattern), join(arguments)));
+    return name;
+  }
+
+  /// The accumulators of one pass that its threads must combine, and those of them that are folded as well.
+  struct Accumulators {
+    Lines combined;
+    Lines folded;
+    std::map<int, std::string> moments_by_operand;
+  };
+
+  void write_reduction(int index, Accumulators& accumulators) {
+    const Term& term = region_.terms[index];
+    const bool moment = is_moment(term.reduction);
+    std::string name = moment ? accumulators.moments_by_operand[term.operands[0]] : "";
+    if (name.empty()) {
+      name = moment ? declarations_.fresh_name("moments") : name_for(term, "_total");
+      if (moment) accumulators.moments_by_operand[term.operands[0]] = name;
+      expressions_.add_to_pass(fmt::format("{}.add(at, {});", name, expressions_.in_pass(term.operands[0])));
+      if (term.reach == Reach::batch) return write_batch_reduction(index, name);
+      slab_.push_back(fmt::format("Tile::Reduction<{}> {};", accumulator_type(term), name));
+      accumulators.combined.push_back(name);
+      if (term.reach == Reach::slab && region_.frame.inner_fold > 1) accumulators.folded.push_back(name);
+    }
+    expressions_.define(index, name + (!moment ? ".value" : term.reduction == Reduction::mean ? ".mean" : ".variance()"));
+  }
+
+  void write_batch_reduction(int index, const std::string& name) {
+    prologue_.push_back(fmt::format("Tile::BatchReduction<{}> {};", accumulator_type(region_.terms[index]), name));
+    for (const Store& store : region_.stores) {
+      if (store.term == index) epilogue_.push_back(fmt::format("tile.store_partial({}, {});", name, declare_sink(store)));
+    }
+  }
+
+  void write_pass(int number) {
+    const Passes::Pass& pass = passes_.passes[number];
+    const bool is_last = number + 1 == count_of(passes_.passes);
+    expressions_.begin_pass();
+    for (const int index : pass.stores) {
+      const Store& store = region_.stores[index];
+      const std::string value = expressions_.in_pass(expressions_.unrounded(store.term));
+      expressions_.add_to_pass(fmt::format("{}.store(at, {});", declare_sink(store), value));
+    }
+    Accumulators accumulators;
+    for (const int index : pass.reductions) write_reduction(index, accumulators);
+
+    Lines sources;
+    for (int index = 0; index < count_of(load_.inputs); ++index) {
+      const WalkedInput& input = load_.inputs[index];
+      if (pass.reads[input.term] || (is_last && keep_of(tiling_, input) == Keep::ring)) sources.push_back(inputs_[index]);
+    }
+    const char* which = number == 0 ? (is_last ? "only" : "first") : (is_last ? "last" : "middle");
+    slab_.push_back(fmt::format("tile.sweep<Pass::{}>([&](const Position<Index>& at) NORMRUN_INLINE {{", which));
+    for (const std::string& line : expressions_.end_pass()) slab_.push_back("  " + line);
+    slab_.push_back("}" + after_commas(sources) + ");");
+    if (!accumulators.combined.empty()) slab_.push_back("tile.combine(" + join(accumulators.combined) + ");");
+    if (!accumulators.folded.empty()) slab_.push_back("tile.fold(" + join(accumulators.folded) + ");");
+  }
+
+  void write_slab_stores() {
+    Lines stores;
+    for (const Store& store : region_.stores) {
+      if (region_.varies_along_walk(store.axes) || store.partial_stride != 0) continue;
+      const Term& term = region_.terms[store.term];
+      const std::string value = expressions_.in_slab(expressions_.unrounded(store.term));
+      const std::string chosen = declarations_.is_first(store.axes, false);
+      const std::string target = pointer(store.access, term, true, Pattern::uniform);
+      stores.push_back(fmt::format("  {}{}[{}] = narrow_one<{}>({});", chosen.empty() ? "" : "if (" + chosen + ") ", target, declarations_.offset(store.access), type_name(term.dtype), value));
+    }
+    if (stores.empty()) return;
+    slab_.emplace_back("if (const Place<Index> at = tile.place(); tile.is_writer()) {");
+    append_all(slab_, stores);
+    slab_.emplace_back("}");
+  }
+
+  const Region& region_;
+  const Tiling& tiling_;
+  const Workload load_;
+  const SharedLayout shared_;
+  const Passes passes_;
+  Lines prologue_;
+  Lines slab_;
+  Lines epilogue_;
+  /// The sources, in the workload's order, then the parameters.
+  Lines inputs_;
+  Declarations declarations_;
+  Expressions expressions_;
+};
+
+}  // namespace
+
+KernelSource generate_source(const Region& region, const Tiling& tiling, const std::string& name, SymbolValues largest) {
+  return KernelWriter(region, tiling).write(name, largest);
+}
+
+}  // namespace normrun::cuda

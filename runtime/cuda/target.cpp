@@ -1,0 +1,29 @@
+#include "cuda/target.hpp"
+
+#include <array>
+
+#include "base/algorithms.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace normrun::cuda {
+
+Target typical_target(const std::string& arch) {
+  constexpr int kib = 1024;
+  constexpr int mib = kib * kib;
+  constexpr std::array<Target, 7> cards{{
+      {80, 108, 164 * kib, 2048, 40 * mib},
+      {86, 82, 100 * kib, 1536, 6 * mib},
+      {89, 128, 100 * kib, 1536, 72 * mib},
+      {90, 132, 228 * kib, 2048, 50 * mib},
+      {100, 148, 228 * kib, 2048, 126 * mib},
+      {103, 148, 228 * kib, 2048, 126 * mib},
+      {120, 170, 100 * kib, 1536, 96 * mib},
+  }};
+  for (const Target& card : cards) {
+    if (card.name() == lowercase(arch)) return card;
+  }
+  refuse("", "{}", unknown("architecture", arch, map_to_vector(cards, [](const Target& card) { return card.name(); })));
+}
+
+}  // namespace normrun::cuda

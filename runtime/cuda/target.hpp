@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+
+namespace normrun::cuda {
+
+/// What planning needs to know of a card.
+struct Target {
+  /// 90 for sm_90.
+  int arch;
+  int multiprocessors;
+  int shared_bytes_per_multiprocessor;
+  int threads_per_multiprocessor;
+  int l2_bytes;
+
+  bool has_clusters() const { return arch >= 90; }
+  /// The largest cluster; over 8 blocks only data-center cards promise.
+  int largest_cluster() const { return !has_clusters() ? 1 : arch < 110 && multiprocessors >= 100 ? 16 : 8; }
+  /// The shared memory of a block where `blocks` are to share a multiprocessor. The driver keeps 1 KiB of each.
+  int shared_bytes_for(int blocks) const { return (shared_bytes_per_multiprocessor / blocks - 1024) / 128 * 128; }
+  std::string name() const { return "sm_" + std::to_string(arch); }
+
+  friend bool operator==(const Target&, const Target&) = default;
+};
+
+/// A typical card of an architecture such as "sm_90".
+Target typical_target(const std::string& arch);
+
+}  // namespace normrun::cuda

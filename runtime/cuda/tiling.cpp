@@ -1,0 +1,106 @@
+#include "cuda/tiling.hpp"
+
+#include <spdlog/fmt/fmt.h>
+
+#include "base/algorithms.hpp"
+
+namespace normrun::cuda {
+namespace {
+
+/// Steps that a block should have, where nothing else bounds a team: enough to pay for joining it.
+constexpr std::int64_t worthwhile_steps = 4;
+
+int aligned(int bytes) { return static_cast<int>(round_up(bytes, 16)); }
+
+/// The smallest team that holds a slab, grown so that all rounds of slabs keep the card equally busy.
+std::int64_t grid_team_size(const Tiling& tiling, const Workload& load, std::int64_t turns, std::int64_t slabs, std::int64_t capacity) {
+  const std::int64_t most = std::clamp<std::int64_t>(turns / worthwhile_steps, 1, capacity);
+  const std::int64_t least = tiling.ring_steps != 0 ? std::min(divide_up(turns, tiling.ring_steps), capacity) : most;
+  if (load.batch_invariant) return least;
+  const std::int64_t rounds = tiling.ring_steps != 0 || load.passes > 1 ? divide_up(slabs, capacity / least) : divide_up(slabs, capacity);
+  const std::int64_t even = capacity / divide_up(slabs, rounds);
+  return tiling.ring_steps != 0 ? std::max(least, std::min(even, most)) : std::min(even, most);
+}
+
+}  // namespace
+
+Keep keep_of(const Tiling& tiling, const WalkedInput& input) {
+  if (!input.full) {
+    if (tiling.steps == 0 || !tiling.holds_parameters) return Keep::nowhere;
+    return input.same_for_all_slabs && tiling.loops ? Keep::kernel : Keep::slab;
+  }
+  const bool can_copy = (input.pattern == Pattern::aligned || input.pattern == Pattern::shifted) && input.bytes >= 4;
+  if (tiling.ring_depth != 0 && can_copy && (input.reads > 1 || tiling.prefetches_all)) return Keep::ring;
+  return tiling.steps != 0 ? Keep::slab : Keep::nowhere;
+}
+
+int ring_slot_bytes(const Tiling& tiling, const Workload& load) {
+  int bytes = 0;
+  for (const WalkedInput& input : load.inputs) bytes += keep_of(tiling, input) == Keep::ring ? input.parts * input.bytes : 0;
+  return bytes;
+}
+
+SharedLayout::SharedLayout(const Tiling& tiling, const Workload& load) {
+  const int threads = tiling.threads();
+  const int width = tiling.lanes * load.frame.vector;
+  int ring_bytes = 0;
+  for (const WalkedInput& input : load.inputs) {
+    rings.push_back(ring_bytes);
+    if (keep_of(tiling, input) == Keep::ring) ring_bytes += input.parts * input.bytes * threads * tiling.ring_steps * tiling.ring_depth;
+  }
+  const int group_merge_bytes = tiling.groups > 1 ? threads * load.frame.vector * load.widest_batch_sum : 0;
+  scratch = std::max(ring_bytes, group_merge_bytes);
+  if (load.frame.has_columns()) {
+    spread = scratch + aligned((tiling.lanes <= 32 ? threads / 32 : tiling.walkers) * width * load.bundle_bytes);
+    team = spread + 2 * width * static_cast<int>(sizeof(double));
+    total = team;
+  } else {
+    spread = team = scratch + (tiling.walkers > 32 ? aligned(2 * threads / 32 * load.bundle_bytes) : 0);
+    total = team + (tiling.team == Team::cluster ? 16 + 2 * tiling.team_size * load.bundle_bytes : tiling.team == Team::grid ? load.bundle_bytes : 0);
+  }
+}
+
+Grid grid_for(const Tiling& tiling, const Workload& load, SymbolValues sizes, std::int64_t capacity, std::int64_t most_teams) {
+  Grid grid{load.batches.value(sizes), load.length.value(sizes), load.columns.value(sizes), 0, tiling.team_size, 0, tiling.steps, 0};
+  const std::int64_t sections = load.sections.value(sizes);
+  const std::int64_t turns = divide_up(grid.length, std::int64_t{tiling.walkers} * load.pace());
+  grid.slabs = load.frame.has_columns() ? grid.batches * divide_up(grid.columns, std::int64_t{tiling.lanes} * load.frame.vector) : divide_up(grid.batches, tiling.groups);
+  if (tiling.team_size == 0) {
+    grid.team_size = tiling.team == Team::split ? divide_up(turns, tiling.steps) : grid_team_size(tiling, load, turns, grid.slabs, capacity);
+  }
+  if (tiling.steps == 0) grid.steps = divide_up(turns, grid.team_size);
+  const std::int64_t room = tiling.loops ? std::clamp<std::int64_t>(capacity / grid.team_size / sections, 1, most_teams) : grid.slabs;
+  grid.teams = std::min(grid.slabs, room);
+  grid.blocks = sections * grid.teams * grid.team_size;
+  return grid;
+}
+
+std::int64_t capacity_of(const Tiling& tiling, const Target& target) {
+  const std::int64_t blocks = std::int64_t{target.multiprocessors} * tiling.blocks_per_multiprocessor;
+  return tiling.team == Team::cluster ? std::max<std::int64_t>(blocks / tiling.team_size, 1) * tiling.team_size : blocks;
+}
+
+std::int64_t mailbox_bytes(const Tiling& tiling, const Workload& load, const Target& target) {
+  if (tiling.team != Team::grid) return 0;
+  const std::int64_t width = load.frame.has_columns() ? tiling.lanes * load.frame.vector : 1;
+  // Each team has one box more than members, and each box two rounds of 16-byte packets that carry 12.
+  return 2 * capacity_of(tiling, target) * 2 * width * divide_up(load.bundle_bytes, 12) * 16;
+}
+
+std::string describe(const Tiling& tiling, const Workload& load, const Grid& grid) {
+  std::string text = load.frame.has_columns() ? fmt::format("{} columns x {} walkers", tiling.lanes * load.frame.vector, tiling.walkers)
+                                              : fmt::format("{} rows x {} threads", tiling.groups, tiling.walkers);
+  text += fmt::format(", {} steps of {}", grid.steps, load.frame.vector);
+  if (tiling.batch != grid.steps) text += fmt::format(" by {}", tiling.batch);
+  if (tiling.team == Team::cluster) text += fmt::format(", clusters of {}", grid.team_size);
+  if (tiling.team == Team::grid) text += fmt::format(", {} cooperative teams of {}", grid.teams, grid.team_size);
+  if (tiling.ring_steps != 0) {
+    text += fmt::format(", {} x {} steps{} in shared memory", tiling.ring_depth, tiling.ring_steps, tiling.prefetches_all ? " of all inputs" : "");
+  } else {
+    text += tiling.steps != 0 ? ", in registers" : ", streamed";
+  }
+  return text + fmt::format("{}{}, {} {}blocks a multiprocessor", tiling.holds_parameters ? ", parameters held" : "", tiling.spares_cache ? ", sparing L2" : "",
+                            tiling.blocks_per_multiprocessor, tiling.loops ? "persistent " : "");
+}
+
+}  // namespace normrun::cuda

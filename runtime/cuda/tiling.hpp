@@ -1,0 +1,77 @@
+#pragma once
+
+#include "cuda/target.hpp"
+#include "cuda/workload.hpp"
+
+namespace normrun::cuda {
+
+/// These two mirror the enums of the kernel headers.
+enum class Team { single, split, cluster, grid };
+enum class Keep { nowhere, slab, kernel, ring };
+
+/// All that is fixed when a kernel is compiled. It runs right at any sizes; only its speed depends on them.
+struct Tiling {
+  /// A block's threads are [groups][walkers][lanes], rounded up to whole warps.
+  int groups = 1;
+  int walkers = 1;
+  int lanes = 1;
+  /// Vectors a thread takes of each slab; 0 where that follows from the sizes.
+  int steps = 0;
+  /// Steps that are loaded together.
+  int batch = 1;
+  /// Shared memory holds `ring_steps` steps of each of `ring_depth` slabs.
+  int ring_steps = 0;
+  int ring_depth = 0;
+  Team team = Team::single;
+  /// 0 where it follows from the sizes.
+  int team_size = 1;
+  int blocks_per_multiprocessor = 1;
+  /// The grid is only as large as the card, and each team takes many slabs.
+  bool loops = false;
+  bool holds_parameters = false;
+  /// The ring also takes the tensors that only one pass reads.
+  bool prefetches_all = false;
+  /// Bytes that are not needed again are marked to leave L2 first.
+  bool spares_cache = false;
+
+  int threads() const { return (groups * walkers * lanes + 31) / 32 * 32; }
+  friend bool operator==(const Tiling&, const Tiling&) = default;
+};
+
+Keep keep_of(const Tiling& tiling, const WalkedInput& input);
+/// Bytes that one step of one thread takes in the ring.
+int ring_slot_bytes(const Tiling& tiling, const Workload& load);
+
+/// Byte offsets in a block's shared memory. The ring comes first.
+struct SharedLayout {
+  SharedLayout(const Tiling& tiling, const Workload& load);
+
+  std::vector<int> rings;  ///< By walked input.
+  int scratch;
+  int spread;
+  int team;
+  int total;
+};
+
+/// A launch at given sizes.
+struct Grid {
+  std::int64_t batches;
+  std::int64_t length;
+  std::int64_t columns;
+  std::int64_t slabs;  ///< In each section.
+  std::int64_t team_size;
+  std::int64_t teams;  ///< In each section.
+  std::int64_t steps;
+  std::int64_t blocks;
+};
+
+/// `capacity` is the number of blocks that the card holds at once.
+Grid grid_for(const Tiling& tiling, const Workload& load, SymbolValues sizes, std::int64_t capacity, std::int64_t most_teams = INT32_MAX);
+std::int64_t capacity_of(const Tiling& tiling, const Target& target);
+/// The workspace through which grid teams talk, for any sizes.
+std::int64_t mailbox_bytes(const Tiling& tiling, const Workload& load, const Target& target);
+
+/// In words, for `plan` and `bench --sweep`.
+std::string describe(const Tiling& tiling, const Workload& load, const Grid& grid);
+
+}  // namespace normrun::cuda

@@ -1,0 +1,81 @@
+#include "cuda/workload.hpp"
+
+#include "base/algorithms.hpp"
+#include "base/dtype.hpp"
+
+namespace normrun::cuda {
+namespace {
+
+int words_of(const Term& term) { return bytes_of(carrier_of(term.dtype)) / 4; }
+
+void count_accumulators(const Region& region, const Passes::Pass& pass, Workload& load) {
+  std::vector<int> moment_operands;
+  int numbers = 0;
+  int state = 0;
+  int words = 1;
+  for (const int index : pass.reductions) {
+    const Term& term = region.terms[index];
+    if (term.reach == Reach::batch) {
+      load.batch_sum_words += words_of(term);
+      load.widest_batch_sum = std::max(load.widest_batch_sum, 4 * words_of(term));
+    } else if (!is_moment(term.reduction) || !contains(moment_operands, term.operands[0])) {
+      if (is_moment(term.reduction)) moment_operands.push_back(term.operands[0]);
+      numbers += is_moment(term.reduction) ? 3 : 1;
+      state += is_moment(term.reduction) ? 2 : 1;
+      words = std::max(words, words_of(term));
+      load.operations += is_moment(term.reduction) ? 4 : 1;
+    }
+  }
+  load.bundle_bytes = std::max(load.bundle_bytes, numbers * words * 4);
+  load.accumulator_words = std::max(load.accumulator_words, state * words);
+}
+
+void count_arithmetic(const Region& region, const Passes::Pass& pass, Workload& load) {
+  int spread = 0;
+  for (int index = 0; index < count_of(region.terms); ++index) {
+    if (!pass.reads[index]) continue;
+    const Term& term = region.terms[index];
+    if (is_walked(region, index)) {
+      ++load.operations;
+    } else if ((term.axes & axis_set(region.frame.columns)) != 0) {
+      spread += words_of(term);
+    }
+  }
+  load.spread_words = std::max(load.spread_words, spread);
+}
+
+}  // namespace
+
+Workload::Workload(const Region& region)
+    : frame(region.frame),
+      batches(extent_along(region, axis_set({frame.batch.begin() + frame.section_axes, frame.batch.end()}))),
+      sections(extent_along(region, axis_set({frame.batch.begin(), frame.batch.begin() + frame.section_axes}))),
+      length(extent_along(region, axis_set(frame.walk))),
+      columns(extent_along(region, axis_set(frame.columns))),
+      reduces(region.reduced != 0),
+      batch_invariant(region.batch_invariant && length.is_static()) {
+  const Passes all(region);
+  passes = count_of(all.passes);
+  for (const Passes::Pass& pass : all.passes) {
+    count_accumulators(region, pass, *this);
+    count_arithmetic(region, pass, *this);
+  }
+  for (int index = 0; index < count_of(region.terms); ++index) {
+    const Term& term = region.terms[index];
+    const auto reads = std::ranges::count_if(all.passes, [&](const Passes::Pass& pass) { return pass.reads[index]; });
+    if (term.kind != Term::Kind::load || !is_walked(region, index) || reads == 0) continue;
+    const Pattern pattern = kernel_pattern(region, term.access, term.dtype);
+    inputs.push_back({index, pattern, bytes_of(term.dtype) * (pattern == Pattern::uniform ? 1 : frame.vector), pattern == Pattern::shifted ? 2 : 1,
+                      static_cast<int>(reads), region.is_full(term.axes), (term.axes & ~axis_set(frame.walk)) == 0});
+  }
+  for (const Store& store : region.stores) {
+    if (region.is_full(store.axes)) stored_bytes += bytes_of(region.terms[store.term].dtype) * frame.vector;
+  }
+}
+
+Pattern kernel_pattern(const Region& region, const Access& access, DType dtype, const Size& further_stride) {
+  const Pattern pattern = pattern_of(region, access, further_stride);
+  return pattern == Pattern::shifted && bytes_of(dtype) * region.frame.vector > vector_bytes ? Pattern::scattered : pattern;
+}
+
+}  // namespace normrun::cuda

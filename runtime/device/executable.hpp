@@ -1,0 +1,75 @@
+#pragma once
+
+#include "device/device.hpp"
+
+namespace normrun {
+
+/// One run. Pointers and scalars are by binding, sizes by symbol.
+struct Call {
+  std::span<void* const> pointers;
+  std::span<const double> scalars;
+  SymbolValues sizes;
+  void* workspace;
+  void* stream;
+};
+
+struct Interval {
+  double start_microseconds;
+  double end_microseconds;
+};
+
+/// The state that one thread needs to run an executable.
+class Runner {
+ public:
+  virtual ~Runner() = default;
+
+  virtual void run(const Call& call) = 0;
+  /// Runs, waits, and says when each kernel ran.
+  virtual std::vector<Interval> trace(const Call& call) = 0;
+};
+
+/// What `plan` shows.
+struct Outline {
+  struct Kernel {
+    std::string name;
+    std::vector<int> nodes;
+    std::string cut_reason;
+    std::int64_t bytes = 0;
+    int stream = 0;
+    std::vector<int> needs{};
+    /// One entry for each variant.
+    std::vector<std::string> tilings{};
+    std::vector<std::string> sources{};
+    double expected_microseconds = 0;
+    int candidates = 0;
+    std::int64_t blocks = 0;
+    int threads = 0;
+    int shared_bytes = 0;
+  };
+  struct Buffer {
+    std::string name;
+    std::int64_t offset;
+    std::int64_t bytes;
+    int first_kernel;
+    int last_kernel;
+  };
+
+  std::vector<Kernel> kernels;
+  std::vector<Buffer> buffers;
+  int streams = 1;
+  std::int64_t workspace_bytes = 0;
+};
+
+/// A program prepared for one device. It does not change, and threads share it.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+
+  virtual const Outline& outline() const = 0;
+  /// Memory that a run takes beside the tensors and the workspace.
+  virtual std::int64_t scratch_bytes() const { return 0; }
+  /// The executable must outlive it.
+  virtual std::unique_ptr<Runner> make_runner() const = 0;
+};
+
+}  // namespace normrun

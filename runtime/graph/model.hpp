@@ -1,0 +1,71 @@
+#pragma once
+
+#include <map>
+#include <normrun/dtype.hpp>
+
+#include "base/algorithms.hpp"
+#include "graph/signature.hpp"
+
+namespace normrun {
+
+constexpr int graph_version = 1;
+constexpr std::int64_t largest_graph_bytes = std::int64_t{64} << 20;
+constexpr std::size_t most_nodes = 100'000;
+
+/// How an input is drawn when no file gives it.
+struct Draw {
+  enum class Kind { normal, uniform, constant };
+  Kind kind = Kind::normal;
+  double first = 0;   ///< The mean, the low end or the constant.
+  double second = 1;  ///< The deviation or the high end.
+};
+
+struct TensorSpec {
+  std::string place;
+  std::optional<std::vector<Dim>> shape;
+  std::optional<DType> dtype;
+  std::optional<Layout> layout;
+  std::optional<std::vector<std::int64_t>> strides;
+  std::optional<std::int64_t> uid;
+  bool host = false;
+  /// One number for all elements, or each element in logical order.
+  std::optional<std::vector<double>> value;
+  /// The lengths of `value`'s nested arrays.
+  std::vector<std::int64_t> value_shape;
+  std::optional<Draw> init;
+  std::optional<std::string> updates;
+};
+
+/// Nothing, a tensor's name or a number.
+using Operand = std::variant<std::monostate, std::string, double>;
+
+/// Ports and attributes stand in the signature's order, with defaults filled in.
+struct Node {
+  const Signature* op = nullptr;
+  /// How messages and plans refer to the node.
+  std::string title;
+  std::vector<Operand> inputs;
+  std::vector<std::optional<std::string>> outputs;
+  std::vector<AttributeValue> attributes;
+  std::optional<DType> compute_dtype;
+};
+
+using TensorSpecs = std::map<std::string, TensorSpec>;
+
+/// A graph whose names all resolve. Shapes are checked when it is lowered for given sizes.
+struct Model {
+  std::string source;
+  std::map<std::string, std::int64_t> symbols;
+  TensorSpecs inputs;
+  TensorSpecs intermediates;
+  TensorSpecs outputs;
+  /// Producers first, in an order that does not depend on the file's.
+  std::vector<Node> nodes;
+  std::optional<DType> compute_dtype;
+
+  std::string place_of(const Node& node) const { return source + ", node " + node.title; }
+};
+
+
+
+}  // namespace normrun

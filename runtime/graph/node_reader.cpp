@@ -1,0 +1,103 @@
+#include "graph/node_reader.hpp"
+
+#include "base/algorithms.hpp"
+#include "base/text.hpp"
+#include "graph/tensor_reader.hpp"
+
+namespace normrun {
+namespace {
+
+const Signature& find_op(const Field& field, const Signatures& ops) {
+  const std::string name = lowercase(field.text());
+  for (const Signature* op : ops) {
+    if (op->name == name || (op->alias == name && !name.empty())) return *op;
+  }
+  field.refuse("{}", unknown("op", field.text(), map_to_vector(ops, [](const Signature* op) { return op->name; })));
+}
+
+/// One entry for each of `ports`, from an object keyed by port or an array in port order.
+std::vector<std::optional<Field>> read_ports(const Field& field, const std::vector<std::string>& ports) {
+  if (field.json().is_object()) {
+    field.allow_only(ports, "port");
+    return map_to_vector(ports, [&](const std::string& port) { return field.find(port); });
+  }
+  if (!field.json().is_array()) field.expected("an object keyed by port or an array in port order");
+  if (field.json().size() > ports.size()) {
+    field.refuse("{} entries are too many for the ports {}", field.json().size(), join(ports));
+  }
+  std::vector<std::optional<Field>> result;
+  for (const Field& entry : field.elements()) result.push_back(entry.json().is_null() ? std::nullopt : std::optional(entry));
+  result.resize(ports.size());
+  return result;
+}
+
+std::vector<Operand> read_inputs(const Field& field, const Signature& op) {
+  const auto given = read_ports(field, map_to_vector(op.inputs, [](const PortSpec& port) { return port.name; }));
+  std::vector<Operand> inputs(given.size());
+  for (std::size_t index = 0; index < given.size(); ++index) {
+    const PortSpec& port = op.inputs[index];
+    if (!given[index]) {
+      if (port.required) field.refuse("the port {} is required", quote(port.name));
+      if (port.fallback) inputs[index] = *port.fallback;
+    } else if (given[index]->json().is_string()) {
+      inputs[index] = given[index]->text();
+    } else if (given[index]->json().is_number()) {
+      inputs[index] = given[index]->number();
+    } else {
+      given[index]->expected("a tensor's name or a number");
+    }
+  }
+  return inputs;
+}
+
+AttributeValue read_attribute(const Field& field, const AttributeSpec& spec, const Model& model) {
+  switch (spec.type) {
+    case AttributeType::flag: return field.boolean();
+    case AttributeType::count: return field.integer_from(1);
+    case AttributeType::number: return field.number();
+    case AttributeType::shape: return read_shape(field, model, -1);
+    case AttributeType::axes: return map_to_vector(field.elements(), [](const Field& axis) -> Dim { return axis.integer(); });
+    case AttributeType::choice: break;
+  }
+  std::string choice = lowercase(field.text());
+  if (!contains(spec.choices, choice)) field.refuse("{}", unknown(spec.name, field.text(), spec.choices));
+  return choice;
+}
+
+void check_keys(const Field& field, const Signature& op) {
+  const std::vector<std::string> common{"op", "inputs", "outputs", "compute_dtype", "name", "doc"};
+  const auto attributes = map_to_vector(op.attributes, [](const AttributeSpec& spec) { return spec.name; });
+  for (const auto& entry : field.json().items()) {
+    const std::string& key = entry.key();
+    if (contains(common, key) || contains(attributes, key)) continue;
+    const bool is_port = std::ranges::any_of(op.inputs, [&](const PortSpec& port) { return port.name == key; });
+    if (is_port) field.refuse(R"({} is a port, not an attribute: move it into "inputs")", quote(key));
+    if (suggestion(key, attributes).empty() && !suggestion(key, common).empty()) field.refuse("{}", unknown("key", key, common));
+    field.refuse("{}", unknown("attribute", key, attributes));
+  }
+}
+
+}  // namespace
+
+Node read_node(const Field& field, int position, const Model& model, const Signatures& ops) {
+  Node node;
+  const auto name = field.find("name");
+  node.title = name ? quote(name->text()) : fmt::format("#{}", position);
+  node.op = &find_op(Field(field.json(), model.place_of(node)).at("op"), ops);
+  node.title += " (" + node.op->name + ")";
+
+  const Field named(field.json(), model.place_of(node));
+  check_keys(named, *node.op);
+  node.compute_dtype = read_compute_dtype(named);
+  node.inputs = read_inputs(named.at("inputs"), *node.op);
+  for (const auto& output : read_ports(named.at("outputs"), node.op->outputs)) {
+    node.outputs.push_back(output ? std::optional(output->text()) : std::nullopt);
+  }
+  for (const AttributeSpec& spec : node.op->attributes) {
+    const auto value = spec.required ? named.at(spec.name) : named.find(spec.name);
+    node.attributes.push_back(value ? read_attribute(*value, spec, model) : spec.fallback);
+  }
+  return node;
+}
+
+}  // namespace normrun

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <normrun/nodes.hpp>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace normrun {
+
+
+
+/// `std::monostate` stands for an attribute that was left out and has no default.
+using AttributeValue = std::variant<std::monostate, bool, std::int64_t, double, std::string, std::vector<Dim>>;
+
+enum class AttributeType { flag, count, number, choice, axes, shape };
+
+struct AttributeSpec {
+  std::string name;
+  AttributeType type;
+  AttributeValue fallback{};
+  bool required = false;
+  std::vector<std::string> choices{};
+};
+
+struct PortSpec {
+  std::string name;
+  bool required = true;
+  std::optional<double> fallback{};
+};
+
+/// What a node of one op may say. The reader, the schema and the op reference all come from it.
+struct Signature {
+  std::string name;
+  std::string alias{};
+  std::string summary;
+  std::vector<PortSpec> inputs;
+  std::vector<std::string> outputs;
+  std::vector<AttributeSpec> attributes{};
+};
+
+}  // namespace normrun

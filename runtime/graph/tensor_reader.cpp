@@ -1,0 +1,119 @@
+#include "graph/tensor_reader.hpp"
+
+#include "base/algorithms.hpp"
+#include "base/dtype.hpp"
+#include "base/size.hpp"
+#include "base/text.hpp"
+
+namespace normrun {
+namespace {
+
+DType read_dtype(const Field& field) {
+  const std::optional<DType> dtype = find_dtype(field.text());
+  if (!dtype) field.refuse("{}", unknown("dtype", field.text(), dtype_names()));
+  return *dtype;
+}
+
+Layout read_layout(const Field& field) {
+  const std::vector<std::string> names{"contiguous", "channels_last"};
+  const std::string name = lowercase(field.text());
+  if (!contains(names, name)) field.refuse("{}", unknown("layout", field.text(), names));
+  return name == names[0] ? Layout::contiguous : Layout::channels_last;
+}
+
+Draw read_draw(const Field& field) {
+  field.allow_only({"normal", "uniform", "constant"}, "distribution");
+  if (field.json().size() != 1) field.expected("one of normal, uniform and constant");
+  const auto [name, parameters] = field.members().front();
+  if (name == "constant") {
+    const bool is_flag = parameters.json().is_boolean();
+    return {Draw::Kind::constant, is_flag ? static_cast<double>(parameters.boolean()) : parameters.number(), 0};
+  }
+  const std::vector<Field> pair = parameters.elements();
+  const bool normal = name == "normal";
+  if (pair.size() != 2) parameters.expected(normal ? "[mean, deviation]" : "[low, high]");
+  const Draw draw{normal ? Draw::Kind::normal : Draw::Kind::uniform, pair[0].number(), pair[1].number()};
+  if (draw.second < (normal ? 0 : draw.first)) parameters.expected(normal ? "a deviation of 0 or more" : "low <= high");
+  return draw;
+}
+
+void flatten(const Json& value, std::size_t depth, const Field& whole, TensorSpec& spec) {
+  if (depth == spec.value_shape.size()) {
+    spec.value->push_back(value.is_boolean() ? static_cast<double>(value.get<bool>())
+                          : value.is_number() ? value.get<double>()
+                                              : Field(value, whole.place()).number());
+    return;
+  }
+  if (!value.is_array() || std::ssize(value) != spec.value_shape[depth]) {
+    Field(value, whole.place()).expected(fmt::format("an array of {}, like the first", spec.value_shape[depth]));
+  }
+  for (const Json& element : value) flatten(element, depth + 1, whole, spec);
+}
+
+void read_value(const Field& field, TensorSpec& spec) {
+  for (const Json* level = &field.json(); level->is_array(); level = &level->front()) {
+    spec.value_shape.push_back(std::ssize(*level));
+    if (level->empty()) break;
+  }
+  spec.value.emplace();
+  flatten(field.json(), 0, field, spec);
+}
+
+void refuse_both(const Field& field, const char* first, const char* second) {
+  if (field.find(first) && field.find(second)) field.refuse(R"("{}" and "{}" exclude each other)", first, second);
+}
+
+}  // namespace
+
+std::vector<std::string> tensor_keys(TensorRole role) {
+  std::vector<std::string> keys{"shape", "dtype", "layout", "doc"};
+  if (role != TensorRole::intermediate) keys.insert(keys.end(), {"strides", "uid"});
+  if (role == TensorRole::input) keys.insert(keys.end(), {"host", "value", "init"});
+  if (role == TensorRole::output) keys.emplace_back("updates");
+  return keys;
+}
+
+TensorSpec read_tensor(const Field& field, TensorRole role, const Model& model) {
+  field.allow_only(tensor_keys(role));
+  refuse_both(field, "layout", "strides");
+  refuse_both(field, "value", "init");
+
+  TensorSpec spec;
+  spec.place = field.place();
+  if (role == TensorRole::input || field.find("shape")) spec.shape = read_shape(field.at("shape"), model);
+  if (role != TensorRole::intermediate || field.find("dtype")) spec.dtype = read_dtype(field.at("dtype"));
+  if (role != TensorRole::input && spec.dtype && is_integer(*spec.dtype)) {
+    field.at("dtype").refuse("{} is for inputs only", name_of(*spec.dtype));
+  }
+  if (const auto layout = field.find("layout")) spec.layout = read_layout(*layout);
+  if (const auto strides = field.find("strides")) {
+    spec.strides = map_to_vector(strides->elements(), [](const Field& stride) { return stride.integer_from(0); });
+  }
+  if (const auto uid = field.find("uid")) spec.uid = uid->integer();
+  if (const auto host = field.find("host")) spec.host = host->boolean();
+  if (const auto value = field.find("value")) read_value(*value, spec);
+  if (const auto init = field.find("init")) spec.init = read_draw(*init);
+  if (const auto updates = field.find("updates")) spec.updates = updates->text();
+  return spec;
+}
+
+std::vector<Dim> read_shape(const Field& field, const Model& model, std::int64_t least) {
+  if (field.json().is_array() && count_of(field.json()) > highest_rank) {
+    field.refuse("rank {} is over the limit of {}", field.json().size(), highest_rank);
+  }
+  return map_to_vector(field.elements(), [&](const Field& size) -> Dim {
+    if (!size.json().is_string()) return size.integer_from(least);
+    if (!model.symbols.contains(size.text())) size.refuse("{}", unknown("symbol", size.text(), keys_of(model.symbols)));
+    return size.text();
+  });
+}
+
+std::optional<DType> read_compute_dtype(const Field& owner) {
+  const auto field = owner.find("compute_dtype");
+  if (!field) return std::nullopt;
+  const DType dtype = read_dtype(*field);
+  if (dtype != DType::float32 && dtype != DType::float64) field->expected("float32 or float64");
+  return dtype;
+}
+
+}  // namespace normrun

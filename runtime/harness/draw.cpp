@@ -1,0 +1,47 @@
+#include "harness/draw.hpp"
+
+#include <cmath>
+#include <numbers>
+
+#include "base/hash.hpp"
+#include "base/parallel.hpp"
+
+namespace normrun {
+namespace {
+
+/// SplitMix64's output at `counter`. The standard library's distributions differ between systems.
+std::uint64_t random_bits(std::uint64_t key, std::uint64_t counter) {
+  std::uint64_t bits = key + counter * 0x9e3779b97f4a7c15;
+  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+  return bits ^ bits >> 31;
+}
+
+double draw_one(const Draw& draw, std::uint64_t bits) {
+  const double first = (static_cast<double>(bits >> 32) + 0.5) * 0x1p-32;
+  const double second = static_cast<double>(bits & 0xffffffff) * 0x1p-32;
+  switch (draw.kind) {
+    case Draw::Kind::normal: return draw.first + draw.second * std::sqrt(-2 * std::log(first)) * std::cos(2 * std::numbers::pi * second);
+    case Draw::Kind::uniform: return draw.first + (draw.second - draw.first) * first;
+    case Draw::Kind::constant: break;
+  }
+  return draw.first;
+}
+
+}  // namespace
+
+HostTensor draw_input(const Binding& input, const Extents& shape, std::uint64_t seed) {
+  const std::uint64_t key = std::stoull(hash_of(std::to_string(seed) + " " + input.name).substr(0, 16), nullptr, 16);
+  const Draw draw = input.init.value_or(Draw{});
+  HostTensor tensor(input.dtype, shape);
+  parallel_for(tensor.elements(), element_grain, [&](std::int64_t first, std::int64_t end) {
+    for (std::int64_t index = first; index < end; ++index) {
+      double value = draw_one(draw, random_bits(key, index));
+      if (input.non_negative && !input.init) value = std::fabs(value);
+      tensor.set(index, input.dtype == DType::boolean ? static_cast<double>(value > 0) : value);
+    }
+  });
+  return tensor;
+}
+
+}  // namespace normrun

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "io/host_tensor.hpp"
+#include "program/program.hpp"
+
+namespace normrun {
+
+/// An input as its `init` says. Each element depends on the seed, the input's name and its own index alone.
+HostTensor draw_input(const Binding& input, const Extents& shape, std::uint64_t seed);
+
+}  // namespace normrun

@@ -1,0 +1,123 @@
+#include "harness/inputs.hpp"
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "harness/draw.hpp"
+
+namespace normrun {
+namespace {
+
+bool exists(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored);
+}
+
+/// Names and paths may hold the separator too, so the cut is the first one that leaves a fitting start.
+template <class Fits>
+std::size_t find_cut(const std::string& text, char separator, Fits fits) {
+  std::size_t at = text.find(separator);
+  while (at != std::string::npos && !fits(text.substr(0, at))) at = text.find(separator, at + 1);
+  return at;
+}
+
+std::vector<std::string> names_in(const std::vector<StoredTensor>& tensors) {
+  return map_to_vector(tensors, [](const StoredTensor& tensor) { return tensor.name; });
+}
+
+Extents without_ones(Extents shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
+}  // namespace
+
+Inputs::Inputs(const Model& model, const std::vector<std::string>& specs, std::uint64_t seed) : model_(model), seed_(seed) {
+  std::vector<std::pair<std::string, std::string>> named;
+  for (const std::string& spec : specs) {
+    if (exists(spec) || spec.find('=') == std::string::npos) {
+      add_file(spec);
+      continue;
+    }
+    const std::size_t cut = find_cut(spec, '=', [&](const std::string& name) { return model.inputs.contains(name); });
+    if (cut == std::string::npos) refuse("--input " + printable(spec), "{}", unknown("input", spec.substr(0, spec.find('=')), keys_of(model.inputs)));
+    named.emplace_back(spec.substr(0, cut), spec.substr(cut + 1));
+  }
+  for (const auto& [name, location] : named) add_named(name, location);
+  for (const auto& [name, input] : model.inputs) {
+    if (specs.empty() || input.init || input.value || stored_.contains(name)) continue;
+    refuse(input.place, R"(no --input gives it, and it has no "init" to be drawn from)");
+  }
+}
+
+void Inputs::add_file(const std::string& path) {
+  const std::vector<StoredTensor> tensors = open_tensor_file(path);
+  bool is_used = false;
+  for (const StoredTensor& tensor : tensors) {
+    const auto input = model_.inputs.find(tensor.name);
+    if (input == model_.inputs.end() || input->second.value) continue;
+    stored_.insert_or_assign(tensor.name, tensor);
+    is_used = true;
+  }
+  if (is_used || std::ranges::all_of(model_.inputs, [](const auto& input) { return input.second.value.has_value(); })) return;
+  const bool is_nameless = lowercase(Path(path).extension().string()) == ".npy";
+  if (is_nameless && model_.inputs.size() == 1) return add_named(model_.inputs.begin()->first, path);
+  const std::string cause = fmt::format("none of its tensors is named like an input ({}); use --input NAME=FILE or NAME=FILE:KEY", printable(join(keys_of(model_.inputs))));
+  if (is_nameless) refuse(printable(path), "{}", cause);
+  log(LogLevel::warning, printable(path) + ": " + cause);
+}
+
+void Inputs::add_named(const std::string& name, const std::string& location) {
+  if (model_.inputs.at(name).value) refuse(model_.inputs.at(name).place, "it is a constant, which no file can replace");
+  const std::size_t cut = exists(location) ? std::string::npos : find_cut(location, ':', exists);
+  const std::string path = location.substr(0, cut);
+  const std::string key = cut == std::string::npos ? name : location.substr(cut + 1);
+  const std::vector<StoredTensor> tensors = open_tensor_file(path);
+  const auto found = cut == std::string::npos && tensors.size() == 1 ? tensors.begin() : std::ranges::find(tensors, key, &StoredTensor::name);
+  if (found == tensors.end()) refuse(printable(path), "{}", unknown("tensor", key, names_in(tensors)));
+  stored_.insert_or_assign(name, *found);
+}
+
+Sizes Inputs::settle_sizes(Options& options) const {
+  Sizes sizes;
+  std::map<std::string, std::string> origins;
+  for (const auto& [name, tensor] : stored_) {
+    const std::vector<Dim>& declared = *model_.inputs.at(name).shape;
+    for (std::size_t axis = 0; axis < declared.size() && declared.size() == tensor.shape.size(); ++axis) {
+      const auto* symbol = std::get_if<std::string>(&declared[axis]);
+      if (symbol == nullptr) continue;
+      const std::int64_t size = tensor.shape[axis];
+      const std::string claim = fmt::format("its shape {} makes {} {}", format_list(tensor.shape), quote(*symbol), size);
+      if (const auto given = options.dims.find(*symbol); given != options.dims.end() && (size < given->second.least || size > given->second.most)) {
+        const auto [least, most] = given->second;
+        refuse(tensor.place(), "{}, but the plan or --dim says {}{}", claim, least, least == most ? "" : fmt::format("..{}", most));
+      }
+      if (sizes.emplace(*symbol, size).first->second != size) refuse(tensor.place(), "{}, but {} makes it {}", claim, origins[*symbol], sizes[*symbol]);
+      origins.emplace(*symbol, tensor.place());
+    }
+  }
+  for (const auto& [symbol, fallback] : model_.symbols) {
+    const std::int64_t size = sizes.contains(symbol) ? sizes[symbol] : fallback;
+    const Range range = options.dims.try_emplace(symbol, size).first->second;
+    sizes[symbol] = std::min(std::max(size, range.least), range.most);
+  }
+  return sizes;
+}
+
+HostTensor Inputs::get(const Binding& input, const Extents& shape) const {
+  const auto found = stored_.find(input.name);
+  if (found == stored_.end()) return draw_input(input, shape, seed_);
+  const StoredTensor& stored = found->second;
+  if (without_ones(stored.shape) != without_ones(shape)) {
+    refuse(stored.place(), "its shape is {}, but the input {} is {}; files hold the logical shape, whatever the layout", format_list(stored.shape), quote(input.name), format_list(shape));
+  }
+  HostTensor tensor = stored.read();
+  tensor.shape = shape;
+  if (tensor.dtype == input.dtype) return tensor;
+  bool lossy = false;
+  HostTensor result = converted(tensor, input.dtype, &lossy);
+  if (lossy) log(LogLevel::warning, fmt::format("{}: converting {} to {} loses precision", stored.place(), name_of(tensor.dtype), name_of(input.dtype)));
+  return result;
+}
+
+}  // namespace normrun

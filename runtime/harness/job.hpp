@@ -1,0 +1,31 @@
+#pragma once
+
+#include "harness/compare.hpp"
+#include "harness/session.hpp"
+
+namespace normrun {
+
+/// A graph or plan file with its inputs, compiled at the sizes that they settle.
+class Job {
+ public:
+  Job(Source source, const std::vector<std::string>& input_specs, std::uint64_t seed);
+
+  const Source& source() const { return source_; }
+  const Inputs& inputs() const { return inputs_; }
+  const Sizes& sizes() const { return sizes_; }
+  const Plan& plan() const { return plan_; }
+
+  HostTensors run(std::int64_t steps) const { return run_steps(plan_, sizes_, inputs_, steps); }
+  HostTensors run_reference(std::int64_t steps) const;
+  /// Those tensors of the file that are named like outputs. A file with none is refused.
+  HostTensors read_expected(const Path& file) const;
+
+ private:
+  Source source_;
+  std::shared_ptr<const Model> model_;
+  Inputs inputs_;
+  Sizes sizes_;
+  Plan plan_;
+};
+
+}  // namespace normrun

@@ -1,0 +1,103 @@
+#include "harness/session.hpp"
+
+#include "base/algorithms.hpp"
+#include "base/error.hpp"
+
+namespace normrun {
+namespace {
+
+/// The tensors that need memory.
+std::vector<Slot> bound_slots(const Plan& plan) {
+  std::vector<Slot> slots = plan.inputs();
+  append_all(slots, plan.outputs());
+  std::erase_if(slots, [&](Slot slot) { return plan.tensor(slot).host || plan.tensor(slot).updates; });
+  return slots;
+}
+
+std::map<Slot, Allocation> allocate_tensors(const Plan& plan, const Sizes& sizes, int misalignment) {
+  const Internals::PlanState& state = Internals::state_of(plan);
+  if (!state.prepared->device) refuse("--arch", "a plan for an architecture alone cannot run");
+  const Device& device = *state.prepared->device;
+  device.require_memory(Session::bytes_for(plan));
+  const Extents values = map_to_vector(state.program().symbols, [&](const Symbol& symbol) { return sizes.at(symbol.name); });
+  std::map<Slot, Allocation> memory;
+  for (const Slot slot : bound_slots(plan)) {
+    const TensorInfo info = state.tensor(slot, values);
+    const std::int64_t skipped = std::int64_t{misalignment} * bytes_of(info.dtype);
+    const Allocation whole = device.allocate(std::max<std::int64_t>(skipped + info.bytes, 1));
+    memory.emplace(slot, Allocation(whole, whole.get() + skipped));
+  }
+  return memory;
+}
+
+}  // namespace
+
+Session::Session(const Plan& plan, const Sizes& sizes, int misalignment) : Session(plan, sizes, allocate_tensors(plan, sizes, misalignment)) {}
+
+Session::Session(const Plan& plan, Sizes sizes, std::map<Slot, Allocation> memory) : plan_(plan), sizes_(std::move(sizes)), executor_(plan), memory_(std::move(memory)) {
+  for (const auto& [symbol, size] : sizes_) executor_.resize(symbol, size);
+  for (const auto& [slot, allocation] : memory_) executor_.bind(slot, allocation.get());
+}
+
+void Session::upload(Slot slot, const HostTensor& tensor) {
+  const TensorInfo info = executor_.tensor(slot);
+  if (info.host) return executor_.set(slot, scalars_[slot] = tensor.at(0));
+  if (info.strides == contiguous_strides(info.shape)) return device().upload(memory_.at(slot).get(), tensor.bytes.data(), info.bytes);
+  std::vector<std::byte> laid_out(info.bytes);
+  scatter(tensor, laid_out.data(), info.strides);
+  device().upload(memory_.at(slot).get(), laid_out.data(), info.bytes);
+}
+
+void Session::copy_inputs(const Session& other) {
+  for (const auto& [slot, value] : other.scalars_) executor_.set(slot, scalars_[slot] = value);
+  for (const Slot slot : plan_.inputs()) {
+    if (memory_.contains(slot) && memory_[slot] != other.memory_.at(slot)) {
+      device().copy(memory_[slot].get(), other.memory_.at(slot).get(), executor_.tensor(slot).bytes, nullptr);
+    }
+  }
+}
+
+Session Session::with_plan(const Plan& plan) const {
+  Session session(plan, sizes_, memory_);
+  session.copy_inputs(*this);
+  return session;
+}
+
+void Session::load(const Inputs& inputs) {
+  for (const Slot slot : plan_.inputs()) upload(slot, inputs.get(Internals::state_of(plan_).binding(slot), executor_.tensor(slot).shape));
+}
+
+HostTensor Session::download(Slot slot) const {
+  const TensorInfo info = executor_.tensor(slot);
+  const std::byte* memory = memory_.at(info.updates.value_or(slot)).get();
+  HostTensor tensor(info.dtype, info.shape);
+  if (info.strides == contiguous_strides(info.shape)) {
+    device().download(tensor.bytes.data(), memory, info.bytes);
+  } else {
+    std::vector<std::byte> laid_out(info.bytes);
+    device().download(laid_out.data(), memory, info.bytes);
+    gather(tensor, laid_out.data(), info.strides);
+  }
+  return tensor;
+}
+
+HostTensors Session::outputs() const {
+  HostTensors tensors;
+  for (const Slot slot : plan_.outputs()) tensors.emplace(plan_.tensor(slot).name, download(slot));
+  return tensors;
+}
+
+std::int64_t Session::bytes_for(const Plan& plan) {
+  std::int64_t bytes = plan.workspace_bytes() + Internals::state_of(plan).prepared->executable->scratch_bytes();
+  for (const Slot slot : bound_slots(plan)) bytes += plan.tensor(slot).bytes;
+  return bytes;
+}
+
+HostTensors run_steps(const Plan& plan, const Sizes& sizes, const Inputs& inputs, std::int64_t steps) {
+  Session session(plan, sizes);
+  session.load(inputs);
+  for (std::int64_t step = 0; step < steps; ++step) session.executor().execute();
+  return session.outputs();
+}
+
+}  // namespace normrun

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "harness/inputs.hpp"
+
+namespace normrun {
+
+/// An executor with memory of its own bound to every tensor.
+class Session {
+ public:
+  /// `misalignment` moves every tensor that many elements off its aligned address.
+  Session(const Plan& plan, const Sizes& sizes, int misalignment = 0);
+
+  Executor& executor() { return executor_; }
+  void upload(Slot slot, const HostTensor& tensor);
+  /// Takes all inputs from another session of the same plan and sizes.
+  void copy_inputs(const Session& other);
+  /// Rebinds the same memory to another plan of the same graph and sizes.
+  Session with_plan(const Plan& plan) const;
+
+  /// Uploads every input, one at a time.
+  void load(const Inputs& inputs);
+  HostTensor download(Slot slot) const;
+  HostTensors outputs() const;
+
+  /// Device memory that one session of this plan takes.
+  static std::int64_t bytes_for(const Plan& plan);
+
+ private:
+  Session(const Plan& plan, Sizes sizes, std::map<Slot, Allocation> memory);
+  const Device& device() const { return *Internals::state_of(plan_).prepared->device; }
+
+  Plan plan_;
+  Sizes sizes_;
+  Executor executor_;
+  std::map<Slot, Allocation> memory_;
+  std::map<Slot, double> scalars_;
+};
+
+/// Runs `steps` times from `inputs`, carrying updates.
+HostTensors run_steps(const Plan& plan, const Sizes& sizes, const Inputs& inputs, std::int64_t steps);
+
+}  // namespace normrun

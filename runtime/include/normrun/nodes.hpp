@@ -1,0 +1,120 @@
+// What the methods of `Graph` take and return. Names and meanings are those of the graph format.
+#pragma once
+
+#include <cstdint>
+#include <normrun/dtype.hpp>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace normrun {
+
+/// A tensor of one graph.
+struct Tensor {
+  int id = -1;
+};
+
+/// What an input port takes: nothing, a tensor or a number.
+struct Port {
+  Port() = default;
+  Port(Tensor tensor) : value(tensor) {}  // NOLINT(google-explicit-constructor)
+  Port(double number) : value(number) {}  // NOLINT(google-explicit-constructor)
+
+  std::variant<std::monostate, Tensor, double> value;
+};
+
+/// A size or the name of a symbol.
+using Dim = std::variant<std::int64_t, std::string>;
+using Dims = std::vector<Dim>;
+
+enum class Approximation { none, tanh };
+
+struct InputOptions {
+  std::optional<Layout> layout{};
+  std::optional<std::vector<std::int64_t>> strides{};
+  std::optional<std::int64_t> uid{};
+  bool host = false;
+  /// Makes it a constant: one number for all elements, or each in logical order.
+  std::optional<std::vector<double>> value{};
+};
+
+struct OutputOptions {
+  std::optional<Dims> shape{};
+  std::optional<Layout> layout{};
+  std::optional<std::vector<std::int64_t>> strides{};
+  std::optional<std::int64_t> uid{};
+  std::optional<Tensor> updates{};
+};
+
+struct NormOptions {
+  Port epsilon{};
+};
+
+struct RowNormOptions {
+  Port epsilon{};
+  /// Empty means the last.
+  std::vector<int> axes{};
+};
+
+struct RowBackwardOptions {
+  Port epsilon{};
+  std::vector<int> axes{};
+  Port bias{};
+};
+
+struct BatchNormOptions {
+  Port epsilon{};
+  Port running_mean{};
+  Port running_variance{};
+  Port momentum{};
+  bool unbiased = true;
+  bool sync = false;
+};
+
+/// One of the two variances.
+struct VarianceOptions {
+  Port variance{};
+  Port inv_variance{};
+  Port epsilon{};
+};
+
+struct BatchBackwardOptions {
+  Port epsilon{};
+  Port variance{};
+  bool frozen = false;
+  bool sync = false;
+};
+
+struct ReduceOptions {
+  /// Empty means all.
+  std::vector<int> axes{};
+  bool keepdims = true;
+};
+
+struct Normalized {
+  Tensor y, mean, inv_variance;
+};
+
+struct RmsNormalized {
+  Tensor y, inv_variance;
+};
+
+/// The running statistics are there only where their inputs were given.
+struct BatchNormalized {
+  Tensor y, mean, inv_variance, next_running_mean, next_running_variance;
+};
+
+struct Finalized {
+  Tensor eq_scale, eq_bias, mean, inv_variance, next_running_mean, next_running_variance;
+};
+
+struct Sums {
+  Tensor sum, sq_sum, count;
+};
+
+struct Gradients {
+  Tensor dx, dscale, dbias;
+};
+
+}  // namespace normrun

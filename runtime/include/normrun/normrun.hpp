@@ -1,0 +1,7 @@
+#pragma once
+
+#include <normrun/dtype.hpp>
+#include <normrun/error.hpp>
+#include <normrun/graph.hpp>
+#include <normrun/log.hpp>
+#include <normrun/plan.hpp>

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "base/dtype.hpp"
+#include "base/size.hpp"
+
+namespace normrun {
+
+/// A tensor in this machine's memory: contiguous, in logical order.
+struct HostTensor {
+  HostTensor(DType type, Extents extents) : dtype(type), shape(std::move(extents)), bytes(saturating_product(elements(), bytes_of(dtype))) {}
+
+  std::int64_t elements() const { return element_count(shape); }
+  double at(std::int64_t index) const { return load_element(dtype, bytes.data(), index); }
+  void set(std::int64_t index, double value) { store_element(dtype, bytes.data(), index, value); }
+  std::string_view view() const { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
+
+  DType dtype;
+  Extents shape;
+  std::vector<std::byte> bytes;
+};
+
+using HostTensors = std::map<std::string, HostTensor>;
+
+/// `lossy`, if given, is set where some value changes.
+HostTensor converted(const HostTensor& tensor, DType dtype, bool* lossy = nullptr);
+
+/// Copies between a tensor and memory that holds the same elements under `strides`.
+void scatter(const HostTensor& from, std::byte* to, const Extents& strides);
+void gather(HostTensor& to, const std::byte* from, const Extents& strides);
+
+}  // namespace normrun

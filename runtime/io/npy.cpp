@@ -1,0 +1,79 @@
+#include "base/algorithms.hpp"
+#include "base/field.hpp"
+#include "base/little_endian.hpp"
+#include "io/formats.hpp"
+
+namespace normrun {
+namespace {
+
+constexpr std::int64_t longest_header = 1 << 20;
+constexpr int version_end = 8;
+
+constexpr std::array<std::pair<std::string_view, DType>, 6> codes{
+    {{"f2", DType::float16}, {"f4", DType::float32}, {"f8", DType::float64}, {"b1", DType::boolean}, {"i4", DType::int32}, {"i8", DType::int64}}};
+
+/// The header is a Python literal, which differs from JSON in a few spellings.
+std::string as_json(std::string_view literal) {
+  std::string text;
+  bool in_string = false;
+  for (const char letter : literal) {
+    const bool closes = letter == ')' || letter == '}' || letter == ']';
+    if (letter == '\'' || letter == '"') {
+      in_string = !in_string;
+      text += '"';
+    } else if (in_string) {
+      text += letter;
+    } else if (letter != ' ' && letter != 'L') {
+      if (closes && text.ends_with(',')) text.pop_back();
+      text += letter == '(' ? '[' : letter == ')' ? ']' : letter == 'T' ? 't' : letter == 'F' ? 'f' : letter;
+    }
+  }
+  return text;
+}
+
+void read_descr(StoredTensor& tensor) {
+  const std::string& descr = tensor.dtype_name;
+  if (descr.size() != 3) return;
+  tensor.big_endian = descr[0] == '>';
+  const auto* code = std::ranges::find(codes, descr.substr(1), [](const auto& entry) { return entry.first; });
+  if (code != codes.end()) {
+    tensor.dtype = code->second;
+  } else if ((descr[1] == 'i' || descr[1] == 'u') && contains(std::string_view("1248"), descr[2])) {
+    tensor.dtype = DType::int64;
+    tensor.other_integer = (descr[2] - '0') * (descr[1] == 'i' ? -1 : 1);
+  }
+}
+
+}  // namespace
+
+StoredTensor open_npy(const std::shared_ptr<const InputFile>& file, const std::string& name) {
+  const auto version = static_cast<int>(from_little_endian(file->read(npy_magic.size(), 1)));
+  if (version < 1 || version > 3) refuse(file->name(), "it is a .npy file of version {}, and normrun reads 1 to 3", version);
+  const int length_bytes = version == 1 ? 2 : 4;
+  const auto length = static_cast<std::int64_t>(from_little_endian(file->read(version_end, length_bytes)));
+  if (length > longest_header) refuse(file->name(), "its header claims {} bytes, over the limit of {}", length, longest_header);
+
+  const std::string place = file->name() + ", header";
+  const Json parsed = parse_json(as_json(file->read(version_end + length_bytes, length)), place);
+  const Field header(parsed, place);
+  StoredTensor tensor{file, name, map_to_vector(header.at("shape").elements(), [](const Field& size) { return size.integer_from(0); })};
+  tensor.dtype_name = header.at("descr").json().is_string() ? header.at("descr").text() : "a record of several fields";
+  tensor.column_major = header.at("fortran_order").boolean();
+  tensor.offset = version_end + length_bytes + length;
+  read_descr(tensor);
+  return tensor;
+}
+
+void write_npy(OutputFile& file, const HostTensor& tensor) {
+  const auto* code = std::ranges::find(codes, tensor.dtype, [](const auto& entry) { return entry.second; });
+  if (code == codes.end()) return write_npy(file, converted(tensor, DType::float32));
+  constexpr int prefix = version_end + 2;
+  std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}", tensor.dtype == DType::boolean ? '|' : '<', code->first,
+                                   fmt::join(tensor.shape, ", "), tensor.shape.size() == 1 ? "," : "");
+  header.resize(round_up(prefix + std::ssize(header) + 1, 64) - prefix - 1, ' ');
+  header += '\n';
+  file.write(std::string(npy_magic) + to_little_endian(1, 2) + to_little_endian(header.size(), 2) + header);
+  file.write(tensor.view());
+}
+
+}  // namespace normrun

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "base/files.hpp"
+#include "io/host_tensor.hpp"
+
+namespace normrun {
+
+/// A tensor in a file, of which only the header has been read.
+struct StoredTensor {
+  std::shared_ptr<const InputFile> file;
+  std::string name;
+  Extents shape{};
+  /// As the file spells it, and what that is here. A tensor of another dtype is an error only if it is read.
+  std::string dtype_name{};
+  std::optional<DType> dtype{};
+  /// For an integer type that graphs do not have, which is widened to int64: its size, negative if it is signed.
+  int other_integer = 0;
+  std::int64_t offset = 0;
+  std::optional<std::int64_t> length{};
+  bool big_endian = false;
+  bool column_major = false;
+
+  std::string place() const;
+  HostTensor read() const;
+};
+
+/// The tensors of a .safetensors or .npy file, told apart by content. That of a .npy file is named after the file.
+std::vector<StoredTensor> open_tensor_file(const Path& path);
+
+/// Refuses a path whose format, told by its ending, cannot hold these tensors.
+void check_tensor_path(const Path& path, const std::vector<std::string>& names);
+void write_tensor_file(const Path& path, const HostTensors& tensors);
+
+}  // namespace normrun

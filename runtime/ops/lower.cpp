@@ -1,0 +1,145 @@
+#include "ops/lower.hpp"
+
+#include <set>
+
+#include "base/algorithms.hpp"
+#include "base/dtype.hpp"
+#include "base/text.hpp"
+#include "ops/bindings.hpp"
+#include "ops/op.hpp"
+
+namespace normrun {
+namespace {
+
+using Names = std::set<std::string>;
+
+/// The symbols that open the shape of an input of the highest rank, short of any that sizes a row or a channel.
+Names leading_symbols(const Model& model) {
+  std::size_t rank = 0;
+  Names trailing;
+  for (const auto& [name, spec] : model.inputs) {
+    rank = std::max(rank, spec.shape->size());
+    if (spec.shape->empty()) continue;
+    if (const auto* symbol = std::get_if<std::string>(&spec.shape->back())) trailing.insert(*symbol);
+  }
+  Names leading;
+  for (const auto& [name, spec] : model.inputs) {
+    for (std::size_t axis = 0; spec.shape->size() == rank && axis + 1 < rank; ++axis) {
+      const auto* symbol = std::get_if<std::string>(&(*spec.shape)[axis]);
+      if (symbol == nullptr && (*spec.shape)[axis] == Dim(1)) continue;
+      if (symbol == nullptr || (axis > 0 && (trailing.contains(*symbol) || spec.layout == Layout::channels_last))) break;
+      leading.insert(*symbol);
+    }
+  }
+  return leading;
+}
+
+std::vector<Symbol> sized_symbols(const Model& model, const SymbolRanges& dims) {
+  for (const auto& [name, range] : dims) {
+    if (!model.symbols.contains(name)) refuse(model.source, "{}", unknown("symbol", name, keys_of(model.symbols)));
+    const std::string place = model.source + ", symbol " + quote(name);
+    if (range.first < 0) refuse(place, "the size {} is negative", range.first);
+    if (range.first > range.second || (range.first == 0 && range.second != 0)) {
+      refuse(place, "{}..{} is no range: it must rise, from 1 or more", range.first, range.second);
+    }
+  }
+  return map_to_vector(model.symbols, [&](const auto& entry) {
+    const auto given = dims.find(entry.first);
+    const auto [least, most] = given != dims.end() ? given->second : std::pair(entry.second, entry.second);
+    return Symbol{entry.first, least, most};
+  });
+}
+
+DType graph_precision(const Model& model) {
+  const bool has_float64 = std::ranges::any_of(model.inputs, [](const auto& entry) { return entry.second.dtype == DType::float64; });
+  return model.compute_dtype.value_or(has_float64 ? DType::float64 : DType::float32);
+}
+
+/// Arithmetic on float64 sums stays in float64 until it meets a larger tensor.
+DType node_precision(const Scope& scope, const Node& node, DType fallback) {
+  if (node.compute_dtype) return *node.compute_dtype;
+  std::pair<std::int64_t, bool> largest{0, false};
+  for (const Operand& operand : node.inputs) {
+    if (const auto* name = std::get_if<std::string>(&operand)) {
+      const Value value = scope.tensors.at(*name).value;
+      const bool is_input = scope.model.inputs.contains(*name);
+      largest = std::max(largest, {element_count(value.shape()).nominal(), value.dtype() == DType::float64 && !is_input});
+    }
+  }
+  return largest.second ? DType::float64 : fallback;
+}
+
+void apply_declaration(const Scope& scope, const TensorSpec& spec, LoweredTensor& tensor) {
+  if (spec.shape) {
+    const Shape declared = scope.resolve(*spec.shape);
+    if (!same_but_for_ones(declared, tensor.value.shape())) {
+      refuse(spec.place, "the declared shape {} differs from the shape {} that its node gives", scope.describe(declared), scope.describe(tensor.value.shape()));
+    }
+    tensor.value = reshape(tensor.value, declared);
+  }
+  if (spec.dtype) tensor.value = scope.builder.cast(tensor.value, *spec.dtype);
+  if (spec.layout) tensor.channels_last = spec.layout == Layout::channels_last;
+  if (spec.strides) tensor.channels_last = has_channels_last_strides(scope, spec, tensor.value.shape());
+}
+
+void lower_node(Scope& scope, int index, DType precision) {
+  const Node& node = scope.model.nodes[index];
+  scope.builder.begin_node(index, node_precision(scope, node, precision));
+  NodeContext context(scope, node);
+  static_cast<const Op*>(node.op)->lower(context);
+  for (std::size_t port = 0; port < node.outputs.size(); ++port) {
+    if (!node.outputs[port]) continue;
+    const std::string& name = *node.outputs[port];
+    LoweredTensor tensor = context.results()[port].value();
+    check_element_limit(scope, scope.model.place_of(node) + ", " + quote(name), tensor.value.shape());
+    for (const TensorSpecs* specs : {&scope.model.intermediates, &scope.model.outputs}) {
+      if (const auto spec = specs->find(name); spec != specs->end()) apply_declaration(scope, spec->second, tensor);
+    }
+    tensor.value.named(node.op->outputs[port]);
+    scope.program.tensors.push_back({name, tensor.value.id(), tensor.channels_last});
+    scope.tensors.emplace(name, tensor);
+  }
+}
+
+Program lower_with(const Model& model, const std::vector<Symbol>& symbols, const Names& symbolic, bool fuse) {
+  Program program;
+  program.symbols = symbols;
+  Builder builder(program, fuse);
+  Scope scope{model, program, builder};
+  for (int index = 0; index < count_of(symbols); ++index) {
+    const Symbol& symbol = symbols[index];
+    scope.symbols.emplace(symbol.name, symbolic.contains(symbol.name) ? Size::symbol(index) : Size(symbol.most));
+  }
+  bind_inputs(scope);
+  const DType precision = graph_precision(model);
+  for (int index = 0; index < count_of(model.nodes); ++index) lower_node(scope, index, precision);
+  bind_outputs(scope);
+  return program;
+}
+
+}  // namespace
+
+Program lower(const Model& model, const SymbolRanges& dims, bool fuse) {
+  const std::vector<Symbol> symbols = sized_symbols(model, dims);
+  Names ranged;
+  Names ranged_or_empty;  // An empty size stays symbolic so that a reshape's -1 can cancel it.
+  for (const Symbol& symbol : symbols) {
+    if (symbol.least != symbol.most) ranged.insert(symbol.name);
+    if (symbol.least != symbol.most || symbol.most == 0) ranged_or_empty.insert(symbol.name);
+  }
+  Names widest = leading_symbols(model);
+  widest.insert(ranged_or_empty.begin(), ranged_or_empty.end());
+
+  // Shapes may fit only at the sizes in hand, as where a symbol meets an equal number: then those sizes are fixed.
+  for (const Names* symbolic : {&widest, &ranged_or_empty}) {
+    if (*symbolic == ranged) break;
+    try {
+      return lower_with(model, symbols, *symbolic, fuse);
+    } catch (const Error&) {
+      continue;
+    }
+  }
+  return lower_with(model, symbols, ranged, fuse);
+}
+
+}  // namespace normrun

@@ -1,0 +1,122 @@
+#include "ops/manual.hpp"
+
+#include "base/dtype.hpp"
+#include "base/size.hpp"
+#include "base/text.hpp"
+#include "graph/tensor_reader.hpp"
+#include "ops/op.hpp"
+
+namespace normrun {
+namespace {
+
+Json fallback_of(const AttributeSpec& attribute) {
+  if (const auto* flag = std::get_if<bool>(&attribute.fallback)) return *flag;
+  if (const auto* number = std::get_if<double>(&attribute.fallback)) return *number;
+  if (const auto* text = std::get_if<std::string>(&attribute.fallback)) return *text;
+  return nullptr;
+}
+
+std::string describe_port(const PortSpec& port) {
+  return port.name + (port.fallback ? fmt::format("={}", *port.fallback) : port.required ? "" : "?");
+}
+
+std::string describe_attribute(const AttributeSpec& attribute) {
+  const Json fallback = fallback_of(attribute);
+  const std::string choices = attribute.choices.empty() ? "" : " (" + join(attribute.choices, " or ") + ")";
+  return attribute.name + (!fallback.is_null() ? "=" + to_text(fallback) : attribute.required ? "" : "?") + choices;
+}
+
+Json reference_to(const char* definition) { return {{"$ref", std::string("#/$defs/") + definition}}; }
+Json of_type(const char* type) { return {{"type", type}}; }
+Json list_of(const Json& item) { return {{"type", "array"}, {"items", item}}; }
+Json map_of(const Json& value) { return {{"type", "object"}, {"additionalProperties", value}}; }
+
+Json object_of(const Json& properties, const std::vector<std::string>& required = {}) {
+  return {{"type", "object"}, {"properties", properties}, {"required", required}, {"additionalProperties", false}};
+}
+
+Json attribute_schema(const AttributeSpec& attribute) {
+  switch (attribute.type) {
+    case AttributeType::flag: return of_type("boolean");
+    case AttributeType::count: return {{"type", "integer"}, {"minimum", 1}};
+    case AttributeType::number: return of_type("number");
+    case AttributeType::axes: return list_of(of_type("integer"));
+    case AttributeType::shape: return reference_to("shape");
+    case AttributeType::choice: break;
+  }
+  return {{"enum", attribute.choices}};
+}
+
+Json ports_schema(const std::vector<std::string>& ports, const std::vector<std::string>& required, const Json& port) {
+  Json properties = Json::object();
+  for (const std::string& name : ports) properties[name] = port;
+  return {{"anyOf", {object_of(properties, required), {{"type", "array"}, {"items", port}, {"maxItems", ports.size()}}}}};
+}
+
+Json node_schema(const Signature& op) {
+  std::vector<std::string> required_ports;
+  for (const PortSpec& port : op.inputs) {
+    if (port.required) required_ports.push_back(port.name);
+  }
+  const auto ports = map_to_vector(op.inputs, [](const PortSpec& port) { return port.name; });
+  Json properties = {{"op", true}, {"name", of_type("string")}, {"doc", true}, {"compute_dtype", reference_to("compute_dtype")},
+                     {"inputs", ports_schema(ports, required_ports, reference_to("operand"))}, {"outputs", ports_schema(op.outputs, {}, reference_to("result"))}};
+  std::vector<std::string> required{"inputs", "outputs"};
+  for (const AttributeSpec& attribute : op.attributes) {
+    properties[attribute.name] = attribute_schema(attribute);
+    if (attribute.required) required.push_back(attribute.name);
+  }
+  Json schema = object_of(properties, required);
+  schema["description"] = op.summary;
+  return schema;
+}
+
+Json any_node_schema() {
+  std::vector<std::string> all_names;
+  Json rules = Json::array();
+  for (const Signature* op : all_ops()) {
+    std::vector<std::string> names{op->name};
+    if (!op->alias.empty()) names.push_back(op->alias);
+    append_all(all_names, names);
+    rules.push_back({{"if", {{"properties", {{"op", {{"enum", names}}}}}}}, {"then", node_schema(*op)}});
+  }
+  return {{"type", "object"}, {"required", Json::array({"op"})}, {"properties", {{"op", {{"enum", all_names}}}}}, {"allOf", rules}};
+}
+
+Json tensors_schema(TensorRole role, const std::vector<std::string>& required) {
+  const Json pair = {{"type", "array"}, {"items", of_type("number")}, {"minItems", 2}, {"maxItems", 2}};
+  const Json all = {{"shape", reference_to("shape")}, {"dtype", {{"enum", dtype_names()}}}, {"layout", {{"enum", Json::array({"contiguous", "channels_last"})}}},
+                    {"doc", true}, {"strides", list_of({{"type", "integer"}, {"minimum", 0}})}, {"uid", of_type("integer")}, {"host", of_type("boolean")},
+                    {"value", {{"type", {"number", "boolean", "array"}}}}, {"updates", of_type("string")},
+                    {"init", object_of({{"normal", pair}, {"uniform", pair}, {"constant", {{"type", Json::array({"number", "boolean"})}}}})}};
+  Json properties;
+  for (const std::string& key : tensor_keys(role)) properties[key] = all.at(key);
+  return map_of(object_of(properties, required));
+}
+
+}  // namespace
+
+std::string op_reference() {
+  std::string table = "| Op | Inputs | Outputs | Attributes | Computes |\n|---|---|---|---|---|\n";
+  for (const Signature* op : all_ops()) {
+    table += fmt::format("| `{}`{} | {} | {} | {} | {} |\n", op->name, op->alias.empty() ? "" : ", `" + op->alias + "`", join(map_to_vector(op->inputs, describe_port)),
+                         join(op->outputs), join(map_to_vector(op->attributes, describe_attribute)), op->summary);
+  }
+  return table;
+}
+
+std::string graph_schema() {
+  Json schema = object_of({{"version", {{"const", graph_version}}}, {"$schema", true}, {"name", true}, {"doc", true}, {"compute_dtype", reference_to("compute_dtype")},
+                           {"symbols", map_of({{"type", "integer"}, {"minimum", 0}})}, {"inputs", tensors_schema(TensorRole::input, {"shape", "dtype"})},
+                           {"intermediates", tensors_schema(TensorRole::intermediate, {})}, {"outputs", tensors_schema(TensorRole::output, {"dtype"})},
+                           {"nodes", list_of(any_node_schema())}},
+                          {"version", "nodes", "outputs"});
+  schema["$schema"] = "https://json-schema.org/draft/2020-12/schema";
+  schema["title"] = "normrun graph";
+  schema["$defs"] = {{"shape", {{"type", "array"}, {"maxItems", highest_rank}, {"items", {{"type", Json::array({"integer", "string"})}}}}},
+                     {"operand", {{"type", {"string", "number", "null"}}}}, {"result", {{"type", Json::array({"string", "null"})}}},
+                     {"compute_dtype", {{"enum", Json::array({"float32", "float64"})}}}};
+  return to_text(schema) + "\n";
+}
+
+}  // namespace normrun

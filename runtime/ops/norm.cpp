@@ -1,0 +1,90 @@
+#include "ops/norm.hpp"
+
+#include "base/algorithms.hpp"
+
+namespace normrun {
+
+Value inverse_deviation(const NodeContext& node, Value variance) {
+  return rsqrt(variance + node.epsilon()).named("inv_variance");
+}
+
+Statistics measure(const NodeContext& node, const Norm& norm) {
+  const auto over_axes = [&](Reduction reduction, Value x) { return reduce(reduction, x, norm.axes, norm.batch_invariant); };
+  if (!norm.centered) {
+    const Value squares = over_axes(Reduction::sum, norm.x * norm.x).named("squares");
+    return {std::nullopt, inverse_deviation(node, squares / maximum(count_along(norm.x, norm.axes), 1))};
+  }
+  const Value mean = over_axes(Reduction::mean, norm.x).named("mean");
+  return {mean, inverse_deviation(node, over_axes(Reduction::variance, norm.x).named("variance"))};
+}
+
+Statistics saved_or_measured(const NodeContext& node, const Norm& norm, const Shape& port_shape) {
+  node.epsilon();  // A negative one is refused even where it goes unused.
+  const MaybeValue mean = node.shaped("mean", port_shape);
+  const MaybeValue variance = node.shaped("variance", port_shape);
+  MaybeValue inv_variance = node.shaped("inv_variance", port_shape);
+  if (variance && inv_variance) node.refuse("variance", "give variance or inv_variance, not both");
+  if (variance) inv_variance = inverse_deviation(node, *variance);
+  if (!mean && !inv_variance) return measure(node, norm);
+  if (!inv_variance) node.refuse("inv_variance", "it is required where mean is given");
+  if (!mean && norm.centered) node.refuse("mean", "it is required where a variance is given");
+
+  const Shape shape = reduced_shape(norm.x.shape(), norm.axes);
+  return {mean ? MaybeValue(reshape(*mean, shape)) : std::nullopt, reshape(*inv_variance, shape)};
+}
+
+void output_statistics(NodeContext& node, const Statistics& statistics, const Shape& port_shape) {
+  const auto* phase = node.find_attribute<std::string>("phase");
+  const auto output = [&](const char* port, Value statistic) {
+    if (node.wants(port) && phase != nullptr && *phase == "inference") {
+      node.refuse(port, R"(the inference phase gives no statistics; drop this output or set "phase" to "training")");
+    }
+    node.output(port, reshape(statistic, port_shape));
+  };
+  if (statistics.mean) output("mean", *statistics.mean);
+  output("inv_variance", statistics.inv_variance);
+}
+
+Value standardize(Value x, const Statistics& statistics) {
+  // Folding the mean into a bias would cancel where the mean is large.
+  return ((statistics.mean ? (x - *statistics.mean).named("centered") : x) * statistics.inv_variance).named("standardized");
+}
+
+Value affine(Value x, const MaybeValue& scale, const MaybeValue& bias) {
+  if (scale) x = x * *scale;
+  return bias ? x + *bias : x;
+}
+
+Value project_gradient(Value gradient, Value standardized, const Norm& norm) {
+  const Value count = count_along(norm.x, norm.axes);
+  const Value slope = sum(gradient * standardized, norm.axes).named("product_sum") / count;
+  const Value projected = gradient - standardized * slope.named("slope");
+  return norm.centered ? projected - (sum(gradient, norm.axes).named("gradient_sum") / count).named("offset") : projected;
+}
+
+Value channel_input(const NodeContext& node, int least_rank) {
+  const Value x = node.input("x");
+  if (x.rank() < least_rank) {
+    node.refuse("x", "shape {} must be [N, C, ...] with rank {} or more", node.describe(x.shape()), least_rank);
+  }
+  return x;
+}
+
+std::vector<int> all_but_channel(Value x) {
+  std::vector<int> axes = indices(0, x.rank());
+  std::erase(axes, 1);
+  return axes;
+}
+
+MaybeValue per_channel(const NodeContext& node, const std::string& port, Value x) {
+  return node.shaped(port, reduced_shape(x.shape(), all_but_channel(x)));
+}
+
+void output_channel_gradients(NodeContext& node, Value dscale, Value dbias) {
+  const LoweredTensor* scale = node.tensor("scale");
+  const Shape shape = scale != nullptr ? scale->value.shape() : Shape{element_count(dscale.shape())};
+  node.output("dscale", reshape(dscale.named("dscale"), shape));
+  node.output("dbias", reshape(dbias.named("dbias"), shape));
+}
+
+}  // namespace normrun

@@ -1,0 +1,87 @@
+#include "ops/node_context.hpp"
+#include "ops/op.hpp"
+
+namespace normrun {
+namespace {
+
+Op unary(const char* name, const char* summary, const std::function<Value(Value)>& formula) {
+  return {{.name = name, .summary = summary, .inputs = {{"x"}}, .outputs = {"y"}},
+          [formula](NodeContext& node) { node.output("y", formula(node.input("x"))); }};
+}
+
+Op unary(const char* name, const char* summary, Function function) {
+  return unary(name, summary, [function](Value x) { return call(function, {x}); });
+}
+
+Op binary(const char* name, const char* summary, const std::function<Value(Value, Value)>& formula) {
+  return {{.name = name, .summary = summary, .inputs = {{"a"}, {"b"}}, .outputs = {"y"}}, [formula](NodeContext& node) {
+            const std::vector<Value> operands = node.broadcast_inputs();
+            node.output("y", formula(operands[0], operands[1]));
+          }};
+}
+
+Op binary(const char* name, const char* summary, Function function) {
+  return binary(name, summary, [function](Value a, Value b) { return call(function, {a, b}); });
+}
+
+/// The powers that written-out norms and activations use are far cheaper than a general one.
+Value power(Value base, Value exponent) {
+  if (exponent.rank() <= base.rank()) {
+    if (exponent.literal() == 2.0) return base * base;
+    if (exponent.literal() == 3.0) return base * base * base;
+    if (exponent.literal() == -1.0) return 1 / base;
+    if (exponent.literal() == 0.5) return call(Function::sqrt, {base});
+    if (exponent.literal() == -0.5) return rsqrt(base);
+  }
+  return call(Function::pow, {base, exponent});
+}
+
+void clamp(NodeContext& node) {
+  Value y = node.broadcast_inputs().front();
+  if (const MaybeValue least = node.find("min")) y = maximum(y, *least);
+  if (const MaybeValue most = node.find("max")) y = minimum(y, *most);
+  node.output("y", y);
+}
+
+void select(NodeContext& node) { node.output("y", node.builder().pointwise(Function::where, node.broadcast_inputs())); }
+
+}  // namespace
+
+std::vector<Op> pointwise_ops() {
+  return {
+      binary("add", "a + b.", Function::add),
+      binary("sub", "a - b.", Function::sub),
+      binary("mul", "a * b.", Function::mul),
+      binary("div", "a / b.", Function::div),
+      binary("pow", "a to the power of b.", power),
+      binary("min", "The smaller of a and b.", Function::min),
+      binary("max", "The larger of a and b.", Function::max),
+      binary("gt", "1 where a > b, else 0.", Function::greater),
+      binary("ge", "1 where a >= b, else 0.", Function::greater_equal),
+      binary("lt", "1 where a < b, else 0.", [](Value a, Value b) { return a < b; }),
+      binary("le", "1 where a <= b, else 0.", [](Value a, Value b) { return a <= b; }),
+      binary("eq", "1 where a = b, else 0.", Function::equal),
+      unary("identity", "x. With a declared dtype or layout, a conversion.", [](Value x) { return x; }),
+      unary("neg", "-x.", Function::neg),
+      unary("abs", "The magnitude of x.", Function::abs),
+      unary("sqrt", "The square root.", Function::sqrt),
+      unary("rsqrt", "1 / sqrt(x).", Function::rsqrt),
+      unary("reciprocal", "1 / x.", [](Value x) { return 1 / x; }),
+      unary("exp", "e to the power of x.", Function::exp),
+      unary("log", "The natural logarithm.", Function::log),
+      unary("erf", "The error function.", Function::erf),
+      {{.name = "clamp",
+        .summary = "x, held between min and max.",
+        .inputs = {{"x"}, optional_port("min"), optional_port("max")},
+        .outputs = {"y"}},
+       clamp},
+      {{.name = "where",
+        .summary = "a where condition is not 0, else b.",
+        .inputs = {{"condition"}, {"a"}, {"b"}},
+        .outputs = {"y"}},
+       select},
+      unary("all_reduce", "The sum of x over all ranks: x itself in one process.", [](Value x) { return x; }),
+  };
+}
+
+}  // namespace normrun

@@ -1,0 +1,141 @@
+#include "program/builder.hpp"
+
+#include <bit>
+
+#include "base/algorithms.hpp"
+#include "base/dtype.hpp"
+#include "base/error.hpp"
+
+namespace normrun {
+
+Shape Value::shape() const { return builder()[id_].shape; }
+int Value::rank() const { return count_of(builder()[id_].shape); }
+DType Value::dtype() const { return builder()[id_].dtype; }
+
+std::optional<double> Value::literal() const {
+  const Instruction& instruction = builder()[id_];
+  if (instruction.primitive != Primitive::constant || element_count(instruction.shape) != 1) return std::nullopt;
+  return instruction.number;
+}
+
+Value Value::named(const std::string& label) const {
+  if (std::string& own = builder()[id_].label; own.empty()) own = label;
+  return *this;
+}
+
+Builder::Builder(Program& program, bool share_across_nodes)
+    : program_(program), sizes_(program.largest_sizes()), share_across_nodes_(share_across_nodes) {}
+
+void Builder::begin_node(int node, DType precision) {
+  node_ = node;
+  precision_ = precision;
+}
+
+Value Builder::input(int binding) {
+  const Binding& bound = program_.bindings[binding];
+  return add({.primitive = Primitive::input, .dtype = bound.dtype, .shape = bound.shape, .binding = binding});
+}
+
+Value Builder::constant(double number, const Shape& shape, std::optional<DType> dtype) {
+  return add({.primitive = Primitive::constant, .dtype = dtype.value_or(precision_), .shape = shape, .number = number});
+}
+
+Value Builder::size(const Size& size) {
+  if (size.is_static()) return constant(static_cast<double>(size.factor()));
+  return add({.primitive = Primitive::size, .size = size, .label = "count"});
+}
+
+Value Builder::pointwise(Function function, const std::vector<Value>& operands) {
+  Shape shape;
+  std::vector<double> literals;
+  for (const Value& operand : operands) {
+    std::optional<Shape> common = broadcast(shape, operand.shape());
+    ensure(common.has_value(), "an op combined shapes that it had not checked");
+    shape = *std::move(common);
+    if (const auto literal = operand.literal()) literals.push_back(*literal);
+  }
+  if (literals.size() == operands.size()) {
+    literals.resize(3);
+    return constant(apply(function, literals[0], literals[1], literals[2]), shape);
+  }
+  const bool scales_by_one = (function == Function::mul || function == Function::div) && operands[1].literal() == 1.0;
+  if (scales_by_one && shape == operands[0].shape() && operands[0].dtype() == precision_) return operands[0];
+  return add({.primitive = Primitive::pointwise, .dtype = precision_, .shape = shape, .operands = map_to_vector(operands, [](Value operand) { return operand.id(); }), .function = function});
+}
+
+Value Builder::cast(Value x, DType dtype) {
+  if (const auto literal = x.literal()) return constant(round_to(dtype, *literal), x.shape(), dtype);
+  // Arithmetic in float32 may be carried in something better, so its result is still rounded.
+  if (x.dtype() == dtype && (dtype != DType::float32 || (*this)[x.id()].primitive == Primitive::input)) return x;
+  return add({.primitive = Primitive::cast, .dtype = dtype, .shape = x.shape(), .operands = {x.id()}});
+}
+
+Value Builder::reshape(Value x, const Shape& shape) {
+  const Instruction source = (*this)[x.id()];
+  if (source.shape == shape) return x;
+  if (source.primitive == Primitive::constant) return constant(source.number, shape, source.dtype);
+  if (source.primitive == Primitive::reshape && (share_across_nodes_ || source.node == node_)) {
+    return reshape({*this, source.operands[0]}, shape);
+  }
+  return add({.primitive = Primitive::reshape, .dtype = source.dtype, .shape = shape, .operands = {x.id()}});
+}
+
+Value Builder::transpose(Value x, const std::vector<int>& permutation) {
+  if (std::ranges::is_sorted(permutation)) return x;
+  const Shape from = x.shape();
+  return add({.primitive = Primitive::transpose, .dtype = x.dtype(), .shape = map_to_vector(permutation, [&](int axis) { return from[axis]; }), .operands = {x.id()}, .axes = permutation});
+}
+
+Value Builder::reduce(Reduction reduction, Value x, std::vector<int> axes, bool batch_invariant) {
+  const Shape from = x.shape();
+  const Shape shape = reduced_shape(from, axes);
+  if (element_count(extents(from)) == 0) return constant(identity_of(reduction), shape);
+  std::erase_if(axes, [&](int axis) { return from[axis] == 1; });
+  // x - x keeps a NaN, which a plain 0 would lose.
+  if (axes.empty()) return reduction == Reduction::variance ? x - x : x;
+  std::ranges::sort(axes);
+  const Value result = add({.primitive = Primitive::reduce, .dtype = precision_, .shape = shape, .operands = {x.id()}, .reduction = reduction, .axes = axes});
+  (*this)[result.id()].batch_invariant |= batch_invariant;
+  return result;
+}
+
+Value Builder::add(Instruction instruction) {
+  instruction.node = node_;
+  Key key{instruction.primitive, instruction.dtype, instruction.shape, instruction.operands, instruction.function, instruction.reduction,
+          instruction.axes, std::bit_cast<std::uint64_t>(instruction.number), instruction.size, instruction.binding, share_across_nodes_ ? 0 : node_};
+  const auto [entry, is_new] = known_.emplace(std::move(key), count_of(program_.instructions));
+  if (is_new) program_.instructions.push_back(std::move(instruction));
+  return {*this, entry->second};
+}
+
+std::optional<Shape> broadcast(const Shape& left, const Shape& right) {
+  if (left.size() < right.size()) return broadcast(right, left);  // NOLINT(readability-suspicious-call-argument)
+  Shape result = left;
+  auto size = result.end() - count_of(right);
+  for (const Size& other : right) {
+    if (*size == 1) *size = other;
+    if (other != 1 && other != *size) return std::nullopt;
+    ++size;
+  }
+  return result;
+}
+
+Shape reduced_shape(Shape shape, const std::vector<int>& axes) {
+  for (const int axis : axes) shape[axis] = 1;
+  return shape;
+}
+
+Size extent_of(const Shape& shape, const std::vector<int>& axes) {
+  return element_count(map_to_vector(axes, [&](int axis) { return shape[axis]; }));
+}
+
+Value call(Function function, std::initializer_list<Argument> arguments) {
+  const auto* tensor = std::ranges::find_if(arguments, [](const Argument& argument) { return argument.value.has_value(); });
+  ensure(tensor != arguments.end(), "a formula needs at least one tensor");
+  Builder& builder = tensor->value->builder();
+  return builder.pointwise(function, map_to_vector(arguments, [&](const Argument& argument) {
+    return argument.value ? *argument.value : builder.constant(argument.number);
+  }));
+}
+
+}  // namespace normrun

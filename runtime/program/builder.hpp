@@ -1,0 +1,108 @@
+#pragma once
+
+#include <map>
+#include <tuple>
+
+#include "program/program.hpp"
+
+namespace normrun {
+
+class Builder;
+
+/// A tensor under construction. Its operators let ops be written as formulas.
+class Value {
+ public:
+  Value(Builder& builder, ValueId id) : builder_(&builder), id_(id) {}
+
+  ValueId id() const { return id_; }
+  Builder& builder() const { return *builder_; }
+  Shape shape() const;
+  int rank() const;
+  DType dtype() const;
+  /// Its number, if that is known now and it has one element.
+  std::optional<double> literal() const;
+  /// Gives it a word for generated code, unless it has one.
+  Value named(const std::string& label) const;
+
+ private:
+  Builder* builder_;
+  ValueId id_;
+};
+
+/// A value or a number.
+struct Argument {
+  Argument(Value given) : value(given) {}    // NOLINT(google-explicit-constructor)
+  Argument(double given) : number(given) {}  // NOLINT(google-explicit-constructor)
+
+  std::optional<Value> value;
+  double number = 0;
+};
+
+/// Appends instructions to a program, folding constants and sharing common subexpressions as it goes.
+class Builder {
+ public:
+  /// Without `share_across_nodes`, nodes keep their own copies of common work, so that they can run apart.
+  Builder(Program& program, bool share_across_nodes);
+
+  /// Sets the node and the precision of the arithmetic that follows.
+  void begin_node(int node, DType precision);
+  void set_precision(DType precision) { precision_ = precision; }
+
+  Value input(int binding);
+  Value constant(double number, const Shape& shape = {}, std::optional<DType> dtype = {});
+  Value size(const Size& size);
+  Value pointwise(Function function, const std::vector<Value>& operands);
+  Value cast(Value x, DType dtype);
+  Value reshape(Value x, const Shape& shape);
+  Value transpose(Value x, const std::vector<int>& permutation);
+  Value reduce(Reduction reduction, Value x, std::vector<int> axes, bool batch_invariant);
+
+  Instruction& operator[](ValueId id) { return program_.instructions[id]; }
+  /// The sizes at the top of each symbol's range.
+  Extents extents(const Shape& shape) const { return evaluate(shape, sizes_); }
+
+ private:
+  using Key = std::tuple<Primitive, DType, Shape, std::vector<ValueId>, Function, Reduction, std::vector<int>, std::uint64_t, Size, int, int>;
+
+  Value add(Instruction instruction);
+
+  Program& program_;
+  Extents sizes_;
+  bool share_across_nodes_;
+  int node_ = -1;
+  DType precision_ = DType::float32;
+  std::map<Key, ValueId> known_;
+};
+
+/// NumPy's rule, or nothing if the shapes do not fit.
+std::optional<Shape> broadcast(const Shape& left, const Shape& right);
+/// `shape` with 1 on `axes`.
+Shape reduced_shape(Shape shape, const std::vector<int>& axes);
+Size extent_of(const Shape& shape, const std::vector<int>& axes);
+
+/// At least one argument must be a value.
+Value call(Function function, std::initializer_list<Argument> arguments);
+
+inline Value operator+(const Argument& a, const Argument& b) { return call(Function::add, {a, b}); }
+inline Value operator-(const Argument& a, const Argument& b) { return call(Function::sub, {a, b}); }
+inline Value operator*(const Argument& a, const Argument& b) { return call(Function::mul, {a, b}); }
+inline Value operator/(const Argument& a, const Argument& b) { return call(Function::div, {a, b}); }
+inline Value operator>(const Argument& a, const Argument& b) { return call(Function::greater, {a, b}); }
+inline Value operator>=(const Argument& a, const Argument& b) { return call(Function::greater_equal, {a, b}); }
+inline Value operator<(const Argument& a, const Argument& b) { return b > a; }
+inline Value operator<=(const Argument& a, const Argument& b) { return b >= a; }
+inline Value minimum(const Argument& a, const Argument& b) { return call(Function::min, {a, b}); }
+inline Value maximum(const Argument& a, const Argument& b) { return call(Function::max, {a, b}); }
+inline Value where(Value condition, const Argument& a, const Argument& b) { return call(Function::where, {condition, a, b}); }
+inline Value rsqrt(Value x) { return call(Function::rsqrt, {x}); }
+inline Value sigmoid(Value x) { return call(Function::sigmoid, {x}); }
+
+inline Value reshape(Value x, const Shape& shape) { return x.builder().reshape(x, shape); }
+inline Value reduce(Reduction reduction, Value x, const std::vector<int>& axes, bool batch_invariant = false) {
+  return x.builder().reduce(reduction, x, axes, batch_invariant);
+}
+inline Value sum(Value x, const std::vector<int>& axes) { return reduce(Reduction::sum, x, axes); }
+/// The number of elements that a reduction of `x` over `axes` takes into each result.
+inline Value count_along(Value x, const std::vector<int>& axes) { return x.builder().size(extent_of(x.shape(), axes)); }
+
+}  // namespace normrun

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cmath>
+#include <string_view>
+
+namespace normrun {
+
+enum class Function { add, sub, mul, div, pow, min, max, greater, greater_equal, equal, where, neg, abs, sqrt, rsqrt, exp, log, erf, tanh, sigmoid };
+
+/// `mean` and `variance` (biased) come from one running count, mean and sum of squared deviations.
+enum class Reduction { sum, max, min, mean, variance };
+
+constexpr bool is_moment(Reduction reduction) { return reduction == Reduction::mean || reduction == Reduction::variance; }
+
+/// What each function means, for the reference device and for folding constants.
+inline double apply(Function function, double a, double b = 0, double c = 0) {
+  switch (function) {
+    case Function::add: return a + b;
+    case Function::sub: return a - b;
+    case Function::mul: return a * b;
+    case Function::div: return a / b;
+    case Function::pow: return std::pow(a, b);
+    case Function::min: return a < b || std::isnan(a) ? a : b;
+    case Function::max: return a > b || std::isnan(a) ? a : b;
+    case Function::greater: return a > b ? 1 : 0;
+    case Function::greater_equal: return a >= b ? 1 : 0;
+    case Function::equal: return a == b ? 1 : 0;
+    case Function::where: return a != 0 ? b : c;
+    case Function::neg: return -a;
+    case Function::abs: return std::fabs(a);
+    case Function::sqrt: return std::sqrt(a);
+    case Function::rsqrt: return 1 / std::sqrt(a);
+    case Function::exp: return std::exp(a);
+    case Function::log: return std::log(a);
+    case Function::erf: return std::erf(a);
+    case Function::tanh: return std::tanh(a);
+    case Function::sigmoid: return 1 / (1 + std::exp(-a));
+  }
+  return a;
+}
+
+/// The result of a reduction over no elements.
+constexpr double identity_of(Reduction reduction) {
+  return reduction == Reduction::max ? -HUGE_VAL : reduction == Reduction::min ? HUGE_VAL : 0;
+}
+
+}  // namespace normrun

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <normrun/dtype.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/size.hpp"
+#include "graph/model.hpp"
+#include "program/functions.hpp"
+
+namespace normrun {
+
+/// An index into `Program::instructions`.
+using ValueId = int;
+
+enum class Primitive {
+  input,      ///< The tensor or host scalar `binding`.
+  constant,   ///< `number` in every element.
+  size,       ///< `size` as a number.
+  pointwise,  ///< `function` of the operands, broadcast.
+  cast,       ///< The operand rounded to `dtype`.
+  reshape,
+  transpose,  ///< Axis i is the operand's `axes[i]`.
+  reduce,     ///< `reduction` over `axes`, which stay as 1s.
+};
+
+struct Instruction {
+  Primitive primitive;
+  /// The dtype whose values the result holds. Arithmetic is in float32 or float64, and converts its operands.
+  DType dtype = DType::float64;
+  Shape shape{};
+  std::vector<ValueId> operands{};
+  Function function{};
+  Reduction reduction{};
+  std::vector<int> axes{};
+  double number = 0;
+  Size size{};
+  int binding = -1;
+  /// On a reduction: the order of its additions may depend on the reduced sizes alone.
+  bool batch_invariant = false;
+
+  /// The node that it came from, and a word for it in generated code. Neither changes the result.
+  int node = -1;
+  std::string label{};
+
+  bool is_literal() const { return primitive == Primitive::constant || primitive == Primitive::size; }
+};
+
+/// A tensor that lives outside the workspace.
+struct Binding {
+  enum class Role { input, output, constant };
+
+  std::string name;
+  Role role;
+  DType dtype;
+  Shape shape;
+  Shape strides;
+  ValueId value = -1;
+  std::optional<std::int64_t> uid{};
+  bool host = false;
+  /// It feeds an epsilon.
+  bool non_negative = false;
+  /// The binding whose buffer this output is written into.
+  std::optional<int> updates{};
+  std::optional<Draw> init{};
+  /// A constant's elements in logical order.
+  std::vector<double> elements{};
+};
+
+struct Symbol {
+  std::string name;
+  std::int64_t least;
+  std::int64_t most;
+};
+
+/// A tensor of the graph as `check` lists it.
+struct NamedValue {
+  std::string name;
+  ValueId value;
+  bool channels_last;
+};
+
+/// A graph in primitives. Operands come before their readers.
+struct Program {
+  std::vector<Symbol> symbols;
+  std::vector<Instruction> instructions;
+  /// Inputs and constants by name, then outputs by name.
+  std::vector<Binding> bindings;
+  std::vector<NamedValue> tensors;
+
+  const Instruction& operator[](ValueId value) const { return instructions[value]; }
+  Extents largest_sizes() const {
+    Extents sizes;
+    for (const Symbol& symbol : symbols) sizes.push_back(symbol.most);
+    return sizes;
+  }
+};
+
+}  // namespace normrun

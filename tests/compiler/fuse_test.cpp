@@ -1,0 +1,82 @@
+#include "base/error.hpp"
+#include "support/catch.hpp"
+#include "support/checks.hpp"
+#include "support/random_graph.hpp"
+#include "twin/card.hpp"
+
+using namespace normrun;
+using namespace testing;
+
+namespace {
+
+Outline outline_for(const Graph& graph, Options options = {}) {
+  options.cache = false;
+  return outline_of(Internals::compile(graph, options, twin::idle_card()));
+}
+
+Graph chain_of(int length) {
+  Graph graph;
+  Tensor x = graph.input("x", {64, 1024}, DType::float32);
+  for (int node = 0; node < length; ++node) x = node % 3 == 0 ? graph.layernorm(x).y : graph.tanh(x);
+  graph.output("y", x, DType::float32);
+  return graph;
+}
+
+}  // namespace
+
+TEST_CASE("the benchmark graphs fuse whole", "[compiler]") {
+  for (const Path& file : graphs_in("graphs/bench")) {
+    const std::string name = file.stem().string();
+    INFO(name);
+    const Outline outline = outline_for(Graph::load(file));
+    const bool sums_over_rows = mentions(name, {"row_d"}) || mentions(name, {"_din_"}) || mentions(name, {"_dgn_"});
+    CHECK(outline.kernels.size() == (sums_over_rows || mentions(name, {"qk_norm"}) ? 2 : 1));
+    if (name.starts_with("row_") && !sums_over_rows) CHECK(outline.workspace_bytes == 0);
+  }
+}
+
+TEST_CASE("a reduction over blocks of a row stays in the row's kernel", "[compiler]") {
+  Graph graph;
+  const Tensor blocks = graph.reshape(graph.rmsnorm(graph.input("x", {6, 512}, DType::bfloat16)).y, {6, -1, 128});
+  graph.output("q", graph.div(blocks, graph.reduce_max(graph.abs(blocks), {{-1}})), DType::float8_e4m3fn);
+  CHECK(outline_for(graph).kernels.size() == 1);
+}
+
+TEST_CASE("a cut says why it was made", "[compiler]") {
+  Graph graph;
+  graph.output("y", graph.batchnorm(graph.layernorm(graph.input("x", {64, 64}, DType::float32)).y).y, DType::float32);
+  const Outline outline = outline_for(graph);
+  REQUIRE(outline.kernels.size() == 2);
+  CHECK(mentions(outline.kernels[1].cut_reason, {"other axes"}));
+}
+
+TEST_CASE("an update is in place only where the old values are not needed", "[compiler]") {
+  for (const bool transposes : {false, true}) {
+    Graph graph;
+    const Tensor x = graph.input("x", {16, 16}, DType::float32);
+    graph.output("next", graph.layernorm(transposes ? graph.transpose(x, {1, 0}) : x).y, DType::float32, {.updates = x});
+    CHECK(outline_for(graph).kernels.size() == (transposes ? 2 : 1));
+  }
+}
+
+TEST_CASE("a long unfused chain reuses its workspace", "[compiler]") {
+  constexpr std::int64_t tensor_bytes = std::int64_t{64} * 1024 * 4;
+  const Outline outline = outline_for(chain_of(1000), {.fuse = false});
+  CHECK(outline.kernels.size() == 1000);
+  CHECK(outline.workspace_bytes <= 3 * tensor_bytes);
+  CHECK(outline_for(chain_of(10), {.fuse = false, .reuse = false}).workspace_bytes == 9 * tensor_bytes);
+}
+
+TEST_CASE("a long fused chain is cut into kernels of bounded size", "[compiler]") {
+  const Outline outline = outline_for(chain_of(600));
+  CHECK(outline.kernels.size() <= 60);
+  for (const Outline::Kernel& kernel : outline.kernels) CHECK(kernel.bytes < 3 * 64 * 1024 * 4);
+}
+
+TEST_CASE("every random graph has a verified plan", "[compiler]") {
+  for (int seed = 0; seed < setting("NORMRUN_SEEDS", 600); ++seed) {
+    const Graph graph = random_graph(seed);
+    INFO("seed " << seed << "\n" << graph.to_json());
+    CHECK_NOTHROW(outline_for(graph, {.fuse = seed % 5 != 0}));
+  }
+}

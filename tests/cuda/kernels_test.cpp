@@ -1,0 +1,148 @@
+// The generated kernels against the reference device. Each test runs on the host twin, and on a GPU if there is one.
+#include "base/error.hpp"
+#include "harness/corpus.hpp"
+#include "support/catch.hpp"
+#include "support/checks.hpp"
+#include "support/random_graph.hpp"
+#include "twin/card.hpp"
+
+using namespace normrun;
+using namespace testing;
+
+namespace {
+
+Provisions gpu() {
+  require_gpu();
+  return {.card = cuda::open_card(0)};
+}
+
+/// Odd seeds take the planner's own choice; even ones some other candidate, which must be just as right.
+void check_random_graphs(const std::function<Provisions(unsigned)>& card, int count) {
+  const auto first = static_cast<unsigned>(setting("NORMRUN_FIRST_SEED", 0));
+  for (unsigned seed = first; seed < first + setting("NORMRUN_SEEDS", count); ++seed) {
+    const Graph graph = random_graph(seed);
+    INFO("seed " << seed << "\n" << graph.to_json());
+    const Options options{.fuse = seed % 11 != 0, .reuse = seed % 7 != 0};
+    const int candidate = seed % 2 == 0 ? static_cast<int>(seed * 37 % 1000) : 0;
+    CHECK(mismatch(job_on(card(seed), graph, options, candidate), seed % 5 == 0 ? 1 : 0) == "");
+  }
+}
+
+Graph norm_graph(const std::string& op, const std::string& shape, const std::string& layout, const std::string& attributes = "") {
+  const bool backward = op.ends_with("backward");
+  return graph_of(fmt::format(
+      "'symbols': {{'n': 1}}, 'inputs': {{'x': {0}, 'dy': {0}}}, 'nodes': [{{'op': '{1}', 'inputs': {2}, 'outputs': ['a', 'b', 'c']{3}}}],"
+      "'outputs': {{'a': {{'dtype': 'float16'}}, 'b': {{'dtype': 'float32'}}, 'c': {{'dtype': 'float32'}}}}",
+      fmt::format("{{'shape': ['n', {}], 'dtype': 'float16', 'layout': '{}'}}", shape, layout), op, backward ? "['dy', 'x']" : "['x']", attributes));
+}
+
+struct Form {
+  Graph graph;
+  std::int64_t batch;
+  /// Words of the tiling's description.
+  std::vector<std::string> words;
+};
+
+std::vector<Form> every_form() {
+  const std::string last = "channels_last";
+  const std::string plain = "contiguous";
+  return {
+      {norm_graph("layernorm", "1001", plain), 9, {"in registers"}},
+      {norm_graph("layernorm", "1001", plain), 150, {"shared memory"}},
+      {norm_graph("layernorm", "9000", plain), 3, {"clusters", "in registers"}},
+      {norm_graph("layernorm", "30001", plain), 4, {"cooperative"}},
+      {norm_graph("layernorm_backward", "128", plain), 700, {"shared memory"}},
+      {norm_graph("layernorm_backward", "4100", plain), 13, {"clusters", "shared memory"}},
+      {norm_graph("batchnorm", "9, 16, 16", plain), 70, {"clusters", "shared memory"}},
+      {norm_graph("batchnorm_backward", "3, 32, 32", plain), 60, {"cooperative", "2 x"}},
+      {norm_graph("batchnorm", "16, 7, 7", plain), 90, {"columns", "cooperative"}},
+      {norm_graph("batchnorm", "35, 8, 8", last), 40, {"cooperative", "streamed"}},
+      {norm_graph("batchnorm_backward", "72, 16, 16", last), 30, {"cooperative", "1 x"}},
+      {norm_graph("groupnorm_backward", "40, 12, 12", last, ", 'groups': 4"), 7, {"cooperative", "shared memory"}},
+      {norm_graph("groupnorm_backward", "6, 16, 16", plain, ", 'groups': 2"), 5, {"rows"}},
+  };
+}
+
+/// The first candidate whose description has the form's words.
+int candidate_for(const Form& form, const Provisions& card) {
+  const Program program = lower(*Internals::model_of(form.graph), Options{.dims = {{"n", form.batch}}});
+  for (int candidate = 0;; ++candidate) {
+    const cuda::Blueprint blueprint = cuda::draw_blueprint(program, {"norm"}, card.card->target(), {.candidate = candidate});
+    const Outline::Kernel& kernel = blueprint.outline.kernels.front();
+    REQUIRE(candidate < kernel.candidates);
+    if (std::ranges::all_of(form.words, [&](const std::string& word) { return mentions(kernel.tilings.front(), {word}); })) return candidate;
+  }
+}
+
+void check_forms(const Provisions& card) {
+  for (const Form& form : every_form()) {
+    INFO(form.graph.to_json() << form.words.front());
+    const Job job = job_on(card, form.graph, {.dims = {{"n", form.batch}}}, candidate_for(form, card));
+    CHECK(mismatch(job) == "");
+    CHECK(same_bits(outputs_of(job), outputs_of(job, 1)));
+  }
+}
+
+void check_rows_keep_their_bits(const Provisions& card, std::initializer_list<std::int64_t> batches) {
+  for (const int width : {1001, 4096}) {
+    const Graph graph = norm_graph("layernorm", std::to_string(width), "contiguous");
+    const Job single = job_on(card, graph);
+    const HostTensor row = single.inputs().get(Internals::state_of(single.plan()).binding(single.plan().slot("x")), {1, width});
+    const std::string_view::size_type row_bytes = row.bytes.size();
+    const HostTensors alone = outputs_of(single);
+    for (const std::int64_t rows : batches) {
+      const Job job = job_on(card, graph, {.dims = {{"n", rows}}});
+      HostTensor x(DType::float16, {rows, width});
+      for (std::int64_t index = 0; index < x.elements(); ++index) x.set(index, row.at(index % width));
+      Session session(job.plan(), job.sizes());
+      session.upload(job.plan().slot("x"), x);
+      session.executor().execute();
+      const HostTensor y = session.download(job.plan().slot("a"));
+      const auto differs = [&](int index) { return y.view().substr(index * row_bytes, row_bytes) != alone.at("a").view(); };
+      CHECK(std::ranges::count_if(indices(0, static_cast<int>(rows)), differs) == 0);
+    }
+  }
+}
+
+void check_ranges(const Provisions& card, std::int64_t most) {
+  for (const Graph& graph : {norm_graph("layernorm_backward", "96", "contiguous"), norm_graph("batchnorm", "16, 3, 3", "channels_last")}) {
+    const Plan plan = Internals::compile(graph, {.dims = {{"n", {1, most}}}}, card);
+    for (const Outline::Kernel& kernel : outline_of(plan).kernels) CHECK(kernel.tilings.size() <= 4);
+    for (const std::int64_t rows : {std::int64_t{1}, std::int64_t{2}, most / 17, most / 2 + 1, most}) {
+      const Job exact = job_on({}, graph, {.device = "reference", .dims = {{"n", rows}}});
+      for (const Comparison& comparison : compare_all(run_steps(plan, exact.sizes(), exact.inputs(), 1), exact.run(1), {})) {
+        INFO(rows << " rows, " << comparison.name << ": " << comparison.failure);
+        CHECK(comparison.failure.empty());
+      }
+    }
+  }
+}
+
+void check_corpus(const Provisions& card) {
+  const char* chosen = std::getenv("NORMRUN_CORPUS");  // NOLINT(concurrency-mt-unsafe)
+  const std::vector<Path> folders = find_cases({chosen != nullptr ? chosen : in_source("graphs/corpus")});
+  REQUIRE(!folders.empty());
+  for (const Path& folder : folders) {
+    const CaseResult result = run_case(folder, {}, card);
+    INFO(folder << ": " << result.failure);
+    CHECK(result.failure.empty());
+  }
+}
+
+}  // namespace
+
+TEST_CASE("random graphs on the twin", "[twin-random]") {
+  check_random_graphs([](unsigned seed) { return twin::pretend_card(seed % 3 == 0 ? 80 : 90); }, 24);
+}
+TEST_CASE("every form of kernel on the twin", "[twin-forms]") { check_forms(twin::pretend_card()); }
+TEST_CASE("rows keep their bits on the twin", "[twin-sizes]") { check_rows_keep_their_bits(twin::pretend_card(), {2, 37}); }
+TEST_CASE("one plan serves a range on the twin", "[twin-sizes]") { check_ranges(twin::pretend_card(), 300); }
+TEST_CASE("the corpus on the twin", "[twin-corpus]") { check_corpus(twin::pretend_card()); }
+
+TEST_CASE("random graphs on a GPU", "[gpu-random]") {
+  check_random_graphs([](unsigned /*seed*/) { return gpu(); }, 100);
+}
+TEST_CASE("every form of kernel on a GPU", "[gpu-forms]") { check_forms(gpu()); }
+TEST_CASE("rows keep their bits on a GPU", "[gpu-sizes]") { check_rows_keep_their_bits(gpu(), {255, 256, 257, 4096}); }
+TEST_CASE("one plan serves a range on a GPU", "[gpu-sizes]") { check_ranges(gpu(), 8192); }
+TEST_CASE("the corpus on a GPU", "[gpu-corpus]") { check_corpus(gpu()); }

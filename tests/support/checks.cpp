@@ -1,0 +1,111 @@
+#include "support/checks.hpp"
+
+#include <cstdlib>
+
+#include "base/error.hpp"
+
+namespace testing {
+
+using namespace normrun;
+namespace fs = std::filesystem;
+
+Folder::Folder() {
+  std::string pattern = (fs::temp_directory_path() / "normrun-test-XXXXXX").string();
+  if (mkdtemp(pattern.data()) == nullptr) fail(pattern, "cannot be made");
+  path_ = pattern;
+}
+
+Folder::~Folder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+// Tests that are carried to another machine run from the root of a copy of the tree.
+Path in_source(const std::string& relative) { return Path(fs::exists(NORMRUN_SOURCE_DIR) ? NORMRUN_SOURCE_DIR : ".") / relative; }
+
+std::vector<Path> graphs_in(const std::string& relative) {
+  std::vector<Path> files;
+  for (const auto& entry : fs::directory_iterator(in_source(relative))) {
+    if (entry.path().extension() == ".json") files.push_back(entry.path());
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
+Graph graph_of(std::string text) {
+  std::ranges::replace(text, '\'', '"');
+  return Graph::parse("{\"version\": 1, " + text + "}");
+}
+
+int setting(const char* name, int fallback) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  return value != nullptr ? std::stoi(value) : fallback;
+}
+
+void skip(const std::string& reason) {
+  fmt::print("skipped: {}\n", reason);
+  static_cast<void>(std::fflush(stdout));
+  std::_Exit(77);
+}
+
+void require_gpu() {
+  try {
+    cuda::open_card(0);
+  } catch (const Error& error) {
+    skip(error.what());
+  }
+}
+
+void require_nvrtc() {
+  try {
+    cuda::nvrtc().identity();
+  } catch (const Error& error) {
+    skip(error.what());
+  }
+}
+
+std::string refusal_of(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::bad_input) throw;
+    return error.what();
+  }
+  return {};
+}
+
+bool mentions(const std::string& message, std::initializer_list<std::string_view> words) {
+  return std::ranges::all_of(words, [&](std::string_view word) { return message.find(word) != std::string::npos; });
+}
+
+HostTensors outputs_of(const Job& job, int misalignment, int steps) {
+  Session session(job.plan(), job.sizes(), misalignment);
+  session.load(job.inputs());
+  for (int step = 0; step < steps; ++step) session.executor().execute();
+  return session.outputs();
+}
+
+std::string mismatch(const Job& job, int misalignment, int steps) {
+  std::string failures;
+  for (const Comparison& comparison : compare_all(outputs_of(job, misalignment, steps), job.run_reference(steps), {})) {
+    if (!comparison.failure.empty()) failures += comparison.name + ": " + comparison.failure + "\n";
+  }
+  for (const Outline::Kernel& kernel : outline_of(job.plan()).kernels) {
+    if (!failures.empty()) failures += kernel.name + ": " + kernel.tilings.front() + "\n";
+  }
+  return failures;
+}
+
+bool same_bits(const HostTensors& left, const HostTensors& right) {
+  return std::ranges::equal(left, right, [](const auto& one, const auto& other) { return one.second.bytes == other.second.bytes; });
+}
+
+Job job_on(const Provisions& provisions, const Graph& graph, Options options, int candidate) {
+  Source source{graph, std::move(options), provisions};
+  source.provisions.candidate = candidate;
+  return {source, {}, 1};
+}
+
+const Outline& outline_of(const Plan& plan) { return Internals::state_of(plan).prepared->executable->outline(); }
+
+}  // namespace testing

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "harness/job.hpp"
+
+namespace testing {
+
+using normrun::Path;
+
+/// A temporary folder, removed with all in it.
+class Folder {
+ public:
+  Folder();
+  Folder(const Folder&) = delete;
+  Folder& operator=(const Folder&) = delete;
+  ~Folder();
+
+  const Path& path() const { return path_; }
+  Path operator/(const std::string& name) const { return path_ / name; }
+
+ private:
+  Path path_;
+};
+
+/// A path in the source tree.
+Path in_source(const std::string& relative);
+/// The graph files in a folder of the source tree.
+std::vector<Path> graphs_in(const std::string& relative);
+/// A graph from the inside of its JSON object, without the version. Single quotes stand for double ones.
+normrun::Graph graph_of(std::string text);
+/// A whole number from the environment, for longer runs by hand.
+int setting(const char* name, int fallback);
+
+/// Ends the process with the status that CTest reports as skipped.
+[[noreturn]] void skip(const std::string& reason);
+void require_gpu();
+void require_nvrtc();
+
+/// The message of the bad-input error that `action` throws, or nothing.
+std::string refusal_of(const std::function<void()>& action);
+bool mentions(const std::string& message, std::initializer_list<std::string_view> words);
+
+/// Runs on drawn inputs.
+normrun::HostTensors outputs_of(const normrun::Job& job, int misalignment = 0, int steps = 1);
+/// How the outputs differ from the reference device's; empty if they do not.
+std::string mismatch(const normrun::Job& job, int misalignment = 0, int steps = 1);
+bool same_bits(const normrun::HostTensors& left, const normrun::HostTensors& right);
+
+normrun::Job job_on(const normrun::Provisions& provisions, const normrun::Graph& graph, normrun::Options options = {}, int candidate = 0);
+const normrun::Outline& outline_of(const normrun::Plan& plan);
+
+}  // namespace testing

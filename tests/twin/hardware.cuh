@@ -1,0 +1,139 @@
+// The host twin of kernels/cuda/hardware.cuh. With it, the generated CUDA source compiles as plain C++.
+#pragma once
+
+#include "machine.hpp"
+
+#define NORMRUN_KERNEL(name, threads, blocks)                                     \
+  static void name(Arguments args);                                               \
+  extern "C" void twin_entry(const twin::Machine* given, const void* arguments) { \
+    normrun::machine = given;                                                     \
+    name(*static_cast<const Arguments*>(arguments));                              \
+  }                                                                               \
+  static void name
+#define NORMRUN_INLINE
+#define NORMRUN_HAS_FLOAT8 0
+
+#define TWIN_MATH(name)                                      \
+  static float name(float x) { return __builtin_##name##f(x); } \
+  static double name(double x) { return __builtin_##name(x); }
+TWIN_MATH(fabs)
+TWIN_MATH(sqrt)
+TWIN_MATH(exp)
+TWIN_MATH(log)
+TWIN_MATH(erf)
+TWIN_MATH(tanh)
+static float rsqrt(float x) { return 1 / sqrt(x); }
+static double rsqrt(double x) { return 1 / sqrt(x); }
+static float pow(float a, float b) { return __builtin_powf(a, b); }
+static double pow(double a, double b) { return __builtin_pow(a, b); }
+static float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+static double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+
+namespace normrun {
+
+using Word = unsigned;
+
+static const twin::Machine* machine;
+
+inline int thread_index() { return machine->thread_index(); }
+inline int block_index() { return machine->block_index(); }
+inline void sync_block() { machine->sync_block(); }
+inline char* shared_memory() { return machine->shared_memory(-1); }
+inline Word shuffle(Word value, int lane) { return machine->shuffle(value, lane & 31); }
+inline Word shuffle_xor(Word value, int mask) { return shuffle(value, thread_index() ^ mask); }
+inline void follow_previous_kernel() {}
+
+inline void assume(bool fact) {
+  if (!fact) machine->fault("an assumption is false");
+}
+
+template <int Bytes>
+inline void move_aligned(void* to, const void* from, const void* in_memory) {
+  if (reinterpret_cast<unsigned long>(in_memory) % Bytes != 0) machine->fault("a misaligned access");
+  __builtin_memcpy(to, from, Bytes);
+}
+
+template <int Bytes, bool Passing>
+inline void load_words(Word* to, const void* from) {
+  move_aligned<Bytes>(to, from, from);
+}
+
+template <int Bytes, bool Passing>
+inline void store_words(void* to, const Word* from) {
+  move_aligned<Bytes>(to, from, to);
+}
+
+template <int Bytes, bool Passing, bool ViaL1>
+inline void copy_async(void* shared, const void* global) {
+  machine->copy_async(shared, global, Bytes);
+}
+
+inline void commit_copies() { machine->commit_copies(); }
+
+template <int Pending>
+inline void wait_copies() {
+  machine->wait_copies(Pending);
+}
+
+inline void post_packet(void* to, const Word* from) { move_aligned<16>(to, from, to); }
+inline void peek_packet(Word* to, const void* from) { move_aligned<16>(to, from, from); }
+inline void keep_waiting() { machine->yield(); }
+inline void grid_wait(Word /*before*/) { machine->await_arrivals(true); }
+
+inline Word grid_arrive() {
+  machine->arrive(true);
+  return 0;
+}
+
+struct Doorbell {
+  short rings;
+  short armed;
+  int bytes_due;
+
+  void add(int bytes) {
+    bytes_due += bytes;
+    if (armed != 0 && bytes_due == 0) *this = {static_cast<short>(rings + 1), 0, 0};
+  }
+};
+
+inline void cluster_arrive() { machine->arrive(false); }
+inline void cluster_wait() { machine->await_arrivals(false); }
+inline void install_doorbell(Doorbell* bell) { *bell = {}; }
+
+inline void expect_bytes(Doorbell* bell, int bytes) {
+  bell->armed = 1;
+  bell->add(bytes);
+}
+
+inline void send_word(Word* slot, Doorbell* bell, int block, Word word) {
+  const long distance = machine->shared_memory(block) - shared_memory();
+  *reinterpret_cast<Word*>(reinterpret_cast<char*>(slot) + distance) = word;
+  reinterpret_cast<Doorbell*>(reinterpret_cast<char*>(bell) + distance)->add(-4);
+}
+
+inline void wait_doorbell(Doorbell* bell, Word rings) {
+  while (((bell->rings ^ rings) & 1) == 0) keep_waiting();
+}
+
+}  // namespace normrun
+
+// The runtime's own conversions stand in for the card's.
+extern "C" float twin_widen_float16(unsigned short code);
+extern "C" unsigned short twin_narrow(float value, bool brain);
+
+namespace normrun {
+
+inline void widen_float16(Word pair, float& first, float& second) {
+  first = twin_widen_float16(pair);
+  second = twin_widen_float16(pair >> 16);
+}
+
+inline Word narrow_float16(float first, float second) { return twin_narrow(first, false) | Word{twin_narrow(second, false)} << 16; }
+inline Word narrow_bfloat16(float first, float second) { return twin_narrow(first, true) | Word{twin_narrow(second, true)} << 16; }
+inline Word funnel_right(Word low, Word high, int bits) { return (static_cast<unsigned long long>(high) << 32 | low) >> (bits & 31); }
+inline float fast_reciprocal(float x) { return 1 / x; }
+inline float fast_exp2(float x) { return __builtin_exp2f(x); }
+inline float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
+inline float min_or_nan(float a, float b) { return a < b || a != a ? a : b; }
+
+}  // namespace normrun

@@ -1,0 +1,25 @@
+// What a kernel compiled for the host asks of the pretend card. It includes nothing, to keep those compiles quick.
+#pragma once
+
+namespace twin {
+
+struct Machine {
+  int (*thread_index)();
+  int (*block_index)();
+  /// Of the block of that rank in this one's cluster; -1 for its own.
+  char* (*shared_memory)(int rank);
+  void (*sync_block)();
+  unsigned (*shuffle)(unsigned value, int lane);
+  void (*yield)();
+  void (*copy_async)(void* to, const void* from, int bytes);
+  void (*commit_copies)();
+  void (*wait_copies)(int pending);
+  /// Of the whole grid, or else of the cluster.
+  void (*arrive)(bool grid);
+  void (*await_arrivals)(bool grid);
+  void (*fault)(const char* message);
+};
+
+using Entry = void (*)(const Machine* machine, const void* arguments);
+
+}  // namespace twin

@@ -1,0 +1,151 @@
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <normrun/log.hpp>
+
+#include "base/algorithms.hpp"
+#include "base/error.hpp"
+#include "base/parallel.hpp"
+#include "base/text.hpp"
+#include "commands.hpp"
+
+namespace normrun::tool {
+namespace {
+
+/// What needs a second look before it goes into `Arguments`.
+struct RawOptions {
+  std::vector<std::string> dims;
+  int threads = 0;
+  bool verbose = false;
+  bool sweep = false;
+  int sweep_limit = 24;
+};
+
+void add_dim(Options& options, const std::string& text) {
+  const std::string place = "--dim " + printable(text);
+  const auto number = [&](std::string_view digits) {
+    std::int64_t value = 0;
+    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value);
+    if (error != std::errc() || end != digits.end()) refuse(place, "expected NAME=SIZE or NAME=LEAST..MOST");
+    return value;
+  };
+  const std::size_t equals = text.rfind('=');
+  const std::string size = equals == std::string::npos ? "" : text.substr(equals + 1);
+  const std::size_t dots = size.find("..");
+  const Range range(number(size.substr(0, dots)), number(dots == std::string::npos ? size : size.substr(dots + 2)));
+  const Range first = options.dims.emplace(text.substr(0, equals), range).first->second;
+  if (first.least != range.least || first.most != range.most) refuse(place, "an earlier --dim gives this symbol another size");
+}
+
+void add_shared_options(CLI::App& command, Arguments& arguments, RawOptions& raw) {
+  Options& options = arguments.options;
+  CLI::App& group = *command.add_option_group("Shared options");
+  group.add_option("--device", options.device, "auto, cuda, cuda:N or reference");
+  group.add_option("--dim", raw.dims, "NAME=SIZE or NAME=LEAST..MOST, for a symbol")->allow_extra_args(false);
+  group.add_option("--cache-dir", options.cache_dir, "Default: $NORMRUN_CACHE_DIR, or normrun in the XDG cache folder");
+  group.add_flag_callback("--no-cache", [&] { options.cache = false; }, "Neither read nor write the cache");
+  group.add_flag_callback("--no-fuse", [&] { options.fuse = false; }, "Keep each node in kernels of its own");
+  group.add_flag_callback("--no-reuse", [&] { options.reuse = false; }, "Give each temporary its own workspace bytes");
+  group.add_option("--streams", options.streams, "The most CUDA streams to use (default 8)");
+  group.add_option("--threads", raw.threads, "The most CPU threads to use (default: all)")->check(CLI::Range(1, 4096));
+  group.add_flag("--json", arguments.json, "Print JSON");
+  group.add_flag("-v,--verbose", raw.verbose, "Log cache misses, and each kernel's registers");
+}
+
+void add_run_options(CLI::App& command, Arguments& arguments) {
+  command.add_option("--input", arguments.inputs, "FILE, NAME=FILE or NAME=FILE:KEY (.safetensors or .npy)")->allow_extra_args(false);
+  command.add_option("--output", arguments.output, "Write the outputs here");
+  command.add_option("--expect", arguments.expect, "Compare the outputs with this file");
+  command.add_flag("--verify", arguments.verify, "Compare the outputs with the reference device's");
+  command.add_option("--rtol", arguments.tolerance.rtol, "Relative tolerance, in place of the dtype's")->check(CLI::NonNegativeNumber);
+  command.add_option("--atol", arguments.tolerance.atol, "Absolute tolerance, in place of the dtype's")->check(CLI::NonNegativeNumber);
+  command.add_option("--steps", arguments.steps, "Repeat the run, carrying updates")->check(CLI::Range(std::int64_t{1}, INT64_MAX));
+  command.add_option("--seed", arguments.seed, "For the inputs that are drawn");
+  command.add_option("--trace", arguments.trace, "Write a timeline of the last step, for Perfetto");
+}
+
+using Command = ExitStatus (*)(const Arguments&);
+
+void declare_commands(CLI::App& app, Arguments& arguments, RawOptions& raw, Command& chosen) {
+  const auto add = [&](const char* name, const char* summary, Command command) -> CLI::App& {
+    CLI::App& subcommand = *app.add_subcommand(name, summary);
+    subcommand.callback([&chosen, command] { chosen = command; });
+    add_shared_options(subcommand, arguments, raw);
+    return subcommand;
+  };
+  const auto with_graph = [&](CLI::App& command) -> CLI::App& {
+    command.add_option("GRAPH", arguments.paths, "A graph file or a plan file")->required()->expected(1)->allow_extra_args(false);
+    return command;
+  };
+  const char* const arch_help = "Compile for a typical card of this kind, such as sm_90, with no GPU";
+
+  add_run_options(with_graph(add("run", "Run a graph and summarize its outputs", run)), arguments);
+  with_graph(add("check", "Validate a graph and print every tensor's shape and dtype", check));
+
+  CLI::App& planning = with_graph(add("plan", "Show a graph's kernels, streams and memory", plan));
+  planning.add_option("--arch", arguments.options.arch, arch_help);
+  planning.add_option("--source", arguments.source_folder, "Write the generated CUDA source and its headers into this folder");
+  planning.add_option("--dot", arguments.dot, "Draw nodes, kernels and streams for Graphviz");
+
+  CLI::App& timing = add("bench", "Time graphs beside a copy of the same bytes", bench);
+  timing.add_option("GRAPH", arguments.paths, "Graph files or plan files")->required();
+  timing.add_flag("--sweep", raw.sweep, "Also time the other tilings of the largest kernel");
+  timing.add_option("--sweep-limit", raw.sweep_limit, "How many of them, the most promising first (default 24)")->check(CLI::PositiveNumber);
+
+  CLI::App& cases = add("corpus", "Run every case folder below each DIR", corpus);
+  cases.add_option("DIR", arguments.paths, "Folders")->required();
+  cases.add_option("--junit", arguments.junit, "Write a JUnit XML report");
+
+  CLI::App& compiling = with_graph(add("compile", "Write a plan file, which runs with the driver alone", compile));
+  compiling.add_option("--arch", arguments.options.arch, arch_help);
+  compiling.add_option("--output", arguments.output, "The plan file")->required();
+
+  add("cache", "List or clear the cache", cache).add_option("ACTION", arguments.action)->required()->check(CLI::IsMember({"list", "clear"}));
+  add("ops", "List the ops with their ports and attributes", ops).add_flag("--schema", arguments.schema, "Print the JSON Schema of graph files");
+  app.require_subcommand(1);
+}
+
+void print_log(LogLevel level, std::string_view message) { fmt::print(stderr, "{}{}\n", level == LogLevel::warning ? "warning: " : "", message); }
+
+int run_command_line(int count, char** words) {
+  CLI::App app("Runs normalization graphs as fused CUDA kernels.", "normrun");
+  app.set_version_flag("--version", NORMRUN_VERSION);
+  Arguments arguments;
+  RawOptions raw;
+  Command command = nullptr;
+  declare_commands(app, arguments, raw, command);
+  const auto names = map_to_vector(app.get_subcommands({}), [](const CLI::App* subcommand) { return subcommand->get_name(); });
+  if (count > 1 && words[1][0] != '-' && !contains(names, words[1])) refuse("", "{}", unknown("command", words[1], names));
+  try {
+    app.parse(count, words);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? done : bad_input;
+  }
+  set_log_handler(raw.verbose ? LogLevel::debug : LogLevel::info, print_log);
+  if (raw.threads != 0) limit_threads(raw.threads);
+  for (const std::string& dim : raw.dims) add_dim(arguments.options, dim);
+  arguments.sweep = raw.sweep ? raw.sweep_limit : 0;
+  const ExitStatus status = command(arguments);
+  if (std::fflush(stdout) != 0) fail("standard output", "cannot be written");
+  return status;
+}
+
+int report(const char* message, ExitStatus status) {
+  static_cast<void>(std::fprintf(stderr, "error: %s\n", message));
+  return status;
+}
+
+}  // namespace
+}  // namespace normrun::tool
+
+int main(int count, char** words) {
+  using namespace normrun::tool;
+  try {
+    return run_command_line(count, words);
+  } catch (const normrun::Error& error) {
+    return report(error.what(), error.kind() == normrun::ErrorKind::bad_input ? bad_input : resource_failed);
+  } catch (const std::bad_alloc&) {
+    return report("out of memory", resource_failed);
+  } catch (const std::exception& error) {
+    return report(error.what(), resource_failed);
+  }
+}
