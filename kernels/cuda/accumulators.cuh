@@ -31,6 +31,7 @@ struct Smaller {
 
 template <class T, class Operation>
 struct Fold {
+  static constexpr bool commutes = true;
   T value = Operation::identity();
 
   NORMRUN_INLINE void merge(const Fold& other) { value = Operation::apply(value, other.value); }

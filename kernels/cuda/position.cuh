@@ -103,10 +103,11 @@ struct Cursor {
       const Index own_column = start + thread % width;
       const bool exists = number < slabs();
       return {exists ? quotient(number, tiles()) : 0, lesser<Index>(column, columns - Config::vector), lesser<Index>(own_column, columns - 1),
-              exists && column < columns, thread < width && own_column < columns};
+              (Config::columns != 0 && Config::columns % width == 0) || column < columns, thread < width && own_column < columns};
     } else {
       const Index row = number * Config::groups + group;
-      return {section * batches + lesser<Index>(row, batches - 1), 0, 0, row < batches, row < batches && walker == 0};
+      const bool live = Config::groups == 1 || row < batches;
+      return {section * batches + lesser<Index>(row, batches - 1), 0, 0, live, live && walker == 0};
     }
   }
 

@@ -23,7 +23,8 @@ class Candidates {
       add_columns();
     } else {
       if (load_.length.is_static()) add_fixed_rows();
-      if (load_.batch_sum_words == 0) add_open_rows();
+      const bool is_long = !load_.length.is_static() || load_.length.factor() > 2048 * load_.frame.vector;
+      if (load_.batch_sum_words == 0 && (is_long || fitting_.empty())) add_open_rows();
     }
     return std::move(fitting_.empty() ? spilling_ : fitting_);
   }
@@ -107,9 +108,11 @@ class Candidates {
       for (const int steps : {1, 2, 3, 4, 5, 6, 7, 8, 12, 16}) {
         const int walkers = walkers_for(divide_up(vectors, std::int64_t{steps} * team_size));
         const bool wastes_a_step = std::int64_t{walkers} * team_size * (steps - 1) >= vectors;
-        if (wastes_a_step || (team_size > 1 && walkers < 128) || (walkers < 4 && steps > 2 && vectors >= 4)) continue;
+        const bool is_thin = team_size > 1 ? walkers < 128 || walkers * steps < 512 : walkers < 8 && steps > 1 && vectors >= 4;
+        if (wastes_a_step || is_thin || (steps > 8 && walkers < 256)) continue;
         const Team team = team_size == 1 ? Team::single : team_size <= target_.largest_cluster() ? Team::cluster : Team::grid;
         for (const int threads : {128, 256, 512}) {
+          if (threads == 512 && load_.batch_sum_words == 0) continue;
           const int groups = team_size == 1 && walkers <= 128 ? std::max(threads / walkers, 1) : 1;
           add_fixed_row_forms({.groups = groups, .walkers = walkers, .steps = steps, .batch = steps, .team = team, .team_size = team_size});
         }
@@ -125,7 +128,8 @@ class Candidates {
       tiling.ring_steps = depth != 0 ? tiling.steps : 0;
       tiling.prefetches_all = depth != 0;
       if (depth != 0 && ring_slot_bytes(tiling, load_) == 0) return;
-      if (depth == 1 && (tiling.loops || tiling.steps < 8)) continue;
+      const bool sums = load_.batch_sum_words != 0;
+      if ((depth == 1 && (sums || tiling.steps < 4)) || (depth > 2 && !sums)) continue;
       for (const bool holds : {false, true}) {
         tiling.holds_parameters = holds && has_parameters;
         tiling.batch = std::min(tiling.steps, depth != 0 && tiling.loops ? 2 : 4);
@@ -133,7 +137,9 @@ class Candidates {
           add(tiling);
         } else {
           // Each block leaves a partial, so more blocks are not always better.
-          for (const int blocks : {1, 2, 3, 4}) add(tiling, blocks);
+          for (const int blocks : {1, 2, 4}) {
+            if (tiling.threads() * blocks >= 256 && (holds || tiling.steps > 2)) add(tiling, blocks);
+          }
         }
       }
     }
@@ -141,6 +147,7 @@ class Candidates {
 
   void add_open_rows() {
     for (const int threads : {32, 128, 256, 512, 1024}) {
+      if (threads < 256 && load_.length.is_static() && !fitting_.empty()) continue;
       add_open_forms({.groups = threads == 32 ? 4 : 1, .walkers = threads});
       if (threads < 256) continue;
       add_open_forms({.walkers = threads, .team = Team::grid, .team_size = 0});
@@ -163,7 +170,7 @@ class Candidates {
   /// Slabs of any length: shared memory holds what it can, and the rest is read again.
   void add_open_forms(Tiling tiling) {
     tiling.loops = tiling.team == Team::grid;
-    tiling.spares_cache = load_.passes > 1;
+    tiling.spares_cache = load_.passes > 1 && !std::getenv("X_NO_SPARE");
     for (const int batch : {1, 4, 8}) {
       tiling.batch = batch;
       // One step at a time is for regions that fit the registers in no other way.
@@ -174,6 +181,7 @@ class Candidates {
     const bool has_single_reads = std::ranges::any_of(load_.inputs, [](const WalkedInput& input) { return input.full && input.reads == 1; });
     for (const int blocks : {1, 2, 3, 4}) {
       for (const int depth : {1, 2}) {
+        if (tiling.threads() * blocks < 256) continue;
         for (const bool all : {false, true}) {
           tiling.ring_depth = depth;
           tiling.prefetches_all = all && has_single_reads;
@@ -187,10 +195,12 @@ class Candidates {
     const int step_bytes = ring_slot_bytes(tiling, load_) * tiling.threads() * tiling.ring_depth;
     if (step_bytes == 0) return;
     const int steps = (target_.shared_bytes_for(blocks) - SharedLayout(tiling, load_).total) / step_bytes;
-    for (const int batch : {2, 4}) {
+    for (const int batch : {4, 2}) {
       tiling.batch = batch;
       tiling.ring_steps = steps / batch * batch;
       if (tiling.ring_steps > 0) add(tiling, blocks);
+      // A smaller batch is for a ring that it fills better, or for want of registers.
+      if (contains(fitting_, tiling) && steps % batch < 2) return;
     }
   }
 

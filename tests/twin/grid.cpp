@@ -9,6 +9,7 @@
 #include <deque>
 #include <mutex>
 #include <random>
+#include <utility>
 
 #include "base/dtype.hpp"
 
