@@ -2,15 +2,16 @@
 // Between passes each column belongs to one thread, which computes its statistics and hands them to the others.
 #pragma once
 
-#include "walk.cuh"
+#include "schedule.cuh"
 
 namespace normrun {
 
 template <class Config>
-class Channels : public Walk<Config> {
+class Channels : public WalkOf<Config> {
  public:
   using Index = typename Config::Index;
-  using Walk<Config>::Walk;
+  using Base = WalkOf<Config>;
+  using Base::Base;
 
   /// One accumulator for each column of the thread's vector. After `combine`, the base is its own column's total.
   template <class Accumulator>

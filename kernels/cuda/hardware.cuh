@@ -86,18 +86,17 @@ NORMRUN_INLINE inline void store_words(void* to, const Word* from) {
 }
 
 /// Starts a copy into shared memory. With `ViaL1`, neighbours that ask for the same bytes share one fetch.
-template <int Bytes, bool Passing, bool ViaL1>
+/// It takes no L2 policy: with one, ptxas 13.0 emits an illegal instruction in some kernels.
+template <int Bytes, bool ViaL1>
 NORMRUN_INLINE inline void copy_async(void* shared, const void* global) {
   if constexpr (Bytes < 16 || ViaL1) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(shared)), "l"(global), "n"(Bytes) : "memory");
-  } else if constexpr (Passing) {
-    unsigned long long policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global), "l"(policy) : "memory");
   } else {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)), "l"(global) : "memory");
   }
 }
+
+NORMRUN_INLINE inline void bring_into_l2(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
 
 NORMRUN_INLINE inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 

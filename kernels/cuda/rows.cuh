@@ -1,15 +1,16 @@
 // The schedule whose vectors lie along the walk: row norms, NCHW channel norms, and plain maps.
 #pragma once
 
-#include "walk.cuh"
+#include "schedule.cuh"
 
 namespace normrun {
 
 template <class Config>
-class Rows : public Walk<Config> {
+class Rows : public WalkOf<Config> {
  public:
   using Index = typename Config::Index;
-  using Walk<Config>::Walk;
+  using Base = WalkOf<Config>;
+  using Base::Base;
 
   /// A reduction along the row.
   template <class Accumulator>

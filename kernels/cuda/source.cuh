@@ -13,6 +13,7 @@ enum class Keep {
   kernel,   ///< In registers, loaded once: they are the same for all slabs.
   ring,     ///< In shared memory, requested some slabs ahead. A thread reads only its own slots, so no barrier is needed.
   scalar,   ///< Not a source but a `Parameter`.
+  upcoming,  ///< Not a source but an `Upcoming`.
 };
 
 /// A tensor that varies along the walk.
@@ -35,19 +36,23 @@ class Source {
     }
   }
 
-  NORMRUN_INLINE void request(const Position<Index>& at, int stage) {
+  NORMRUN_INLINE void request(const Position<Index>& at, int row) {
     for_each_part(at, [&](int part, const T* from, int count) NORMRUN_INLINE {
       if (wide_build && count >= elements) {
-        copy_async<Vector::bytes, Config::spares_cache, straddles>(slot(at, stage, part), from);
+        copy_async<Vector::bytes, straddles>(slot(row, part), from);
       } else {
-        *slot(at, stage, part) = load_elements<T, elements>(from, count);
+        *slot(row, part) = load_elements<T, elements>(from, count);
       }
     });
   }
 
-  NORMRUN_INLINE void take(const Position<Index>& at, int stage) {
+  NORMRUN_INLINE void warm(const Position<Index>& at) const {
+    if (at.inside) bring_into_l2(base_ + offset_(at));
+  }
+
+  NORMRUN_INLINE void take(const Position<Index>& at, int row) {
 #pragma unroll
-    for (int part = 0; part < part_count; ++part) staged_[at.slot][part] = *slot(at, stage, part);
+    for (int part = 0; part < part_count; ++part) staged_[at.slot][part] = *slot(row, part);
   }
 
   NORMRUN_INLINE auto operator[](const Position<Index>& at) const {
@@ -72,9 +77,8 @@ class Source {
   NORMRUN_INLINE static int index_of(const Position<Index>& at) { return in_registers ? at.step : at.slot; }
   NORMRUN_INLINE int shift_of(const Position<Index>& at) const { return offset_(Place<Index>{at.batch, 0, 0}) & (elements - 1); }
 
-  NORMRUN_INLINE Vector* slot(const Position<Index>& at, int stage, int part) const {
-    const int row = (stage * Config::ring_steps + at.step) * part_count + part;
-    return reinterpret_cast<Vector*>(shared_memory() + ring_) + row * Config::threads + thread_index();
+  NORMRUN_INLINE Vector* slot(int row, int part) const {
+    return reinterpret_cast<Vector*>(shared_memory() + ring_) + (row * part_count + part) * Config::threads + thread_index();
   }
 
   template <class Load>

@@ -92,17 +92,17 @@ class Planner {
   }
 
   void add_variant(const Region& region, Extents& sizes, Launch& launch, Outline::Kernel& outline) const {
-    const std::vector<RatedTiling> ranked = rank_tilings(launch.load, blueprint_.target, sizes);
+    const std::vector<Tiling> ranked = rank_tilings(launch.load, blueprint_.target, sizes);
     ensure(!ranked.empty(), "no tiling fits a region");
     const bool is_swept = settings_.swept_kernel.value_or(count_of(tasks_)) == count_of(tasks_);
-    const auto& [tiling, microseconds] = ranked[is_swept ? settings_.candidate % ranked.size() : 0];
+    const Tiling& tiling = ranked[is_swept ? settings_.candidate % ranked.size() : 0];
     const Grid grid = grid_for(tiling, launch.load, sizes, capacity_of(tiling, blueprint_.target));
     if (region.partial_count) sizes[*region.partial_count] = grid.teams;
 
     const auto elements = static_cast<double>(launch.elements.value(sizes));
     const KernelShape shape{tiling.threads(), SharedLayout(tiling, launch.load).total, tiling.team == Team::cluster ? tiling.team_size : 1, tiling.team == Team::grid};
     if (launch.variants.empty()) {
-      outline.expected_microseconds = microseconds;
+      outline.expected_microseconds = expected_microseconds(tiling, launch.load, blueprint_.target, sizes);
       outline.candidates = count_of(ranked);
       outline.blocks = grid.blocks;
       outline.threads = shape.threads;

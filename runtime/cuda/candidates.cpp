@@ -124,8 +124,7 @@ class Candidates {
     const bool has_parameters = std::ranges::any_of(load_.inputs, [](const WalkedInput& input) { return !input.full; });
     for (const int depth : {0, 1, 2, 3, 4}) {
       tiling.loops = depth > 1 || load_.batch_sum_words != 0;
-      tiling.ring_depth = depth;
-      tiling.ring_steps = depth != 0 ? tiling.steps : 0;
+      tiling.ring_steps = depth * tiling.steps;
       tiling.prefetches_all = depth != 0;
       if (depth != 0 && ring_slot_bytes(tiling, load_) == 0) return;
       const bool sums = load_.batch_sum_words != 0;
@@ -180,25 +179,26 @@ class Candidates {
     tiling.loops = true;
     const bool has_single_reads = std::ranges::any_of(load_.inputs, [](const WalkedInput& input) { return input.full && input.reads == 1; });
     for (const int blocks : {1, 2, 3, 4}) {
-      for (const int depth : {1, 2}) {
-        if (tiling.threads() * blocks < 256) continue;
-        for (const bool all : {false, true}) {
-          tiling.ring_depth = depth;
-          tiling.prefetches_all = all && has_single_reads;
-          add_with_full_ring(tiling, blocks);
-        }
+      for (const bool all : {false, true}) {
+        tiling.prefetches_all = all && has_single_reads;
+        if (tiling.threads() * blocks >= 256) add_with_full_ring(tiling, blocks);
       }
     }
   }
 
   void add_with_full_ring(Tiling tiling, int blocks) {
-    const int step_bytes = ring_slot_bytes(tiling, load_) * tiling.threads() * tiling.ring_depth;
+    const int other_bytes = SharedLayout(tiling, load_).total;
+    tiling.ring_steps = 1;
+    const int step_bytes = ring_slot_bytes(tiling, load_) * tiling.threads();
     if (step_bytes == 0) return;
-    const int steps = (target_.shared_bytes_for(blocks) - SharedLayout(tiling, load_).total) / step_bytes;
+    const int steps = (target_.shared_bytes_for(blocks) - other_bytes) / step_bytes;
     for (const int batch : {4, 2}) {
       tiling.batch = batch;
       tiling.ring_steps = steps / batch * batch;
-      if (tiling.ring_steps > 0) add(tiling, blocks);
+      for (const int halves : {0, 1, 2}) {
+        tiling.lookahead = steps / batch * halves / 2;
+        if (tiling.ring_steps > 0) add(tiling, blocks);
+      }
       // A smaller batch is for a ring that it fills better, or for want of registers.
       if (contains(fitting_, tiling) && steps % batch < 2) return;
     }

@@ -4,12 +4,9 @@
 
 namespace normrun::cuda {
 
-struct RatedTiling {
-  Tiling tiling;
-  double microseconds;
-};
+double expected_microseconds(const Tiling& tiling, const Workload& load, const Target& target, SymbolValues sizes);
 
 /// The candidates for a region at given sizes, the fastest expected first.
-std::vector<RatedTiling> rank_tilings(const Workload& load, const Target& target, SymbolValues sizes);
+std::vector<Tiling> rank_tilings(const Workload& load, const Target& target, SymbolValues sizes);
 
 }  // namespace normrun::cuda

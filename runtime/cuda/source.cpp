@@ -78,9 +78,9 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
     return {
         fmt::format("static constexpr Index length = {}, columns = {};", fixed(load_.length), fixed(load_.columns)),
         fmt::format("static constexpr bool has_columns = {}, has_sections = {}, whole_vectors = {};", frame.has_columns(), frame.section_axes != 0, whole_vectors),
-        fmt::format("static constexpr int vector = {}, outer_fold = {}, inner_fold = {};", frame.vector, frame.outer_fold, frame.inner_fold),
+        fmt::format("static constexpr int passes = {}, vector = {}, outer_fold = {}, inner_fold = {};", load_.passes, frame.vector, frame.outer_fold, frame.inner_fold),
         fmt::format("static constexpr int threads = {}, groups = {}, walkers = {}, lanes = {};", tiling_.threads(), tiling_.groups, tiling_.walkers, tiling_.lanes),
-        fmt::format("static constexpr int steps = {}, batch = {}, ring_steps = {}, ring_depth = {};", tiling_.steps, tiling_.batch, tiling_.ring_steps, tiling_.ring_depth),
+        fmt::format("static constexpr int steps = {}, batch = {}, ring_steps = {}, lookahead = {};", tiling_.steps, tiling_.batch, tiling_.ring_steps, tiling_.lookahead),
         fmt::format("static constexpr bool loops = {}, spares_cache = {};", tiling_.loops, tiling_.spares_cache),
         fmt::format("static constexpr Team team = Team::{};", name_in(team_names, tiling_.team)),
         fmt::format("static constexpr int team_size = {}, bundle_bytes = {};", tiling_.team_size, load_.bundle_bytes),
@@ -187,10 +187,14 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
     Lines sources;
     for (int index = 0; index < count_of(load_.inputs); ++index) {
       const WalkedInput& input = load_.inputs[index];
-      if (pass.reads[input.term] || (is_last && keep_of(tiling_, input) == Keep::ring)) sources.push_back(inputs_[index]);
+      const bool needs_refill = keep_of(tiling_, input) == Keep::ring && (is_last || tiling_.steps == 0);
+      if (pass.reads[input.term] || needs_refill) {
+        sources.push_back(inputs_[index]);
+      } else if (tiling_.lookahead != 0 && number + 2 == load_.passes && input.full && passes_.passes.back().reads[input.term]) {
+        sources.push_back("tile.upcoming(" + inputs_[index] + ")");
+      }
     }
-    const char* which = number == 0 ? (is_last ? "only" : "first") : (is_last ? "last" : "middle");
-    slab_.push_back(fmt::format("tile.sweep<Pass::{}>([&](const Position<Index>& at) NORMRUN_INLINE {{", which));
+    slab_.push_back(fmt::format("tile.sweep<{}>([&](const Position<Index>& at) NORMRUN_INLINE {{", number));
     for (const std::string& line : expressions_.end_pass()) slab_.push_back("  " + line);
     slab_.push_back("}" + after_commas(sources) + ");");
     if (!accumulators.combined.empty()) slab_.push_back("tile.combine(" + join(accumulators.combined) + ");");

@@ -30,7 +30,7 @@ Keep keep_of(const Tiling& tiling, const WalkedInput& input) {
     return input.same_for_all_slabs && tiling.loops ? Keep::kernel : Keep::slab;
   }
   const bool can_copy = (input.pattern == Pattern::aligned || input.pattern == Pattern::shifted) && input.bytes >= 4;
-  if (tiling.ring_depth != 0 && can_copy && (input.reads > 1 || tiling.prefetches_all)) return Keep::ring;
+  if (tiling.ring_steps != 0 && can_copy && (input.reads > 1 || tiling.prefetches_all)) return Keep::ring;
   return tiling.steps != 0 ? Keep::slab : Keep::nowhere;
 }
 
@@ -46,7 +46,7 @@ SharedLayout::SharedLayout(const Tiling& tiling, const Workload& load) {
   int ring_bytes = 0;
   for (const WalkedInput& input : load.inputs) {
     rings.push_back(ring_bytes);
-    if (keep_of(tiling, input) == Keep::ring) ring_bytes += input.parts * input.bytes * threads * tiling.ring_steps * tiling.ring_depth;
+    if (keep_of(tiling, input) == Keep::ring) ring_bytes += input.parts * input.bytes * threads * tiling.ring_steps;
   }
   const int group_merge_bytes = tiling.groups > 1 ? threads * load.frame.vector * load.widest_batch_sum : 0;
   scratch = std::max(ring_bytes, group_merge_bytes);
@@ -95,7 +95,8 @@ std::string describe(const Tiling& tiling, const Workload& load, const Grid& gri
   if (tiling.team == Team::cluster) text += fmt::format(", clusters of {}", grid.team_size);
   if (tiling.team == Team::grid) text += fmt::format(", {} cooperative teams of {}", grid.teams, grid.team_size);
   if (tiling.ring_steps != 0) {
-    text += fmt::format(", {} x {} steps{} in shared memory", tiling.ring_depth, tiling.ring_steps, tiling.prefetches_all ? " of all inputs" : "");
+    text += fmt::format(", {} steps{} in shared memory", tiling.ring_steps, tiling.prefetches_all ? " of all inputs" : "");
+    if (tiling.lookahead != 0) text += fmt::format(" and {} in L2", tiling.lookahead * tiling.batch);
   } else {
     text += tiling.steps != 0 ? ", in registers" : ", streamed";
   }

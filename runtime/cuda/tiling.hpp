@@ -19,9 +19,10 @@ struct Tiling {
   int steps = 0;
   /// Steps that are loaded together.
   int batch = 1;
-  /// Shared memory holds `ring_steps` steps of each of `ring_depth` slabs.
+  /// Steps that shared memory holds: with a fixed count of steps, those of a few whole slabs.
   int ring_steps = 0;
-  int ring_depth = 0;
+  /// Batches that are brought into L2 while the ring is full.
+  int lookahead = 0;
   Team team = Team::single;
   /// 0 where it follows from the sizes.
   int team_size = 1;

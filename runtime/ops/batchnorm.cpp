@@ -25,7 +25,7 @@ void update_running(NodeContext& node, Value mean, Value variance, Value count) 
 void training(NodeContext& node) {
   const Norm norm = batch_norm(node);
   const Statistics statistics = measure(node, norm);
-  node.output("y", affine(standardize(norm.x, statistics), per_channel(node, "scale", norm.x), per_channel(node, "bias", norm.x)));
+  node.output("y", standardize_channels(norm.x, statistics, per_channel(node, "scale", norm.x), per_channel(node, "bias", norm.x)));
   node.output("mean", *statistics.mean);
   node.output("inv_variance", statistics.inv_variance);
   update_running(node, *statistics.mean, reduce(Reduction::variance, norm.x, norm.axes), count_along(norm.x, norm.axes));
@@ -38,8 +38,8 @@ Statistics given_statistics(const NodeContext& node, const Norm& norm) {
 
 void inference(NodeContext& node) {
   const Norm norm = batch_norm(node);
-  const Value standardized = standardize(norm.x, given_statistics(node, norm));
-  node.output("y", affine(standardized, per_channel(node, "scale", norm.x), per_channel(node, "bias", norm.x)));
+  const Statistics statistics = given_statistics(node, norm);
+  node.output("y", standardize_channels(norm.x, statistics, per_channel(node, "scale", norm.x), per_channel(node, "bias", norm.x)));
 }
 
 void backward(NodeContext& node) {
@@ -47,10 +47,9 @@ void backward(NodeContext& node) {
   const Value dy = node.same_shape("dy", norm.x.shape());
   const bool frozen = node.attribute<bool>("frozen");
   const Statistics statistics = frozen ? given_statistics(node, norm) : saved_or_measured(node, norm, reduced_shape(norm.x.shape(), norm.axes));
-  const Value standardized = standardize(norm.x, statistics);
-  const Value factor = affine(statistics.inv_variance, per_channel(node, "scale", norm.x)).named("factor");
-  node.output("dx", (frozen ? dy : project_gradient(dy, standardized, norm)) * factor);
-  output_channel_gradients(node, sum(dy * standardized, norm.axes), sum(dy, norm.axes));
+  const ChannelGradients gradients = channel_gradients(dy, norm, statistics, per_channel(node, "scale", norm.x), frozen);
+  node.output("dx", gradients.dx);
+  output_channel_gradients(node, gradients.dscale, gradients.dbias);
 }
 
 /// The sums are rebuilt in float64 from the moments, so that bn_finalize's subtraction loses nothing.

@@ -55,6 +55,21 @@ Value affine(Value x, const MaybeValue& scale, const MaybeValue& bias) {
   return bias ? x + *bias : x;
 }
 
+Value standardize_channels(Value x, const Statistics& statistics, const MaybeValue& scale, const MaybeValue& bias) {
+  return affine((x - *statistics.mean).named("centered"), affine(statistics.inv_variance, scale).named("factor"), bias);
+}
+
+ChannelGradients channel_gradients(Value dy, const Norm& norm, const Statistics& statistics, const MaybeValue& scale, bool frozen) {
+  const Value centered = (norm.x - *statistics.mean).named("centered");
+  const Value dscale = sum(dy * centered, norm.axes).named("product_sum") * statistics.inv_variance;
+  const Value dbias = sum(dy, norm.axes).named("gradient_sum");
+  const Value factor = affine(statistics.inv_variance, scale).named("factor");
+  if (frozen) return {dy * factor, dscale, dbias};
+  const Value share = -1 * factor / count_along(norm.x, norm.axes);
+  const Value slope = (dscale * statistics.inv_variance * share).named("slope");
+  return {dy * factor + (centered * slope + (dbias * share).named("offset")), dscale, dbias};
+}
+
 Value project_gradient(Value gradient, Value standardized, const Norm& norm) {
   const Value count = count_along(norm.x, norm.axes);
   const Value slope = sum(gradient * standardized, norm.axes).named("product_sum") / count;

@@ -13,7 +13,7 @@ Norm instance_norm(const NodeContext& node) {
 void instance_forward(NodeContext& node) {
   const Norm norm = instance_norm(node);
   const Statistics statistics = measure(node, norm);
-  node.output("y", affine(standardize(norm.x, statistics), per_channel(node, "scale", norm.x), per_channel(node, "bias", norm.x)));
+  node.output("y", standardize_channels(norm.x, statistics, per_channel(node, "scale", norm.x), per_channel(node, "bias", norm.x)));
   output_statistics(node, statistics, reduced_shape(norm.x.shape(), norm.axes));
 }
 
@@ -21,11 +21,9 @@ void instance_backward(NodeContext& node) {
   const Norm norm = instance_norm(node);
   const Value dy = node.same_shape("dy", norm.x.shape());
   const Statistics statistics = saved_or_measured(node, norm, reduced_shape(norm.x.shape(), norm.axes));
-  const Value standardized = standardize(norm.x, statistics);
-  const Value factor = affine(statistics.inv_variance, per_channel(node, "scale", norm.x)).named("factor");
-  node.output("dx", project_gradient(dy, standardized, norm) * factor);
-  // The inner sums are the ones that dx needs anyway.
-  output_channel_gradients(node, sum(sum(dy * standardized, norm.axes), {0}), sum(sum(dy, norm.axes), {0}));
+  const ChannelGradients gradients = channel_gradients(dy, norm, statistics, per_channel(node, "scale", norm.x));
+  node.output("dx", gradients.dx);
+  output_channel_gradients(node, sum(gradients.dscale, {0}), sum(gradients.dbias, {0}));
 }
 
 /// Views x as [N, groups, C / groups, ...].
@@ -45,8 +43,14 @@ void group_forward(NodeContext& node) {
   const Value x = channel_input(node);
   const Norm norm = group_norm(node, x);
   const Statistics statistics = measure(node, norm);
-  const Value standardized = reshape(standardize(norm.x, statistics), x.shape());
-  node.output("y", affine(standardized, per_channel(node, "scale", x), per_channel(node, "bias", x)));
+  const auto grouped = [&](const char* port) -> MaybeValue {
+    const MaybeValue parameter = per_channel(node, port, x);
+    if (!parameter) return std::nullopt;
+    std::vector<int> axes = indices(3, norm.x.rank());
+    axes.push_back(0);
+    return reshape(*parameter, reduced_shape(norm.x.shape(), axes));
+  };
+  node.output("y", reshape(standardize_channels(norm.x, statistics, grouped("scale"), grouped("bias")), x.shape()));
   output_statistics(node, statistics, group_statistics_shape(norm));
 }
 

@@ -63,11 +63,12 @@ inline void store_words(void* to, const Word* from) {
   move_aligned<Bytes>(to, from, to);
 }
 
-template <int Bytes, bool Passing, bool ViaL1>
+template <int Bytes, bool ViaL1>
 inline void copy_async(void* shared, const void* global) {
   machine->copy_async(shared, global, Bytes);
 }
 
+inline void bring_into_l2(const void* global) { static_cast<void>(*static_cast<const volatile char*>(global)); }
 inline void commit_copies() { machine->commit_copies(); }
 
 template <int Pending>

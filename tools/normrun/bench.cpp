@@ -22,6 +22,8 @@ Json sweep(const Job& job, const Benchmark* benchmark, int limit) {
     source.provisions.swept_kernel = largest;
     plans[candidate] = source.compile();
   });
+  // The hopeless ones would take most of the time.
+  std::erase_if(plans, [&](const std::optional<Plan>& plan) { return outline_of(*plan).kernels[largest].expected_microseconds > 2.5 * kernels[largest].expected_microseconds; });
   return map_to_vector(plans, [&](const std::optional<Plan>& plan) {
     const Outline::Kernel& kernel = outline_of(*plan).kernels[largest];
     return Json{{"tiling", kernel.tilings.front()}, {"expected_us", kernel.expected_microseconds}, {"median_us", benchmark ? benchmark->median_microseconds(*plan) : 0}};
