@@ -5,6 +5,8 @@ add_custom_command(
   COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/kernels/cuda -DOUTPUT=kernel_headers.cpp -P ${embed}
   DEPENDS ${kernel_headers} ${embed})
 
+add_custom_target(normrun_kernel_headers DEPENDS kernel_headers.cpp)
+
 file(GLOB sources CONFIGURE_DEPENDS api/*.cpp base/*.cpp cache/*.cpp compiler/*.cpp cuda/*.cpp device/*.cpp graph/*.cpp
      ops/*.cpp program/*.cpp reference/*.cpp)
 if(NORMRUN_HAS_CUDA)

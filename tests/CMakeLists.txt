@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
-list(FILTER sources EXCLUDE REGEX "/(benchmarks|installed)/")
+list(FILTER sources EXCLUDE REGEX "/benchmarks/")
 add_executable(normrun_tests ${sources})
 target_include_directories(normrun_tests PRIVATE .)
 target_link_libraries(normrun_tests PRIVATE normrun_harness Catch2::Catch2)
@@ -12,8 +12,17 @@ target_link_options(normrun_tests PRIVATE -fsanitize=address)
 set_target_properties(normrun_tests PROPERTIES ENABLE_EXPORTS ON)
 set_source_files_properties(twin/grid.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 
+add_executable(normrun_overheads benchmarks/overheads.cpp)
+target_link_libraries(normrun_overheads PRIVATE normrun_harness)
+
 # Each tag is one CTest test, so that those which need a GPU or NVRTC can be reported as skipped.
-foreach(tag compiler twin-random twin-forms twin-sizes twin-corpus gpu-random gpu-forms gpu-sizes gpu-corpus)
+foreach(tag twin-random twin-forms twin-corpus twin-sizes nvrtc base graph compiler cache api
+            gpu-random gpu-forms gpu-corpus gpu-sizes gpu-streams gpu-api)
   add_test(NAME ${tag} COMMAND normrun_tests [${tag}])
   set_tests_properties(${tag} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
+
+add_test(NAME corpus COMMAND normrun_program corpus ${PROJECT_SOURCE_DIR}/graphs/corpus --device reference)
+add_test(NAME installed COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/installed/check ${PROJECT_BINARY_DIR})
+add_test(NAME program COMMAND ${PROJECT_SOURCE_DIR}/.venv/bin/pytest -q -p no:cacheprovider WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(program PROPERTIES ENVIRONMENT NORMRUN=$<TARGET_FILE:normrun_program>)

@@ -31,14 +31,14 @@ template <class T, int Count>
 constexpr bool moves_whole = wide_build && sizeof(T) * Count >= 4;
 
 /// Loads the first `count` elements of an aligned vector.
-template <bool Passing, class T, int Count>
+template <class T, int Count>
 NORMRUN_INLINE inline void load_vector(Bits<T, Count>& bits, const T* from, int count) {
   if constexpr (moves_whole<T, Count>) {
     constexpr int piece = lesser(Bits<T, Count>::bytes, 16);
     if (count >= Count) {
 #pragma unroll
       for (int byte = 0; byte < Bits<T, Count>::bytes; byte += piece) {
-        load_words<piece, Passing>(bits.word + byte / 4, from + byte / sizeof(T));
+        load_words<piece>(bits.word + byte / 4, from + byte / sizeof(T));
       }
       return;
     }
@@ -46,14 +46,14 @@ NORMRUN_INLINE inline void load_vector(Bits<T, Count>& bits, const T* from, int 
   bits = load_elements<T, Count>(from, count);
 }
 
-template <bool Passing, class T, int Count>
+template <class T, int Count>
 NORMRUN_INLINE inline void store_vector(T* to, const Bits<T, Count>& bits, int count) {
   if constexpr (moves_whole<T, Count>) {
     constexpr int piece = lesser(Bits<T, Count>::bytes, 16);
     if (count >= Count) {
 #pragma unroll
       for (int byte = 0; byte < Bits<T, Count>::bytes; byte += piece) {
-        store_words<piece, Passing>(to + byte / sizeof(T), bits.word + byte / 4);
+        store_words<piece>(to + byte / sizeof(T), bits.word + byte / 4);
       }
       return;
     }

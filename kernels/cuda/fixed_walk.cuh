@@ -38,7 +38,7 @@ class FixedWalk : public Walk<Config> {
   NORMRUN_INLINE void sweep(Body body, Sources&... sources) {
     for_each_batch([&](int first) NORMRUN_INLINE {
       this->for_each_step(this->slab_, first, [&](const auto& at) NORMRUN_INLINE {
-        (this->template stage<false>(sources, at, stage_ * Config::steps + at.step), ...);
+        (this->stage(sources, at, stage_ * Config::steps + at.step), ...);
       });
       if constexpr (Pass + 1 == Config::passes && depth != 0 && Config::loops) request_batch(depth, stage_, first, sources...);
       this->for_each_step(this->slab_, first, body);
@@ -67,7 +67,7 @@ class FixedWalk : public Walk<Config> {
   template <Keep Kept, class... Inputs>
   NORMRUN_INLINE void load_registers(Inputs&... inputs) const {
     [[maybe_unused]] const auto load = [&]<class Input>(Input& input, int step) NORMRUN_INLINE {
-      if constexpr (Input::keep == Kept) input.template fetch<false>(this->cursor_.position(this->slab_, step, 0));
+      if constexpr (Input::keep == Kept) input.fetch(this->cursor_.position(this->slab_, step, 0));
     };
 #pragma unroll
     for (int step = 0; step < Config::steps; ++step) (load(inputs, step), ...);

@@ -42,46 +42,27 @@ NORMRUN_INLINE inline void follow_previous_kernel() {
 #endif
 }
 
-// Global memory. `Passing` marks bytes that will not be needed again, so that they leave L2 first.
+// Global memory
 
-#define NORMRUN_LOAD(suffix)                                                                                         \
-  if constexpr (Bytes == 16) {                                                                                       \
-    asm volatile("ld.global" suffix ".v4.b32 {%0, %1, %2, %3}, [%4];"                                                \
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])                                                \
-                 : "l"(from)                                                                                         \
-                 : "memory");                                                                                        \
-  } else if constexpr (Bytes == 8) {                                                                                 \
-    asm volatile("ld.global" suffix ".v2.b32 {%0, %1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "l"(from) : "memory");    \
-  } else {                                                                                                           \
-    asm volatile("ld.global" suffix ".b32 %0, [%1];" : "=r"(to[0]) : "l"(from) : "memory");                          \
-  }
-
-template <int Bytes, bool Passing>
+template <int Bytes>
 NORMRUN_INLINE inline void load_words(Word* to, const void* from) {
-  if constexpr (Passing) {
-    NORMRUN_LOAD(".cs")
+  if constexpr (Bytes == 16) {
+    asm volatile("ld.global.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from) : "memory");
+  } else if constexpr (Bytes == 8) {
+    asm volatile("ld.global.v2.b32 {%0, %1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "l"(from) : "memory");
   } else {
-    NORMRUN_LOAD("")
+    asm volatile("ld.global.b32 %0, [%1];" : "=r"(to[0]) : "l"(from) : "memory");
   }
 }
 
-#define NORMRUN_STORE(suffix)                                                                                        \
-  if constexpr (Bytes == 16) {                                                                                       \
-    asm volatile("st.global" suffix ".v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(from[0]), "r"(from[1]),         \
-                 "r"(from[2]), "r"(from[3])                                                                          \
-                 : "memory");                                                                                        \
-  } else if constexpr (Bytes == 8) {                                                                                 \
-    asm volatile("st.global" suffix ".v2.b32 [%0], {%1, %2};" ::"l"(to), "r"(from[0]), "r"(from[1]) : "memory");     \
-  } else {                                                                                                           \
-    asm volatile("st.global" suffix ".b32 [%0], %1;" ::"l"(to), "r"(from[0]) : "memory");                            \
-  }
-
-template <int Bytes, bool Passing>
+template <int Bytes>
 NORMRUN_INLINE inline void store_words(void* to, const Word* from) {
-  if constexpr (Passing) {
-    NORMRUN_STORE(".cs")
+  if constexpr (Bytes == 16) {
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3]) : "memory");
+  } else if constexpr (Bytes == 8) {
+    asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(to), "r"(from[0]), "r"(from[1]) : "memory");
   } else {
-    NORMRUN_STORE("")
+    asm volatile("st.global.b32 [%0], %1;" ::"l"(to), "r"(from[0]) : "memory");
   }
 }
 
@@ -96,8 +77,6 @@ NORMRUN_INLINE inline void copy_async(void* shared, const void* global) {
   }
 }
 
-NORMRUN_INLINE inline void bring_into_l2(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
-
 NORMRUN_INLINE inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 /// Waits for all of this thread's committed groups of copies but the latest `Pending`.
@@ -108,7 +87,7 @@ NORMRUN_INLINE inline void wait_copies() {
 
 // Blocks of a cooperative launch
 
-/// Sixteen bytes that other blocks see whole or not at all.
+/// Sixteen bytes that other blocks see whole or not at all, if they use all four words: ptxas splits a load of fewer.
 NORMRUN_INLINE inline void post_packet(void* to, const Word* from) {
   asm volatile("{ .reg .b64 a, b; .reg .b128 p; mov.b64 a, {%1, %2}; mov.b64 b, {%3, %4}; mov.b128 p, {a, b};"
                "  st.relaxed.gpu.global.b128 [%0], p; }" ::"l"(to), "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
@@ -124,7 +103,11 @@ NORMRUN_INLINE inline void peek_packet(Word* to, const void* from) {
 }
 
 /// Stands in every loop that waits for another block.
-NORMRUN_INLINE inline void keep_waiting() {}
+NORMRUN_INLINE inline void keep_waiting() { asm volatile("nanosleep.u32 32;"); }
+
+NORMRUN_INLINE inline void idle_for(Word cycles) {
+  for (const Word start = clock(); static_cast<Word>(clock()) - start < cycles;) keep_waiting();
+}
 
 /// The counter that the driver gives a cooperative launch. Its top bit flips when all blocks have arrived.
 /// Cooperative groups use the same one, but their header would take longer to compile than the kernel.

@@ -9,13 +9,6 @@
 
 namespace normrun {
 
-/// A source that only a later pass reads, named in an earlier one so that it can be brought into L2.
-template <class Source>
-struct Upcoming {
-  static constexpr Keep keep = Keep::upcoming;
-  const Source& source;
-};
-
 template <class Config>
 class OpenWalk : public Walk<Config> {
  public:
@@ -38,37 +31,27 @@ class OpenWalk : public Walk<Config> {
 
   /// Calls `body` at each of this thread's vectors. Every pass must name all sources in the queue.
   template <int Pass, class Body, class... Sources>
-  NORMRUN_INLINE void sweep(Body body, Sources&&... sources) {
+  NORMRUN_INLINE void sweep(Body body, Sources&... sources) {
     constexpr bool is_last = Pass + 1 == Config::passes;
     constexpr bool precedes_last = Pass + 2 == Config::passes;
     const int held = lesser(batches_, capacity);
     // From here on, batches stay in the queue for the next pass.
     const int first_kept = is_last || (!precedes_last && held < batches_) ? batches_ : batches_ - held;
-    Request ahead = next_;
 #pragma unroll 1
     for (int turn = 0; turn < batches_; ++turn) {
       const int first = Config::batch * (!is_last || Pass == 0 ? turn : turn < held ? batches_ - held + turn : batches_ - 1 - turn);
       if constexpr (capacity != 0) wait_copies<lesser(capacity - 1, most_pending)>();
       this->for_each_step(this->slab_, first, [&](const auto& at) NORMRUN_INLINE {
-        (this->template stage<(is_last && Config::spares_cache)>(sources, at, head_ * Config::batch + at.slot), ...);
+        (this->stage(sources, at, head_ * Config::batch + at.slot), ...);
       });
       if constexpr (capacity != 0) {
-        if (turn < first_kept) {
-          request_next(head_, sources...);
-        } else if (Config::lookahead != 0 && precedes_last && turn - first_kept < Config::lookahead) {
-          look_ahead(ahead, first, sources...);
-        }
+        if (turn < first_kept) request_next(head_, sources...);
         commit_copies();
         head_ = head_ + 1 == capacity ? 0 : head_ + 1;
       }
       this->for_each_step(this->slab_, first, body);
     }
     if (first_kept < batches_) head_ += head_ < held ? capacity - held : -held;
-  }
-
-  template <class Source>
-  NORMRUN_INLINE static Upcoming<Source> upcoming(const Source& source) {
-    return {source};
   }
 
  private:
@@ -83,41 +66,19 @@ class OpenWalk : public Walk<Config> {
     int turn;
   };
 
-  /// Calls `action` at the steps of the request, and moves it on.
-  template <class Action>
-  NORMRUN_INLINE void serve(Request& request, Action action) const {
-    if (request.number >= this->cursor_.slabs()) return;
+  /// Requests the next batch into that place of the queue.
+  template <class... Inputs>
+  NORMRUN_INLINE void request_next(int place, Inputs&... inputs) {
+    if (next_.number >= this->cursor_.slabs()) return;
     const bool fits = batches_ <= capacity;
     const int forwards = fits ? batches_ : (Config::passes - 1) * batches_;
     const int turns = fits ? batches_ : forwards + batches_ - capacity;
-    const int forward_batch = Config::passes == 2 ? request.turn : modulo(request.turn, batches_);
-    this->for_each_step(request.slab, Config::batch * (request.turn < forwards ? forward_batch : turns - 1 - request.turn), action);
-    if (++request.turn < turns) return;
-    request.number += this->cursor_.teams;
-    request = {request.number, this->cursor_.locate(request.number), 0};
-  }
-
-  template <class... Inputs>
-  NORMRUN_INLINE void request_next(int place, Inputs&... inputs) {
-    serve(next_, [&](const auto& at) NORMRUN_INLINE { (this->request(inputs, at, place * Config::batch + at.slot), ...); });
-  }
-
-  /// While the queue is full and the team merges, memory would idle. It fills L2 with what is needed next instead.
-  template <class... Sources>
-  NORMRUN_INLINE void look_ahead(Request& ahead, int first, const Sources&... sources) const {
-    const auto touch = [&]<class Source>(const Source& source, const Position<Index>& at) NORMRUN_INLINE {
-      if constexpr (Source::keep == Keep::upcoming) {
-        source.source.warm(at);
-      } else if constexpr (Source::keep == Keep::ring && ((Sources::keep != Keep::upcoming) && ...)) {
-        source.warm(at);
-      }
-    };
-    const auto touch_all = [&](const auto& at) NORMRUN_INLINE { (touch(sources, at), ...); };
-    if constexpr (((Sources::keep == Keep::upcoming) || ...)) {
-      this->for_each_step(this->slab_, first, touch_all);
-    } else if (batches_ <= capacity) {
-      serve(ahead, touch_all);
-    }
+    const int forward_batch = Config::passes == 2 ? next_.turn : modulo(next_.turn, batches_);
+    const int first = Config::batch * (next_.turn < forwards ? forward_batch : turns - 1 - next_.turn);
+    this->for_each_step(next_.slab, first, [&](const auto& at) NORMRUN_INLINE { (this->request(inputs, at, place * Config::batch + at.slot), ...); });
+    if (++next_.turn < turns) return;
+    const Index number = next_.number + this->cursor_.teams;
+    next_ = {number, this->cursor_.locate(number), 0};
   }
 
   const int batches_ = (this->cursor_.steps - 1) / Config::batch + 1;

@@ -20,6 +20,8 @@ struct Geometry {
   long long columns;
   long long team_size;
   long long teams;  ///< In each section.
+  /// Cycles by which each team starts after the one before, so that some move bytes while others merge.
+  long long stagger;
   void* mailboxes;
 };
 

@@ -24,7 +24,7 @@ class Sink {
     } else if constexpr (Lies == Pattern::shifted && wide_build) {
       store_shifted(at, narrow<T, elements>(values));
     } else if (at.live && chosen_(at)) {
-      store_vector<Config::spares_cache>(base_ + offset_(at), narrow<T, elements>(values), at.count);
+      store_vector(base_ + offset_(at), narrow<T, elements>(values), at.count);
     }
   }
 
@@ -52,11 +52,11 @@ class Sink {
 
     const int shift = offset_(Place<Index>{at.batch, 0, 0}) & (elements - 1);
     T* const to = base_ + offset_(at);
-    if (shift == 0) return store_vector<Config::spares_cache>(to, own, at.count);
+    if (shift == 0) return store_vector(to, own, at.count);
     const int head = elements - shift;
     const bool writes_head = rank > 0 && at.count >= head;
     const bool tail_is_taken = rank + 1 < neighbours && length_ - at.walk - elements >= head;
-    if (writes_head) store_vector<Config::spares_cache>(to - shift, window(before, own, head), elements);
+    if (writes_head) store_vector(to - shift, window(before, own, head), elements);
     const unsigned head_mask = (1U << head) - 1;
     const unsigned left = ((writes_head ? 0 : head_mask) | (tail_is_taken ? 0 : ~head_mask)) & ((1U << at.count) - 1);
 #pragma unroll

@@ -13,7 +13,6 @@ enum class Keep {
   kernel,   ///< In registers, loaded once: they are the same for all slabs.
   ring,     ///< In shared memory, requested some slabs ahead. A thread reads only its own slots, so no barrier is needed.
   scalar,   ///< Not a source but a `Parameter`.
-  upcoming,  ///< Not a source but an `Upcoming`.
 };
 
 /// A tensor that varies along the walk.
@@ -26,13 +25,12 @@ class Source {
   /// `span` counts the elements up to the tensor's last; `ring` is the byte offset of its slots.
   NORMRUN_INLINE Source(const T* base, Offset offset, Index span, int ring) : base_(base), offset_(offset), span_(span), ring_(ring) {}
 
-  template <bool Passing>
   NORMRUN_INLINE void fetch(const Position<Index>& at) {
     Vector* parts = staged_[index_of(at)];
     if constexpr (Lies == Pattern::scattered) {
       parts[0] = gather(at);
     } else {
-      for_each_part(at, [&](int part, const T* from, int count) NORMRUN_INLINE { load_vector<Passing>(parts[part], from, count); });
+      for_each_part(at, [&](int part, const T* from, int count) NORMRUN_INLINE { load_vector(parts[part], from, count); });
     }
   }
 
@@ -44,10 +42,6 @@ class Source {
         *slot(row, part) = load_elements<T, elements>(from, count);
       }
     });
-  }
-
-  NORMRUN_INLINE void warm(const Position<Index>& at) const {
-    if (at.inside) bring_into_l2(base_ + offset_(at));
   }
 
   NORMRUN_INLINE void take(const Position<Index>& at, int row) {

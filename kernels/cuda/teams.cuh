@@ -94,6 +94,9 @@ class GridTeam {
  private:
   struct alignas(16) Packet {
     Word word[4];
+
+    /// The last word is the round's number folded with the others, so that a reader depends on all four.
+    NORMRUN_INLINE Word round() const { return word[0] ^ word[1] ^ word[2] ^ word[3]; }
   };
   static constexpr int width = Config::has_columns ? Cursor<Config>::width : 1;
   static constexpr int most_packets = (Config::bundle_bytes + 11) / 12;
@@ -115,7 +118,8 @@ class GridTeam {
     const auto words = bit_cast<WordsOf<Accumulator>>(value);
 #pragma unroll
     for (int first = 0; first < words.count; first += 3) {
-      const Packet packet{{words.word[first], words.word[(first + 1) % words.count], words.word[(first + 2) % words.count], round_}};
+      Packet packet{{words.word[first], words.word[(first + 1) % words.count], words.word[(first + 2) % words.count], round_}};
+      packet.word[3] = packet.round();
       post_packet(address(box, column, first / 3), packet.word);
     }
   }
@@ -128,17 +132,18 @@ class GridTeam {
     Accumulator total{};
     for (; first < end; first += in_flight * stride) {
       Packet got[in_flight][packets];
-      for (bool complete = false; !complete; keep_waiting()) {
-        complete = true;
+      for (;; keep_waiting()) {
+        bool complete = true;
 #pragma unroll
         for (int index = 0; index < in_flight * packets; ++index) {
           Packet& packet = got[index / packets][index % packets];
           const int box = first + index / packets * stride;
-          packet.word[3] = round_;
+          packet = {{0, 0, 0, round_}};
           if (box < end) peek_packet(packet.word, address(box, column, index % packets));
         }
 #pragma unroll
-        for (int index = 0; index < in_flight * packets; ++index) complete &= got[index / packets][index % packets].word[3] == round_;
+        for (int index = 0; index < in_flight * packets; ++index) complete &= got[index / packets][index % packets].round() == round_;
+        if (complete) break;
       }
 #pragma unroll
       for (int index = 0; index < in_flight; ++index) {

@@ -13,7 +13,7 @@ class Walk {
   using Index = typename Config::Index;
   using Slab = typename Cursor<Config>::Slab;
 
-  NORMRUN_INLINE explicit Walk(const Geometry& geometry) : cursor_(geometry), team_(geometry), number_(cursor_.first_slab()), slab_(cursor_.locate(number_)) {}
+  NORMRUN_INLINE explicit Walk(const Geometry& geometry) : cursor_(geometry), team_(geometry), number_(cursor_.first_slab()), slab_(cursor_.locate(number_)), stagger_(geometry.stagger) {}
 
   template <Pattern Lies, Keep Kept, class T, class Offset>
   NORMRUN_INLINE static auto source(const T* base, Offset offset, int ring = 0, Index span = 0) {
@@ -46,8 +46,9 @@ class Walk {
     if constexpr (Config::team == Team::cluster) team_.open(cursor_);
     follow_previous_kernel();
     (prefetch(inputs, slab_), ...);
-    start();
     if constexpr (Config::team == Team::grid) team_.open(cursor_);
+    if constexpr (Config::steps == 0 && Config::loops) idle_for(cursor_.team * stagger_);
+    start();
     do {
       (advance(inputs), ...);
       const Slab next = cursor_.locate(number_ + cursor_.teams);
@@ -68,10 +69,10 @@ class Walk {
   }
 
   /// Brings a vector into registers. `row` is its place in the ring, if it has one.
-  template <bool Passing, class Input>
+  template <class Input>
   NORMRUN_INLINE static void stage(Input& input, const Position<Index>& at, int row) {
     if constexpr (Input::keep == Keep::ring) input.take(at, row);
-    if constexpr (Input::keep == Keep::nowhere) input.template fetch<Passing>(at);
+    if constexpr (Input::keep == Keep::nowhere) input.fetch(at);
   }
 
   template <class Input>
@@ -83,6 +84,7 @@ class Walk {
   TeamOf<Config> team_;
   Index number_;
   Slab slab_;
+  Word stagger_;
 
  private:
   template <class Input>

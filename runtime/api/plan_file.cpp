@@ -35,6 +35,13 @@ void apply_settings(const Field& settings, Source& source) {
   source.options.streams = small_count(settings.at("streams"));
   source.options.dims.clear();
   for (const auto& [name, range] : settings.at("dims").members()) source.options.dims[name] = {range.at("least").integer(), range.at("most").integer()};
+  for (const auto& [name, asked] : source.asked) {
+    const auto own = source.options.dims.find(name);
+    if (own == source.options.dims.end()) settings.refuse("{}", unknown("symbol", name, keys_of(source.options.dims)));
+    if (asked.least < own->second.least || asked.most > own->second.most) {
+      settings.refuse("it was compiled for {} in {}..{}, and serves no other size", quote(name), own->second.least, own->second.most);
+    }
+  }
   if (const auto target = settings.find("target")) {
     source.provisions.target = {small_count(target->at("arch")), small_count(target->at("multiprocessors"), 4096), 0, 0, small_count(target->at("l2_bytes"))};
   }
@@ -55,7 +62,7 @@ Source parse_source(std::string_view bytes, const std::string& name, const Optio
   std::optional<Records> head = unseal(bytes.substr(0, length));
   if (!head) refuse(place, "the plan file is cut short or damaged");
 
-  Source source{Graph::parse((*head)["graph"], name), options, {}, true};
+  Source source{Graph::parse((*head)["graph"], name), options};
   const Json settings = parse_json((*head)["settings"], place);
   apply_settings({settings, place}, source);
   std::optional<Records> images = unseal(bytes.substr(std::min<std::uint64_t>(length, bytes.size())));

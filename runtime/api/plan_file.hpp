@@ -9,12 +9,13 @@ struct Source {
   Graph graph;
   Options options;
   Provisions provisions{};
-  bool is_plan_file = false;
+  /// The sizes that were asked for, which for a plan file may be narrower than those of `options`.
+  std::map<std::string, Range> asked = options.dims;
 
   Plan compile() const { return Internals::compile(graph, options, provisions); }
 };
 
-/// A plan file's own sizes, fusion, reuse and streams replace those of `options`.
+/// A plan file's own sizes, fusion, reuse and streams replace those of `options`, whose sizes must lie within them.
 Source open_source(const Path& file, const Options& options);
 Source parse_source(std::string_view bytes, const std::string& name, const Options& options);
 

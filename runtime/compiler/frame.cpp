@@ -71,7 +71,8 @@ bool frame_columns(Region& region, AxisSet reduced, int widest_vector) {
     const bool can_fold = width.is_static() && width.factor() * outer_fold <= most_slab_columns && Size(outer_fold).divides(region.extents[kept_start - 1]);
     if ((outer_fold > 1 && !can_fold) || std::lcm<std::int64_t>(inner.factor(), vector) > most_slab_columns) continue;
     const bool is_short = inner.factor() * vector_bytes < short_run_bytes * widest_vector;
-    if (!is_short && vector <= largest_vector_in(inner, widest_vector)) return false;
+    // Rows with half-size vectors still beat folding whole planes.
+    if (!is_short && vector <= 2 * largest_vector_in(inner, widest_vector)) return false;
 
     Frame& frame = region.frame;
     frame = {axes_in(region, ~reduced & axis_set(indices(0, kept_start))), axes_in(region, walked), indices(kept_start, rank), vector, outer_fold, static_cast<int>(inner.factor())};

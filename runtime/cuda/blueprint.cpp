@@ -93,6 +93,10 @@ class Planner {
 
   void add_variant(const Region& region, Extents& sizes, Launch& launch, Outline::Kernel& outline) const {
     const std::vector<Tiling> ranked = rank_tilings(launch.load, blueprint_.target, sizes);
+    if (std::getenv("X_RANK") && tasks_.empty()) {
+      for (const Tiling& t : ranked) fmt::print("{:.1f}|{}\n", expected_microseconds(t, launch.load, blueprint_.target, sizes), describe(t, launch.load, grid_for(t, launch.load, sizes, capacity_of(t, blueprint_.target))));
+      std::exit(0);
+    }
     ensure(!ranked.empty(), "no tiling fits a region");
     const bool is_swept = settings_.swept_kernel.value_or(count_of(tasks_)) == count_of(tasks_);
     const Tiling& tiling = ranked[is_swept ? settings_.candidate % ranked.size() : 0];

@@ -122,7 +122,7 @@ class Candidates {
 
   void add_fixed_row_forms(Tiling tiling) {
     const bool has_parameters = std::ranges::any_of(load_.inputs, [](const WalkedInput& input) { return !input.full; });
-    for (const int depth : {0, 1, 2, 3, 4}) {
+    for (const int depth : {0, 1, 2, 3}) {
       tiling.loops = depth > 1 || load_.batch_sum_words != 0;
       tiling.ring_steps = depth * tiling.steps;
       tiling.prefetches_all = depth != 0;
@@ -169,7 +169,6 @@ class Candidates {
   /// Slabs of any length: shared memory holds what it can, and the rest is read again.
   void add_open_forms(Tiling tiling) {
     tiling.loops = tiling.team == Team::grid;
-    tiling.spares_cache = load_.passes > 1 && !std::getenv("X_NO_SPARE");
     for (const int batch : {1, 4, 8}) {
       tiling.batch = batch;
       // One step at a time is for regions that fit the registers in no other way.
@@ -195,10 +194,7 @@ class Candidates {
     for (const int batch : {4, 2}) {
       tiling.batch = batch;
       tiling.ring_steps = steps / batch * batch;
-      for (const int halves : {0, 1, 2}) {
-        tiling.lookahead = steps / batch * halves / 2;
-        if (tiling.ring_steps > 0) add(tiling, blocks);
-      }
+      if (tiling.ring_steps > 0) add(tiling, blocks);
       // A smaller batch is for a ring that it fills better, or for want of registers.
       if (contains(fitting_, tiling) && steps % batch < 2) return;
     }
@@ -221,8 +217,11 @@ int estimated_registers(const Tiling& tiling, const Workload& load) {
   for (const WalkedInput& input : load.inputs) {
     const Keep keep = keep_of(tiling, input);
     const bool is_held = keep == Keep::slab || keep == Keep::kernel;
+    // Between passes the compiler keeps some held vectors widened.
+    if (keep == Keep::slab && input.reads > 1 && input.parts == 1) registers += (vector - input.words()) * tiling.steps / 3;
     registers += input.words() * (is_held ? tiling.steps : tiling.batch) + (input.pattern == Pattern::aligned ? 2 : 8);
   }
+  if (load.frame.segment > 1) registers += 8;
   if (load.frame.has_columns()) registers += vector * (load.spread_words + load.accumulator_words);
   return registers + load.batch_sum_words * vector * tiling.steps;
 }

@@ -8,7 +8,7 @@ namespace normrun::cuda {
 namespace {
 
 /// The fields of the kernel headers' `Geometry`, which opens every kernel's arguments.
-enum GeometryWord { batches, length, columns, team_size, teams, mailboxes, geometry_words };
+enum GeometryWord { batches, length, columns, team_size, teams, stagger, mailboxes, geometry_words };
 
 class Launcher final : public Runner {
  public:
@@ -93,6 +93,7 @@ class Launcher final : public Runner {
       state.words[columns] = grid.columns;
       state.words[team_size] = grid.team_size;
       state.words[teams] = grid.teams;
+      state.words[stagger] = std::getenv("X_STAGGER") ? std::atoi(std::getenv("X_STAGGER")) / grid.teams : 0;
     }
     is_sized_ = true;
   }

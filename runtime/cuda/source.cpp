@@ -80,8 +80,8 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
         fmt::format("static constexpr bool has_columns = {}, has_sections = {}, whole_vectors = {};", frame.has_columns(), frame.section_axes != 0, whole_vectors),
         fmt::format("static constexpr int passes = {}, vector = {}, outer_fold = {}, inner_fold = {};", load_.passes, frame.vector, frame.outer_fold, frame.inner_fold),
         fmt::format("static constexpr int threads = {}, groups = {}, walkers = {}, lanes = {};", tiling_.threads(), tiling_.groups, tiling_.walkers, tiling_.lanes),
-        fmt::format("static constexpr int steps = {}, batch = {}, ring_steps = {}, lookahead = {};", tiling_.steps, tiling_.batch, tiling_.ring_steps, tiling_.lookahead),
-        fmt::format("static constexpr bool loops = {}, spares_cache = {};", tiling_.loops, tiling_.spares_cache),
+        fmt::format("static constexpr int steps = {}, batch = {}, ring_steps = {};", tiling_.steps, tiling_.batch, tiling_.ring_steps),
+        fmt::format("static constexpr bool loops = {};", tiling_.loops),
         fmt::format("static constexpr Team team = Team::{};", name_in(team_names, tiling_.team)),
         fmt::format("static constexpr int team_size = {}, bundle_bytes = {};", tiling_.team_size, load_.bundle_bytes),
         fmt::format("static constexpr int scratch_offset = {}, spread_offset = {}, team_offset = {};", shared_.scratch, shared_.spread, shared_.team),
@@ -188,11 +188,7 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
     for (int index = 0; index < count_of(load_.inputs); ++index) {
       const WalkedInput& input = load_.inputs[index];
       const bool needs_refill = keep_of(tiling_, input) == Keep::ring && (is_last || tiling_.steps == 0);
-      if (pass.reads[input.term] || needs_refill) {
-        sources.push_back(inputs_[index]);
-      } else if (tiling_.lookahead != 0 && number + 2 == load_.passes && input.full && passes_.passes.back().reads[input.term]) {
-        sources.push_back("tile.upcoming(" + inputs_[index] + ")");
-      }
+      if (pass.reads[input.term] || needs_refill) sources.push_back(inputs_[index]);
     }
     slab_.push_back(fmt::format("tile.sweep<{}>([&](const Position<Index>& at) NORMRUN_INLINE {{", number));
     for (const std::string& line : expressions_.end_pass()) slab_.push_back("  " + line);

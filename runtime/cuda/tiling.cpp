@@ -96,11 +96,10 @@ std::string describe(const Tiling& tiling, const Workload& load, const Grid& gri
   if (tiling.team == Team::grid) text += fmt::format(", {} cooperative teams of {}", grid.teams, grid.team_size);
   if (tiling.ring_steps != 0) {
     text += fmt::format(", {} steps{} in shared memory", tiling.ring_steps, tiling.prefetches_all ? " of all inputs" : "");
-    if (tiling.lookahead != 0) text += fmt::format(" and {} in L2", tiling.lookahead * tiling.batch);
   } else {
     text += tiling.steps != 0 ? ", in registers" : ", streamed";
   }
-  return text + fmt::format("{}{}, {} {}blocks a multiprocessor", tiling.holds_parameters ? ", parameters held" : "", tiling.spares_cache ? ", sparing L2" : "",
+  return text + fmt::format("{}, {} {}blocks a multiprocessor", tiling.holds_parameters ? ", parameters held" : "",
                             tiling.blocks_per_multiprocessor, tiling.loops ? "persistent " : "");
 }
 

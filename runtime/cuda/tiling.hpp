@@ -21,8 +21,6 @@ struct Tiling {
   int batch = 1;
   /// Steps that shared memory holds: with a fixed count of steps, those of a few whole slabs.
   int ring_steps = 0;
-  /// Batches that are brought into L2 while the ring is full.
-  int lookahead = 0;
   Team team = Team::single;
   /// 0 where it follows from the sizes.
   int team_size = 1;
@@ -32,8 +30,6 @@ struct Tiling {
   bool holds_parameters = false;
   /// The ring also takes the tensors that only one pass reads.
   bool prefetches_all = false;
-  /// Bytes that are not needed again are marked to leave L2 first.
-  bool spares_cache = false;
 
   int threads() const { return (groups * walkers * lanes + 31) / 32 * 32; }
   friend bool operator==(const Tiling&, const Tiling&) = default;

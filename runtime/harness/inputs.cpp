@@ -78,7 +78,9 @@ void Inputs::add_named(const std::string& name, const std::string& location) {
   stored_.insert_or_assign(name, *found);
 }
 
-Sizes Inputs::settle_sizes(Options& options) const {
+Sizes Inputs::settle_sizes(Source& source) const {
+  std::map<std::string, Range> allowed = source.asked;
+  allowed.insert(source.options.dims.begin(), source.options.dims.end());
   Sizes sizes;
   std::map<std::string, std::string> origins;
   for (const auto& [name, tensor] : stored_) {
@@ -88,7 +90,7 @@ Sizes Inputs::settle_sizes(Options& options) const {
       if (symbol == nullptr) continue;
       const std::int64_t size = tensor.shape[axis];
       const std::string claim = fmt::format("its shape {} makes {} {}", format_list(tensor.shape), quote(*symbol), size);
-      if (const auto given = options.dims.find(*symbol); given != options.dims.end() && (size < given->second.least || size > given->second.most)) {
+      if (const auto given = allowed.find(*symbol); given != allowed.end() && (size < given->second.least || size > given->second.most)) {
         const auto [least, most] = given->second;
         refuse(tensor.place(), "{}, but the plan or --dim says {}{}", claim, least, least == most ? "" : fmt::format("..{}", most));
       }
@@ -98,7 +100,8 @@ Sizes Inputs::settle_sizes(Options& options) const {
   }
   for (const auto& [symbol, fallback] : model_.symbols) {
     const std::int64_t size = sizes.contains(symbol) ? sizes[symbol] : fallback;
-    const Range range = options.dims.try_emplace(symbol, size).first->second;
+    source.options.dims.try_emplace(symbol, size);
+    const Range range = allowed.try_emplace(symbol, size).first->second;
     sizes[symbol] = std::min(std::max(size, range.least), range.most);
   }
   return sizes;

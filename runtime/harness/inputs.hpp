@@ -15,7 +15,7 @@ class Inputs {
 
   /// The size of each symbol for this run, from the files' shapes, the options and the defaults.
   /// Symbols that the options leave open are entered there.
-  Sizes settle_sizes(Options& options) const;
+  Sizes settle_sizes(Source& source) const;
 
   /// The input in the graph's dtype. `shape` is what the graph expects.
   HostTensor get(const Binding& input, const Extents& shape) const;

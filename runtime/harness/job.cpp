@@ -6,7 +6,7 @@
 namespace normrun {
 
 Job::Job(Source source, const std::vector<std::string>& input_specs, std::uint64_t seed)
-    : source_(std::move(source)), model_(Internals::model_of(source_.graph)), inputs_(*model_, input_specs, seed), sizes_(inputs_.settle_sizes(source_.options)), plan_(source_.compile()) {}
+    : source_(std::move(source)), model_(Internals::model_of(source_.graph)), inputs_(*model_, input_specs, seed), sizes_(inputs_.settle_sizes(source_)), plan_(source_.compile()) {}
 
 HostTensors Job::run_reference(std::int64_t steps) const {
   return run_steps(Plan::compile(source_.graph, {.device = "reference", .dims = {sizes_.begin(), sizes_.end()}}), sizes_, inputs_, steps);

@@ -53,12 +53,12 @@ inline void move_aligned(void* to, const void* from, const void* in_memory) {
   __builtin_memcpy(to, from, Bytes);
 }
 
-template <int Bytes, bool Passing>
+template <int Bytes>
 inline void load_words(Word* to, const void* from) {
   move_aligned<Bytes>(to, from, from);
 }
 
-template <int Bytes, bool Passing>
+template <int Bytes>
 inline void store_words(void* to, const Word* from) {
   move_aligned<Bytes>(to, from, to);
 }
@@ -68,7 +68,6 @@ inline void copy_async(void* shared, const void* global) {
   machine->copy_async(shared, global, Bytes);
 }
 
-inline void bring_into_l2(const void* global) { static_cast<void>(*static_cast<const volatile char*>(global)); }
 inline void commit_copies() { machine->commit_copies(); }
 
 template <int Pending>
@@ -79,6 +78,7 @@ inline void wait_copies() {
 inline void post_packet(void* to, const Word* from) { move_aligned<16>(to, from, to); }
 inline void peek_packet(Word* to, const void* from) { move_aligned<16>(to, from, from); }
 inline void keep_waiting() { machine->yield(); }
+inline void idle_for(Word /*cycles*/) {}
 inline void grid_wait(Word /*before*/) { machine->await_arrivals(true); }
 
 inline Word grid_arrive() {

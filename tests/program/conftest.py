@@ -1,0 +1,71 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PROGRAM = os.environ.get("NORMRUN", str(ROOT / "build/normrun"))
+
+
+class Normrun:
+    """The program, with a folder and a cache of its own."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.cache = folder / "cache"
+        self.environment = {**os.environ, "NORMRUN_CACHE_DIR": str(self.cache)}
+
+    def start(self, *words):
+        command = [PROGRAM, *map(str, words)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(command, cwd=self.folder, env=self.environment, text=True, **pipes)
+
+    def __call__(self, *words, status=0):
+        process = self.start(*words)
+        out, err = process.communicate(timeout=120)
+        assert process.returncode == status, out + err
+        return subprocess.CompletedProcess(words, status, out, err)
+
+    def json(self, *words, status=0):
+        return json.loads(self(*words, "--json", status=status).stdout)
+
+    def refusal(self, *words):
+        return self(*words, status=2).stderr
+
+    def write(self, name, graph):
+        (self.folder / name).write_text(json.dumps(graph))
+        return name
+
+
+@pytest.fixture
+def normrun(tmp_path):
+    return Normrun(tmp_path)
+
+
+@pytest.fixture
+def compiler(normrun, graph):
+    """The same, where it can compile kernels."""
+    probe = normrun.start("plan", normrun.write("probe.json", graph), "--arch=sm_90", "--no-cache")
+    reason = probe.communicate()[1]
+    if probe.returncode == 3 and "Toolkit" in reason:
+        pytest.skip(reason)
+    return normrun
+
+
+@pytest.fixture
+def graph():
+    return {
+        "version": 1,
+        "symbols": {"rows": 3},
+        "inputs": {
+            "x": {"shape": ["rows", 8], "dtype": "float32"},
+            "scale": {"shape": [8], "dtype": "float32", "init": {"constant": 2}},
+        },
+        "nodes": [
+            {"op": "relu", "inputs": ["x"], "outputs": ["h"]},
+            {"op": "rmsnorm", "inputs": ["h", "scale"], "outputs": ["y"]},
+        ],
+        "outputs": {"y": {"dtype": "float32"}},
+    }
