@@ -71,12 +71,14 @@ NORMRUN_INLINE inline Bits<T, Count> window(const Bits<T, Count>& low, const Bit
   const int bytes = skipped * static_cast<int>(sizeof(T));
   Word both[2 * words];
 #pragma unroll
-  for (int index = 0; index < 2 * words; ++index) both[index] = index < words ? low.word[index] : high.word[index % words];
-  // Registers cannot be indexed by a variable, so whole words move in stages of selects.
+  for (int index = 0; index < 2 * words; ++index)
+    both[index] = index < words ? low.word[index] : high.word[index % words];
+    // Registers cannot be indexed by a variable, so whole words move in stages of selects.
 #pragma unroll
   for (int distance = words / 2; distance > 0; distance /= 2) {
 #pragma unroll
-    for (int index = 0; index < words + distance; ++index) both[index] = (bytes & 4 * distance) != 0 ? both[index + distance] : both[index];
+    for (int index = 0; index < words + distance; ++index)
+      both[index] = (bytes & 4 * distance) != 0 ? both[index + distance] : both[index];
   }
   Bits<T, Count> result;
 #pragma unroll

@@ -41,7 +41,9 @@ class Channels : public WalkOf<Config> {
     }
     sync_block();
     All total{};
-    if (owns()) total = merge_strided<rows, width>(scratch<All>() + cursor.thread % Config::vector * Config::lanes + cursor.thread / Config::vector);
+    if (owns())
+      total = merge_strided<rows, width>(scratch<All>() + cursor.thread % Config::vector * Config::lanes +
+                                         cursor.thread / Config::vector);
     if constexpr (Config::team == Team::grid) total = this->team_.merge_columns(cursor, total);
     fold_columns<Config::outer_fold, width / Config::outer_fold>(total).get(reductions...);
   }
@@ -64,7 +66,8 @@ class Channels : public WalkOf<Config> {
     sync_block();
     Pack<T, Config::vector> pack;
 #pragma unroll
-    for (int element = 0; element < Config::vector; ++element) pack.lane[element] = values[this->cursor_.lane * Config::vector + element];
+    for (int element = 0; element < Config::vector; ++element)
+      pack.lane[element] = values[this->cursor_.lane * Config::vector + element];
     return pack;
   }
 
@@ -115,7 +118,8 @@ class Channels : public WalkOf<Config> {
     sync_block();
     if (owns()) scratch<Accumulator>()[column] = own;
     sync_block();
-    return owns() ? merge_strided<Count, Stride>(scratch<Accumulator>() + column - column / Stride % Count * Stride) : own;
+    return owns() ? merge_strided<Count, Stride>(scratch<Accumulator>() + column - column / Stride % Count * Stride)
+                  : own;
   }
 
   int buffer_ = 0;

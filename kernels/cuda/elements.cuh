@@ -73,7 +73,9 @@ struct alignas(sizeof(T) * Count < 4 ? 4 : lesser<int>(sizeof(T) * Count, 16)) B
 
   /// For narrow elements: the rest of the word that holds `index`, and the reverse.
   NORMRUN_INLINE Word from(int index) const { return word[index * element_bits / 32] >> (index * element_bits % 32); }
-  NORMRUN_INLINE void insert(int index, Word codes) { word[index * element_bits / 32] |= codes << (index * element_bits % 32); }
+  NORMRUN_INLINE void insert(int index, Word codes) {
+    word[index * element_bits / 32] |= codes << (index * element_bits % 32);
+  }
 };
 
 #if !NORMRUN_HAS_FLOAT8
@@ -96,7 +98,9 @@ NORMRUN_INLINE inline Word narrow_float8(float first, float second) {
 }
 
 NORMRUN_INLINE inline void widen_float8_e4m3(Word pair, float& first, float& second) {
-  const auto as_float16 = [](Word code) { return (code & 0x7f) == 0x7f ? 0x7fff : (code & 0x80) << 8 | (code & 0x7f) << 7; };
+  const auto as_float16 = [](Word code) {
+    return (code & 0x7f) == 0x7f ? 0x7fff : (code & 0x80) << 8 | (code & 0x7f) << 7;
+  };
   widen_float16(as_float16(pair) | as_float16(pair >> 8) << 16, first, second);
   first *= 256;
   second *= 256;
@@ -165,7 +169,8 @@ NORMRUN_INLINE inline Bits<T, Count> narrow(const Values& values) {
 #pragma unroll
   for (int index = 0; index < Count; index += sizeof(T) < 4 ? 2 : 1) {
     if constexpr (sizeof(T) < 4) {
-      bits.insert(index, narrow_pair<T>(on_the_way_down(lane_of(values, index)), on_the_way_down(lane_of(values, (index + 1) % Count))));
+      bits.insert(index, narrow_pair<T>(on_the_way_down(lane_of(values, index)),
+                                        on_the_way_down(lane_of(values, (index + 1) % Count))));
     } else {
       bits.put(index, static_cast<T>(lane_of(values, index)));
     }

@@ -40,7 +40,8 @@ class FixedWalk : public Walk<Config> {
       this->for_each_step(this->slab_, first, [&](const auto& at) NORMRUN_INLINE {
         (this->stage(sources, at, stage_ * Config::steps + at.step), ...);
       });
-      if constexpr (Pass + 1 == Config::passes && depth != 0 && Config::loops) request_batch(depth, stage_, first, sources...);
+      if constexpr (Pass + 1 == Config::passes && depth != 0 && Config::loops)
+        request_batch(depth, stage_, first, sources...);
       this->for_each_step(this->slab_, first, body);
     });
   }

@@ -21,7 +21,9 @@ NORMRUN_INLINE inline char* shared_memory() {
   return bytes;
 }
 
-NORMRUN_INLINE inline Word shared_address(const void* pointer) { return static_cast<Word>(__cvta_generic_to_shared(pointer)); }
+NORMRUN_INLINE inline Word shared_address(const void* pointer) {
+  return static_cast<Word>(__cvta_generic_to_shared(pointer));
+}
 
 /// `value` as another lane of the warp holds it. The lane counts modulo 32.
 NORMRUN_INLINE inline Word shuffle(Word value, int lane) {
@@ -47,7 +49,10 @@ NORMRUN_INLINE inline void follow_previous_kernel() {
 template <int Bytes>
 NORMRUN_INLINE inline void load_words(Word* to, const void* from) {
   if constexpr (Bytes == 16) {
-    asm volatile("ld.global.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from) : "memory");
+    asm volatile("ld.global.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "l"(from)
+                 : "memory");
   } else if constexpr (Bytes == 8) {
     asm volatile("ld.global.v2.b32 {%0, %1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "l"(from) : "memory");
   } else {
@@ -58,7 +63,9 @@ NORMRUN_INLINE inline void load_words(Word* to, const void* from) {
 template <int Bytes>
 NORMRUN_INLINE inline void store_words(void* to, const Word* from) {
   if constexpr (Bytes == 16) {
-    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3]) : "memory");
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(from[0]), "r"(from[1]), "r"(from[2]),
+                 "r"(from[3])
+                 : "memory");
   } else if constexpr (Bytes == 8) {
     asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(to), "r"(from[0]), "r"(from[1]) : "memory");
   } else {
@@ -71,7 +78,8 @@ NORMRUN_INLINE inline void store_words(void* to, const Word* from) {
 template <int Bytes, bool ViaL1>
 NORMRUN_INLINE inline void copy_async(void* shared, const void* global) {
   if constexpr (Bytes < 16 || ViaL1) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(shared)), "l"(global), "n"(Bytes) : "memory");
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(shared)), "l"(global), "n"(Bytes)
+                 : "memory");
   } else {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)), "l"(global) : "memory");
   }
@@ -89,17 +97,20 @@ NORMRUN_INLINE inline void wait_copies() {
 
 /// Sixteen bytes that other blocks see whole or not at all, if they use all four words: ptxas splits a load of fewer.
 NORMRUN_INLINE inline void post_packet(void* to, const Word* from) {
-  asm volatile("{ .reg .b64 a, b; .reg .b128 p; mov.b64 a, {%1, %2}; mov.b64 b, {%3, %4}; mov.b128 p, {a, b};"
-               "  st.relaxed.gpu.global.b128 [%0], p; }" ::"l"(to), "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
-               : "memory");
+  asm volatile(
+      "{ .reg .b64 a, b; .reg .b128 p; mov.b64 a, {%1, %2}; mov.b64 b, {%3, %4}; mov.b128 p, {a, b};"
+      "  st.relaxed.gpu.global.b128 [%0], p; }" ::"l"(to),
+      "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+      : "memory");
 }
 
 NORMRUN_INLINE inline void peek_packet(Word* to, const void* from) {
-  asm volatile("{ .reg .b64 a, b; .reg .b128 p; ld.relaxed.gpu.global.b128 p, [%4];"
-               "  mov.b128 {a, b}, p; mov.b64 {%0, %1}, a; mov.b64 {%2, %3}, b; }"
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-               : "l"(from)
-               : "memory");
+  asm volatile(
+      "{ .reg .b64 a, b; .reg .b128 p; ld.relaxed.gpu.global.b128 p, [%4];"
+      "  mov.b128 {a, b}, p; mov.b64 {%0, %1}, a; mov.b64 {%2, %3}, b; }"
+      : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+      : "l"(from)
+      : "memory");
 }
 
 /// Stands in every loop that waits for another block.
@@ -113,7 +124,8 @@ NORMRUN_INLINE inline void idle_for(Word cycles) {
 /// Cooperative groups use the same one, but their header would take longer to compile than the kernel.
 NORMRUN_INLINE inline Word* grid_counter() {
   Word* workspace;
-  asm("{ .reg .b32 high, low; mov.u32 high, %%envreg1; mov.u32 low, %%envreg2; mov.b64 %0, {low, high}; }" : "=l"(workspace));
+  asm("{ .reg .b32 high, low; mov.u32 high, %%envreg1; mov.u32 low, %%envreg2; mov.b64 %0, {low, high}; }"
+      : "=l"(workspace));
   return workspace + 1;
 }
 
@@ -144,15 +156,18 @@ NORMRUN_INLINE inline void install_doorbell(Doorbell* bell) {
 }
 
 NORMRUN_INLINE inline void expect_bytes(Doorbell* bell, int bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(bell)), "r"(bytes) : "memory");
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(bell)), "r"(bytes)
+               : "memory");
 }
 
 /// Writes `word` to where `slot` lies in the block of rank `block`, and counts it at that block's doorbell.
 NORMRUN_INLINE inline void send_word(Word* slot, Doorbell* bell, int block, Word word) {
-  asm volatile("{ .reg .b32 to, bell; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 bell, %1, %2;"
-               "  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [to], %3, [bell]; }" ::"r"(shared_address(slot)),
-               "r"(shared_address(bell)), "r"(block), "r"(word)
-               : "memory");
+  asm volatile(
+      "{ .reg .b32 to, bell; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 bell, %1, %2;"
+      "  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [to], %3, [bell]; }" ::"r"(
+          shared_address(slot)),
+      "r"(shared_address(bell)), "r"(block), "r"(word)
+      : "memory");
 }
 
 /// Waits until the bell has rung `rings` + 1 times.
@@ -168,7 +183,9 @@ NORMRUN_INLINE inline void wait_doorbell(Doorbell* bell, Word rings) {
 // Conversions, in pairs. The first value takes the low bits.
 
 NORMRUN_INLINE inline void widen_float16(Word pair, float& first, float& second) {
-  asm("{ .reg .b16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b; }" : "=f"(first), "=f"(second) : "r"(pair));
+  asm("{ .reg .b16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b; }"
+      : "=f"(first), "=f"(second)
+      : "r"(pair));
 }
 
 NORMRUN_INLINE inline Word narrow_float16(float first, float second) {

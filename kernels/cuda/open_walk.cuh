@@ -39,7 +39,9 @@ class OpenWalk : public Walk<Config> {
     const int first_kept = is_last || (!precedes_last && held < batches_) ? batches_ : batches_ - held;
 #pragma unroll 1
     for (int turn = 0; turn < batches_; ++turn) {
-      const int first = Config::batch * (!is_last || Pass == 0 ? turn : turn < held ? batches_ - held + turn : batches_ - 1 - turn);
+      const int first = Config::batch * (!is_last || Pass == 0 ? turn
+                                         : turn < held         ? batches_ - held + turn
+                                                               : batches_ - 1 - turn);
       if constexpr (capacity != 0) wait_copies<lesser(capacity - 1, most_pending)>();
       this->for_each_step(this->slab_, first, [&](const auto& at) NORMRUN_INLINE {
         (this->stage(sources, at, head_ * Config::batch + at.slot), ...);
@@ -75,7 +77,9 @@ class OpenWalk : public Walk<Config> {
     const int turns = fits ? batches_ : forwards + batches_ - capacity;
     const int forward_batch = Config::passes == 2 ? next_.turn : modulo(next_.turn, batches_);
     const int first = Config::batch * (next_.turn < forwards ? forward_batch : turns - 1 - next_.turn);
-    this->for_each_step(next_.slab, first, [&](const auto& at) NORMRUN_INLINE { (this->request(inputs, at, place * Config::batch + at.slot), ...); });
+    this->for_each_step(next_.slab, first, [&](const auto& at) NORMRUN_INLINE {
+      (this->request(inputs, at, place * Config::batch + at.slot), ...);
+    });
     if (++next_.turn < turns) return;
     const Index number = next_.number + this->cursor_.teams;
     next_ = {number, this->cursor_.locate(number), 0};

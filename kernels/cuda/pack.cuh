@@ -64,15 +64,15 @@ NORMRUN_INLINE inline double min_or_nan(double a, double b) { return a < b || a 
 NORMRUN_INLINE inline float fast_exp(float x) { return fast_exp2(x * 1.44269504F); }
 NORMRUN_INLINE inline double fast_exp(double x) { return ::exp(x); }
 
-#define NORMRUN_UNARY(name, formula)                                 \
-  template <class X>                                                 \
-  NORMRUN_INLINE inline auto name(const X& xs) {                     \
+#define NORMRUN_UNARY(name, formula)                                    \
+  template <class X>                                                    \
+  NORMRUN_INLINE inline auto name(const X& xs) {                        \
     return lanewise([](auto x) -> decltype(x) { return formula; }, xs); \
   }
 
-#define NORMRUN_BINARY(name, condition, formula)                                \
-  template <class A, class B>                                                   \
-  requires(condition) NORMRUN_INLINE inline auto name(const A& as, const B& bs) { \
+#define NORMRUN_BINARY(name, condition, formula)                                    \
+  template <class A, class B>                                                       \
+  requires(condition) NORMRUN_INLINE inline auto name(const A& as, const B& bs) {   \
     return lanewise([](auto a, auto b) -> decltype(a) { return formula; }, as, bs); \
   }
 

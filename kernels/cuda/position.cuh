@@ -47,7 +47,9 @@ struct Position : Place<Index> {
 };
 
 // Indices are never negative, and unsigned division is the cheaper one.
-NORMRUN_INLINE inline int over(int index, int divisor) { return static_cast<unsigned>(index) / static_cast<unsigned>(divisor); }
+NORMRUN_INLINE inline int over(int index, int divisor) {
+  return static_cast<unsigned>(index) / static_cast<unsigned>(divisor);
+}
 NORMRUN_INLINE inline long long over(long long index, long long divisor) {
   return static_cast<unsigned long long>(index) / static_cast<unsigned long long>(divisor);
 }
@@ -96,7 +98,9 @@ struct Cursor {
 
   NORMRUN_INLINE Index tiles() const { return Config::has_columns ? quotient(columns - 1, width) + 1 : 1; }
   NORMRUN_INLINE Index first_slab() const { return team - section * teams; }
-  NORMRUN_INLINE Index slabs() const { return Config::has_columns ? batches * tiles() : quotient(batches - 1, Config::groups) + 1; }
+  NORMRUN_INLINE Index slabs() const {
+    return Config::has_columns ? batches * tiles() : quotient(batches - 1, Config::groups) + 1;
+  }
 
   NORMRUN_INLINE Slab locate(Index number) const {
     if constexpr (Config::has_columns) {
@@ -104,8 +108,10 @@ struct Cursor {
       const Index column = start + lane * Config::vector;
       const Index own_column = start + thread % width;
       const bool exists = number < slabs();
-      return {exists ? quotient(number, tiles()) : 0, lesser<Index>(column, columns - Config::vector), lesser<Index>(own_column, columns - 1),
-              (Config::columns != 0 && Config::columns % width == 0) || column < columns, thread < width && own_column < columns};
+      return {exists ? quotient(number, tiles()) : 0, lesser<Index>(column, columns - Config::vector),
+              lesser<Index>(own_column, columns - 1),
+              (Config::columns != 0 && Config::columns % width == 0) || column < columns,
+              thread < width && own_column < columns};
     } else {
       const Index row = number * Config::groups + group;
       const bool live = Config::groups == 1 || row < batches;
@@ -118,7 +124,8 @@ struct Cursor {
     const Index turn = Config::steps != 0 ? Index{member} * Config::steps + step : Index{step} * team_size + member;
     const Index walk = (turn * Config::walkers + walker) * pace;
     const bool inside = (is_surely_inside(step) || walk < length) && (Config::threads == workers || thread < workers);
-    const int count = may_hold_tail(step) ? static_cast<int>(lesser<Index>(length - walk, Config::vector)) : Config::vector;
+    const int count =
+        may_hold_tail(step) ? static_cast<int>(lesser<Index>(length - walk, Config::vector)) : Config::vector;
     return {{slab.batch, walk, slab.column}, step, slot, inside, inside && slab.live, count};
   }
 
@@ -126,11 +133,13 @@ struct Cursor {
   static constexpr bool is_fixed = Config::steps != 0 && Config::length != 0 && Config::team_size != 0;
 
   NORMRUN_INLINE static bool is_surely_inside(int step) {
-    return is_fixed && (Index{Config::team_size - 1} * Config::steps + step + 1) * Config::walkers * pace <= Config::length;
+    return is_fixed &&
+           (Index{Config::team_size - 1} * Config::steps + step + 1) * Config::walkers * pace <= Config::length;
   }
 
   NORMRUN_INLINE static bool may_hold_tail(int step) {
-    if constexpr (is_fixed) return !Config::whole_vectors && Config::length / pace / Config::walkers % Config::steps == step;
+    if constexpr (is_fixed)
+      return !Config::whole_vectors && Config::length / pace / Config::walkers % Config::steps == step;
     return !Config::whole_vectors;
   }
 

@@ -76,7 +76,8 @@ class Rows : public WalkOf<Config> {
   template <class Accumulator>
   NORMRUN_INLINE Accumulator merge_warps(const Accumulator& own) {
     constexpr int warps = Config::walkers / 32;
-    auto* const totals = reinterpret_cast<Accumulator*>(shared_memory() + Config::scratch_offset + buffer_ * Config::threads / 32 * Config::bundle_bytes);
+    auto* const totals = reinterpret_cast<Accumulator*>(shared_memory() + Config::scratch_offset +
+                                                        buffer_ * Config::threads / 32 * Config::bundle_bytes);
     buffer_ ^= 1;
     if (this->cursor_.thread % 32 == 0) totals[this->cursor_.thread / 32] = own;
     sync_block();
@@ -100,7 +101,8 @@ class Rows : public WalkOf<Config> {
     sync_block();
     for (int group = groups_a_warp; this->cursor_.group == 0 && group < Config::groups; group += groups_a_warp) {
 #pragma unroll
-      for (int lane = 0; lane < Config::vector; ++lane) own[lane].merge(all[lane * Config::threads + group * Config::walkers + this->cursor_.thread]);
+      for (int lane = 0; lane < Config::vector; ++lane)
+        own[lane].merge(all[lane * Config::threads + group * Config::walkers + this->cursor_.thread]);
     }
   }
 

@@ -12,7 +12,8 @@ class Sink {
  public:
   using Index = typename Config::Index;
 
-  NORMRUN_INLINE Sink(T* base, Offset offset, Chosen chosen, Index length) : base_(base), offset_(offset), chosen_(chosen), length_(length) {}
+  NORMRUN_INLINE Sink(T* base, Offset offset, Chosen chosen, Index length)
+      : base_(base), offset_(offset), chosen_(chosen), length_(length) {}
 
   /// All threads of a warp must call it together.
   template <class Values>

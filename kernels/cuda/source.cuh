@@ -11,8 +11,8 @@ enum class Keep {
   nowhere,  ///< Each pass loads them again.
   slab,     ///< In registers, loaded when the slab begins.
   kernel,   ///< In registers, loaded once: they are the same for all slabs.
-  ring,     ///< In shared memory, requested some slabs ahead. A thread reads only its own slots, so no barrier is needed.
-  scalar,   ///< Not a source but a `Parameter`.
+  ring,  ///< In shared memory, requested some slabs ahead. A thread reads only its own slots, so no barrier is needed.
+  scalar,  ///< Not a source but a `Parameter`.
 };
 
 /// A tensor that varies along the walk.
@@ -23,14 +23,16 @@ class Source {
   static constexpr Keep keep = Kept;
 
   /// `span` counts the elements up to the tensor's last; `ring` is the byte offset of its slots.
-  NORMRUN_INLINE Source(const T* base, Offset offset, Index span, int ring) : base_(base), offset_(offset), span_(span), ring_(ring) {}
+  NORMRUN_INLINE Source(const T* base, Offset offset, Index span, int ring)
+      : base_(base), offset_(offset), span_(span), ring_(ring) {}
 
   NORMRUN_INLINE void fetch(const Position<Index>& at) {
     Vector* parts = staged_[index_of(at)];
     if constexpr (Lies == Pattern::scattered) {
       parts[0] = gather(at);
     } else {
-      for_each_part(at, [&](int part, const T* from, int count) NORMRUN_INLINE { load_vector(parts[part], from, count); });
+      for_each_part(at,
+                    [&](int part, const T* from, int count) NORMRUN_INLINE { load_vector(parts[part], from, count); });
     }
   }
 
@@ -69,10 +71,13 @@ class Source {
   using Vector = Bits<T, elements>;
 
   NORMRUN_INLINE static int index_of(const Position<Index>& at) { return in_registers ? at.step : at.slot; }
-  NORMRUN_INLINE int shift_of(const Position<Index>& at) const { return offset_(Place<Index>{at.batch, 0, 0}) & (elements - 1); }
+  NORMRUN_INLINE int shift_of(const Position<Index>& at) const {
+    return offset_(Place<Index>{at.batch, 0, 0}) & (elements - 1);
+  }
 
   NORMRUN_INLINE Vector* slot(int row, int part) const {
-    return reinterpret_cast<Vector*>(shared_memory() + ring_) + (row * part_count + part) * Config::threads + thread_index();
+    return reinterpret_cast<Vector*>(shared_memory() + ring_) + (row * part_count + part) * Config::threads +
+           thread_index();
   }
 
   template <class Load>

@@ -23,7 +23,8 @@ class ClusterTeam {
   NORMRUN_INLINE Accumulator merge(const Cursor<Config>& cursor, const Accumulator& own) {
     if (round_ == 0) cluster_wait();
     Doorbell* const bell = bells() + round_ % 2;
-    auto* const inbox = reinterpret_cast<Accumulator*>(shared_memory() + Config::team_offset + 16 + round_ % 2 * Config::team_size * Config::bundle_bytes);
+    auto* const inbox = reinterpret_cast<Accumulator*>(shared_memory() + Config::team_offset + 16 +
+                                                       round_ % 2 * Config::team_size * Config::bundle_bytes);
     if (cursor.thread == 0) expect_bytes(bell, Config::team_size * sizeof(Accumulator));
     if (cursor.thread < Config::team_size) {
       const auto words = bit_cast<WordsOf<Accumulator>>(own);
@@ -84,7 +85,8 @@ class GridTeam {
     // In a large team, each column is merged once, by one warp, into a mailbox after the members' own.
     const bool delegates = size > 2 * in_flight;
     const int lane = cursor.thread % 32;
-    for (int column = cursor.member + cursor.thread / 32 * size; delegates && column < width; column += Config::threads / 32 * size) {
+    for (int column = cursor.member + cursor.thread / 32 * size; delegates && column < width;
+         column += Config::threads / 32 * size) {
       const Accumulator total = merge_lanes<32>(collect<Accumulator>(column, lane, 32, size));
       if (lane == 0) post(size, column, total);
     }
@@ -118,7 +120,8 @@ class GridTeam {
     const auto words = bit_cast<WordsOf<Accumulator>>(value);
 #pragma unroll
     for (int first = 0; first < words.count; first += 3) {
-      Packet packet{{words.word[first], words.word[(first + 1) % words.count], words.word[(first + 2) % words.count], round_}};
+      Packet packet{
+          {words.word[first], words.word[(first + 1) % words.count], words.word[(first + 2) % words.count], round_}};
       packet.word[3] = packet.round();
       post_packet(address(box, column, first / 3), packet.word);
     }
@@ -142,7 +145,8 @@ class GridTeam {
           if (box < end) peek_packet(packet.word, address(box, column, index % packets));
         }
 #pragma unroll
-        for (int index = 0; index < in_flight * packets; ++index) complete &= got[index / packets][index % packets].round() == round_;
+        for (int index = 0; index < in_flight * packets; ++index)
+          complete &= got[index / packets][index % packets].round() == round_;
         if (complete) break;
       }
 #pragma unroll
@@ -168,6 +172,7 @@ struct NoTeam {
 };
 
 template <class Config>
-using TeamOf = typename Either<Config::team == Team::cluster, ClusterTeam<Config>, typename Either<Config::team == Team::grid, GridTeam<Config>, NoTeam>::Type>::Type;
+using TeamOf = typename Either<Config::team == Team::cluster, ClusterTeam<Config>,
+                               typename Either<Config::team == Team::grid, GridTeam<Config>, NoTeam>::Type>::Type;
 
 }  // namespace normrun

@@ -13,7 +13,12 @@ class Walk {
   using Index = typename Config::Index;
   using Slab = typename Cursor<Config>::Slab;
 
-  NORMRUN_INLINE explicit Walk(const Geometry& geometry) : cursor_(geometry), team_(geometry), number_(cursor_.first_slab()), slab_(cursor_.locate(number_)), stagger_(geometry.stagger) {}
+  NORMRUN_INLINE explicit Walk(const Geometry& geometry)
+      : cursor_(geometry),
+        team_(geometry),
+        number_(cursor_.first_slab()),
+        slab_(cursor_.locate(number_)),
+        stagger_(geometry.stagger) {}
 
   template <Pattern Lies, Keep Kept, class T, class Offset>
   NORMRUN_INLINE static auto source(const T* base, Offset offset, int ring = 0, Index span = 0) {

@@ -42,22 +42,27 @@ Value* given(Value* pointer, const char* name) {
   return pointer;
 }
 
-normrun::Options or_defaults(const normrun_options* options) { return options != nullptr ? *options : normrun_options{}; }
+normrun::Options or_defaults(const normrun_options* options) {
+  return options != nullptr ? *options : normrun_options{};
+}
 
 void set_option(normrun::Options& options, const std::string& key, const std::string& value) {
   const auto flag = [&] {
-    if (value != "true" && value != "false") normrun::refuse(key, "expected true or false, found {}", normrun::quote(value));
+    if (value != "true" && value != "false")
+      normrun::refuse(key, "expected true or false, found {}", normrun::quote(value));
     return value == "true";
   };
   const auto number = [&] {
     int result = 0;
     const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), result);
-    if (error != std::errc() || *end != '\0') normrun::refuse(key, "expected a whole number, found {}", normrun::quote(value));
+    if (error != std::errc() || *end != '\0')
+      normrun::refuse(key, "expected a whole number, found {}", normrun::quote(value));
     return result;
   };
   const std::map<std::string, std::function<void()>> setters{
-      {"device", [&] { options.device = value; }}, {"arch", [&] { options.arch = value; }}, {"cache_dir", [&] { options.cache_dir = value; }},
-      {"streams", [&] { options.streams = number(); }}, {"fuse", [&] { options.fuse = flag(); }}, {"reuse", [&] { options.reuse = flag(); }},
+      {"device", [&] { options.device = value; }},       {"arch", [&] { options.arch = value; }},
+      {"cache_dir", [&] { options.cache_dir = value; }}, {"streams", [&] { options.streams = number(); }},
+      {"fuse", [&] { options.fuse = flag(); }},          {"reuse", [&] { options.reuse = flag(); }},
       {"cache", [&] { options.cache = flag(); }}};
   if (!setters.contains(key)) normrun::refuse("", "{}", normrun::unknown("option", key, normrun::keys_of(setters)));
   setters.at(key)();
@@ -111,10 +116,12 @@ normrun_status normrun_plan_slot_of_uid(const normrun_plan* plan, int64_t uid, i
 }
 
 normrun_status normrun_plan_symbol(const normrun_plan* plan, const char* name, int* symbol) {
-  return guarded([&] { *given(symbol, "symbol") = static_cast<int>(given(plan, "plan")->symbol(given(name, "name"))); });
+  return guarded(
+      [&] { *given(symbol, "symbol") = static_cast<int>(given(plan, "plan")->symbol(given(name, "name"))); });
 }
 
-normrun_status normrun_plan_tensor(const normrun_plan* plan, int slot, int* rank, int64_t* shape, int64_t* strides, int64_t* bytes) {
+normrun_status normrun_plan_tensor(const normrun_plan* plan, int slot, int* rank, int64_t* shape, int64_t* strides,
+                                   int64_t* bytes) {
   return guarded([&] {
     const normrun::TensorInfo info = given(plan, "plan")->tensor(Slot{slot});
     if (rank != nullptr) *rank = static_cast<int>(info.shape.size());

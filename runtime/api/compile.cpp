@@ -30,7 +30,8 @@ std::shared_ptr<const cuda::Card> find_card(const std::string& device) {
   const std::string name = lowercase(device);
   if (name == "reference") return nullptr;
   int ordinal = name == "cuda" || name == "auto" ? 0 : -1;
-  if (name.starts_with("cuda:") && *std::from_chars(name.data() + 5, name.data() + name.size(), ordinal).ptr != '\0') ordinal = -1;
+  if (name.starts_with("cuda:") && *std::from_chars(name.data() + 5, name.data() + name.size(), ordinal).ptr != '\0')
+    ordinal = -1;
   if (name == "cpu") refuse("", R"(this release has no cpu device; "reference" runs without a GPU)");
   if (ordinal < 0) refuse("", "{}", unknown("device", device, {"auto", "cuda", "cuda:N", "reference"}));
   try {
@@ -44,8 +45,10 @@ std::shared_ptr<const cuda::Card> find_card(const std::string& device) {
 
 std::string plan_key(const Internals::PlanState& state, const cuda::Target& target) {
   const Options& options = state.options;
-  std::string text = fmt::format("{} {} {} {} {} {} {} {} {} {}", NORMRUN_VERSION, state.hash, target.arch, target.multiprocessors,
-                                 target.shared_bytes_per_multiprocessor, target.threads_per_multiprocessor, target.l2_bytes, options.fuse, options.reuse, options.streams);
+  std::string text =
+      fmt::format("{} {} {} {} {} {} {} {} {} {}", NORMRUN_VERSION, state.hash, target.arch, target.multiprocessors,
+                  target.shared_bytes_per_multiprocessor, target.threads_per_multiprocessor, target.l2_bytes,
+                  options.fuse, options.reuse, options.streams);
   for (const auto& [name, size] : state.model->symbols) {
     const Range range = options.dims.contains(name) ? options.dims.at(name) : size;
     text += fmt::format(" {}..{}", range.least, range.most);
@@ -70,7 +73,8 @@ void prepare_cuda(Internals::PlanState& state, Prepared prepared, Provisions pro
   // A forced tiling shares kernels with other plans, but is not the plan that its key stands for.
   const bool caches_plan = options.cache && provisions.candidate == 0 && !provisions.swept_kernel;
   const std::string key = plan_key(state, target);
-  const std::string memory_key = fmt::format("{} {} {}", key, provisions.card ? provisions.card->name() : "", options.cache_dir.string());
+  const std::string memory_key =
+      fmt::format("{} {} {}", key, provisions.card ? provisions.card->name() : "", options.cache_dir.string());
   state.prepared = caches_plan ? recent_plans().find(memory_key) : nullptr;
   state.cache_hit = state.prepared != nullptr;
   if (state.cache_hit) return;
@@ -82,7 +86,9 @@ void prepare_cuda(Internals::PlanState& state, Prepared prepared, Provisions pro
   prepared.images.merge(provisions.images);
 
   const auto op_names = map_to_vector(state.model->nodes, [](const Node& node) { return node.op->name; });
-  cuda::Blueprint blueprint = cuda::draw_blueprint(*prepared.program, op_names, target, {options.fuse, options.reuse, options.streams, provisions.candidate, provisions.swept_kernel});
+  cuda::Blueprint blueprint = cuda::draw_blueprint(
+      *prepared.program, op_names, target,
+      {options.fuse, options.reuse, options.streams, provisions.candidate, provisions.swept_kernel});
   state.compiled = cuda::complete_images(prepared.images, blueprint, *provisions.toolchain, disk);
   state.cache_hit = entry && cached_keys == keys_of(prepared.images);
   if (caches_plan && !state.cache_hit) {
@@ -106,7 +112,8 @@ Program lower(const Model& model, const Options& options) {
 }
 
 Plan Internals::compile(const Graph& graph, const Options& options, Provisions provisions) {
-  if (options.streams < 1 || options.streams > most_streams) refuse("streams", "{} is not between 1 and {}", options.streams, most_streams);
+  if (options.streams < 1 || options.streams > most_streams)
+    refuse("streams", "{} is not between 1 and {}", options.streams, most_streams);
   const auto model = model_of(graph);
   auto state = std::make_shared<PlanState>(PlanState{graph, model, graph_hash(*model), options});
   // Bad input is refused before a GPU is woken for it.

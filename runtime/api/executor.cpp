@@ -10,8 +10,12 @@ namespace normrun {
 
 struct Executor::State {
   explicit State(const Plan& owner)
-      : plan(owner), details(Internals::state_of(plan)), runner(details.prepared->executable->make_runner()), sizes(details.program().largest_sizes()),
-        pointers(details.program().bindings.size()), scalars(pointers.size()) {
+      : plan(owner),
+        details(Internals::state_of(plan)),
+        runner(details.prepared->executable->make_runner()),
+        sizes(details.program().largest_sizes()),
+        pointers(details.program().bindings.size()),
+        scalars(pointers.size()) {
     for (const Binding& binding : details.program().bindings) {
       const bool is_empty = element_count(binding.shape).value(sizes) == 0;
       needed.push_back(binding.role != Binding::Role::constant && !binding.updates && !is_empty);
@@ -30,11 +34,13 @@ struct Executor::State {
 
   Call call(void* stream, void* given_workspace) const {
     if (missing_count != 0) {
-      const Binding& binding = details.program().bindings[std::find(missing.begin(), missing.end(), true) - missing.begin()];
+      const Binding& binding =
+          details.program().bindings[std::find(missing.begin(), missing.end(), true) - missing.begin()];
       refuse(place_of(binding), "it has not been {}", binding.host ? "set" : "bound");
     }
     void* const memory = given_workspace != nullptr ? given_workspace : workspace.get();
-    if (memory == nullptr && plan.workspace_bytes() != 0) refuse("workspace", "this executor owns none, so execute needs one of {} bytes", plan.workspace_bytes());
+    if (memory == nullptr && plan.workspace_bytes() != 0)
+      refuse("workspace", "this executor owns none, so execute needs one of {} bytes", plan.workspace_bytes());
     if (std::bit_cast<std::uintptr_t>(memory) % 16 != 0) refuse("workspace", "it must be aligned to 16 bytes");
     return {pointers, scalars, sizes, memory, stream};
   }
@@ -52,7 +58,8 @@ struct Executor::State {
 };
 
 Executor::Executor(const Plan& plan, Workspace workspace) : state_(std::make_unique<State>(plan)) {
-  if (workspace == Workspace::owned && plan.workspace_bytes() != 0) state_->workspace = state_->details.prepared->device->allocate(plan.workspace_bytes());
+  if (workspace == Workspace::owned && plan.workspace_bytes() != 0)
+    state_->workspace = state_->details.prepared->device->allocate(plan.workspace_bytes());
 }
 
 Executor::Executor(Executor&& other) noexcept = default;
@@ -63,11 +70,13 @@ void Executor::bind(Slot slot, const void* memory) {
   const Binding& binding = state_->details.binding(slot);
   if (binding.host) refuse(state_->place_of(binding), "it is a host scalar, which is set, not bound");
   if (std::bit_cast<std::uintptr_t>(memory) % bytes_of(binding.dtype) != 0) {
-    refuse(state_->place_of(binding), "its address is not a multiple of {}, the size of one {}", bytes_of(binding.dtype), name_of(binding.dtype));
+    refuse(state_->place_of(binding), "its address is not a multiple of {}, the size of one {}",
+           bytes_of(binding.dtype), name_of(binding.dtype));
   }
   if (binding.updates) {
     if (memory == state_->pointers[*binding.updates]) return;
-    refuse(state_->place_of(binding), "it is written into the buffer of {}; bind only that", quote(state_->details.binding(Slot{*binding.updates}).name));
+    refuse(state_->place_of(binding), "it is written into the buffer of {}; bind only that",
+           quote(state_->details.binding(Slot{*binding.updates}).name));
   }
   state_->pointers[static_cast<int>(slot)] = const_cast<void*>(memory);
   state_->mark(static_cast<int>(slot), memory != nullptr);
@@ -76,7 +85,8 @@ void Executor::bind(Slot slot, const void* memory) {
 void Executor::set(Slot slot, double value) {
   const Binding& binding = state_->details.binding(slot);
   if (!binding.host) refuse(state_->place_of(binding), "it is not a host scalar, so it is bound, not set");
-  if (binding.non_negative && value < 0) refuse(state_->place_of(binding), "{} is negative, and an epsilon must be 0 or more", value);
+  if (binding.non_negative && value < 0)
+    refuse(state_->place_of(binding), "{} is negative, and an epsilon must be 0 or more", value);
   state_->scalars[static_cast<int>(slot)] = round_to(binding.dtype, value);
   state_->mark(static_cast<int>(slot), true);
 }
@@ -87,7 +97,8 @@ void Executor::resize(SymbolSlot symbol, std::int64_t size) {
   if (index >= state_->sizes.size()) refuse(source, "symbol {} is not of this plan", static_cast<int>(symbol));
   const Symbol& range = state_->details.program().symbols[index];
   if (size < range.least || size > range.most) {
-    refuse(source + ", symbol " + quote(range.name), "{} is outside {}..{}, for which the plan was compiled", size, range.least, range.most);
+    refuse(source + ", symbol " + quote(range.name), "{} is outside {}..{}, for which the plan was compiled", size,
+           range.least, range.most);
   }
   state_->sizes[index] = size;
 }
@@ -99,6 +110,8 @@ void Executor::resize(std::string_view symbol, std::int64_t size) { resize(state
 TensorInfo Executor::tensor(Slot slot) const { return state_->details.tensor(slot, state_->sizes); }
 void Executor::execute(void* stream, void* workspace) { state_->runner->run(state_->call(stream, workspace)); }
 
-std::vector<Interval> Internals::trace(Executor& executor) { return executor.state_->runner->trace(executor.state_->call(nullptr, nullptr)); }
+std::vector<Interval> Internals::trace(Executor& executor) {
+  return executor.state_->runner->trace(executor.state_->call(nullptr, nullptr));
+}
 
 }  // namespace normrun

@@ -33,7 +33,8 @@ void add_entry(Json& document, const char* section, const std::string& name, Jso
 }  // namespace
 
 Json to_json(const Dims& dims) {
-  return map_to_vector(dims, [](const Dim& dim) { return std::visit([](const auto& value) { return Json(value); }, dim); });
+  return map_to_vector(dims,
+                       [](const Dim& dim) { return std::visit([](const auto& value) { return Json(value); }, dim); });
 }
 
 Tensor Graph::State::handle(const std::string& name) {
@@ -55,13 +56,16 @@ Graph& Graph::operator=(const Graph& other) {
   return *this;
 }
 
-Graph Graph::load(const std::filesystem::path& file) { return parse(read_file(file, largest_graph_bytes), file.string()); }
+Graph Graph::load(const std::filesystem::path& file) {
+  return parse(read_file(file, largest_graph_bytes), file.string());
+}
 
 Graph Graph::parse(std::string_view json, const std::string& source) {
   Graph graph;
   State& state = *graph.state_;
   state.source = printable(source);
-  if (std::ssize(json) > largest_graph_bytes) refuse(state.source, "is larger than the limit of {} MiB", largest_graph_bytes >> 20);
+  if (std::ssize(json) > largest_graph_bytes)
+    refuse(state.source, "is larger than the limit of {} MiB", largest_graph_bytes >> 20);
   state.document = parse_json(json, state.source);
   state.model = Internals::model_of(graph);
   return graph;
@@ -88,14 +92,17 @@ Tensor Graph::input(const std::string& name, const Dims& shape, DType dtype, con
   if (options.host) spec["host"] = true;
   if (options.value) {
     spec["value"] = options.value->size() == 1 ? Json(options.value->front()) : Json(*options.value);
-    if (!std::ranges::all_of(*options.value, [](double number) { return std::isfinite(number); })) refuse(quote(name), "a constant must be finite");
+    if (!std::ranges::all_of(*options.value, [](double number) { return std::isfinite(number); }))
+      refuse(quote(name), "a constant must be finite");
   }
   add_entry(state_->edit(), "inputs", name, std::move(spec));
   return state_->handle(name);
 }
 
 void Graph::output(const std::string& name, Tensor tensor, DType dtype, const OutputOptions& options) {
-  const auto is_declared = [&](const char* section) { return has_entry(state_->document, section, state_->name_of(tensor)); };
+  const auto is_declared = [&](const char* section) {
+    return has_entry(state_->document, section, state_->name_of(tensor));
+  };
   if (is_declared("inputs") || is_declared("outputs") || is_declared("intermediates")) tensor = identity(tensor);
   Json spec = tensor_spec(dtype, options);
   if (options.shape) spec["shape"] = normrun::to_json(*options.shape);
@@ -104,7 +111,8 @@ void Graph::output(const std::string& name, Tensor tensor, DType dtype, const Ou
 
   const std::string old_name = state_->name_of(tensor);
   for (Json& node : state_->document["nodes"]) {
-    for (const char* side : {"inputs", "outputs"}) std::replace(node[side].begin(), node[side].end(), Json(old_name), Json(name));
+    for (const char* side : {"inputs", "outputs"})
+      std::replace(node[side].begin(), node[side].end(), Json(old_name), Json(name));
   }
   std::ranges::replace(state_->names, old_name, name);
 }

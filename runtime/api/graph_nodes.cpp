@@ -45,8 +45,11 @@ Normalized Graph::layernorm(Tensor x, Port scale, Port bias, const RowNormOption
   return normalized(state_->add_node("layernorm", {x, scale, bias, options.epsilon}, with_axes(options.axes)));
 }
 
-Gradients Graph::layernorm_backward(Tensor dy, Tensor x, Port scale, Port mean, Port inv_variance, const RowBackwardOptions& options) {
-  return gradients(state_->add_node("layernorm_backward", {dy, x, scale, mean, inv_variance, options.epsilon, options.bias}, with_axes(options.axes)));
+Gradients Graph::layernorm_backward(Tensor dy, Tensor x, Port scale, Port mean, Port inv_variance,
+                                    const RowBackwardOptions& options) {
+  return gradients(state_->add_node("layernorm_backward",
+                                    {dy, x, scale, mean, inv_variance, options.epsilon, options.bias},
+                                    with_axes(options.axes)));
 }
 
 RmsNormalized Graph::rmsnorm(Tensor x, Port scale, Port bias, const RowNormOptions& options) {
@@ -54,13 +57,16 @@ RmsNormalized Graph::rmsnorm(Tensor x, Port scale, Port bias, const RowNormOptio
   return {results[0], results[1]};
 }
 
-Gradients Graph::rmsnorm_backward(Tensor dy, Tensor x, Port scale, Port inv_variance, const RowBackwardOptions& options) {
-  return gradients(state_->add_node("rmsnorm_backward", {dy, x, scale, inv_variance, options.epsilon, options.bias}, with_axes(options.axes)));
+Gradients Graph::rmsnorm_backward(Tensor dy, Tensor x, Port scale, Port inv_variance,
+                                  const RowBackwardOptions& options) {
+  return gradients(state_->add_node("rmsnorm_backward", {dy, x, scale, inv_variance, options.epsilon, options.bias},
+                                    with_axes(options.axes)));
 }
 
 BatchNormalized Graph::batchnorm(Tensor x, Port scale, Port bias, const BatchNormOptions& options) {
-  const auto results = state_->add_node("batchnorm", {x, scale, bias, options.epsilon, options.running_mean, options.running_variance, options.momentum},
-                                        {{"unbiased", options.unbiased}, {"sync", options.sync}});
+  const auto results = state_->add_node(
+      "batchnorm", {x, scale, bias, options.epsilon, options.running_mean, options.running_variance, options.momentum},
+      {{"unbiased", options.unbiased}, {"sync", options.sync}});
   return {results[0], results[1], results[2], results[3], results[4]};
 }
 
@@ -68,8 +74,11 @@ Tensor Graph::batchnorm_inference(Tensor x, Port scale, Port bias, Tensor mean, 
   return apply("batchnorm_inference", {x, scale, bias, mean, options.variance, options.inv_variance, options.epsilon});
 }
 
-Gradients Graph::batchnorm_backward(Tensor dy, Tensor x, Port scale, Port mean, Port inv_variance, const BatchBackwardOptions& options) {
-  return gradients(state_->add_node("batchnorm_backward", {dy, x, scale, mean, inv_variance, options.epsilon, options.variance}, {{"frozen", options.frozen}, {"sync", options.sync}}));
+Gradients Graph::batchnorm_backward(Tensor dy, Tensor x, Port scale, Port mean, Port inv_variance,
+                                    const BatchBackwardOptions& options) {
+  return gradients(state_->add_node("batchnorm_backward",
+                                    {dy, x, scale, mean, inv_variance, options.epsilon, options.variance},
+                                    {{"frozen", options.frozen}, {"sync", options.sync}}));
 }
 
 Sums Graph::genstats(Tensor x) {
@@ -77,9 +86,12 @@ Sums Graph::genstats(Tensor x) {
   return {results[0], results[1], results[2]};
 }
 
-Finalized Graph::bn_finalize(Tensor sum, Tensor sq_sum, Port count, Port scale, Port bias, const BatchNormOptions& options) {
+Finalized Graph::bn_finalize(Tensor sum, Tensor sq_sum, Port count, Port scale, Port bias,
+                             const BatchNormOptions& options) {
   if (options.sync) refuse("bn_finalize", "it has no sync; pass its sums and count through all_reduce");
-  const auto results = state_->add_node("bn_finalize", {sum, sq_sum, scale, bias, options.epsilon, count, options.running_mean, options.running_variance, options.momentum},
+  const auto results = state_->add_node("bn_finalize",
+                                        {sum, sq_sum, scale, bias, options.epsilon, count, options.running_mean,
+                                         options.running_variance, options.momentum},
                                         {{"unbiased", options.unbiased}});
   return {results[0], results[1], results[2], results[3], results[4], results[5]};
 }
@@ -88,7 +100,8 @@ Normalized Graph::instancenorm(Tensor x, Port scale, Port bias, const NormOption
   return normalized(state_->add_node("instancenorm", {x, scale, bias, options.epsilon}));
 }
 
-Gradients Graph::instancenorm_backward(Tensor dy, Tensor x, Port scale, Port mean, Port inv_variance, const NormOptions& options) {
+Gradients Graph::instancenorm_backward(Tensor dy, Tensor x, Port scale, Port mean, Port inv_variance,
+                                       const NormOptions& options) {
   return gradients(state_->add_node("instancenorm_backward", {dy, x, scale, mean, inv_variance, options.epsilon}));
 }
 
@@ -96,11 +109,15 @@ Normalized Graph::groupnorm(Tensor x, std::int64_t groups, Port scale, Port bias
   return normalized(state_->add_node("groupnorm", {x, scale, bias, options.epsilon}, {{"groups", groups}}));
 }
 
-Gradients Graph::groupnorm_backward(Tensor dy, Tensor x, std::int64_t groups, Port scale, Port mean, Port inv_variance, const NormOptions& options) {
-  return gradients(state_->add_node("groupnorm_backward", {dy, x, scale, mean, inv_variance, options.epsilon}, {{"groups", groups}}));
+Gradients Graph::groupnorm_backward(Tensor dy, Tensor x, std::int64_t groups, Port scale, Port mean, Port inv_variance,
+                                    const NormOptions& options) {
+  return gradients(state_->add_node("groupnorm_backward", {dy, x, scale, mean, inv_variance, options.epsilon},
+                                    {{"groups", groups}}));
 }
 
-Tensor Graph::leaky_relu(Tensor x, double negative_slope) { return state_->add_node("leaky_relu", {x}, {{"negative_slope", negative_slope}})[0]; }
+Tensor Graph::leaky_relu(Tensor x, double negative_slope) {
+  return state_->add_node("leaky_relu", {x}, {{"negative_slope", negative_slope}})[0];
+}
 
 Tensor Graph::leaky_relu_backward(Tensor dy, Tensor x, double negative_slope) {
   return state_->add_node("leaky_relu_backward", {dy, x}, {{"negative_slope", negative_slope}})[0];
@@ -108,7 +125,9 @@ Tensor Graph::leaky_relu_backward(Tensor dy, Tensor x, double negative_slope) {
 
 Tensor Graph::gelu(Tensor x, Approximation approximate) { return state_->add_node("gelu", {x}, with(approximate))[0]; }
 
-Tensor Graph::gelu_backward(Tensor dy, Tensor x, Approximation approximate) { return state_->add_node("gelu_backward", {dy, x}, with(approximate))[0]; }
+Tensor Graph::gelu_backward(Tensor dy, Tensor x, Approximation approximate) {
+  return state_->add_node("gelu_backward", {dy, x}, with(approximate))[0];
+}
 
 Tensor Graph::reduce(const char* op, Tensor x, const ReduceOptions& options) {
   Json attributes = with_axes(options.axes);
@@ -116,7 +135,11 @@ Tensor Graph::reduce(const char* op, Tensor x, const ReduceOptions& options) {
   return state_->add_node(op, {x}, attributes)[0];
 }
 
-Tensor Graph::reshape(Tensor x, const Dims& shape) { return state_->add_node("reshape", {x}, {{"shape", normrun::to_json(shape)}})[0]; }
-Tensor Graph::transpose(Tensor x, const std::vector<int>& perm) { return state_->add_node("transpose", {x}, {{"perm", perm}})[0]; }
+Tensor Graph::reshape(Tensor x, const Dims& shape) {
+  return state_->add_node("reshape", {x}, {{"shape", normrun::to_json(shape)}})[0];
+}
+Tensor Graph::transpose(Tensor x, const std::vector<int>& perm) {
+  return state_->add_node("transpose", {x}, {{"perm", perm}})[0];
+}
 
 }  // namespace normrun

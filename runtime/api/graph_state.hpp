@@ -9,7 +9,8 @@ namespace normrun {
 
 /// Built graphs are JSON too, so that one reader checks them all.
 struct Graph::State {
-  Json document = {{"version", graph_version}, {"inputs", Json::object()}, {"nodes", Json::array()}, {"outputs", Json::object()}};
+  Json document = {
+      {"version", graph_version}, {"inputs", Json::object()}, {"nodes", Json::array()}, {"outputs", Json::object()}};
   std::string source = "graph";
   /// What reading the document gave, until it changes.
   std::shared_ptr<const Model> model;

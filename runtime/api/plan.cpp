@@ -19,14 +19,26 @@ std::vector<Slot> slots_of(const Program& program, Binding::Role role) {
 Json describe_kernel(const Outline::Kernel& kernel, const Model& model) {
   std::vector<int> nodes = kernel.nodes;
   std::ranges::sort(nodes);
-  return {{"name", kernel.name}, {"nodes", map_to_vector(nodes, [&](int node) { return model.nodes[node].title; })},
-          {"cut", kernel.cut_reason}, {"bytes", kernel.bytes}, {"stream", kernel.stream}, {"needs", kernel.needs}, {"tilings", kernel.tilings},
-          {"expected_us", kernel.expected_microseconds}, {"candidates", kernel.candidates}, {"blocks", kernel.blocks}, {"threads", kernel.threads},
+  return {{"name", kernel.name},
+          {"nodes", map_to_vector(nodes, [&](int node) { return model.nodes[node].title; })},
+          {"cut", kernel.cut_reason},
+          {"bytes", kernel.bytes},
+          {"stream", kernel.stream},
+          {"needs", kernel.needs},
+          {"tilings", kernel.tilings},
+          {"expected_us", kernel.expected_microseconds},
+          {"candidates", kernel.candidates},
+          {"blocks", kernel.blocks},
+          {"threads", kernel.threads},
           {"shared_bytes", kernel.shared_bytes}};
 }
 
 Json describe_buffer(const Outline::Buffer& buffer) {
-  return {{"name", buffer.name}, {"offset", buffer.offset}, {"bytes", buffer.bytes}, {"first_kernel", buffer.first_kernel}, {"last_kernel", buffer.last_kernel}};
+  return {{"name", buffer.name},
+          {"offset", buffer.offset},
+          {"bytes", buffer.bytes},
+          {"first_kernel", buffer.first_kernel},
+          {"last_kernel", buffer.last_kernel}};
 }
 
 }  // namespace
@@ -34,7 +46,8 @@ Json describe_buffer(const Outline::Buffer& buffer) {
 const Binding& Plan::State::binding(Slot slot) const {
   const auto index = static_cast<std::size_t>(slot);
   const std::vector<Binding>& bindings = program().bindings;
-  if (index >= bindings.size() || bindings[index].role == Binding::Role::constant) refuse(model->source, "slot {} is not of this plan", static_cast<int>(slot));
+  if (index >= bindings.size() || bindings[index].role == Binding::Role::constant)
+    refuse(model->source, "slot {} is not of this plan", static_cast<int>(slot));
   return bindings[index];
 }
 
@@ -42,11 +55,19 @@ TensorInfo Plan::State::tensor(Slot slot, SymbolValues sizes) const {
   const Binding& bound = binding(slot);
   const Extents shape = evaluate(bound.shape, sizes);
   const Extents strides = evaluate(bound.strides, sizes);
-  return {bound.name, bound.dtype, shape, strides, span_of(shape, strides) * bytes_of(bound.dtype), bound.uid, bound.host,
+  return {bound.name,
+          bound.dtype,
+          shape,
+          strides,
+          span_of(shape, strides) * bytes_of(bound.dtype),
+          bound.uid,
+          bound.host,
           bound.updates ? std::optional(Slot{*bound.updates}) : std::nullopt};
 }
 
-std::string Plan::device() const { return state_->prepared->device ? state_->prepared->device->name() : state_->prepared->target->name(); }
+std::string Plan::device() const {
+  return state_->prepared->device ? state_->prepared->device->name() : state_->prepared->target->name();
+}
 std::vector<Slot> Plan::inputs() const { return slots_of(state_->program(), Binding::Role::input); }
 std::vector<Slot> Plan::outputs() const { return slots_of(state_->program(), Binding::Role::output); }
 TensorInfo Plan::tensor(Slot slot) const { return state_->tensor(slot, state_->program().largest_sizes()); }
@@ -55,9 +76,13 @@ std::int64_t Plan::workspace_bytes() const { return state_->prepared->executable
 Slot Plan::slot(std::string_view name) const {
   const std::vector<Binding>& bindings = state_->program().bindings;
   const auto found = std::ranges::find(bindings, name, &Binding::name);
-  if (found != bindings.end() && found->role != Binding::Role::constant) return Slot{static_cast<int>(found - bindings.begin())};
-  if (state_->model->inputs.contains(std::string(name))) refuse(state_->model->source, "{} is a constant, which is never bound", quote(name));
-  refuse(state_->model->source, "{}", unknown("input or output", name, map_to_vector(bindings, [](const Binding& binding) { return binding.name; })));
+  if (found != bindings.end() && found->role != Binding::Role::constant)
+    return Slot{static_cast<int>(found - bindings.begin())};
+  if (state_->model->inputs.contains(std::string(name)))
+    refuse(state_->model->source, "{} is a constant, which is never bound", quote(name));
+  refuse(
+      state_->model->source, "{}",
+      unknown("input or output", name, map_to_vector(bindings, [](const Binding& binding) { return binding.name; })));
 }
 
 Slot Plan::slot_of_uid(std::int64_t uid) const {
@@ -70,7 +95,8 @@ Slot Plan::slot_of_uid(std::int64_t uid) const {
 SymbolSlot Plan::symbol(std::string_view name) const {
   const std::vector<Symbol>& symbols = state_->program().symbols;
   const auto found = std::ranges::find(symbols, name, &Symbol::name);
-  if (found == symbols.end()) refuse(state_->model->source, "{}", unknown("symbol", name, keys_of(state_->model->symbols)));
+  if (found == symbols.end())
+    refuse(state_->model->source, "{}", unknown("symbol", name, keys_of(state_->model->symbols)));
   return SymbolSlot{static_cast<int>(found - symbols.begin())};
 }
 
@@ -78,9 +104,18 @@ std::string Plan::describe() const {
   const Outline& outline = state_->prepared->executable->outline();
   std::int64_t bytes = 0;
   for (const Outline::Kernel& kernel : outline.kernels) bytes += kernel.bytes;
-  return to_text({{"hash", state_->hash}, {"device", device()}, {"kernels", outline.kernels.size()}, {"streams", outline.streams},
-                  {"workspace_bytes", outline.workspace_bytes}, {"bytes", bytes}, {"cache", state_->cache_hit ? "hit" : "miss"}, {"compiled", state_->compiled},
-                  {"launches", map_to_vector(outline.kernels, [&](const Outline::Kernel& kernel) { return describe_kernel(kernel, *state_->model); })},
+  return to_text({{"hash", state_->hash},
+                  {"device", device()},
+                  {"kernels", outline.kernels.size()},
+                  {"streams", outline.streams},
+                  {"workspace_bytes", outline.workspace_bytes},
+                  {"bytes", bytes},
+                  {"cache", state_->cache_hit ? "hit" : "miss"},
+                  {"compiled", state_->compiled},
+                  {"launches", map_to_vector(outline.kernels,
+                                             [&](const Outline::Kernel& kernel) {
+                                               return describe_kernel(kernel, *state_->model);
+                                             })},
                   {"memory", map_to_vector(outline.buffers, describe_buffer)}});
 }
 

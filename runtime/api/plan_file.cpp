@@ -16,10 +16,15 @@ constexpr std::int64_t largest_plan_bytes = std::int64_t{1} << 30;
 constexpr int length_bytes = 8;
 
 Json settings_of(const Internals::PlanState& state) {
-  Json settings = {{"fuse", state.options.fuse}, {"reuse", state.options.reuse}, {"streams", state.options.streams}, {"dims", Json::object()}};
-  for (const Symbol& symbol : state.program().symbols) settings["dims"][symbol.name] = {{"least", symbol.least}, {"most", symbol.most}};
+  Json settings = {{"fuse", state.options.fuse},
+                   {"reuse", state.options.reuse},
+                   {"streams", state.options.streams},
+                   {"dims", Json::object()}};
+  for (const Symbol& symbol : state.program().symbols)
+    settings["dims"][symbol.name] = {{"least", symbol.least}, {"most", symbol.most}};
   if (const auto& target = state.prepared->target) {
-    settings["target"] = {{"arch", target->arch}, {"multiprocessors", target->multiprocessors}, {"l2_bytes", target->l2_bytes}};
+    settings["target"] = {
+        {"arch", target->arch}, {"multiprocessors", target->multiprocessors}, {"l2_bytes", target->l2_bytes}};
   }
   return settings;
 }
@@ -34,16 +39,19 @@ void apply_settings(const Field& settings, Source& source) {
   source.options.reuse = settings.at("reuse").boolean();
   source.options.streams = small_count(settings.at("streams"));
   source.options.dims.clear();
-  for (const auto& [name, range] : settings.at("dims").members()) source.options.dims[name] = {range.at("least").integer(), range.at("most").integer()};
+  for (const auto& [name, range] : settings.at("dims").members())
+    source.options.dims[name] = {range.at("least").integer(), range.at("most").integer()};
   for (const auto& [name, asked] : source.asked) {
     const auto own = source.options.dims.find(name);
     if (own == source.options.dims.end()) settings.refuse("{}", unknown("symbol", name, keys_of(source.options.dims)));
     if (asked.least < own->second.least || asked.most > own->second.most) {
-      settings.refuse("it was compiled for {} in {}..{}, and serves no other size", quote(name), own->second.least, own->second.most);
+      settings.refuse("it was compiled for {} in {}..{}, and serves no other size", quote(name), own->second.least,
+                      own->second.most);
     }
   }
   if (const auto target = settings.find("target")) {
-    source.provisions.target = {small_count(target->at("arch")), small_count(target->at("multiprocessors"), 4096), 0, 0, small_count(target->at("l2_bytes"))};
+    source.provisions.target = {small_count(target->at("arch")), small_count(target->at("multiprocessors"), 4096), 0, 0,
+                                small_count(target->at("l2_bytes"))};
   }
 }
 
@@ -76,14 +84,18 @@ Source open_source(const Path& file, const Options& options) {
   std::error_code ignored;
   const bool is_large = std::filesystem::is_regular_file(file, ignored) && InputFile(file).size() > largest_graph_bytes;
   const bool is_large_plan = is_large && InputFile(file).read(0, any_version.size()) == any_version;
-  return parse_source(read_file(file, is_large_plan ? largest_plan_bytes : largest_graph_bytes), file.string(), options);
+  return parse_source(read_file(file, is_large_plan ? largest_plan_bytes : largest_graph_bytes), file.string(),
+                      options);
 }
 
-Plan Plan::load(const std::filesystem::path& file, const Options& options) { return open_source(file, options).compile(); }
+Plan Plan::load(const std::filesystem::path& file, const Options& options) {
+  return open_source(file, options).compile();
+}
 
 void Plan::save(const std::filesystem::path& file) const {
   const std::string head = seal({{"graph", state_->graph.to_json()}, {"settings", to_text(settings_of(*state_))}});
-  write_file(file, std::string(first_line) + to_little_endian(head.size(), length_bytes) + head + seal(state_->prepared->images));
+  write_file(file, std::string(first_line) + to_little_endian(head.size(), length_bytes) + head +
+                       seal(state_->prepared->images));
 }
 
 }  // namespace normrun

@@ -49,7 +49,8 @@ std::vector<Field> Field::elements() const {
 }
 
 std::vector<std::pair<std::string, Field>> Field::members() const {
-  return map_to_vector(object(), [&](const auto& entry) { return std::pair(entry.first, member(entry.first, entry.second)); });
+  return map_to_vector(object(),
+                       [&](const auto& entry) { return std::pair(entry.first, member(entry.first, entry.second)); });
 }
 
 void Field::allow_only(const std::vector<std::string>& known, std::string_view what) const {

@@ -61,7 +61,8 @@ void InputFile::require(std::int64_t offset, std::int64_t length) const {
 void InputFile::read(std::int64_t offset, std::int64_t length, void* destination) const {
   require(offset, length);
   for (std::int64_t done = 0; done < length;) {
-    const ssize_t got = pread(fileno(file_.get()), static_cast<char*>(destination) + done, length - done, offset + done);
+    const ssize_t got =
+        pread(fileno(file_.get()), static_cast<char*>(destination) + done, length - done, offset + done);
     if (got <= 0) fail(name_, "cannot be read: {}", got == 0 ? "it shrank" : errno_text());
     done += got;
   }

@@ -49,7 +49,9 @@ class OutputFile {
   void commit();
 
   /// Whether a file is one that a writer has not committed.
-  static bool is_temporary(const Path& path) { return path.filename().string().starts_with(".normrun-") && path.extension() == ".part"; }
+  static bool is_temporary(const Path& path) {
+    return path.filename().string().starts_with(".normrun-") && path.extension() == ".part";
+  }
 
  private:
   [[noreturn]] void fail_with_errno() const;

@@ -6,8 +6,10 @@
 
 namespace normrun {
 
-SharedLibrary::SharedLibrary(const std::string& what, const std::vector<std::string>& files, const std::string& advice) : what_(what) {
-  for (auto file = files.begin(); file != files.end() && handle_ == nullptr; ++file) handle_ = dlopen(file->c_str(), RTLD_LAZY | RTLD_LOCAL);
+SharedLibrary::SharedLibrary(const std::string& what, const std::vector<std::string>& files, const std::string& advice)
+    : what_(what) {
+  for (auto file = files.begin(); file != files.end() && handle_ == nullptr; ++file)
+    handle_ = dlopen(file->c_str(), RTLD_LAZY | RTLD_LOCAL);
   if (handle_ == nullptr) fail("", "{} was not found ({}); {}", what, files.front(), advice);
 }
 

@@ -33,12 +33,14 @@ Path default_folder() {
 /// Entries are code that will run, so whoever can write them must be trusted.
 bool is_open_to_others(const Path& folder) {
   struct stat status {};
-  return stat(folder.c_str(), &status) == 0 && ((status.st_uid != geteuid() && status.st_uid != 0) || (status.st_mode & S_IWOTH) != 0);
+  return stat(folder.c_str(), &status) == 0 &&
+         ((status.st_uid != geteuid() && status.st_uid != 0) || (status.st_mode & S_IWOTH) != 0);
 }
 
 bool is_entry(const Path& path) {
   const std::string stem = path.stem().string();
-  return (path.extension() == ".plan" || path.extension() == ".kernel") && stem.size() == hash_length && stem.find_first_not_of("0123456789abcdef") == std::string::npos;
+  return (path.extension() == ".plan" || path.extension() == ".kernel") && stem.size() == hash_length &&
+         stem.find_first_not_of("0123456789abcdef") == std::string::npos;
 }
 
 std::optional<Records> read_entry(const Path& path) {
@@ -53,7 +55,8 @@ std::optional<Records> read_entry(const Path& path) {
 std::vector<DiskCache::Entry> files_in(const Path& folder) {
   std::vector<DiskCache::Entry> files;
   std::error_code stopped;
-  for (fs::directory_iterator file(folder, stopped); !stopped && file != fs::directory_iterator(); file.increment(stopped)) {
+  for (fs::directory_iterator file(folder, stopped); !stopped && file != fs::directory_iterator();
+       file.increment(stopped)) {
     std::error_code gone;
     const auto bytes = static_cast<std::int64_t>(file->file_size(gone));
     if (!gone) files.push_back({file->path(), bytes, file->last_write_time(gone)});
@@ -63,7 +66,8 @@ std::vector<DiskCache::Entry> files_in(const Path& folder) {
 
 }  // namespace
 
-DiskCache::DiskCache(const Path& folder, std::int64_t limit) : folder_(folder.empty() ? default_folder() : folder), limit_(limit) {
+DiskCache::DiskCache(const Path& folder, std::int64_t limit)
+    : folder_(folder.empty() ? default_folder() : folder), limit_(limit) {
   if (folder_.empty() || !is_open_to_others(folder_)) return;
   log(LogLevel::warning, printable(folder_.string()) + " can be written by other users, so it is not used as a cache");
   folder_.clear();
@@ -76,14 +80,17 @@ std::optional<std::string> DiskCache::get(EntryKind kind, const std::string& key
   std::error_code ignored;
   if (!entry || (*entry)["key"] != key) {
     const bool damaged = fs::exists(path, ignored);
-    log(damaged ? LogLevel::info : LogLevel::debug, fmt::format("cache miss for {}: {}", path.filename().string(), damaged ? "the entry is damaged" : "there is no such entry"));
+    log(damaged ? LogLevel::info : LogLevel::debug,
+        fmt::format("cache miss for {}: {}", path.filename().string(),
+                    damaged ? "the entry is damaged" : "there is no such entry"));
     return std::nullopt;
   }
   fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
   return std::move((*entry)["content"]);
 }
 
-void DiskCache::put(EntryKind kind, const std::string& key, const std::string& label, const std::string& content) const {
+void DiskCache::put(EntryKind kind, const std::string& key, const std::string& label,
+                    const std::string& content) const {
   if (folder_.empty()) return;
   try {
     std::error_code ignored;
@@ -92,7 +99,8 @@ void DiskCache::put(EntryKind kind, const std::string& key, const std::string& l
     write_file(path_of(kind, key), seal({{"key", key}, {"label", label}, {"content", content}}));
   } catch (const std::runtime_error& error) {
     static std::atomic_flag warned;
-    log(warned.test_and_set() ? LogLevel::debug : LogLevel::warning, std::string("the cache is not updated: ") + error.what());
+    log(warned.test_and_set() ? LogLevel::debug : LogLevel::warning,
+        std::string("the cache is not updated: ") + error.what());
   }
 }
 
@@ -108,7 +116,9 @@ std::string DiskCache::label_of(const Entry& entry) {
   return records ? (*records)["label"] : "damaged";
 }
 
-Path DiskCache::path_of(EntryKind kind, const std::string& key) const { return folder_ / (key + (kind == EntryKind::plan ? ".plan" : ".kernel")); }
+Path DiskCache::path_of(EntryKind kind, const std::string& key) const {
+  return folder_ / (key + (kind == EntryKind::plan ? ".plan" : ".kernel"));
+}
 
 void DiskCache::trim_to(std::int64_t limit) const {
   std::error_code ignored;

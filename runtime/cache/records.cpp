@@ -22,7 +22,8 @@ std::optional<std::string_view> take_piece(std::string_view& bytes) {
 std::string seal(const Records& records) {
   std::string bytes;
   for (const auto& [name, content] : records) {
-    for (const std::string* piece : {&name, &content}) bytes.append(to_little_endian(piece->size(), length_bytes)).append(*piece);
+    for (const std::string* piece : {&name, &content})
+      bytes.append(to_little_endian(piece->size(), length_bytes)).append(*piece);
   }
   return bytes + hash_of(bytes);
 }

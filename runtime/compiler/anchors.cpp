@@ -19,7 +19,8 @@ bool is_view(const Instruction& instruction) {
 
 std::vector<bool> find_computed_once(const Program& program, bool fuse) {
   std::vector<bool> once(program.instructions.size());
-  for (const NamedValue& tensor : program.tensors) once[tensor.value] = !fuse && !program[tensor.value].operands.empty();
+  for (const NamedValue& tensor : program.tensors)
+    once[tensor.value] = !fuse && !program[tensor.value].operands.empty();
   std::vector<int> weights;
   for (const Instruction& instruction : program.instructions) {
     int weight = instruction.primitive == Primitive::input ? load_weight : 1;
@@ -31,7 +32,8 @@ std::vector<bool> find_computed_once(const Program& program, bool fuse) {
   return once;
 }
 
-std::vector<bool> find_worth_storing(const Program& program, const std::vector<bool>& once, const std::multimap<ValueId, int>& outputs) {
+std::vector<bool> find_worth_storing(const Program& program, const std::vector<bool>& once,
+                                     const std::multimap<ValueId, int>& outputs) {
   struct Recipe {
     std::vector<ValueId> loads;
     int steps = 0;
@@ -73,7 +75,8 @@ Anchors find_anchors(const Program& program, bool fuse) {
     outputs.emplace(binding.value, index);
     roots.push_back(binding.value);
   }
-  std::ranges::stable_sort(roots, std::greater{}, [&](ValueId root) { return element_count(program[root].shape).nominal(); });
+  std::ranges::stable_sort(roots, std::greater{},
+                           [&](ValueId root) { return element_count(program[root].shape).nominal(); });
 
   Anchors anchors;
   anchors.computed_once = find_computed_once(program, fuse);

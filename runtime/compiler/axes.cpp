@@ -31,7 +31,9 @@ void merge_axes(Region& region) {
   for (int inner = count_of(region.extents) - 1; inner > 0; --inner) {
     const int outer = inner - 1;
     const auto in_both_or_neither = [&](const AxisSet* set) { return has_axis(*set, outer) == has_axis(*set, inner); };
-    const auto continues = [&](const Shape* strides) { return (*strides)[outer] == (*strides)[inner] * region.extents[inner]; };
+    const auto continues = [&](const Shape* strides) {
+      return (*strides)[outer] == (*strides)[inner] * region.extents[inner];
+    };
     if (!std::ranges::all_of(all.sets, in_both_or_neither) || !std::ranges::all_of(all.strides, continues)) continue;
 
     region.extents[inner] = region.extents[outer] * region.extents[inner];

@@ -89,7 +89,8 @@ std::optional<Placement> memory_order(const Draft& draft) {
   const auto vote = [&](const DigitStrides& strides, DType dtype) {
     if (contains(strides_of(strides, *atoms), Size(0))) return;
     Placement order = *atoms;
-    std::ranges::stable_sort(order, std::greater{}, [&](const Digit& atom) { return stride_of(strides, atom)->nominal(); });
+    std::ranges::stable_sort(order, std::greater{},
+                             [&](const Digit& atom) { return stride_of(strides, atom)->nominal(); });
     auto entry = std::find_if(votes.begin() + 1, votes.end(), [&](const auto& other) { return other.first == order; });
     if (entry == votes.end()) entry = votes.emplace(entry, order, 0);
     entry->second += bytes_of(dtype);

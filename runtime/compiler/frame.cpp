@@ -27,15 +27,19 @@ int widest_element(const Region& region) {
   int widest = 0;
   for (const Term& term : region.terms) {
     if (term.kind == Term::Kind::load && region.is_full(term.axes)) widest = std::max(widest, bytes_of(term.dtype));
-    if (term.kind == Term::Kind::pointwise && region.is_full(term.axes)) widest = std::max(widest, bytes_of(term.dtype) / 2);
+    if (term.kind == Term::Kind::pointwise && region.is_full(term.axes))
+      widest = std::max(widest, bytes_of(term.dtype) / 2);
   }
   for (const Store& store : region.stores) {
-    if (region.is_full(store.axes) && store.shapes_frame) widest = std::max(widest, bytes_of(region.terms[store.term].dtype));
+    if (region.is_full(store.axes) && store.shapes_frame)
+      widest = std::max(widest, bytes_of(region.terms[store.term].dtype));
   }
   return std::max(widest, 2);
 }
 
-int largest_vector_in(const Size& extent, int vector) { return static_cast<int>(std::gcd<std::int64_t>(extent.factor(), vector)); }
+int largest_vector_in(const Size& extent, int vector) {
+  return static_cast<int>(std::gcd<std::int64_t>(extent.factor(), vector));
+}
 
 /// The first axis of the run that ends before `end`, all in `set` or all outside it.
 int run_start(AxisSet set, bool inside, int end) {
@@ -68,14 +72,20 @@ bool frame_columns(Region& region, AxisSet reduced, int widest_vector) {
   for (int vector = widest_vector; vector >= 1; vector /= 2) {
     // An odd width takes in a few steps of the walk until it holds whole vectors.
     const int outer_fold = vector / largest_vector_in(width, vector);
-    const bool can_fold = width.is_static() && width.factor() * outer_fold <= most_slab_columns && Size(outer_fold).divides(region.extents[kept_start - 1]);
+    const bool can_fold = width.is_static() && width.factor() * outer_fold <= most_slab_columns &&
+                          Size(outer_fold).divides(region.extents[kept_start - 1]);
     if ((outer_fold > 1 && !can_fold) || std::lcm<std::int64_t>(inner.factor(), vector) > most_slab_columns) continue;
     const bool is_short = inner.factor() * vector_bytes < short_run_bytes * widest_vector;
     // Rows with half-size vectors still beat folding whole planes.
     if (!is_short && vector <= 2 * largest_vector_in(inner, widest_vector)) return false;
 
     Frame& frame = region.frame;
-    frame = {axes_in(region, ~reduced & axis_set(indices(0, kept_start))), axes_in(region, walked), indices(kept_start, rank), vector, outer_fold, static_cast<int>(inner.factor())};
+    frame = {axes_in(region, ~reduced & axis_set(indices(0, kept_start))),
+             axes_in(region, walked),
+             indices(kept_start, rank),
+             vector,
+             outer_fold,
+             static_cast<int>(inner.factor())};
     if (outer_fold > 1) {
       split_axis(region, kept_start - 1, outer_fold);
       frame.columns.push_back(rank);
@@ -100,7 +110,8 @@ void frame_map(Region& region, int vector) {
   const bool wants_columns = is_odd || (parameters >= 3 && has_axis(parameter_axes, last));
   if (wants_columns && extent_along(region, repeated).nominal() >= 64) {
     Region trial = region;
-    if (frame_columns(trial, repeated, vector) && (trial.frame.vector == vector || region.extents[last].nominal() < 64)) {
+    if (frame_columns(trial, repeated, vector) &&
+        (trial.frame.vector == vector || region.extents[last].nominal() < 64)) {
       region = std::move(trial);
       return;
     }
@@ -112,8 +123,11 @@ bool fit_segment(Region& region, const Term& term) {
   Frame& frame = region.frame;
   const Size length = extent_along(region, term.reduced);
   const int start = run_start(term.reduced, true, count_of(region.extents));
-  if (term.reduced != axis_set(indices(start, count_of(region.extents))) || (term.reduced & ~region.reduced) != 0) return false;
-  if (is_moment(term.reduction) || !length.is_static() || !std::has_single_bit(static_cast<std::uint64_t>(length.factor()))) return false;
+  if (term.reduced != axis_set(indices(start, count_of(region.extents))) || (term.reduced & ~region.reduced) != 0)
+    return false;
+  if (is_moment(term.reduction) || !length.is_static() ||
+      !std::has_single_bit(static_cast<std::uint64_t>(length.factor())))
+    return false;
   if (length.factor() < frame.vector || length.factor() > std::int64_t{segment_vectors} * frame.vector) return false;
   frame.segment = std::max(frame.segment, static_cast<int>(length.factor()));
   return true;
@@ -127,19 +141,23 @@ bool fit_batch_sums(Region& region) {
   if (reduced.empty()) return true;
   Frame& frame = region.frame;
   const Size length = extent_along(region, region.reduced);
-  if (frame.has_columns() || !length.is_static() || length.factor() * count_of(reduced) > most_batch_accumulators) return false;
+  if (frame.has_columns() || !length.is_static() || length.factor() * count_of(reduced) > most_batch_accumulators)
+    return false;
   if (std::ranges::count(reduced, reduced[0]) != count_of(reduced) || (reduced[0] & region.reduced) != 0) return false;
-  const auto rows = std::stable_partition(frame.batch.begin(), frame.batch.end(), [&](int axis) { return !has_axis(reduced[0], axis); });
+  const auto rows = std::stable_partition(frame.batch.begin(), frame.batch.end(),
+                                          [&](int axis) { return !has_axis(reduced[0], axis); });
   frame.section_axes = static_cast<int>(rows - frame.batch.begin());
   return frame.section_axes == 0 || length.factor() * count_of(reduced) <= most_section_accumulators;
 }
 
 bool assign_reaches(Region& region) {
-  const AxisSet inner_fold = region.reduced & ~axis_set(indices(0, run_start(region.reduced, true, count_of(region.extents))));
+  const AxisSet inner_fold =
+      region.reduced & ~axis_set(indices(0, run_start(region.reduced, true, count_of(region.extents))));
   for (Term& term : region.terms) {
     if (term.kind != Term::Kind::reduce || term.reach == Reach::batch || term.reduced == region.reduced) continue;
     term.reach = region.frame.has_columns() ? Reach::column : Reach::segment;
-    if (term.reach == Reach::column ? term.reduced != (region.reduced & ~inner_fold) : !fit_segment(region, term)) return false;
+    if (term.reach == Reach::column ? term.reduced != (region.reduced & ~inner_fold) : !fit_segment(region, term))
+      return false;
   }
   return fit_batch_sums(region);
 }
@@ -180,7 +198,8 @@ Pattern pattern_of(const Region& region, const Access& access, const Size& furth
     aligned = aligned && (has_axis(in_run, axis) || vector.divides(access.strides[axis]));
   }
   if (aligned) return Pattern::aligned;
-  return is_one_run && !frame.has_columns() && frame.vector >= 4 && further_stride == 0 ? Pattern::shifted : Pattern::scattered;
+  return is_one_run && !frame.has_columns() && frame.vector >= 4 && further_stride == 0 ? Pattern::shifted
+                                                                                        : Pattern::scattered;
 }
 
 }  // namespace normrun

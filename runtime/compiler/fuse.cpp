@@ -32,19 +32,23 @@ struct Attempt {
 };
 
 bool is_too_large(const Region& region) {
-  const auto full_loads = std::ranges::count_if(region.terms, [&](const Term& term) { return term.kind == Term::Kind::load && region.is_full(term.axes); });
-  return count_of(region.terms) > most_terms || full_loads > most_full_loads || count_of(Passes(region).passes) > most_passes;
+  const auto full_loads = std::ranges::count_if(
+      region.terms, [&](const Term& term) { return term.kind == Term::Kind::load && region.is_full(term.axes); });
+  return count_of(region.terms) > most_terms || full_loads > most_full_loads ||
+         count_of(Passes(region).passes) > most_passes;
 }
 
 class Fuser {
  public:
-  Fuser(const Program& program, const Anchors& anchors, bool across_nodes) : shop_(program, anchors), across_nodes_(across_nodes) {}
+  Fuser(const Program& program, const Anchors& anchors, bool across_nodes)
+      : shop_(program, anchors), across_nodes_(across_nodes) {}
 
   void place(const Anchor& anchor) {
     Attempt alone = draft_alone(anchor);
     for (const int position : candidates(anchor, alone)) {
       const std::optional<Placement> placement = placement_in(position, alone);
-      Attempt joined = placement ? attempt(anchor, shop_.drafts[position], position, *placement) : Attempt{{}, position, "it covers other elements than the kernel before"};
+      Attempt joined = placement ? attempt(anchor, shop_.drafts[position], position, *placement)
+                                 : Attempt{{}, position, "it covers other elements than the kernel before"};
       if (joined.obstacle.empty()) return commit(anchor, std::move(joined));
       if (alone.draft.cut_reason.empty()) alone.draft.cut_reason = joined.obstacle;
     }
@@ -59,7 +63,9 @@ class Fuser {
     std::vector<bool> is_read(shop_.buffers.size());
     for (auto draft = shop_.drafts.rbegin(); draft != shop_.drafts.rend(); ++draft) {
       Draft trimmed = *draft;
-      std::erase_if(trimmed.writes, [&](const Draft::Write& write) { return !shop_.buffers[write.store.access.buffer].binding && !is_read[write.store.access.buffer]; });
+      std::erase_if(trimmed.writes, [&](const Draft::Write& write) {
+        return !shop_.buffers[write.store.access.buffer].binding && !is_read[write.store.access.buffer];
+      });
       if (trimmed.writes.empty()) continue;
       std::optional<Region> region = finish(trimmed);
       // Without a needless write, axes can merge into a frame that no longer suits the reductions.
@@ -75,11 +81,14 @@ class Fuser {
   }
 
  private:
-  bool reduces(const Anchor& anchor) const { return !anchor.buffer && shop_.instructions[anchor.value].primitive == Primitive::reduce; }
+  bool reduces(const Anchor& anchor) const {
+    return !anchor.buffer && shop_.instructions[anchor.value].primitive == Primitive::reduce;
+  }
 
   Attempt draft_alone(const Anchor& anchor) {
     while (true) {
-      const Shape shape = shop_.instructions[reduces(anchor) ? shop_.instructions[anchor.value].operands[0] : anchor.value].shape;
+      const Shape shape =
+          shop_.instructions[reduces(anchor) ? shop_.instructions[anchor.value].operands[0] : anchor.value].shape;
       Attempt alone = attempt(anchor, {shape}, count_of(shop_.drafts), whole(element_count(shape)));
       if (alone.obstacle.empty()) return alone;
       ensure(alone.culprit.has_value(), "a single op fits no region");
@@ -94,7 +103,8 @@ class Fuser {
   Attempt attempt(const Anchor& anchor, Draft draft, int position, const Placement& placement) {
     Attempt result{std::move(draft), position};
     Puller puller(shop_, result.draft, position);
-    const std::optional<int> term = puller.pull(reduces(anchor) ? shop_.instructions[anchor.value].operands[0] : anchor.value, placement);
+    const std::optional<int> term =
+        puller.pull(reduces(anchor) ? shop_.instructions[anchor.value].operands[0] : anchor.value, placement);
     result.culprit = puller.culprit();
     result.computed = puller.computed();
     result.latest_writer = puller.latest_writer();
@@ -109,10 +119,10 @@ class Fuser {
     }
     if (!result.obstacle.empty()) return result;
 
-    
     const std::optional<Region> region = finish(result.draft);
     if (!region) result.obstacle = "its axes or layout do not suit the kernel before";
-    if (region && position < count_of(shop_.drafts) && is_too_large(*region)) result.obstacle = "the kernel before is full";
+    if (region && position < count_of(shop_.drafts) && is_too_large(*region))
+      result.obstacle = "the kernel before is full";
     return result;
   }
 
@@ -120,7 +130,8 @@ class Fuser {
     const Instruction& reduction = shop_.instructions[value];
     const Shape& shape = shop_.instructions[reduction.operands[0]].shape;
     const auto parts = split(placement, shape);
-    const auto taken = parts ? take_reduction(attempt.draft, reduction, operand, joined(*parts, reduction.axes)) : std::nullopt;
+    const auto taken =
+        parts ? take_reduction(attempt.draft, reduction, operand, joined(*parts, reduction.axes)) : std::nullopt;
     if (!taken) {
       attempt.obstacle = "it reduces other axes than the kernel before";
       return;
@@ -141,7 +152,8 @@ class Fuser {
     const Size elements = element_count(alone.draft.shape);
     std::map<int, double> shared_bytes;
     if (alone.latest_writer >= 0) shared_bytes[alone.latest_writer] = 0;
-    if (const auto sibling = last_reader_.find(alone.latest_writer); sibling != last_reader_.end()) shared_bytes[sibling->second] = 0;
+    if (const auto sibling = last_reader_.find(alone.latest_writer); sibling != last_reader_.end())
+      shared_bytes[sibling->second] = 0;
     if (elements == 1 && alone.latest_writer < 0 && !shop_.drafts.empty()) shared_bytes[count_of(shop_.drafts) - 1] = 0;
     for (const auto& [key, term] : alone.draft.terms) {
       if (extent_of(key.second) != elements) continue;
@@ -157,7 +169,8 @@ class Fuser {
       const bool same_node = contains(draft.nodes, shop_.instructions[anchor.value].node);
       if (position >= alone.latest_writer && (across_nodes_ || same_node)) positions.push_back(position);
     }
-    std::ranges::sort(positions, std::greater{}, [&](int position) { return std::pair(shared_bytes.at(position), position); });
+    std::ranges::sort(positions, std::greater{},
+                      [&](int position) { return std::pair(shared_bytes.at(position), position); });
     positions.resize(std::min(count_of(positions), most_candidates));
     return positions;
   }
@@ -169,7 +182,8 @@ class Fuser {
     if (!alone.draft.reduced.empty() && element_count(draft.shape) != elements) return std::nullopt;
     for (auto entry = alone.draft.terms.rbegin(); entry != alone.draft.terms.rend(); ++entry) {
       const auto* shared = extent_of(entry->first.second) == elements ? draft.find(entry->first.first) : nullptr;
-      if (shared != nullptr && !shop_.instructions[entry->first.first].is_literal()) return align(shared->first.second, entry->first.second);
+      if (shared != nullptr && !shop_.instructions[entry->first.first].is_literal())
+        return align(shared->first.second, entry->first.second);
     }
     return elements == 1 || draft.shape == alone.draft.shape ? std::optional(whole(elements)) : std::nullopt;
   }
@@ -181,7 +195,8 @@ class Fuser {
     attempt.computed.push_back(anchor.value);
     for (const ValueId value : attempt.computed) {
       if (const int node = shop_.instructions[value].node; node >= 0) append_once(draft.nodes, node);
-      if (shop_.values[value].computed_in < 0 && draft.find(value) != nullptr) shop_.values[value].computed_in = position;
+      if (shop_.values[value].computed_in < 0 && draft.find(value) != nullptr)
+        shop_.values[value].computed_in = position;
     }
     for (const auto& [key, term] : draft.terms) {
       if (shop_.instructions[key.first].is_literal()) continue;
@@ -203,14 +218,22 @@ class Fuser {
     Instruction rest = shop_.instructions[value];
     const Size results = element_count(rest.shape);
     const Size partial_count = taken.over_batch ? Size::symbol(*draft.partial_count) : extent_of(taken.remaining);
-    const ValueId partials = shop_.add_value({.primitive = Primitive::input, .dtype = rest.dtype, .shape = {partial_count, results}, .node = rest.node, .label = rest.label + "_partials"});
+    const ValueId partials = shop_.add_value({.primitive = Primitive::input,
+                                              .dtype = rest.dtype,
+                                              .shape = {partial_count, results},
+                                              .node = rest.node,
+                                              .label = rest.label + "_partials"});
     const int buffer = shop_.add_buffer(partials);
     shop_.values[partials].buffer = buffer;
     shop_.homes[buffer].writer = position;
     Placement stored = taken.remaining;
     append_all(stored, kept);
     const DigitStrides strides = strides_under(normalized(stored), layout_of({extent_of(stored)}, {1})).value();
-    draft.writes.push_back({{.term = taken.term, .access = {buffer}, .partial_stride = taken.over_batch ? results : 0, .shapes_frame = false}, strides});
+    draft.writes.push_back({{.term = taken.term,
+                             .access = {buffer},
+                             .partial_stride = taken.over_batch ? results : 0,
+                             .shapes_frame = false},
+                            strides});
 
     rest.shape = {1, results};
     rest.operands = {partials};

@@ -14,7 +14,9 @@ using LastUses = std::vector<int>;
 class Arena {
  public:
   std::int64_t take(std::int64_t bytes, const Step& step) {
-    const auto is_usable = [&](const Gap& gap) { return std::ranges::equal(gap.last_uses, step.after, std::less_equal{}); };
+    const auto is_usable = [&](const Gap& gap) {
+      return std::ranges::equal(gap.last_uses, step.after, std::less_equal{});
+    };
     std::int64_t best_start = end_;
     std::int64_t best_length = INT64_MAX;
     for (auto gap = gaps_.begin(); gap != gaps_.end();) {
@@ -30,7 +32,9 @@ class Arena {
     return best_start;
   }
 
-  void release(std::int64_t offset, std::int64_t bytes, const LastUses& last_uses) { gaps_[offset] = {bytes, last_uses}; }
+  void release(std::int64_t offset, std::int64_t bytes, const LastUses& last_uses) {
+    gaps_[offset] = {bytes, last_uses};
+  }
   std::int64_t end() const { return end_; }
 
  private:
@@ -61,7 +65,8 @@ std::vector<int> touched_by(const Task& task) {
 
 }  // namespace
 
-MemoryMap place_buffers(const std::vector<std::int64_t>& bytes, const std::vector<Task>& tasks, const Timeline& timeline, bool reuse) {
+MemoryMap place_buffers(const std::vector<std::int64_t>& bytes, const std::vector<Task>& tasks,
+                        const Timeline& timeline, bool reuse) {
   MemoryMap map{std::vector<std::int64_t>(bytes.size(), -1), bytes};
   std::vector<LastUses> last_uses(bytes.size());
   for (int index = 0; index < count_of(tasks); ++index) {
@@ -77,7 +82,8 @@ MemoryMap place_buffers(const std::vector<std::int64_t>& bytes, const std::vecto
     std::erase_if(buffers, [&](int buffer) { return bytes[buffer] == 0; });
     std::ranges::stable_sort(buffers, std::greater{}, [&](int buffer) { return bytes[buffer]; });
     for (const int buffer : buffers) {
-      if (map.offsets[buffer] < 0) map.offsets[buffer] = arena.take(round_up(bytes[buffer], workspace_alignment), timeline.steps[index]);
+      if (map.offsets[buffer] < 0)
+        map.offsets[buffer] = arena.take(round_up(bytes[buffer], workspace_alignment), timeline.steps[index]);
     }
     for (const int buffer : buffers) {
       if (reuse && std::ranges::max(last_uses[buffer]) == index) {

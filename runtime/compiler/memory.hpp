@@ -15,6 +15,7 @@ struct MemoryMap {
 
 /// Places buffers of the given sizes in one workspace. With `reuse`, two share bytes where the timeline proves that
 /// every use of one precedes the other.
-MemoryMap place_buffers(const std::vector<std::int64_t>& bytes, const std::vector<Task>& tasks, const Timeline& timeline, bool reuse);
+MemoryMap place_buffers(const std::vector<std::int64_t>& bytes, const std::vector<Task>& tasks,
+                        const Timeline& timeline, bool reuse);
 
 }  // namespace normrun

@@ -37,7 +37,8 @@ Size extent_of(const Placement& placement) {
 }
 
 bool covers(const Placement& set, const Digit& digit) {
-  return std::ranges::any_of(set, [&](const Digit& outer) { return outer.place.divides(digit.place) && digit.end().divides(outer.end()); });
+  return std::ranges::any_of(
+      set, [&](const Digit& outer) { return outer.place.divides(digit.place) && digit.end().divides(outer.end()); });
 }
 
 Placement without(const Placement& placement, const Placement& removed) {

@@ -23,9 +23,13 @@ std::optional<int> Puller::pull(ValueId value, const Placement& placement) {
 
 std::optional<int> Puller::term_for(ValueId value, const Placement& placement) {
   const Instruction& instruction = workshop_.instructions[value];
-  Term leaf{.kind = Term::Kind::constant, .dtype = instruction.dtype, .label = instruction.label, .number = instruction.number};
+  Term leaf{.kind = Term::Kind::constant,
+            .dtype = instruction.dtype,
+            .label = instruction.label,
+            .number = instruction.number};
   if (instruction.primitive == Primitive::constant) return draft_.add({leaf});
-  if (instruction.primitive == Primitive::size || (instruction.binding >= 0 && workshop_.host_bindings[instruction.binding])) {
+  if (instruction.primitive == Primitive::size ||
+      (instruction.binding >= 0 && workshop_.host_bindings[instruction.binding])) {
     leaf.kind = instruction.primitive == Primitive::size ? Term::Kind::size : Term::Kind::host;
     leaf.size = instruction.size;
     leaf.binding = instruction.binding;
@@ -33,7 +37,8 @@ std::optional<int> Puller::term_for(ValueId value, const Placement& placement) {
   }
   const Workshop::Whereabouts& where = workshop_.values[value];
   const int writer = where.buffer ? workshop_.homes[*where.buffer].writer : where.computed_in;
-  const bool must_load = instruction.primitive == Primitive::input || where.materialized || (where.computed_once && where.computed_in >= 0);
+  const bool must_load = instruction.primitive == Primitive::input || where.materialized ||
+                         (where.computed_once && where.computed_in >= 0);
   if (must_load || (where.worth_storing && writer >= 0 && writer < position_)) {
     if (writer >= position_) return blocked("it needs results of the kernel before from other threads");
     latest_writer_ = std::max(latest_writer_, writer);
@@ -48,7 +53,9 @@ std::optional<int> Puller::load(ValueId value, const Placement& placement) {
   std::optional<DigitStrides> strides = strides_under(placement, workshop_.homes[buffer].layout);
   if (!strides) return blocked(reshape_obstacle);
   const Instruction& instruction = workshop_.instructions[value];
-  return draft_.add({{.kind = Term::Kind::load, .dtype = instruction.dtype, .label = instruction.label, .access = {buffer}}, *std::move(strides)});
+  return draft_.add(
+      {{.kind = Term::Kind::load, .dtype = instruction.dtype, .label = instruction.label, .access = {buffer}},
+       *std::move(strides)});
 }
 
 std::optional<int> Puller::compute(ValueId value, const Placement& placement) {
@@ -56,7 +63,8 @@ std::optional<int> Puller::compute(ValueId value, const Placement& placement) {
   const ValueId first = instruction.operands[0];
   if (instruction.primitive == Primitive::reshape) {
     const std::optional<int> term = pull(first, placement);
-    const bool suspect = !workshop_.values[first].materialized && regroups_axes(workshop_.instructions[first].shape, instruction.shape);
+    const bool suspect =
+        !workshop_.values[first].materialized && regroups_axes(workshop_.instructions[first].shape, instruction.shape);
     // The innermost reshape above a failure is the cause. Without a failure, the last one is the best guess.
     if (suspect && (term || !blamed_)) {
       culprit_ = first;
@@ -74,9 +82,13 @@ std::optional<int> Puller::compute(ValueId value, const Placement& placement) {
   if (instruction.primitive == Primitive::cast) {
     const std::optional<int> operand = pull(first, placement);
     if (!operand || draft_.entries[*operand].term.dtype == instruction.dtype) return operand;
-    return draft_.add({{.kind = Term::Kind::cast, .dtype = instruction.dtype, .operands = {*operand}, .label = instruction.label}});
+    return draft_.add(
+        {{.kind = Term::Kind::cast, .dtype = instruction.dtype, .operands = {*operand}, .label = instruction.label}});
   }
-  Term term{.kind = Term::Kind::pointwise, .dtype = instruction.dtype, .label = instruction.label, .function = instruction.function};
+  Term term{.kind = Term::Kind::pointwise,
+            .dtype = instruction.dtype,
+            .label = instruction.label,
+            .function = instruction.function};
   for (const ValueId operand : instruction.operands) {
     const std::optional<int> pulled = pull_broadcast(operand, instruction.shape, placement);
     if (!pulled) return std::nullopt;

@@ -13,7 +13,8 @@ constexpr std::int64_t shortest_partial_segment = 16;
 
 /// The digits at the fast end of memory that lie in `set`, in memory order.
 Placement innermost_run(const Placement& order, const Placement& set) {
-  const auto outside = std::find_if(order.rbegin(), order.rend(), [&](const Digit& atom) { return !covers(set, atom); });
+  const auto outside =
+      std::find_if(order.rbegin(), order.rend(), [&](const Digit& atom) { return !covers(set, atom); });
   return normalized({outside.base(), order.end()});
 }
 
@@ -37,7 +38,8 @@ std::vector<Placement> partial_reductions(const Draft& draft, const Placement& w
     options.push_back(as_set(without(draft.reduced, innermost_run(*order, draft.reduced))));
   } else {
     const Placement shared = without(wanted, without(wanted, draft.reduced));
-    if (const auto segment = segment_of(innermost_run(*order, shared), region->frame.vector)) options.push_back(*segment);
+    if (const auto segment = segment_of(innermost_run(*order, shared), region->frame.vector))
+      options.push_back(*segment);
   }
   std::erase_if(options, [&](const Placement& option) { return option.empty() || !without(option, wanted).empty(); });
   return options;
@@ -45,10 +47,15 @@ std::vector<Placement> partial_reductions(const Draft& draft, const Placement& w
 
 }  // namespace
 
-std::optional<TakenReduction> take_reduction(Draft& draft, const Instruction& reduction, int operand, const Placement& reduced) {
+std::optional<TakenReduction> take_reduction(Draft& draft, const Instruction& reduction, int operand,
+                                             const Placement& reduced) {
   const Placement wanted = as_set(reduced);
   if (draft.reduced.empty()) draft.reduced = wanted;
-  Term term{.kind = Term::Kind::reduce, .dtype = reduction.dtype, .operands = {draft.converted(operand, reduction.dtype)}, .label = reduction.label, .reduction = reduction.reduction};
+  Term term{.kind = Term::Kind::reduce,
+            .dtype = reduction.dtype,
+            .operands = {draft.converted(operand, reduction.dtype)},
+            .label = reduction.label,
+            .reduction = reduction.reduction};
   const auto fits = [&](const Placement& digits) {
     draft.add({term, {}, digits});
     if (finish(draft)) return true;

@@ -66,7 +66,8 @@ std::int64_t bytes_moved(const Region& region, const std::vector<Buffer>& buffer
     if (term.kind == Term::Kind::load) add(term.access, extent_along(region, term.axes));
   }
   for (const Store& store : region.stores) {
-    add(store.access, store.partial_stride != 0 ? buffers[store.access.buffer].elements : extent_along(region, store.axes));
+    add(store.access,
+        store.partial_stride != 0 ? buffers[store.access.buffer].elements : extent_along(region, store.axes));
   }
   return bytes;
 }

@@ -19,7 +19,8 @@ Step step_on(int stream, const std::vector<int>& needs, const std::vector<int>& 
   Step step{stream, {}, std::vector<int>(tails.size(), -1)};
   const auto follow = [&](int earlier) {
     const Step& before = timeline.steps[earlier];
-    for (std::size_t index = 0; index < tails.size(); ++index) step.after[index] = std::max(step.after[index], before.after[index]);
+    for (std::size_t index = 0; index < tails.size(); ++index)
+      step.after[index] = std::max(step.after[index], before.after[index]);
     step.after[before.stream] = std::max(step.after[before.stream], earlier);
   };
   if (tails[stream] >= 0) follow(tails[stream]);
@@ -47,7 +48,8 @@ Estimate list_schedule(const std::vector<Task>& tasks, const std::vector<std::ve
       return start;
     };
     // Tasks that fill the device gain nothing from running side by side.
-    const int stream = task.small ? std::ranges::min(indices(0, std::min(streams, timeline.streams + 1)), {}, start_on) : 0;
+    const int stream =
+        task.small ? std::ranges::min(indices(0, std::min(streams, timeline.streams + 1)), {}, start_on) : 0;
     const double end = start_on(stream) + task.microseconds;
     timeline.steps.push_back(step_on(stream, needs, tails, timeline));
     timeline.streams = std::max(timeline.streams, stream + 1);

@@ -13,13 +13,17 @@ bool can_overwrite(const Region& region, const Store& store, int input) {
     const bool reads_input = term.kind == Term::Kind::load && term.access.buffer == input;
     if (reads_input && term.access.strides != store.access.strides) return false;
     tainted.push_back(reads_input || std::ranges::any_of(term.operands, [&](int operand) { return tainted[operand]; }));
-    if (tainted.back() && !region.is_full(store.axes) && (term.axes != store.axes || term.kind == Term::Kind::reduce)) return false;
+    if (tainted.back() && !region.is_full(store.axes) && (term.axes != store.axes || term.kind == Term::Kind::reduce))
+      return false;
   }
-  return region.is_full(store.axes) || std::ranges::none_of(region.stores, [&](const Store& other) { return tainted[other.term] && other.axes != store.axes; });
+  return region.is_full(store.axes) || std::ranges::none_of(region.stores, [&](const Store& other) {
+           return tainted[other.term] && other.axes != store.axes;
+         });
 }
 
 Region copy_region(const Binding& output, int from, int to) {
-  const DigitStrides strides = strides_under(whole(element_count(output.shape)), layout_of(output.shape, output.strides)).value();
+  const DigitStrides strides =
+      strides_under(whole(element_count(output.shape)), layout_of(output.shape, output.strides)).value();
   Draft draft{output.shape};
   draft.add({{.kind = Term::Kind::load, .dtype = output.dtype, .label = "next", .access = {from}}, strides});
   draft.writes.push_back({{0, {to}}, strides});

@@ -18,7 +18,10 @@ void advance(Clock& clock, const Clock& other) {
 class Replay {
  public:
   Replay(const Timeline& timeline, const MemoryMap& memory)
-      : memory_(memory), never_(timeline.streams, -1), uses_(memory.offsets.size(), {never_, never_}), stream_clocks_(timeline.streams, never_) {
+      : memory_(memory),
+        never_(timeline.streams, -1),
+        uses_(memory.offsets.size(), {never_, never_}),
+        stream_clocks_(timeline.streams, never_) {
     pieces_[0] = -1;
   }
 
@@ -30,7 +33,8 @@ class Replay {
       ensure(is_past(uses_[buffer].any, now), "a buffer is overwritten while it may be in use");
       if (memory_.offsets[buffer] >= 0) claim(buffer, now);
     }
-    for (const int buffer : task.reads) ensure(is_past(uses_[buffer].write, now), "a buffer is read while it may be written");
+    for (const int buffer : task.reads)
+      ensure(is_past(uses_[buffer].write, now), "a buffer is read while it may be written");
     for (const auto* buffers : {&task.reads, &task.writes}) {
       for (const int buffer : *buffers) {
         ensure(memory_.bytes[buffer] == 0 || uses_[buffer].intact, "a buffer in use has no bytes of its own");

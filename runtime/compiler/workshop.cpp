@@ -13,7 +13,8 @@ std::optional<MemoryLayout> layout_suiting(const Draft& draft, const Shape& shap
   const auto position = [&](int axis) {
     if ((*parts)[axis].empty()) return std::pair<std::ptrdiff_t, int>(0, axis);
     const Size& place = (*parts)[axis].back().place;
-    const auto atom = std::ranges::find_if(order, [&](const Digit& digit) { return digit.place.divides(place) && !digit.end().divides(place); });
+    const auto atom = std::ranges::find_if(
+        order, [&](const Digit& digit) { return digit.place.divides(place) && !digit.end().divides(place); });
     return std::pair(atom - order.begin(), axis);
   };
   std::vector<int> axes = indices(0, count_of(shape));
@@ -60,7 +61,8 @@ int Workshop::buffer_for(ValueId value) {
   const Placement& placement = computed.first.second;
   const int buffer = add_buffer(value);
   const auto add_write = [&](const MemoryLayout& layout) {
-    draft.writes.push_back({{.term = computed.second, .access = {buffer}, .shapes_frame = false}, strides_under(placement, layout).value()});
+    draft.writes.push_back({{.term = computed.second, .access = {buffer}, .shapes_frame = false},
+                            strides_under(placement, layout).value()});
   };
   const std::optional<MemoryLayout> suiting = layout_suiting(draft, instructions[value].shape, placement);
   if (suiting) add_write(*suiting);

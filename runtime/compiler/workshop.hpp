@@ -12,7 +12,6 @@ struct Workshop {
     MemoryLayout layout;
     /// The draft that writes it; -1 for an input.
     int writer = -1;
-    
   };
   struct Whereabouts {
     bool computed_once = false;

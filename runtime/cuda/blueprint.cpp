@@ -35,7 +35,8 @@ std::vector<Extents> sample_sizes(const Program& program, int symbol_count) {
   for (int index = 0; index < most_variants; ++index) {
     Extents sizes = map_to_vector(program.symbols, [&](const Symbol& symbol) {
       const double ratio = symbol.most == 0 ? 1 : static_cast<double>(symbol.least) / static_cast<double>(symbol.most);
-      return std::max<std::int64_t>(symbol.least, std::llround(static_cast<double>(symbol.most) * std::pow(ratio, index / (most_variants - 1.0))));
+      return std::max<std::int64_t>(symbol.least, std::llround(static_cast<double>(symbol.most) *
+                                                               std::pow(ratio, index / (most_variants - 1.0))));
     });
     sizes.resize(symbol_count, 1);
     append_once(samples, sizes);
@@ -46,7 +47,10 @@ std::vector<Extents> sample_sizes(const Program& program, int symbol_count) {
 class Planner {
  public:
   Planner(const Program& program, const Target& target, const Settings& settings)
-      : program_(program), settings_(settings), fusion_(fuse(program, settings.fuse)), samples_(sample_sizes(program, fusion_.symbol_count)) {
+      : program_(program),
+        settings_(settings),
+        fusion_(fuse(program, settings.fuse)),
+        samples_(sample_sizes(program, fusion_.symbol_count)) {
     blueprint_.target = target;
     blueprint_.serves_misaligned = !settings.swept_kernel;
     blueprint_.symbol_count = fusion_.symbol_count;
@@ -71,7 +75,8 @@ class Planner {
     for (Extents& sizes : samples_) add_variant(region, sizes, launch, outline);
     launch.variants.back().least_elements = 0;
     if (region.partial_count) {
-      launch.most_teams = std::ranges::max(map_to_vector(samples_, [&](const Extents& sizes) { return sizes[*region.partial_count]; }));
+      launch.most_teams =
+          std::ranges::max(map_to_vector(samples_, [&](const Extents& sizes) { return sizes[*region.partial_count]; }));
       samples_.front()[*region.partial_count] = launch.most_teams;
     }
     outline.bytes = bytes_moved(region, fusion_.buffers, samples_.front());
@@ -83,7 +88,8 @@ class Planner {
     for (const Store& store : region.stores) {
       const Buffer& buffer = fusion_.buffers[store.access.buffer];
       task.writes.push_back(store.access.buffer);
-      if (!buffer.binding) bytes_[store.access.buffer] = buffer.elements.value(samples_.front()) * bytes_of(buffer.dtype);
+      if (!buffer.binding)
+        bytes_[store.access.buffer] = buffer.elements.value(samples_.front()) * bytes_of(buffer.dtype);
     }
     add_mailboxes(launch, task);
     tasks_.push_back(std::move(task));
@@ -94,7 +100,9 @@ class Planner {
   void add_variant(const Region& region, Extents& sizes, Launch& launch, Outline::Kernel& outline) const {
     const std::vector<Tiling> ranked = rank_tilings(launch.load, blueprint_.target, sizes);
     if (std::getenv("X_RANK") && tasks_.empty()) {
-      for (const Tiling& t : ranked) fmt::print("{:.1f}|{}\n", expected_microseconds(t, launch.load, blueprint_.target, sizes), describe(t, launch.load, grid_for(t, launch.load, sizes, capacity_of(t, blueprint_.target))));
+      for (const Tiling& t : ranked)
+        fmt::print("{:.1f}|{}\n", expected_microseconds(t, launch.load, blueprint_.target, sizes),
+                   describe(t, launch.load, grid_for(t, launch.load, sizes, capacity_of(t, blueprint_.target))));
       std::exit(0);
     }
     ensure(!ranked.empty(), "no tiling fits a region");
@@ -104,7 +112,8 @@ class Planner {
     if (region.partial_count) sizes[*region.partial_count] = grid.teams;
 
     const auto elements = static_cast<double>(launch.elements.value(sizes));
-    const KernelShape shape{tiling.threads(), SharedLayout(tiling, launch.load).total, tiling.team == Team::cluster ? tiling.team_size : 1, tiling.team == Team::grid};
+    const KernelShape shape{tiling.threads(), SharedLayout(tiling, launch.load).total,
+                            tiling.team == Team::cluster ? tiling.team_size : 1, tiling.team == Team::grid};
     if (launch.variants.empty()) {
       outline.expected_microseconds = expected_microseconds(tiling, launch.load, blueprint_.target, sizes);
       outline.candidates = count_of(ranked);
@@ -114,7 +123,8 @@ class Planner {
     }
     if (launch.variants.empty() || launch.variants.back().tiling != tiling) {
       // Between two samples, the geometric middle decides.
-      if (!launch.variants.empty()) launch.variants.back().least_elements = std::sqrt(launch.variants.back().least_elements * elements);
+      if (!launch.variants.empty())
+        launch.variants.back().least_elements = std::sqrt(launch.variants.back().least_elements * elements);
       launch.variants.push_back({tiling, generate_source(region, tiling, outline.name, samples_.front()), shape});
       outline.tilings.push_back(describe(tiling, launch.load, grid));
       outline.sources.push_back(launch.variants.back().source.text);
@@ -124,7 +134,8 @@ class Planner {
 
   void add_mailboxes(Launch& launch, Task& task) {
     std::int64_t bytes = 0;
-    for (const Variant& variant : launch.variants) bytes = std::max(bytes, mailbox_bytes(variant.tiling, launch.load, blueprint_.target));
+    for (const Variant& variant : launch.variants)
+      bytes = std::max(bytes, mailbox_bytes(variant.tiling, launch.load, blueprint_.target));
     if (bytes == 0) return;
     launch.mailboxes = count_of(bytes_);
     task.writes.push_back(launch.mailboxes);
@@ -142,8 +153,10 @@ class Planner {
       if (buffer >= count_of(fusion_.buffers)) return "(mailboxes)";
       if (const auto named = names.find(fusion_.buffers[buffer].value); named != names.end()) return named->second;
       const Region& region = fusion_.regions[kernel];
-      const Store& store = *std::ranges::find(region.stores, buffer, [](const Store& entry) { return entry.access.buffer; });
-      return "(" + region.terms[store.term].label + (region.terms[store.term].kind == Term::Kind::reduce ? " sums)" : " values)");
+      const Store& store =
+          *std::ranges::find(region.stores, buffer, [](const Store& entry) { return entry.access.buffer; });
+      return "(" + region.terms[store.term].label +
+             (region.terms[store.term].kind == Term::Kind::reduce ? " sums)" : " values)");
     };
 
     const auto needs = find_dependencies(tasks_);
@@ -157,7 +170,8 @@ class Planner {
       for (const int buffer : tasks_[index].writes) {
         if (bytes_[buffer] == 0) continue;
         listed[buffer] = outline.buffers.size();
-        outline.buffers.push_back({name_of_buffer(buffer, index), blueprint_.memory.offsets[buffer], bytes_[buffer], index, index});
+        outline.buffers.push_back(
+            {name_of_buffer(buffer, index), blueprint_.memory.offsets[buffer], bytes_[buffer], index, index});
       }
     }
   }
@@ -176,10 +190,13 @@ class Planner {
 
 int Launch::variant_for(SymbolValues sizes) const {
   const auto count = static_cast<double>(elements.value(sizes));
-  return static_cast<int>(std::ranges::find_if(variants, [&](const Variant& variant) { return count >= variant.least_elements; }) - variants.begin());
+  return static_cast<int>(
+      std::ranges::find_if(variants, [&](const Variant& variant) { return count >= variant.least_elements; }) -
+      variants.begin());
 }
 
-Blueprint draw_blueprint(const Program& program, const std::vector<std::string>& op_names, const Target& target, const Settings& settings) {
+Blueprint draw_blueprint(const Program& program, const std::vector<std::string>& op_names, const Target& target,
+                         const Settings& settings) {
   return Planner(program, target, settings).plan(op_names);
 }
 

@@ -55,6 +55,7 @@ struct Blueprint {
 };
 
 /// `op_names` has the op of each node, from which kernels take their names.
-Blueprint draw_blueprint(const Program& program, const std::vector<std::string>& op_names, const Target& target, const Settings& settings);
+Blueprint draw_blueprint(const Program& program, const std::vector<std::string>& op_names, const Target& target,
+                         const Settings& settings);
 
 }  // namespace normrun::cuda

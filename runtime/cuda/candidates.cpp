@@ -53,21 +53,24 @@ class Candidates {
   /// Threads side by side in a row: a power of two up to a warp, then whole warps.
   int walkers_for(std::int64_t vectors) const {
     const std::int64_t least = std::max<std::int64_t>(vectors, load_.frame.segment / load_.frame.vector);
-    return static_cast<int>(least <= 32 ? std::bit_ceil<std::uint64_t>(least) : std::min<std::int64_t>(round_up(least, 32), 2 * most_threads));
+    return static_cast<int>(least <= 32 ? std::bit_ceil<std::uint64_t>(least)
+                                        : std::min<std::int64_t>(round_up(least, 32), 2 * most_threads));
   }
 
   /// Slab widths in vectors. A slab holds whole folds, and all columns if there is an outer fold.
   std::vector<int> lane_counts() const {
     const Frame& frame = load_.frame;
     const std::int64_t all = divide_up(load_.columns.nominal(), frame.vector);
-    const int unit = frame.outer_fold > 1 ? static_cast<int>(all) : std::lcm(frame.inner_fold, frame.vector) / frame.vector;
+    const int unit =
+        frame.outer_fold > 1 ? static_cast<int>(all) : std::lcm(frame.inner_fold, frame.vector) / frame.vector;
     std::vector<int> counts;
     for (int lanes = unit; lanes <= 64 || lanes == unit; lanes *= 2) {
       // Of the widths that need as many slabs, the narrowest idles the fewest lanes.
       const auto even = static_cast<int>(round_up(divide_up(all, divide_up(all, lanes)), unit));
       if (lanes >= 2 || all == 1) append_once(counts, all <= lanes ? even : lanes);
       if (all <= lanes) break;
-      if (2 * lanes > 64 && all <= 128 && all * frame.vector <= most_slab_columns) counts.push_back(static_cast<int>(all));
+      if (2 * lanes > 64 && all <= 128 && all * frame.vector <= most_slab_columns)
+        counts.push_back(static_cast<int>(all));
     }
     return counts;
   }
@@ -108,13 +111,21 @@ class Candidates {
       for (const int steps : {1, 2, 3, 4, 5, 6, 7, 8, 12, 16}) {
         const int walkers = walkers_for(divide_up(vectors, std::int64_t{steps} * team_size));
         const bool wastes_a_step = std::int64_t{walkers} * team_size * (steps - 1) >= vectors;
-        const bool is_thin = team_size > 1 ? walkers < 128 || walkers * steps < 512 : walkers < 8 && steps > 1 && vectors >= 4;
+        const bool is_thin =
+            team_size > 1 ? walkers < 128 || walkers * steps < 512 : walkers < 8 && steps > 1 && vectors >= 4;
         if (wastes_a_step || is_thin || (steps > 8 && walkers < 256)) continue;
-        const Team team = team_size == 1 ? Team::single : team_size <= target_.largest_cluster() ? Team::cluster : Team::grid;
+        const Team team = team_size == 1                           ? Team::single
+                          : team_size <= target_.largest_cluster() ? Team::cluster
+                                                                   : Team::grid;
         for (const int threads : {128, 256, 512}) {
           if (threads == 512 && load_.batch_sum_words == 0) continue;
           const int groups = team_size == 1 && walkers <= 128 ? std::max(threads / walkers, 1) : 1;
-          add_fixed_row_forms({.groups = groups, .walkers = walkers, .steps = steps, .batch = steps, .team = team, .team_size = team_size});
+          add_fixed_row_forms({.groups = groups,
+                               .walkers = walkers,
+                               .steps = steps,
+                               .batch = steps,
+                               .team = team,
+                               .team_size = team_size});
         }
       }
     }
@@ -150,7 +161,8 @@ class Candidates {
       add_open_forms({.groups = threads == 32 ? 4 : 1, .walkers = threads});
       if (threads < 256) continue;
       add_open_forms({.walkers = threads, .team = Team::grid, .team_size = 0});
-      for (int size = 2; size <= target_.largest_cluster(); size *= 2) add_open_forms({.walkers = threads, .team = Team::cluster, .team_size = size});
+      for (int size = 2; size <= target_.largest_cluster(); size *= 2)
+        add_open_forms({.walkers = threads, .team = Team::cluster, .team_size = size});
     }
   }
 
@@ -176,7 +188,8 @@ class Candidates {
     }
     if (load_.passes == 1) return;
     tiling.loops = true;
-    const bool has_single_reads = std::ranges::any_of(load_.inputs, [](const WalkedInput& input) { return input.full && input.reads == 1; });
+    const bool has_single_reads =
+        std::ranges::any_of(load_.inputs, [](const WalkedInput& input) { return input.full && input.reads == 1; });
     for (const int blocks : {1, 2, 3, 4}) {
       for (const bool all : {false, true}) {
         tiling.prefetches_all = all && has_single_reads;
@@ -209,16 +222,20 @@ class Candidates {
 
 }  // namespace
 
-std::vector<Tiling> candidate_tilings(const Workload& load, const Target& target) { return Candidates(load, target).list(); }
+std::vector<Tiling> candidate_tilings(const Workload& load, const Target& target) {
+  return Candidates(load, target).list();
+}
 
 int estimated_registers(const Tiling& tiling, const Workload& load) {
   const int vector = load.frame.vector;
-  int registers = 16 + vector + (tiling.loops ? 14 : 0) + (tiling.steps == 0 ? 8 : 0) + (tiling.team == Team::grid ? 8 : 0);
+  int registers =
+      16 + vector + (tiling.loops ? 14 : 0) + (tiling.steps == 0 ? 8 : 0) + (tiling.team == Team::grid ? 8 : 0);
   for (const WalkedInput& input : load.inputs) {
     const Keep keep = keep_of(tiling, input);
     const bool is_held = keep == Keep::slab || keep == Keep::kernel;
     // Between passes the compiler keeps some held vectors widened.
-    if (keep == Keep::slab && input.reads > 1 && input.parts == 1) registers += (vector - input.words()) * tiling.steps / 3;
+    if (keep == Keep::slab && input.reads > 1 && input.parts == 1)
+      registers += (vector - input.words()) * tiling.steps / 3;
     registers += input.words() * (is_held ? tiling.steps : tiling.batch) + (input.pattern == Pattern::aligned ? 2 : 8);
   }
   if (load.frame.segment > 1) registers += 8;

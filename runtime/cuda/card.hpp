@@ -30,7 +30,8 @@ class Kernel {
 class Card : public Device {
  public:
   virtual const Target& target() const = 0;
-  virtual std::shared_ptr<const Kernel> load(const std::string& image, const std::string& name, const KernelShape& shape) const = 0;
+  virtual std::shared_ptr<const Kernel> load(const std::string& image, const std::string& name,
+                                             const KernelShape& shape) const = 0;
 
   virtual Handle create_stream() const = 0;
   virtual Handle create_event(bool timed) const = 0;

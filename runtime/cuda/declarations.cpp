@@ -17,7 +17,8 @@ std::string Declarations::fresh_name(const std::string& word) {
 }
 
 std::string Declarations::pointer(int buffer, DType dtype, bool writable, const std::string& word, int alignment) {
-  return add({KernelArgument::Kind::buffer, buffer, {}, alignment}, (writable ? "" : "const ") + type_name(dtype) + "*", word);
+  return add({KernelArgument::Kind::buffer, buffer, {}, alignment}, (writable ? "" : "const ") + type_name(dtype) + "*",
+             word);
 }
 
 std::string Declarations::host_scalar(int binding, const std::string& word) {
@@ -38,9 +39,12 @@ std::string Declarations::offset(const Access& access) {
   std::vector<std::string> summands;
   for (const auto& [coordinate, axes] : coordinates()) {
     for (int first = 0, end = 1; first < count_of(axes); first = end++) {
-      while (end < count_of(axes) && access.strides[axes[end - 1]] == access.strides[axes[end]] * region_.extents[axes[end]]) ++end;
+      while (end < count_of(axes) &&
+             access.strides[axes[end - 1]] == access.strides[axes[end]] * region_.extents[axes[end]])
+        ++end;
       const Size& stride = access.strides[axes[end - 1]];
-      if (stride != 0) summands.push_back(digit(coordinate, axes, first, end) + (stride == 1 ? "" : " * " + index(stride)));
+      if (stride != 0)
+        summands.push_back(digit(coordinate, axes, first, end) + (stride == 1 ? "" : " * " + index(stride)));
     }
   }
   return summands.empty() ? "0" : join(summands, " + ");
@@ -59,7 +63,8 @@ std::string Declarations::is_first(AxisSet axes, bool along_walk) {
 std::string Declarations::span(const Access& access) {
   std::string sum = "1";
   for (int axis = 0; axis < count_of(region_.extents); ++axis) {
-    if (access.strides[axis] != 0) sum += fmt::format(" + Index({} - 1) * {}", index(region_.extents[axis]), index(access.strides[axis]));
+    if (access.strides[axis] != 0)
+      sum += fmt::format(" + Index({} - 1) * {}", index(region_.extents[axis]), index(access.strides[axis]));
   }
   return sum;
 }

@@ -8,7 +8,8 @@ namespace {
 [[noreturn]] void fail_with(const Driver& functions, CUresult result, const char* action) {
   const char* text = nullptr;
   functions.cuGetErrorString(result, &text);
-  fail("", "CUDA could not {}: {} (error {})", action, text != nullptr ? text : "unknown error", static_cast<int>(result));
+  fail("", "CUDA could not {}: {} (error {})", action, text != nullptr ? text : "unknown error",
+       static_cast<int>(result));
 }
 
 }  // namespace

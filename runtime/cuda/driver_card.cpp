@@ -27,15 +27,18 @@ std::shared_ptr<Resource> owned(CUcontext context, Resource* resource, Destroy d
 
 class DriverKernel final : public Kernel {
  public:
-  DriverKernel(CUcontext context, const Target& target, const std::string& image, const std::string& name, const KernelShape& shape)
+  DriverKernel(CUcontext context, const Target& target, const std::string& image, const std::string& name,
+               const KernelShape& shape)
       : shape_(shape), can_overlap_(target.arch >= 90) {
     CUmodule module = nullptr;
     check(driver().cuModuleLoadData(&module, image.data()), "load a kernel");
     module_ = owned(context, module, driver().cuModuleUnload);
     check(driver().cuModuleGetFunction(&function_, module, name.c_str()), "find a kernel");
-    check(driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shape.shared_bytes), "reserve shared memory");
+    check(driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shape.shared_bytes),
+          "reserve shared memory");
     if (shape.cluster_size > 8) {
-      check(driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1), "allow large clusters");
+      check(driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
+            "allow large clusters");
     }
     capacity_ = find_capacity(target);
     if (capacity_ == 0) fail("kernel " + name, "it does not fit on this card");
@@ -43,7 +46,8 @@ class DriverKernel final : public Kernel {
     int local_bytes = 0;
     check(driver().cuFuncGetAttribute(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS, function_), "query a kernel");
     check(driver().cuFuncGetAttribute(&local_bytes, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, function_), "query a kernel");
-    log(LogLevel::debug, fmt::format("loaded {}: {} registers, {} bytes of local memory, {} blocks at once", name, registers, local_bytes, capacity_));
+    log(LogLevel::debug, fmt::format("loaded {}: {} registers, {} bytes of local memory, {} blocks at once", name,
+                                     registers, local_bytes, capacity_));
   }
 
   std::int64_t capacity() const override { return capacity_; }
@@ -64,17 +68,30 @@ class DriverKernel final : public Kernel {
       attributes.at(count).id = id;
       return attributes.at(count++).value;
     };
-    if (shape_.cluster_size > 1) add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {static_cast<unsigned>(shape_.cluster_size), 1, 1};
+    if (shape_.cluster_size > 1)
+      add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {static_cast<unsigned>(shape_.cluster_size), 1, 1};
     if (shape_.cooperative) add(CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative = 1;
     static const bool coop_pdl = std::getenv("X_COOP_PDL") != nullptr;
-    if (overlaps && can_overlap_ && (!shape_.cooperative || coop_pdl)) add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION).programmaticStreamSerializationAllowed = 1;
-    return {static_cast<unsigned>(blocks), 1, 1, static_cast<unsigned>(shape_.threads), 1, 1, static_cast<unsigned>(shape_.shared_bytes), static_cast<CUstream>(stream), attributes.data(), count};
+    if (overlaps && can_overlap_ && (!shape_.cooperative || coop_pdl))
+      add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION).programmaticStreamSerializationAllowed = 1;
+    return {static_cast<unsigned>(blocks),
+            1,
+            1,
+            static_cast<unsigned>(shape_.threads),
+            1,
+            1,
+            static_cast<unsigned>(shape_.shared_bytes),
+            static_cast<CUstream>(stream),
+            attributes.data(),
+            count};
   }
 
   std::int64_t find_capacity(const Target& target) const {
     int count = 0;
     if (shape_.cluster_size == 1) {
-      check(driver().cuOccupancyMaxActiveBlocksPerMultiprocessor(&count, function_, shape_.threads, shape_.shared_bytes), "query occupancy");
+      check(
+          driver().cuOccupancyMaxActiveBlocksPerMultiprocessor(&count, function_, shape_.threads, shape_.shared_bytes),
+          "query occupancy");
       return std::int64_t{count} * target.multiprocessors;
     }
     Attributes attributes{};
@@ -98,9 +115,12 @@ class DriverCard final : public Card {
     check(driver().cuDeviceGetCount(&count), "count the GPUs");
     if (ordinal >= count) fail("", "this machine has {} GPUs, numbered from 0", count);
     check(driver().cuDeviceGet(&device_, ordinal), "open the GPU");
-    target_ = {10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
-               attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT), attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
-               attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR), attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)};
+    target_ = {10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                   attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+               attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+               attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
+               attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
+               attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)};
     if (target_.arch < 80) fail("", "the GPU is {}, and normrun needs sm_80 or later", target_.name());
     check(driver().cuDevicePrimaryCtxRetain(&context_, device_), "create a context");
   }
@@ -146,7 +166,8 @@ class DriverCard final : public Card {
 
   void copy(void* to, const void* from, std::int64_t bytes, void* stream) const override {
     const CardScope scope(*this);
-    if (bytes != 0) check(driver().cuMemcpyDtoDAsync(on_device(to), on_device(from), bytes, static_cast<CUstream>(stream)), "copy");
+    if (bytes != 0)
+      check(driver().cuMemcpyDtoDAsync(on_device(to), on_device(from), bytes, static_cast<CUstream>(stream)), "copy");
   }
 
   std::vector<double> time(const std::function<void(void*)>& work) const override {
@@ -160,10 +181,12 @@ class DriverCard final : public Card {
       check(driver().cuGraphLaunch(replay.get(), static_cast<CUstream>(stream.get())), "launch a graph");
       record(event.get(), stream.get());
     }
-    return map_to_vector(indices(warm_ups, count_of(events)), [&](int end) { return microseconds_between(events[end - 1].get(), events[end].get()); });
+    return map_to_vector(indices(warm_ups, count_of(events)),
+                         [&](int end) { return microseconds_between(events[end - 1].get(), events[end].get()); });
   }
 
-  std::shared_ptr<const Kernel> load(const std::string& image, const std::string& name, const KernelShape& shape) const override {
+  std::shared_ptr<const Kernel> load(const std::string& image, const std::string& name,
+                                     const KernelShape& shape) const override {
     const CardScope scope(*this);
     return std::make_shared<DriverKernel>(context_, target_, image, name, shape);
   }
@@ -200,13 +223,15 @@ class DriverCard final : public Card {
   }
 
   void wait(void* stream, void* event) const override {
-    check(driver().cuStreamWaitEvent(static_cast<CUstream>(stream), static_cast<CUevent>(event), 0), "wait for an event");
+    check(driver().cuStreamWaitEvent(static_cast<CUstream>(stream), static_cast<CUevent>(event), 0),
+          "wait for an event");
   }
 
   double microseconds_between(void* start, void* end) const override {
     float milliseconds = 0;
     check(driver().cuEventSynchronize(static_cast<CUevent>(end)), "finish the run");
-    check(driver().cuEventElapsedTime(&milliseconds, static_cast<CUevent>(start), static_cast<CUevent>(end)), "read a timer");
+    check(driver().cuEventElapsedTime(&milliseconds, static_cast<CUevent>(start), static_cast<CUevent>(end)),
+          "read a timer");
     return 1000.0 * milliseconds;
   }
 

@@ -11,7 +11,8 @@ namespace {
 Allocation upload_constant(const Binding& binding, const Card& card) {
   if (binding.role != Binding::Role::constant) return nullptr;
   std::vector<std::byte> bytes(binding.elements.size() * bytes_of(binding.dtype));
-  for (int index = 0; index < count_of(binding.elements); ++index) store_element(binding.dtype, bytes.data(), index, binding.elements[index]);
+  for (int index = 0; index < count_of(binding.elements); ++index)
+    store_element(binding.dtype, bytes.data(), index, binding.elements[index]);
   Allocation memory = card.allocate(count_of(bytes));
   card.upload(memory.get(), bytes.data(), count_of(bytes));
   return memory;
@@ -31,18 +32,21 @@ class CudaExecutable final : public Executable {
     };
     for (const Launch& launch : loaded_.blueprint.launches) {
       loaded_.kernels.push_back(map_to_vector(launch.variants, [&](const Variant& variant) {
-        LoadedVariant builds{load_build(variant, true), load_build(variant, !loaded_.blueprint.serves_misaligned), capacity_of(variant.tiling, target)};
+        LoadedVariant builds{load_build(variant, true), load_build(variant, !loaded_.blueprint.serves_misaligned),
+                             capacity_of(variant.tiling, target)};
         builds.capacity = std::min({builds.capacity, builds.wide->capacity(), builds.narrow->capacity()});
         return builds;
       }));
     }
-    loaded_.constants = map_to_vector(program.bindings, [&](const Binding& binding) { return upload_constant(binding, card); });
+    loaded_.constants =
+        map_to_vector(program.bindings, [&](const Binding& binding) { return upload_constant(binding, card); });
   }
 
   const Outline& outline() const override { return loaded_.blueprint.outline; }
 
   std::unique_ptr<Runner> make_runner() const override {
-    if (!loaded_.card) refuse("", "a plan compiled for an architecture alone cannot run; save it, and load it where the GPU is");
+    if (!loaded_.card)
+      refuse("", "a plan compiled for an architecture alone cannot run; save it, and load it where the GPU is");
     return make_launcher(loaded_);
   }
 
@@ -52,7 +56,8 @@ class CudaExecutable final : public Executable {
 
 }  // namespace
 
-std::shared_ptr<const Executable> load(Blueprint blueprint, const Program& program, const Images& images, std::shared_ptr<const Card> card) {
+std::shared_ptr<const Executable> load(Blueprint blueprint, const Program& program, const Images& images,
+                                       std::shared_ptr<const Card> card) {
   return std::make_shared<CudaExecutable>(Loaded{std::move(blueprint), std::move(card)}, program, images);
 }
 

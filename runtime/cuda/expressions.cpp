@@ -15,7 +15,10 @@ std::string literal(double number, DType dtype) {
   const bool is_double = carrier_of(dtype) == DType::float64;
   const double value = is_double ? number : round_to(DType::float32, number);
   if (!std::isfinite(value)) {
-    return fmt::format("{}({})", carrier_name(dtype), std::isnan(value) ? "not_a_number()" : value > 0 ? "infinity()" : "-infinity()");
+    return fmt::format("{}({})", carrier_name(dtype),
+                       std::isnan(value) ? "not_a_number()"
+                       : value > 0       ? "infinity()"
+                                         : "-infinity()");
   }
   std::string text = is_double ? fmt::format("{}", value) : fmt::format("{}", static_cast<float>(value));
   if (text.find_first_of(".e") == std::string::npos) text += ".0";
@@ -57,7 +60,10 @@ std::string bare(const std::string& expression) {
 }  // namespace
 
 std::string accumulator_type(const Term& reduction) {
-  const char* kind = is_moment(reduction.reduction) ? "Moments" : reduction.reduction == Reduction::sum ? "Sum" : reduction.reduction == Reduction::max ? "Max" : "Min";
+  const char* kind = is_moment(reduction.reduction)          ? "Moments"
+                     : reduction.reduction == Reduction::sum ? "Sum"
+                     : reduction.reduction == Reduction::max ? "Max"
+                                                             : "Min";
   return fmt::format("{}<{}>", kind, carrier_name(reduction.dtype));
 }
 
@@ -114,24 +120,32 @@ std::string Expressions::formula(int index, bool walked) {
   if (const auto defined = definitions_.find(index); defined != definitions_.end()) return defined->second;
   const Term& term = region_.terms[index];
   switch (term.kind) {
-    case Term::Kind::host: return fmt::format("{}({})", carrier_name(term.dtype), declarations_.host_scalar(term.binding, term.label));
+    case Term::Kind::host:
+      return fmt::format("{}({})", carrier_name(term.dtype), declarations_.host_scalar(term.binding, term.label));
     case Term::Kind::size: return "double(" + declarations_.size_argument(term.size) + ")";
-    case Term::Kind::cast: return fmt::format("round_to<{}>({})", type_name(term.dtype), bare(operand(term.operands[0], walked)));
+    case Term::Kind::cast:
+      return fmt::format("round_to<{}>({})", type_name(term.dtype), bare(operand(term.operands[0], walked)));
     case Term::Kind::pointwise: return pointwise(term, walked);
     case Term::Kind::reduce:
-      return fmt::format("tile.segment<{}, {}>({})", accumulator_type(term), extent_along(region_, term.reduced).factor(), bare(in_pass(term.operands[0])));
+      return fmt::format("tile.segment<{}, {}>({})", accumulator_type(term),
+                         extent_along(region_, term.reduced).factor(), bare(in_pass(term.operands[0])));
     default: return literal(term.number, term.dtype);
   }
 }
 
 bool Expressions::is_fusable_product(int term, bool walked) const {
   const Term& product = region_.terms[term];
-  return walked && is_walked(region_, term) && product.kind == Term::Kind::pointwise && product.function == Function::mul && uses_[term] == 1;
+  return walked && is_walked(region_, term) && product.kind == Term::Kind::pointwise &&
+         product.function == Function::mul && uses_[term] == 1;
 }
 
 std::string Expressions::pointwise(const Term& term, bool walked) {
-  const auto arguments = [&](const std::vector<int>& terms) { return map_to_vector(terms, [&](int index) { return operand(index, walked); }); };
-  const auto call = [](std::string_view function, const Lines& operands) { return fmt::format("{}({})", function, join(map_to_vector(operands, bare))); };
+  const auto arguments = [&](const std::vector<int>& terms) {
+    return map_to_vector(terms, [&](int index) { return operand(index, walked); });
+  };
+  const auto call = [](std::string_view function, const Lines& operands) {
+    return fmt::format("{}({})", function, join(map_to_vector(operands, bare)));
+  };
   for (int side = 0; side < 2 && (term.function == Function::add || term.function == Function::sub); ++side) {
     if (!is_fusable_product(term.operands[side], walked)) continue;
     const std::vector<int>& factors = region_.terms[term.operands[side]].operands;
@@ -141,7 +155,8 @@ std::string Expressions::pointwise(const Term& term, bool walked) {
   }
   const Lines operands = arguments(term.operands);
   const std::string_view function = spelling(term.function);
-  return function.size() == 1 ? fmt::format("({} {} {})", operands[0], function, operands[1]) : call(function, operands);
+  return function.size() == 1 ? fmt::format("({} {} {})", operands[0], function, operands[1])
+                              : call(function, operands);
 }
 
 }  // namespace normrun::cuda

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cache/records.hpp"
 #include "cache/disk_cache.hpp"
+#include "cache/records.hpp"
 #include "cuda/blueprint.hpp"
 #include "cuda/toolchain.hpp"
 

@@ -13,12 +13,18 @@ enum GeometryWord { batches, length, columns, team_size, teams, stagger, mailbox
 class Launcher final : public Runner {
  public:
   explicit Launcher(const Loaded& loaded)
-      : loaded_(loaded), blueprint_(loaded.blueprint), card_(*loaded.card), sizes_(blueprint_.symbol_count, -1), states_(blueprint_.launches.size()), streams_(blueprint_.timeline.streams) {
+      : loaded_(loaded),
+        blueprint_(loaded.blueprint),
+        card_(*loaded.card),
+        sizes_(blueprint_.symbol_count, -1),
+        states_(blueprint_.launches.size()),
+        streams_(blueprint_.timeline.streams) {
     const std::vector<Step>& steps = blueprint_.timeline.steps;
     std::vector<int> tails(streams_.size(), -1);
     for (int index = 0; index < count_of(steps); ++index) {
       for (const Variant& variant : blueprint_.launches[index].variants) {
-        states_[index].words.resize(std::max(states_[index].words.size(), geometry_words + variant.source.arguments.size()));
+        states_[index].words.resize(
+            std::max(states_[index].words.size(), geometry_words + variant.source.arguments.size()));
       }
       states_[index].opens_stream = steps[index].stream != 0 && tails[steps[index].stream] < 0;
       tails[steps[index].stream] = index;
@@ -37,11 +43,16 @@ class Launcher final : public Runner {
 
   std::vector<Interval> trace(const Call& call) override {
     const CardScope scope(card_);
-    const auto marks = map_to_vector(indices(0, 2 * count_of(states_) + 1), [&](int) { return card_.create_event(true); });
+    const auto marks =
+        map_to_vector(indices(0, 2 * count_of(states_) + 1), [&](int) { return card_.create_event(true); });
     card_.record(marks.back().get(), call.stream);
-    run_with(call, [&](int launch, bool finished, void* stream) { card_.record(marks[2 * launch + (finished ? 1 : 0)].get(), stream); });
+    run_with(call, [&](int launch, bool finished, void* stream) {
+      card_.record(marks[2 * launch + (finished ? 1 : 0)].get(), stream);
+    });
     const auto time_of = [&](int mark) { return card_.microseconds_between(marks.back().get(), marks[mark].get()); };
-    return map_to_vector(indices(0, count_of(states_)), [&](int launch) { return Interval{time_of(2 * launch), time_of(2 * launch + 1)}; });
+    return map_to_vector(indices(0, count_of(states_)), [&](int launch) {
+      return Interval{time_of(2 * launch), time_of(2 * launch + 1)};
+    });
   }
 
  private:
@@ -85,7 +96,8 @@ class Launcher final : public Runner {
       const Launch& launch = blueprint_.launches[index];
       State& state = states_[index];
       state.variant = launch.variant_for(sizes_);
-      const Grid grid = grid_for(launch.variants[state.variant].tiling, launch.load, sizes_, loaded_.kernels[index][state.variant].capacity, launch.most_teams);
+      const Grid grid = grid_for(launch.variants[state.variant].tiling, launch.load, sizes_,
+                                 loaded_.kernels[index][state.variant].capacity, launch.most_teams);
       if (launch.partial_count) sizes_[*launch.partial_count] = grid.teams;
       state.blocks = grid.blocks;
       state.words[batches] = grid.batches;
@@ -115,7 +127,9 @@ class Launcher final : public Runner {
     for (const KernelArgument& argument : launch.variants[state.variant].source.arguments) {
       switch (argument.kind) {
         case KernelArgument::Kind::buffer: *word = address_of(argument.index, call); break;
-        case KernelArgument::Kind::host_scalar: *word = std::bit_cast<std::uint64_t>(call.scalars[argument.index]); break;
+        case KernelArgument::Kind::host_scalar:
+          *word = std::bit_cast<std::uint64_t>(call.scalars[argument.index]);
+          break;
         case KernelArgument::Kind::size: *word = argument.size.value(sizes_); break;
       }
       misaligned |= *word++ & (argument.alignment - 1);

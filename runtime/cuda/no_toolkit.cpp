@@ -11,7 +11,9 @@ namespace {
 class Missing final : public Toolchain {
  public:
   std::string identity() const override { missing(); }
-  std::string compile(const std::string& /*source*/, const Target& /*target*/, bool /*wide*/) const override { missing(); }
+  std::string compile(const std::string& /*source*/, const Target& /*target*/, bool /*wide*/) const override {
+    missing();
+  }
 };
 
 }  // namespace

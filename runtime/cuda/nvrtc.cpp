@@ -17,13 +17,16 @@ std::vector<std::string> library_files() {
   if (const char* chosen = std::getenv("NORMRUN_NVRTC")) return {chosen};  // NOLINT(concurrency-mt-unsafe)
   std::vector<std::string> files;
   for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) {
-    for (const std::string folder : {"", NORMRUN_CUDA_LIBRARY_DIR "/", "/usr/local/cuda/lib64/"}) files.push_back(folder + name);
+    for (const std::string folder : {"", NORMRUN_CUDA_LIBRARY_DIR "/", "/usr/local/cuda/lib64/"})
+      files.push_back(folder + name);
   }
   return files;
 }
 
 struct Functions {
-  SharedLibrary library{"NVRTC", library_files(), "kernels must be compiled here, so install the CUDA Toolkit or point NORMRUN_NVRTC at the library"};
+  SharedLibrary library{
+      "NVRTC", library_files(),
+      "kernels must be compiled here, so install the CUDA Toolkit or point NORMRUN_NVRTC at the library"};
 
   NORMRUN_IMPORT(nvrtcVersion);
   NORMRUN_IMPORT(nvrtcGetErrorString);
@@ -46,7 +49,8 @@ void check(nvrtcResult result) {
 }
 
 std::vector<std::string> common_flags() {
-  return {"--std=c++20", "--minimal", "--device-as-default-execution-space", "--fmad=false", "--disable-warnings", "--ptxas-options=-v"};
+  return {"--std=c++20",  "--minimal",          "--device-as-default-execution-space",
+          "--fmad=false", "--disable-warnings", "--ptxas-options=-v"};
 }
 
 template <class GetSize, class Get>
@@ -65,7 +69,8 @@ std::string resource_report(const std::string& report) {
     const std::size_t at = report.find(marker);
     if (at == std::string::npos) continue;
     const std::size_t start = report.rfind("  ", at) + 2;
-    lines.push_back(report.substr(report[start] == ':' ? start + 2 : start, report.find('\n', at) - start - (report[start] == ':' ? 2 : 0)));
+    lines.push_back(report.substr(report[start] == ':' ? start + 2 : start,
+                                  report.find('\n', at) - start - (report[start] == ':' ? 2 : 0)));
   }
   return join(lines);
 }
@@ -83,14 +88,17 @@ class Nvrtc final : public Toolchain {
     const auto names = map_to_vector(kernel_headers(), [](const Header& header) { return header.name; });
     const auto texts = map_to_vector(kernel_headers(), [](const Header& header) { return header.text; });
     nvrtcProgram program = nullptr;
-    check(functions().nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", count_of(names), texts.data(), names.data()));
-    const std::unique_ptr<nvrtcProgram, decltype(functions().nvrtcDestroyProgram)> owner(&program, functions().nvrtcDestroyProgram);
+    check(functions().nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", count_of(names), texts.data(),
+                                         names.data()));
+    const std::unique_ptr<nvrtcProgram, decltype(functions().nvrtcDestroyProgram)> owner(
+        &program, functions().nvrtcDestroyProgram);
 
     std::vector<std::string> flags = common_flags();
     flags.insert(flags.end(), {"--gpu-architecture=" + target.name(), fmt::format("-DNORMRUN_WIDE={}", wide)});
     const auto options = map_to_vector(flags, [](const std::string& flag) { return flag.c_str(); });
     const nvrtcResult result = functions().nvrtcCompileProgram(program, count_of(options), options.data());
-    const std::string report = fetch(program, functions().nvrtcGetProgramLogSize, functions().nvrtcGetProgramLog).c_str();
+    const std::string report =
+        fetch(program, functions().nvrtcGetProgramLogSize, functions().nvrtcGetProgramLog).c_str();
     if (result != NVRTC_SUCCESS) fail("NVRTC", "could not compile a kernel for {}:\n{}", target.name(), report);
     log(LogLevel::debug, fmt::format("compiled a {} build: {}", wide ? "wide" : "narrow", resource_report(report)));
     return fetch(program, functions().nvrtcGetCUBINSize, functions().nvrtcGetCUBIN);

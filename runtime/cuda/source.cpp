@@ -35,7 +35,13 @@ std::string after_commas(const Lines& names) { return names.empty() ? "" : ", " 
 class KernelWriter {
  public:
   KernelWriter(const Region& region, const Tiling& tiling)
-      : region_(region), tiling_(tiling), load_(region), shared_(tiling, load_), passes_(region), declarations_(region), expressions_(region, declarations_, slab_) {}
+      : region_(region),
+        tiling_(tiling),
+        load_(region),
+        shared_(tiling, load_),
+        passes_(region),
+        declarations_(region),
+        expressions_(region, declarations_, slab_) {}
 
   KernelSource write(const std::string& name, SymbolValues largest) {
     declare_inputs();
@@ -43,7 +49,8 @@ class KernelWriter {
     write_slab_stores();
 
     const bool has_columns = region_.frame.has_columns();
-    const std::string text = fmt::format(R"(#include "{header}"
+    const std::string text =
+        fmt::format(R"(#include "{header}"
 
 using namespace normrun;
 using Index = {index};
@@ -63,10 +70,14 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
   tile.for_each_slab([&]() NORMRUN_INLINE {{
 {slab}  }}{inputs});
 {epilogue}}}
-)", fmt::arg("header", has_columns ? "channels.cuh" : "rows.cuh"), fmt::arg("index", needs_wide_index(largest) ? "long long" : "int"),
-        fmt::arg("config", indented(config(), 1)), fmt::arg("schedule", has_columns ? "Channels" : "Rows"), fmt::arg("fields", indented(declarations_.fields(), 1)),
-        fmt::arg("name", name), fmt::arg("blocks", tiling_.blocks_per_multiprocessor), fmt::arg("prologue", indented(prologue_, 1)),
-        fmt::arg("slab", indented(slab_, 2)), fmt::arg("inputs", after_commas(inputs_)), fmt::arg("epilogue", indented(epilogue_, 1)));
+)",
+                    fmt::arg("header", has_columns ? "channels.cuh" : "rows.cuh"),
+                    fmt::arg("index", needs_wide_index(largest) ? "long long" : "int"),
+                    fmt::arg("config", indented(config(), 1)), fmt::arg("schedule", has_columns ? "Channels" : "Rows"),
+                    fmt::arg("fields", indented(declarations_.fields(), 1)), fmt::arg("name", name),
+                    fmt::arg("blocks", tiling_.blocks_per_multiprocessor), fmt::arg("prologue", indented(prologue_, 1)),
+                    fmt::arg("slab", indented(slab_, 2)), fmt::arg("inputs", after_commas(inputs_)),
+                    fmt::arg("epilogue", indented(epilogue_, 1)));
     return {name, text, declarations_.arguments()};
   }
 
@@ -77,26 +88,37 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
     const bool whole_vectors = frame.has_columns() || Size(frame.vector).divides(load_.length);
     return {
         fmt::format("static constexpr Index length = {}, columns = {};", fixed(load_.length), fixed(load_.columns)),
-        fmt::format("static constexpr bool has_columns = {}, has_sections = {}, whole_vectors = {};", frame.has_columns(), frame.section_axes != 0, whole_vectors),
-        fmt::format("static constexpr int passes = {}, vector = {}, outer_fold = {}, inner_fold = {};", load_.passes, frame.vector, frame.outer_fold, frame.inner_fold),
-        fmt::format("static constexpr int threads = {}, groups = {}, walkers = {}, lanes = {};", tiling_.threads(), tiling_.groups, tiling_.walkers, tiling_.lanes),
-        fmt::format("static constexpr int steps = {}, batch = {}, ring_steps = {};", tiling_.steps, tiling_.batch, tiling_.ring_steps),
+        fmt::format("static constexpr bool has_columns = {}, has_sections = {}, whole_vectors = {};",
+                    frame.has_columns(), frame.section_axes != 0, whole_vectors),
+        fmt::format("static constexpr int passes = {}, vector = {}, outer_fold = {}, inner_fold = {};", load_.passes,
+                    frame.vector, frame.outer_fold, frame.inner_fold),
+        fmt::format("static constexpr int threads = {}, groups = {}, walkers = {}, lanes = {};", tiling_.threads(),
+                    tiling_.groups, tiling_.walkers, tiling_.lanes),
+        fmt::format("static constexpr int steps = {}, batch = {}, ring_steps = {};", tiling_.steps, tiling_.batch,
+                    tiling_.ring_steps),
         fmt::format("static constexpr bool loops = {};", tiling_.loops),
         fmt::format("static constexpr Team team = Team::{};", name_in(team_names, tiling_.team)),
         fmt::format("static constexpr int team_size = {}, bundle_bytes = {};", tiling_.team_size, load_.bundle_bytes),
-        fmt::format("static constexpr int scratch_offset = {}, spread_offset = {}, team_offset = {};", shared_.scratch, shared_.spread, shared_.team),
+        fmt::format("static constexpr int scratch_offset = {}, spread_offset = {}, team_offset = {};", shared_.scratch,
+                    shared_.spread, shared_.team),
     };
   }
 
   bool needs_wide_index(SymbolValues largest) const {
     const Extents extents = evaluate(region_.extents, largest);
-    const auto reaches_far = [&](const Access& access) { return span_of(extents, evaluate(access.strides, largest)) > largest_narrow_index; };
+    const auto reaches_far = [&](const Access& access) {
+      return span_of(extents, evaluate(access.strides, largest)) > largest_narrow_index;
+    };
     return element_count(extents) > largest_narrow_index ||
-           std::ranges::any_of(region_.terms, [&](const Term& term) { return term.kind == Term::Kind::load && reaches_far(term.access); }) ||
+           std::ranges::any_of(
+               region_.terms,
+               [&](const Term& term) { return term.kind == Term::Kind::load && reaches_far(term.access); }) ||
            std::ranges::any_of(region_.stores, [&](const Store& store) { return reaches_far(store.access); });
   }
 
-  std::string offset_function(const Access& access) { return "[&](Place<Index> at) -> Index { return " + declarations_.offset(access) + "; }"; }
+  std::string offset_function(const Access& access) {
+    return "[&](Place<Index> at) -> Index { return " + declarations_.offset(access) + "; }";
+  }
 
   std::string pointer(const Access& access, const Term& term, bool writable, Pattern pattern) {
     const bool is_vector = pattern == Pattern::aligned || pattern == Pattern::shifted;
@@ -104,7 +126,9 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
     return declarations_.pointer(access.buffer, term.dtype, writable, term.label, alignment);
   }
 
-  std::string name_for(const Term& term, const char* suffix) { return declarations_.fresh_name((term.label.empty() ? "value" : term.label) + suffix); }
+  std::string name_for(const Term& term, const char* suffix) {
+    return declarations_.fresh_name((term.label.empty() ? "value" : term.label) + suffix);
+  }
 
   void declare_inputs() {
     for (int index = 0; index < count_of(load_.inputs); ++index) {
@@ -113,9 +137,12 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
       const Keep keep = keep_of(tiling_, input);
       const std::string name = inputs_.emplace_back(name_for(term, "_in"));
       Lines arguments{pointer(term.access, term, false, input.pattern), offset_function(term.access)};
-      if (keep == Keep::ring || input.pattern == Pattern::shifted) arguments.push_back(std::to_string(shared_.rings[index]));
+      if (keep == Keep::ring || input.pattern == Pattern::shifted)
+        arguments.push_back(std::to_string(shared_.rings[index]));
       if (input.pattern == Pattern::shifted) arguments.push_back(declarations_.span(term.access));
-      prologue_.push_back(fmt::format("auto {} = tile.source<Pattern::{}, Keep::{}>({});", name, name_in(pattern_names, input.pattern), name_in(keep_names, keep), join(arguments)));
+      prologue_.push_back(fmt::format("auto {} = tile.source<Pattern::{}, Keep::{}>({});", name,
+                                      name_in(pattern_names, input.pattern), name_in(keep_names, keep),
+                                      join(arguments)));
       expressions_.define(input.term, name + "[at]");
     }
     for (int index = 0; index < count_of(region_.terms); ++index) {
@@ -138,7 +165,8 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
     } else if (const std::string chosen = declarations_.is_first(store.axes, true); !chosen.empty()) {
       arguments.push_back("[&](Place<Index> at) { return " + chosen + "; }");
     }
-    prologue_.push_back(fmt::format("const auto {} = tile.sink<Pattern::{}>({});", name, name_in(pattern_names, pattern), join(arguments)));
+    prologue_.push_back(fmt::format("const auto {} = tile.sink<Pattern::{}>({});", name,
+                                    name_in(pattern_names, pattern), join(arguments)));
     return name;
   }
 
@@ -162,13 +190,16 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
       accumulators.combined.push_back(name);
       if (term.reach == Reach::slab && region_.frame.inner_fold > 1) accumulators.folded.push_back(name);
     }
-    expressions_.define(index, name + (!moment ? ".value" : term.reduction == Reduction::mean ? ".mean" : ".variance()"));
+    expressions_.define(index, name + (!moment                             ? ".value"
+                                       : term.reduction == Reduction::mean ? ".mean"
+                                                                           : ".variance()"));
   }
 
   void write_batch_reduction(int index, const std::string& name) {
     prologue_.push_back(fmt::format("Tile::BatchReduction<{}> {};", accumulator_type(region_.terms[index]), name));
     for (const Store& store : region_.stores) {
-      if (store.term == index) epilogue_.push_back(fmt::format("tile.store_partial({}, {});", name, declare_sink(store)));
+      if (store.term == index)
+        epilogue_.push_back(fmt::format("tile.store_partial({}, {});", name, declare_sink(store)));
     }
   }
 
@@ -205,7 +236,8 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
       const std::string value = expressions_.in_slab(expressions_.unrounded(store.term));
       const std::string chosen = declarations_.is_first(store.axes, false);
       const std::string target = pointer(store.access, term, true, Pattern::uniform);
-      stores.push_back(fmt::format("  {}{}[{}] = narrow_one<{}>({});", chosen.empty() ? "" : "if (" + chosen + ") ", target, declarations_.offset(store.access), type_name(term.dtype), value));
+      stores.push_back(fmt::format("  {}{}[{}] = narrow_one<{}>({});", chosen.empty() ? "" : "if (" + chosen + ") ",
+                                   target, declarations_.offset(store.access), type_name(term.dtype), value));
     }
     if (stores.empty()) return;
     slab_.emplace_back("if (const Place<Index> at = tile.place(); tile.is_writer()) {");
@@ -229,7 +261,8 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
 
 }  // namespace
 
-KernelSource generate_source(const Region& region, const Tiling& tiling, const std::string& name, SymbolValues largest) {
+KernelSource generate_source(const Region& region, const Tiling& tiling, const std::string& name,
+                             SymbolValues largest) {
   return KernelWriter(region, tiling).write(name, largest);
 }
 

@@ -13,11 +13,13 @@ constexpr std::int64_t worthwhile_steps = 4;
 int aligned(int bytes) { return static_cast<int>(round_up(bytes, 16)); }
 
 /// The smallest team that holds a slab, grown so that all rounds of slabs keep the card equally busy.
-std::int64_t grid_team_size(const Tiling& tiling, const Workload& load, std::int64_t turns, std::int64_t slabs, std::int64_t capacity) {
+std::int64_t grid_team_size(const Tiling& tiling, const Workload& load, std::int64_t turns, std::int64_t slabs,
+                            std::int64_t capacity) {
   const std::int64_t most = std::clamp<std::int64_t>(turns / worthwhile_steps, 1, capacity);
   const std::int64_t least = tiling.ring_steps != 0 ? std::min(divide_up(turns, tiling.ring_steps), capacity) : most;
   if (load.batch_invariant) return least;
-  const std::int64_t rounds = tiling.ring_steps != 0 || load.passes > 1 ? divide_up(slabs, capacity / least) : divide_up(slabs, capacity);
+  const std::int64_t rounds =
+      tiling.ring_steps != 0 || load.passes > 1 ? divide_up(slabs, capacity / least) : divide_up(slabs, capacity);
   const std::int64_t even = capacity / divide_up(slabs, rounds);
   return tiling.ring_steps != 0 ? std::max(least, std::min(even, most)) : std::min(even, most);
 }
@@ -36,7 +38,8 @@ Keep keep_of(const Tiling& tiling, const WalkedInput& input) {
 
 int ring_slot_bytes(const Tiling& tiling, const Workload& load) {
   int bytes = 0;
-  for (const WalkedInput& input : load.inputs) bytes += keep_of(tiling, input) == Keep::ring ? input.parts * input.bytes : 0;
+  for (const WalkedInput& input : load.inputs)
+    bytes += keep_of(tiling, input) == Keep::ring ? input.parts * input.bytes : 0;
   return bytes;
 }
 
@@ -56,20 +59,34 @@ SharedLayout::SharedLayout(const Tiling& tiling, const Workload& load) {
     total = team;
   } else {
     spread = team = scratch + (tiling.walkers > 32 ? aligned(2 * threads / 32 * load.bundle_bytes) : 0);
-    total = team + (tiling.team == Team::cluster ? 16 + 2 * tiling.team_size * load.bundle_bytes : tiling.team == Team::grid ? load.bundle_bytes : 0);
+    total = team + (tiling.team == Team::cluster ? 16 + 2 * tiling.team_size * load.bundle_bytes
+                    : tiling.team == Team::grid  ? load.bundle_bytes
+                                                 : 0);
   }
 }
 
-Grid grid_for(const Tiling& tiling, const Workload& load, SymbolValues sizes, std::int64_t capacity, std::int64_t most_teams) {
-  Grid grid{load.batches.value(sizes), load.length.value(sizes), load.columns.value(sizes), 0, tiling.team_size, 0, tiling.steps, 0};
+Grid grid_for(const Tiling& tiling, const Workload& load, SymbolValues sizes, std::int64_t capacity,
+              std::int64_t most_teams) {
+  Grid grid{load.batches.value(sizes),
+            load.length.value(sizes),
+            load.columns.value(sizes),
+            0,
+            tiling.team_size,
+            0,
+            tiling.steps,
+            0};
   const std::int64_t sections = load.sections.value(sizes);
   const std::int64_t turns = divide_up(grid.length, std::int64_t{tiling.walkers} * load.pace());
-  grid.slabs = load.frame.has_columns() ? grid.batches * divide_up(grid.columns, std::int64_t{tiling.lanes} * load.frame.vector) : divide_up(grid.batches, tiling.groups);
+  grid.slabs = load.frame.has_columns()
+                   ? grid.batches * divide_up(grid.columns, std::int64_t{tiling.lanes} * load.frame.vector)
+                   : divide_up(grid.batches, tiling.groups);
   if (tiling.team_size == 0) {
-    grid.team_size = tiling.team == Team::split ? divide_up(turns, tiling.steps) : grid_team_size(tiling, load, turns, grid.slabs, capacity);
+    grid.team_size = tiling.team == Team::split ? divide_up(turns, tiling.steps)
+                                                : grid_team_size(tiling, load, turns, grid.slabs, capacity);
   }
   if (tiling.steps == 0) grid.steps = divide_up(turns, grid.team_size);
-  const std::int64_t room = tiling.loops ? std::clamp<std::int64_t>(capacity / grid.team_size / sections, 1, most_teams) : grid.slabs;
+  const std::int64_t room =
+      tiling.loops ? std::clamp<std::int64_t>(capacity / grid.team_size / sections, 1, most_teams) : grid.slabs;
   grid.teams = std::min(grid.slabs, room);
   grid.blocks = sections * grid.teams * grid.team_size;
   return grid;
@@ -77,7 +94,8 @@ Grid grid_for(const Tiling& tiling, const Workload& load, SymbolValues sizes, st
 
 std::int64_t capacity_of(const Tiling& tiling, const Target& target) {
   const std::int64_t blocks = std::int64_t{target.multiprocessors} * tiling.blocks_per_multiprocessor;
-  return tiling.team == Team::cluster ? std::max<std::int64_t>(blocks / tiling.team_size, 1) * tiling.team_size : blocks;
+  return tiling.team == Team::cluster ? std::max<std::int64_t>(blocks / tiling.team_size, 1) * tiling.team_size
+                                      : blocks;
 }
 
 std::int64_t mailbox_bytes(const Tiling& tiling, const Workload& load, const Target& target) {
@@ -88,14 +106,16 @@ std::int64_t mailbox_bytes(const Tiling& tiling, const Workload& load, const Tar
 }
 
 std::string describe(const Tiling& tiling, const Workload& load, const Grid& grid) {
-  std::string text = load.frame.has_columns() ? fmt::format("{} columns x {} walkers", tiling.lanes * load.frame.vector, tiling.walkers)
-                                              : fmt::format("{} rows x {} threads", tiling.groups, tiling.walkers);
+  std::string text = load.frame.has_columns()
+                         ? fmt::format("{} columns x {} walkers", tiling.lanes * load.frame.vector, tiling.walkers)
+                         : fmt::format("{} rows x {} threads", tiling.groups, tiling.walkers);
   text += fmt::format(", {} steps of {}", grid.steps, load.frame.vector);
   if (tiling.batch != grid.steps) text += fmt::format(" by {}", tiling.batch);
   if (tiling.team == Team::cluster) text += fmt::format(", clusters of {}", grid.team_size);
   if (tiling.team == Team::grid) text += fmt::format(", {} cooperative teams of {}", grid.teams, grid.team_size);
   if (tiling.ring_steps != 0) {
-    text += fmt::format(", {} steps{} in shared memory", tiling.ring_steps, tiling.prefetches_all ? " of all inputs" : "");
+    text +=
+        fmt::format(", {} steps{} in shared memory", tiling.ring_steps, tiling.prefetches_all ? " of all inputs" : "");
   } else {
     text += tiling.steps != 0 ? ", in registers" : ", streamed";
   }

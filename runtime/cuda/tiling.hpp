@@ -63,7 +63,8 @@ struct Grid {
 };
 
 /// `capacity` is the number of blocks that the card holds at once.
-Grid grid_for(const Tiling& tiling, const Workload& load, SymbolValues sizes, std::int64_t capacity, std::int64_t most_teams = INT32_MAX);
+Grid grid_for(const Tiling& tiling, const Workload& load, SymbolValues sizes, std::int64_t capacity,
+              std::int64_t most_teams = INT32_MAX);
 std::int64_t capacity_of(const Tiling& tiling, const Target& target);
 /// The workspace through which grid teams talk, for any sizes.
 std::int64_t mailbox_bytes(const Tiling& tiling, const Workload& load, const Target& target);

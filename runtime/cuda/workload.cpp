@@ -65,8 +65,9 @@ Workload::Workload(const Region& region)
     const auto reads = std::ranges::count_if(all.passes, [&](const Passes::Pass& pass) { return pass.reads[index]; });
     if (term.kind != Term::Kind::load || !is_walked(region, index) || reads == 0) continue;
     const Pattern pattern = kernel_pattern(region, term.access, term.dtype);
-    inputs.push_back({index, pattern, bytes_of(term.dtype) * (pattern == Pattern::uniform ? 1 : frame.vector), pattern == Pattern::shifted ? 2 : 1,
-                      static_cast<int>(reads), region.is_full(term.axes), (term.axes & ~axis_set(frame.walk)) == 0});
+    inputs.push_back({index, pattern, bytes_of(term.dtype) * (pattern == Pattern::uniform ? 1 : frame.vector),
+                      pattern == Pattern::shifted ? 2 : 1, static_cast<int>(reads), region.is_full(term.axes),
+                      (term.axes & ~axis_set(frame.walk)) == 0});
   }
   for (const Store& store : region.stores) {
     if (region.is_full(store.axes)) stored_bytes += bytes_of(region.terms[store.term].dtype) * frame.vector;
@@ -75,7 +76,8 @@ Workload::Workload(const Region& region)
 
 Pattern kernel_pattern(const Region& region, const Access& access, DType dtype, const Size& further_stride) {
   const Pattern pattern = pattern_of(region, access, further_stride);
-  return pattern == Pattern::shifted && bytes_of(dtype) * region.frame.vector > vector_bytes ? Pattern::scattered : pattern;
+  return pattern == Pattern::shifted && bytes_of(dtype) * region.frame.vector > vector_bytes ? Pattern::scattered
+                                                                                             : pattern;
 }
 
 }  // namespace normrun::cuda

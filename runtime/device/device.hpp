@@ -46,7 +46,9 @@ class Host : public Device {
   Allocation allocate(std::int64_t bytes) const override;
   void upload(void* to, const void* from, std::int64_t bytes) const override;
   void download(void* to, const void* from, std::int64_t bytes) const override { upload(to, from, bytes); }
-  void copy(void* to, const void* from, std::int64_t bytes, void* /*stream*/) const override { upload(to, from, bytes); }
+  void copy(void* to, const void* from, std::int64_t bytes, void* /*stream*/) const override {
+    upload(to, from, bytes);
+  }
   std::vector<double> time(const std::function<void(void* stream)>& work) const override;
 
  private:

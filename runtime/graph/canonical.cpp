@@ -25,7 +25,8 @@ class Encoder {
   void add(const Draw& draw) { add_all(draw.kind, draw.first, draw.second); }
   void add(const Node& node) { add_all(node.op->name, node.inputs, node.outputs, node.attributes, node.compute_dtype); }
   void add(const TensorSpec& spec) {
-    add_all(spec.shape, spec.dtype, spec.layout, spec.strides, spec.uid, spec.host, spec.value, spec.value_shape, spec.init, spec.updates);
+    add_all(spec.shape, spec.dtype, spec.layout, spec.strides, spec.uid, spec.host, spec.value, spec.value_shape,
+            spec.init, spec.updates);
   }
 
   template <class Scalar>
@@ -64,7 +65,8 @@ class Encoder {
 
 std::string graph_hash(const Model& model) {
   Encoder encoder;
-  encoder.add_all(graph_version, model.symbols, model.inputs, model.intermediates, model.outputs, model.nodes, model.compute_dtype);
+  encoder.add_all(graph_version, model.symbols, model.inputs, model.intermediates, model.outputs, model.nodes,
+                  model.compute_dtype);
   return hash_of(encoder.text());
 }
 

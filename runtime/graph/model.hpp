@@ -66,6 +66,4 @@ struct Model {
   std::string place_of(const Node& node) const { return source + ", node " + node.title; }
 };
 
-
-
 }  // namespace normrun

@@ -26,7 +26,8 @@ std::vector<std::optional<Field>> read_ports(const Field& field, const std::vect
     field.refuse("{} entries are too many for the ports {}", field.json().size(), join(ports));
   }
   std::vector<std::optional<Field>> result;
-  for (const Field& entry : field.elements()) result.push_back(entry.json().is_null() ? std::nullopt : std::optional(entry));
+  for (const Field& entry : field.elements())
+    result.push_back(entry.json().is_null() ? std::nullopt : std::optional(entry));
   result.resize(ports.size());
   return result;
 }
@@ -56,7 +57,8 @@ AttributeValue read_attribute(const Field& field, const AttributeSpec& spec, con
     case AttributeType::count: return field.integer_from(1);
     case AttributeType::number: return field.number();
     case AttributeType::shape: return read_shape(field, model, -1);
-    case AttributeType::axes: return map_to_vector(field.elements(), [](const Field& axis) -> Dim { return axis.integer(); });
+    case AttributeType::axes:
+      return map_to_vector(field.elements(), [](const Field& axis) -> Dim { return axis.integer(); });
     case AttributeType::choice: break;
   }
   std::string choice = lowercase(field.text());
@@ -72,7 +74,8 @@ void check_keys(const Field& field, const Signature& op) {
     if (contains(common, key) || contains(attributes, key)) continue;
     const bool is_port = std::ranges::any_of(op.inputs, [&](const PortSpec& port) { return port.name == key; });
     if (is_port) field.refuse(R"({} is a port, not an attribute: move it into "inputs")", quote(key));
-    if (suggestion(key, attributes).empty() && !suggestion(key, common).empty()) field.refuse("{}", unknown("key", key, common));
+    if (suggestion(key, attributes).empty() && !suggestion(key, common).empty())
+      field.refuse("{}", unknown("key", key, common));
     field.refuse("{}", unknown("attribute", key, attributes));
   }
 }

@@ -30,7 +30,8 @@ Model read_model(const Json& document, const std::string& source, const Signatur
   const Field root(document, source);
   // A newer file may hold keys that are unknown here, and its version is the better message.
   if (root.find("version")) check_version(root);
-  root.allow_only({"version", "symbols", "inputs", "intermediates", "nodes", "outputs", "compute_dtype", "name", "doc", "$schema"});
+  root.allow_only(
+      {"version", "symbols", "inputs", "intermediates", "nodes", "outputs", "compute_dtype", "name", "doc", "$schema"});
   check_version(root);
 
   const Field nodes = root.at("nodes");
@@ -46,7 +47,8 @@ Model read_model(const Json& document, const std::string& source, const Signatur
   model.intermediates = read_tensors(root, "intermediates", TensorRole::intermediate, model);
   model.outputs = read_tensors(root, "outputs", TensorRole::output, model);
   if (model.outputs.empty()) root.at("outputs").refuse("a graph needs at least one output");
-  for (const Field& field : nodes.elements()) model.nodes.push_back(read_node(field, count_of(model.nodes), model, ops));
+  for (const Field& field : nodes.elements())
+    model.nodes.push_back(read_node(field, count_of(model.nodes), model, ops));
 
   check_declarations(model);
   sort_nodes(model);

@@ -9,8 +9,6 @@
 
 namespace normrun {
 
-
-
 /// `std::monostate` stands for an attribute that was left out and has no default.
 using AttributeValue = std::variant<std::monostate, bool, std::int64_t, double, std::string, std::vector<Dim>>;
 

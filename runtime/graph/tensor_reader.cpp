@@ -39,7 +39,7 @@ Draw read_draw(const Field& field) {
 
 void flatten(const Json& value, std::size_t depth, const Field& whole, TensorSpec& spec) {
   if (depth == spec.value_shape.size()) {
-    spec.value->push_back(value.is_boolean() ? static_cast<double>(value.get<bool>())
+    spec.value->push_back(value.is_boolean()  ? static_cast<double>(value.get<bool>())
                           : value.is_number() ? value.get<double>()
                                               : Field(value, whole.place()).number());
     return;

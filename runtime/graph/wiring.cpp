@@ -34,7 +34,8 @@ Producers find_producers(const Model& model) {
     for (const auto& name : node.outputs) {
       if (!name) continue;
       if (model.inputs.contains(*name)) {
-        refuse(model.place_of(node), R"(it produces {}, which is an input; to overwrite an input, use "updates")", quote(*name));
+        refuse(model.place_of(node), R"(it produces {}, which is an input; to overwrite an input, use "updates")",
+               quote(*name));
       }
       if (const auto [first, is_new] = producers.emplace(*name, index); !is_new) {
         refuse(model.place_of(node), "{} is already produced by node {}; a tensor has one producer", quote(*name),
@@ -69,7 +70,8 @@ struct Visit {
   std::size_t next_port = 0;
 };
 
-[[noreturn]] void refuse_cycle(const Model& model, const std::vector<Visit>& path, int node, const std::string& tensor) {
+[[noreturn]] void refuse_cycle(const Model& model, const std::vector<Visit>& path, int node,
+                               const std::string& tensor) {
   constexpr std::size_t most_named = 20;
   std::vector<std::string> names{quote(tensor)};
   for (auto visit = path.rbegin(); visit->node != node; ++visit) {
@@ -119,7 +121,8 @@ void sort_nodes(Model& model) {
         sorted.push_back(std::move(node));
         path.pop_back();
       } else if (const auto* name = std::get_if<std::string>(&node.inputs[path.back().next_port++])) {
-        if (const auto producer = producers.find(*name); producer != producers.end()) enter(producer->first, producer->second);
+        if (const auto producer = producers.find(*name); producer != producers.end())
+          enter(producer->first, producer->second);
       }
     }
   }

@@ -22,7 +22,10 @@ std::string on_one_line(const Json& value) {
   if (value.is_array()) return "[" + join(map_to_vector(value, on_one_line)) + "]";
   if (!value.is_object()) return to_text(value);
   const Order keys = ordered_keys(value, {"op", "name", "inputs", "outputs", "shape", "dtype", "dy", "x", "y", "dx"});
-  return "{" + join(map_to_vector(keys, [&](const std::string& key) { return to_text(key) + ": " + on_one_line(value[key]); })) + "}";
+  return "{" +
+         join(map_to_vector(keys,
+                            [&](const std::string& key) { return to_text(key) + ": " + on_one_line(value[key]); })) +
+         "}";
 }
 
 std::string one_entry_a_line(const Json& section) {
@@ -31,13 +34,15 @@ std::string one_entry_a_line(const Json& section) {
   for (const auto& entry : section.items()) {
     lines.push_back((section.is_object() ? to_text(entry.key()) + ": " : "") + on_one_line(entry.value()));
   }
-  return (section.is_object() ? "{\n    " : "[\n    ") + join(lines, ",\n    ") + (section.is_object() ? "\n  }" : "\n  ]");
+  return (section.is_object() ? "{\n    " : "[\n    ") + join(lines, ",\n    ") +
+         (section.is_object() ? "\n  }" : "\n  ]");
 }
 
 }  // namespace
 
 std::string format_graph(const Json& document) {
-  const Order keys = ordered_keys(document, {"$schema", "version", "name", "doc", "compute_dtype", "symbols", "inputs", "intermediates", "nodes", "outputs"});
+  const Order keys = ordered_keys(document, {"$schema", "version", "name", "doc", "compute_dtype", "symbols", "inputs",
+                                             "intermediates", "nodes", "outputs"});
   const auto section = [&](const std::string& key) {
     return to_text(key) + ": " + (key == "symbols" ? on_one_line(document[key]) : one_entry_a_line(document[key]));
   };

@@ -42,7 +42,9 @@ Extents unravel(std::int64_t index, const Extents& shape) {
 }  // namespace
 
 Comparison compare(const std::string& name, const HostTensor& got, const HostTensor& want, const Tolerance& tolerance) {
-  if (got.shape != want.shape) return {name, fmt::format("its shape is {}, and {} was expected", format_list(got.shape), format_list(want.shape)), HUGE_VAL};
+  if (got.shape != want.shape)
+    return {name, fmt::format("its shape is {}, and {} was expected", format_list(got.shape), format_list(want.shape)),
+            HUGE_VAL};
   const Summary expected = summarize(want);
   const double largest = std::max(-expected.min, expected.max);
   const double rtol = tolerance.rtol.value_or(default_tolerance(got.dtype).first);
@@ -67,11 +69,14 @@ Comparison compare(const std::string& name, const HostTensor& got, const HostTen
     misses += own_misses;
   });
 
-  Comparison result{name, "", worst.first, largest > 0 && largest <= allowed(largest) && expected.nans + expected.infinities == 0};
+  Comparison result{name, "", worst.first,
+                    largest > 0 && largest <= allowed(largest) && expected.nans + expected.infinities == 0};
   if (misses != 0) {
     const std::int64_t index = -worst.second;
-    result.failure = fmt::format("{} of {} elements differ; the worst, at {}, is {:.9g} against {:.9g}, with {:.3g} allowed", misses, want.elements(),
-                                 format_list(unravel(index, want.shape)), got.at(index), want.at(index), std::isfinite(want.at(index)) ? allowed(want.at(index)) : 0);
+    result.failure =
+        fmt::format("{} of {} elements differ; the worst, at {}, is {:.9g} against {:.9g}, with {:.3g} allowed", misses,
+                    want.elements(), format_list(unravel(index, want.shape)), got.at(index), want.at(index),
+                    std::isfinite(want.at(index)) ? allowed(want.at(index)) : 0);
   }
   return result;
 }

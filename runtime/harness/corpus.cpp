@@ -28,7 +28,8 @@ Case read_case(const Path& file) {
   if (const auto atol = root.find("atol")) result.tolerance.atol = atol->number();
   if (const auto steps = root.find("steps")) result.steps = steps->integer_from(1);
   if (const auto error = root.find("error")) {
-    result.error = map_to_vector(error->json().is_array() ? error->elements() : std::vector{*error}, [](const Field& word) { return word.text(); });
+    result.error = map_to_vector(error->json().is_array() ? error->elements() : std::vector{*error},
+                                 [](const Field& word) { return word.text(); });
   }
   return result;
 }
@@ -41,7 +42,8 @@ std::string judge_values(const Path& folder, const Case& spec, const Options& op
   const Job job(source, fs::exists(inputs) ? std::vector{inputs.string()} : std::vector<std::string>{}, 0);
   const HostTensors got = job.run(spec.steps);
   if (spec.error) return "the graph should have been refused, and ran";
-  for (const Comparison& comparison : compare_all(got, fs::exists(expected) ? job.read_expected(expected) : job.run_reference(spec.steps), spec.tolerance)) {
+  for (const Comparison& comparison : compare_all(
+           got, fs::exists(expected) ? job.read_expected(expected) : job.run_reference(spec.steps), spec.tolerance)) {
     if (!comparison.failure.empty()) return quote(comparison.name) + ": " + comparison.failure;
   }
   return {};
@@ -53,7 +55,8 @@ std::string judge_refusal(const Path& folder, const Case& spec, const Error& err
   std::string message = error.what();
   if (const std::string path = printable(folder.string()); message.starts_with(path)) message.erase(0, path.size());
   for (const std::string& word : *spec.error) {
-    if (lowercase(message).find(lowercase(word)) == std::string::npos) return fmt::format("the refusal lacks {}: {}", quote(word), error.what());
+    if (lowercase(message).find(lowercase(word)) == std::string::npos)
+      return fmt::format("the refusal lacks {}: {}", quote(word), error.what());
   }
   return {};
 }

@@ -21,7 +21,8 @@ double draw_one(const Draw& draw, std::uint64_t bits) {
   const double first = (static_cast<double>(bits >> 32) + 0.5) * 0x1p-32;
   const double second = static_cast<double>(bits & 0xffffffff) * 0x1p-32;
   switch (draw.kind) {
-    case Draw::Kind::normal: return draw.first + draw.second * std::sqrt(-2 * std::log(first)) * std::cos(2 * std::numbers::pi * second);
+    case Draw::Kind::normal:
+      return draw.first + draw.second * std::sqrt(-2 * std::log(first)) * std::cos(2 * std::numbers::pi * second);
     case Draw::Kind::uniform: return draw.first + (draw.second - draw.first) * first;
     case Draw::Kind::constant: break;
   }

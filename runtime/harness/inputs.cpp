@@ -32,7 +32,8 @@ Extents without_ones(Extents shape) {
 
 }  // namespace
 
-Inputs::Inputs(const Model& model, const std::vector<std::string>& specs, std::uint64_t seed) : model_(model), seed_(seed) {
+Inputs::Inputs(const Model& model, const std::vector<std::string>& specs, std::uint64_t seed)
+    : model_(model), seed_(seed) {
   std::vector<std::pair<std::string, std::string>> named;
   for (const std::string& spec : specs) {
     if (exists(spec) || spec.find('=') == std::string::npos) {
@@ -40,7 +41,9 @@ Inputs::Inputs(const Model& model, const std::vector<std::string>& specs, std::u
       continue;
     }
     const std::size_t cut = find_cut(spec, '=', [&](const std::string& name) { return model.inputs.contains(name); });
-    if (cut == std::string::npos) refuse("--input " + printable(spec), "{}", unknown("input", spec.substr(0, spec.find('=')), keys_of(model.inputs)));
+    if (cut == std::string::npos)
+      refuse("--input " + printable(spec), "{}",
+             unknown("input", spec.substr(0, spec.find('=')), keys_of(model.inputs)));
     named.emplace_back(spec.substr(0, cut), spec.substr(cut + 1));
   }
   for (const auto& [name, location] : named) add_named(name, location);
@@ -59,10 +62,13 @@ void Inputs::add_file(const std::string& path) {
     stored_.insert_or_assign(tensor.name, tensor);
     is_used = true;
   }
-  if (is_used || std::ranges::all_of(model_.inputs, [](const auto& input) { return input.second.value.has_value(); })) return;
+  if (is_used || std::ranges::all_of(model_.inputs, [](const auto& input) { return input.second.value.has_value(); }))
+    return;
   const bool is_nameless = lowercase(Path(path).extension().string()) == ".npy";
   if (is_nameless && model_.inputs.size() == 1) return add_named(model_.inputs.begin()->first, path);
-  const std::string cause = fmt::format("none of its tensors is named like an input ({}); use --input NAME=FILE or NAME=FILE:KEY", printable(join(keys_of(model_.inputs))));
+  const std::string cause =
+      fmt::format("none of its tensors is named like an input ({}); use --input NAME=FILE or NAME=FILE:KEY",
+                  printable(join(keys_of(model_.inputs))));
   if (is_nameless) refuse(printable(path), "{}", cause);
   log(LogLevel::warning, printable(path) + ": " + cause);
 }
@@ -73,7 +79,9 @@ void Inputs::add_named(const std::string& name, const std::string& location) {
   const std::string path = location.substr(0, cut);
   const std::string key = cut == std::string::npos ? name : location.substr(cut + 1);
   const std::vector<StoredTensor> tensors = open_tensor_file(path);
-  const auto found = cut == std::string::npos && tensors.size() == 1 ? tensors.begin() : std::ranges::find(tensors, key, &StoredTensor::name);
+  const auto found = cut == std::string::npos && tensors.size() == 1
+                         ? tensors.begin()
+                         : std::ranges::find(tensors, key, &StoredTensor::name);
   if (found == tensors.end()) refuse(printable(path), "{}", unknown("tensor", key, names_in(tensors)));
   stored_.insert_or_assign(name, *found);
 }
@@ -89,12 +97,16 @@ Sizes Inputs::settle_sizes(Source& source) const {
       const auto* symbol = std::get_if<std::string>(&declared[axis]);
       if (symbol == nullptr) continue;
       const std::int64_t size = tensor.shape[axis];
-      const std::string claim = fmt::format("its shape {} makes {} {}", format_list(tensor.shape), quote(*symbol), size);
-      if (const auto given = allowed.find(*symbol); given != allowed.end() && (size < given->second.least || size > given->second.most)) {
+      const std::string claim =
+          fmt::format("its shape {} makes {} {}", format_list(tensor.shape), quote(*symbol), size);
+      if (const auto given = allowed.find(*symbol);
+          given != allowed.end() && (size < given->second.least || size > given->second.most)) {
         const auto [least, most] = given->second;
-        refuse(tensor.place(), "{}, but the plan or --dim says {}{}", claim, least, least == most ? "" : fmt::format("..{}", most));
+        refuse(tensor.place(), "{}, but the plan or --dim says {}{}", claim, least,
+               least == most ? "" : fmt::format("..{}", most));
       }
-      if (sizes.emplace(*symbol, size).first->second != size) refuse(tensor.place(), "{}, but {} makes it {}", claim, origins[*symbol], sizes[*symbol]);
+      if (sizes.emplace(*symbol, size).first->second != size)
+        refuse(tensor.place(), "{}, but {} makes it {}", claim, origins[*symbol], sizes[*symbol]);
       origins.emplace(*symbol, tensor.place());
     }
   }
@@ -112,14 +124,17 @@ HostTensor Inputs::get(const Binding& input, const Extents& shape) const {
   if (found == stored_.end()) return draw_input(input, shape, seed_);
   const StoredTensor& stored = found->second;
   if (without_ones(stored.shape) != without_ones(shape)) {
-    refuse(stored.place(), "its shape is {}, but the input {} is {}; files hold the logical shape, whatever the layout", format_list(stored.shape), quote(input.name), format_list(shape));
+    refuse(stored.place(), "its shape is {}, but the input {} is {}; files hold the logical shape, whatever the layout",
+           format_list(stored.shape), quote(input.name), format_list(shape));
   }
   HostTensor tensor = stored.read();
   tensor.shape = shape;
   if (tensor.dtype == input.dtype) return tensor;
   bool lossy = false;
   HostTensor result = converted(tensor, input.dtype, &lossy);
-  if (lossy) log(LogLevel::warning, fmt::format("{}: converting {} to {} loses precision", stored.place(), name_of(tensor.dtype), name_of(input.dtype)));
+  if (lossy)
+    log(LogLevel::warning, fmt::format("{}: converting {} to {} loses precision", stored.place(), name_of(tensor.dtype),
+                                       name_of(input.dtype)));
   return result;
 }
 

@@ -19,7 +19,8 @@ std::map<Slot, Allocation> allocate_tensors(const Plan& plan, const Sizes& sizes
   if (!state.prepared->device) refuse("--arch", "a plan for an architecture alone cannot run");
   const Device& device = *state.prepared->device;
   device.require_memory(Session::bytes_for(plan));
-  const Extents values = map_to_vector(state.program().symbols, [&](const Symbol& symbol) { return sizes.at(symbol.name); });
+  const Extents values =
+      map_to_vector(state.program().symbols, [&](const Symbol& symbol) { return sizes.at(symbol.name); });
   std::map<Slot, Allocation> memory;
   for (const Slot slot : bound_slots(plan)) {
     const TensorInfo info = state.tensor(slot, values);
@@ -32,9 +33,11 @@ std::map<Slot, Allocation> allocate_tensors(const Plan& plan, const Sizes& sizes
 
 }  // namespace
 
-Session::Session(const Plan& plan, const Sizes& sizes, int misalignment) : Session(plan, sizes, allocate_tensors(plan, sizes, misalignment)) {}
+Session::Session(const Plan& plan, const Sizes& sizes, int misalignment)
+    : Session(plan, sizes, allocate_tensors(plan, sizes, misalignment)) {}
 
-Session::Session(const Plan& plan, Sizes sizes, std::map<Slot, Allocation> memory) : plan_(plan), sizes_(std::move(sizes)), executor_(plan), memory_(std::move(memory)) {
+Session::Session(const Plan& plan, Sizes sizes, std::map<Slot, Allocation> memory)
+    : plan_(plan), sizes_(std::move(sizes)), executor_(plan), memory_(std::move(memory)) {
   for (const auto& [symbol, size] : sizes_) executor_.resize(symbol, size);
   for (const auto& [slot, allocation] : memory_) executor_.bind(slot, allocation.get());
 }
@@ -42,7 +45,8 @@ Session::Session(const Plan& plan, Sizes sizes, std::map<Slot, Allocation> memor
 void Session::upload(Slot slot, const HostTensor& tensor) {
   const TensorInfo info = executor_.tensor(slot);
   if (info.host) return executor_.set(slot, scalars_[slot] = tensor.at(0));
-  if (info.strides == contiguous_strides(info.shape)) return device().upload(memory_.at(slot).get(), tensor.bytes.data(), info.bytes);
+  if (info.strides == contiguous_strides(info.shape))
+    return device().upload(memory_.at(slot).get(), tensor.bytes.data(), info.bytes);
   std::vector<std::byte> laid_out(info.bytes);
   scatter(tensor, laid_out.data(), info.strides);
   device().upload(memory_.at(slot).get(), laid_out.data(), info.bytes);
@@ -64,7 +68,8 @@ Session Session::with_plan(const Plan& plan) const {
 }
 
 void Session::load(const Inputs& inputs) {
-  for (const Slot slot : plan_.inputs()) upload(slot, inputs.get(Internals::state_of(plan_).binding(slot), executor_.tensor(slot).shape));
+  for (const Slot slot : plan_.inputs())
+    upload(slot, inputs.get(Internals::state_of(plan_).binding(slot), executor_.tensor(slot).shape));
 }
 
 HostTensor Session::download(Slot slot) const {

@@ -41,9 +41,11 @@ Benchmark::Benchmark(const Job& job) : job_(job) {
   const Plan& plan = job.plan();
   Session& first = sets_.emplace_back(plan, job.sizes());
   for (const std::vector<Slot>& slots : {plan.inputs(), plan.outputs()}) {
-    for (const Slot slot : slots) bytes_ += element_count(first.executor().tensor(slot).shape) * bytes_of(plan.tensor(slot).dtype);
+    for (const Slot slot : slots)
+      bytes_ += element_count(first.executor().tensor(slot).shape) * bytes_of(plan.tensor(slot).dtype);
   }
-  for (const Slot slot : plan.inputs()) first.upload(slot, filler(Internals::state_of(plan).binding(slot), first.executor().tensor(slot).shape));
+  for (const Slot slot : plan.inputs())
+    first.upload(slot, filler(Internals::state_of(plan).binding(slot), first.executor().tensor(slot).shape));
   const std::int64_t count = std::clamp<std::int64_t>(divide_up(cold_bytes, std::max<std::int64_t>(bytes_, 1)), 2, 64);
   while (count_of(sets_) < count) {
     sets_.emplace_back(plan, job.sizes());
@@ -71,19 +73,20 @@ double Benchmark::copy_microseconds() const {
   device.require_memory(2 * bytes * count_of(sets_));
 
   const HostTensor data = filler(Internals::state_of(plan).binding(from), plan.tensor(from).shape);
-  const auto pairs = map_to_vector(sets_, [&](const Session& /*set*/) { return std::pair(device.allocate(bytes), device.allocate(bytes)); });
+  const auto pairs = map_to_vector(
+      sets_, [&](const Session& /*set*/) { return std::pair(device.allocate(bytes), device.allocate(bytes)); });
   for (const auto& pair : pairs) device.upload(pair.first.get(), data.bytes.data(), bytes);
   const double copied = median_per_set(device, pairs.size(), [&](void* stream) {
     for (const auto& [source, target] : pairs) device.copy(target.get(), source.get(), bytes, stream);
   });
   Executor executor(plan);
   return std::min(copied, median_per_set(device, pairs.size(), [&](void* stream) {
-    for (const auto& [source, target] : pairs) {
-      executor.bind(from, source.get());
-      executor.bind("to", target.get());
-      executor.execute(stream);
-    }
-  }));
+                    for (const auto& [source, target] : pairs) {
+                      executor.bind(from, source.get());
+                      executor.bind("to", target.get());
+                      executor.execute(stream);
+                    }
+                  }));
 }
 
 }  // namespace normrun

@@ -10,7 +10,8 @@ namespace normrun {
 
 /// A tensor in this machine's memory: contiguous, in logical order.
 struct HostTensor {
-  HostTensor(DType type, Extents extents) : dtype(type), shape(std::move(extents)), bytes(saturating_product(elements(), bytes_of(dtype))) {}
+  HostTensor(DType type, Extents extents)
+      : dtype(type), shape(std::move(extents)), bytes(saturating_product(elements(), bytes_of(dtype))) {}
 
   std::int64_t elements() const { return element_count(shape); }
   double at(std::int64_t index) const { return load_element(dtype, bytes.data(), index); }

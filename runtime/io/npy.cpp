@@ -9,8 +9,12 @@ namespace {
 constexpr std::int64_t longest_header = 1 << 20;
 constexpr int version_end = 8;
 
-constexpr std::array<std::pair<std::string_view, DType>, 6> codes{
-    {{"f2", DType::float16}, {"f4", DType::float32}, {"f8", DType::float64}, {"b1", DType::boolean}, {"i4", DType::int32}, {"i8", DType::int64}}};
+constexpr std::array<std::pair<std::string_view, DType>, 6> codes{{{"f2", DType::float16},
+                                                                   {"f4", DType::float32},
+                                                                   {"f8", DType::float64},
+                                                                   {"b1", DType::boolean},
+                                                                   {"i4", DType::int32},
+                                                                   {"i8", DType::int64}}};
 
 /// The header is a Python literal, which differs from JSON in a few spellings.
 std::string as_json(std::string_view literal) {
@@ -48,15 +52,18 @@ void read_descr(StoredTensor& tensor) {
 
 StoredTensor open_npy(const std::shared_ptr<const InputFile>& file, const std::string& name) {
   const auto version = static_cast<int>(from_little_endian(file->read(npy_magic.size(), 1)));
-  if (version < 1 || version > 3) refuse(file->name(), "it is a .npy file of version {}, and normrun reads 1 to 3", version);
+  if (version < 1 || version > 3)
+    refuse(file->name(), "it is a .npy file of version {}, and normrun reads 1 to 3", version);
   const int length_bytes = version == 1 ? 2 : 4;
   const auto length = static_cast<std::int64_t>(from_little_endian(file->read(version_end, length_bytes)));
-  if (length > longest_header) refuse(file->name(), "its header claims {} bytes, over the limit of {}", length, longest_header);
+  if (length > longest_header)
+    refuse(file->name(), "its header claims {} bytes, over the limit of {}", length, longest_header);
 
   const std::string place = file->name() + ", header";
   const Json parsed = parse_json(as_json(file->read(version_end + length_bytes, length)), place);
   const Field header(parsed, place);
-  StoredTensor tensor{file, name, map_to_vector(header.at("shape").elements(), [](const Field& size) { return size.integer_from(0); })};
+  StoredTensor tensor{
+      file, name, map_to_vector(header.at("shape").elements(), [](const Field& size) { return size.integer_from(0); })};
   tensor.dtype_name = header.at("descr").json().is_string() ? header.at("descr").text() : "a record of several fields";
   tensor.column_major = header.at("fortran_order").boolean();
   tensor.offset = version_end + length_bytes + length;
@@ -68,7 +75,8 @@ void write_npy(OutputFile& file, const HostTensor& tensor) {
   const auto* code = std::ranges::find(codes, tensor.dtype, [](const auto& entry) { return entry.second; });
   if (code == codes.end()) return write_npy(file, converted(tensor, DType::float32));
   constexpr int prefix = version_end + 2;
-  std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}", tensor.dtype == DType::boolean ? '|' : '<', code->first,
+  std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
+                                   tensor.dtype == DType::boolean ? '|' : '<', code->first,
                                    fmt::join(tensor.shape, ", "), tensor.shape.size() == 1 ? "," : "");
   header.resize(round_up(prefix + std::ssize(header) + 1, 64) - prefix - 1, ' ');
   header += '\n';

@@ -17,29 +17,46 @@ struct Spelling {
 };
 
 constexpr std::array<Spelling, 15> spellings{{
-    {"F16", DType::float16}, {"BF16", DType::bfloat16}, {"F32", DType::float32}, {"F64", DType::float64}, {"F8_E4M3", DType::float8_e4m3fn},
-    {"F8_E5M2", DType::float8_e5m2}, {"BOOL", DType::boolean}, {"I32", DType::int32}, {"I64", DType::int64}, {"I8", DType::int64, -1},
-    {"I16", DType::int64, -2}, {"U8", DType::int64, 1}, {"U16", DType::int64, 2}, {"U32", DType::int64, 4}, {"U64", DType::int64, 8},
+    {"F16", DType::float16},
+    {"BF16", DType::bfloat16},
+    {"F32", DType::float32},
+    {"F64", DType::float64},
+    {"F8_E4M3", DType::float8_e4m3fn},
+    {"F8_E5M2", DType::float8_e5m2},
+    {"BOOL", DType::boolean},
+    {"I32", DType::int32},
+    {"I64", DType::int64},
+    {"I8", DType::int64, -1},
+    {"I16", DType::int64, -2},
+    {"U8", DType::int64, 1},
+    {"U16", DType::int64, 2},
+    {"U32", DType::int64, 4},
+    {"U64", DType::int64, 8},
 }};
 
 }  // namespace
 
 std::vector<StoredTensor> open_safetensors(const std::shared_ptr<const InputFile>& file) {
   const std::uint64_t header_length = from_little_endian(file->read(0, length_bytes));
-  if (header_length > longest_header) refuse(file->name(), "its header claims {} bytes, over the limit of {}", header_length, longest_header);
+  if (header_length > longest_header)
+    refuse(file->name(), "its header claims {} bytes, over the limit of {}", header_length, longest_header);
   const auto data_start = static_cast<std::int64_t>(length_bytes + header_length);
   const Json header = parse_json(file->read(length_bytes, data_start - length_bytes), file->name() + ", header");
 
   std::vector<StoredTensor> tensors;
   for (const auto& [name, entry] : Field(header, file->name()).members()) {
     if (name == safetensors_metadata) continue;
-    const auto numbers = [](const Field& list) { return map_to_vector(list.elements(), [](const Field& number) { return number.integer_from(0); }); };
+    const auto numbers = [](const Field& list) {
+      return map_to_vector(list.elements(), [](const Field& number) { return number.integer_from(0); });
+    };
     const Extents range = numbers(entry.at("data_offsets"));
     if (range.size() != 2 || range[1] < range[0]) entry.at("data_offsets").expected("[begin, end]");
-    StoredTensor& tensor = tensors.emplace_back(StoredTensor{file, name, numbers(entry.at("shape")), entry.at("dtype").text()});
+    StoredTensor& tensor =
+        tensors.emplace_back(StoredTensor{file, name, numbers(entry.at("shape")), entry.at("dtype").text()});
     tensor.offset = data_start + std::min(range[0], INT64_MAX - data_start);
     tensor.length = range[1] - range[0];
-    if (const auto* spelling = std::ranges::find(spellings, tensor.dtype_name, &Spelling::name); spelling != spellings.end()) {
+    if (const auto* spelling = std::ranges::find(spellings, tensor.dtype_name, &Spelling::name);
+        spelling != spellings.end()) {
       tensor.dtype = spelling->dtype;
       tensor.other_integer = spelling->other_integer;
     }
@@ -56,7 +73,8 @@ void write_safetensors(OutputFile& file, const HostTensors& tensors) {
   for (const auto* entry : order) {
     const HostTensor& tensor = entry->second;
     const std::string_view dtype = std::ranges::find(spellings, tensor.dtype, &Spelling::dtype)->name;
-    header[entry->first] = {{"dtype", dtype}, {"shape", tensor.shape}, {"data_offsets", {offset, offset + tensor.bytes.size()}}};
+    header[entry->first] = {
+        {"dtype", dtype}, {"shape", tensor.shape}, {"data_offsets", {offset, offset + tensor.bytes.size()}}};
     offset += tensor.bytes.size();
   }
   std::string text = to_text(header);

@@ -15,7 +15,9 @@ HostTensor widened(const Extents& shape, std::string_view bytes, int signed_size
   HostTensor tensor(DType::int64, shape);
   for (std::int64_t index = 0; index < tensor.elements(); ++index) {
     const std::uint64_t code = from_little_endian(bytes.substr(index * size, size));
-    tensor.set(index, signed_size < 0 ? static_cast<double>(static_cast<std::int64_t>(code << unused_bits) >> unused_bits) : static_cast<double>(code));
+    tensor.set(index, signed_size < 0
+                          ? static_cast<double>(static_cast<std::int64_t>(code << unused_bits) >> unused_bits)
+                          : static_cast<double>(code));
   }
   return tensor;
 }
@@ -30,7 +32,8 @@ HostTensor read_in_file_order(const StoredTensor& stored) {
   const int size = stored.other_integer != 0 ? std::abs(stored.other_integer) : bytes_of(*stored.dtype);
   const std::int64_t length = saturating_product(element_count(stored.shape), size);
   if (stored.length.value_or(length) != length) {
-    refuse(stored.place(), "it has {} bytes, but {} {} needs {}", *stored.length, printable(stored.dtype_name), format_list(stored.shape), length);
+    refuse(stored.place(), "it has {} bytes, but {} {} needs {}", *stored.length, printable(stored.dtype_name),
+           format_list(stored.shape), length);
   }
   stored.file->require(stored.offset, length);
   if (stored.other_integer != 0) {
@@ -65,8 +68,10 @@ std::vector<StoredTensor> open_tensor_file(const Path& path) {
   if (file->size() == 0) refuse(file->name(), "is empty");
   const std::string start = file->read(0, std::min<std::int64_t>(file->size(), 24));
   if (start.starts_with(npy_magic)) return {open_npy(file, path.stem().string())};
-  if (start.starts_with("PK\3\4")) refuse(file->name(), "is a zip archive (.npz or a PyTorch checkpoint); save the tensors as .safetensors or .npy");
-  if (start.starts_with("version https://git-lfs")) refuse(file->name(), "is a Git LFS pointer, not the data; fetch it with git lfs pull");
+  if (start.starts_with("PK\3\4"))
+    refuse(file->name(), "is a zip archive (.npz or a PyTorch checkpoint); save the tensors as .safetensors or .npy");
+  if (start.starts_with("version https://git-lfs"))
+    refuse(file->name(), "is a Git LFS pointer, not the data; fetch it with git lfs pull");
   if (start.size() <= 8 || start[8] != '{') refuse(file->name(), "is neither a .safetensors nor a .npy file");
   return open_safetensors(file);
 }
@@ -74,8 +79,10 @@ std::vector<StoredTensor> open_tensor_file(const Path& path) {
 void check_tensor_path(const Path& path, const std::vector<std::string>& names) {
   const std::string place = printable(path.string());
   if (lowercase(path.extension().string()) == ".npz") refuse(place, ".npz files are not written; use .safetensors");
-  if (is_npy(path) && names.size() != 1) refuse(place, "a .npy file holds one tensor, and the graph has {} outputs; use .safetensors", names.size());
-  if (!is_npy(path) && contains(names, safetensors_metadata)) refuse(place, "safetensors reserves the name {}", safetensors_metadata);
+  if (is_npy(path) && names.size() != 1)
+    refuse(place, "a .npy file holds one tensor, and the graph has {} outputs; use .safetensors", names.size());
+  if (!is_npy(path) && contains(names, safetensors_metadata))
+    refuse(place, "safetensors reserves the name {}", safetensors_metadata);
 }
 
 void write_tensor_file(const Path& path, const HostTensors& tensors) {

@@ -46,9 +46,15 @@ std::vector<Activation> activations() {
   return {
       {"relu", "max(x, 0).", [](Context, Value x) { return maximum(x, 0); },
        [](Context, Value dy, Value x) { return where(x <= 0, 0, dy); }},
-      {"leaky_relu", "x where it is positive, else x * negative_slope.", [](Context node, Value x) { return leak(node, x, x); }, leak,
+      {"leaky_relu",
+       "x where it is positive, else x * negative_slope.",
+       [](Context node, Value x) { return leak(node, x, x); },
+       leak,
        {{"negative_slope", AttributeType::number, 0.01}}},
-      {"gelu", "x times the normal distribution function of x.", [](Context node, Value x) { return x * gelu_gate(node, x); }, gelu_backward,
+      {"gelu",
+       "x times the normal distribution function of x.",
+       [](Context node, Value x) { return x * gelu_gate(node, x); },
+       gelu_backward,
        {{"approximate", AttributeType::choice, std::string("none"), false, {"none", "tanh"}}}},
       {"silu", "x * sigmoid(x).", [](Context, Value x) { return x * sigmoid(x); },
        [](Context, Value dy, Value x) { return dy * sigmoid(x) * (1 + x * (1 - sigmoid(x))); }},
@@ -56,7 +62,8 @@ std::vector<Activation> activations() {
        [](Context, Value dy, Value x) { return dy * sigmoid(x) * (1 - sigmoid(x)); }},
       {"tanh", "The hyperbolic tangent.", [](Context, Value x) { return tanh(x); },
        [](Context, Value dy, Value x) { return dy * (1 - tanh(x) * tanh(x)); }},
-      {"hardswish", "x * clamp(x + 3, 0, 6) / 6.", [](Context, Value x) { return x * (minimum(maximum(x + 3, 0), 6) * (1.0 / 6)); },
+      {"hardswish", "x * clamp(x + 3, 0, 6) / 6.",
+       [](Context, Value x) { return x * (minimum(maximum(x + 3, 0), 6) * (1.0 / 6)); },
        [](Context, Value dy, Value x) { return where(x <= -3, 0, where(x >= 3, dy, dy * (x * (1.0 / 3) + 0.5))); }},
   };
 }
@@ -66,9 +73,18 @@ std::vector<Activation> activations() {
 std::vector<Op> activation_ops() {
   std::vector<Op> ops;
   for (const Activation& activation : activations()) {
-    ops.emplace_back(Signature{.name = activation.name, .summary = activation.summary, .inputs = {{"x"}}, .outputs = {"y"}, .attributes = activation.attributes},
-                     [formula = activation.forward](NodeContext& node) { node.output("y", formula(node, node.input("x"))); });
-    ops.emplace_back(Signature{.name = activation.name + "_backward", .summary = "The gradient of " + activation.name + " at its input x.", .inputs = {{"dy"}, {"x"}}, .outputs = {"dx"}, .attributes = activation.attributes},
+    ops.emplace_back(
+        Signature{.name = activation.name,
+                  .summary = activation.summary,
+                  .inputs = {{"x"}},
+                  .outputs = {"y"},
+                  .attributes = activation.attributes},
+        [formula = activation.forward](NodeContext& node) { node.output("y", formula(node, node.input("x"))); });
+    ops.emplace_back(Signature{.name = activation.name + "_backward",
+                               .summary = "The gradient of " + activation.name + " at its input x.",
+                               .inputs = {{"dy"}, {"x"}},
+                               .outputs = {"dx"},
+                               .attributes = activation.attributes},
                      [formula = activation.backward](NodeContext& node) {
                        const std::vector<Value> operands = node.broadcast_inputs();
                        node.output("dx", formula(node, operands[0], operands[1]));

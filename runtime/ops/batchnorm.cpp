@@ -25,29 +25,35 @@ void update_running(NodeContext& node, Value mean, Value variance, Value count) 
 void training(NodeContext& node) {
   const Norm norm = batch_norm(node);
   const Statistics statistics = measure(node, norm);
-  node.output("y", standardize_channels(norm.x, statistics, per_channel(node, "scale", norm.x), per_channel(node, "bias", norm.x)));
+  node.output("y", standardize_channels(norm.x, statistics, per_channel(node, "scale", norm.x),
+                                        per_channel(node, "bias", norm.x)));
   node.output("mean", *statistics.mean);
   node.output("inv_variance", statistics.inv_variance);
-  update_running(node, *statistics.mean, reduce(Reduction::variance, norm.x, norm.axes), count_along(norm.x, norm.axes));
+  update_running(node, *statistics.mean, reduce(Reduction::variance, norm.x, norm.axes),
+                 count_along(norm.x, norm.axes));
 }
 
 Statistics given_statistics(const NodeContext& node, const Norm& norm) {
-  if (!node.find("variance") && !node.find("inv_variance")) node.refuse("variance", "variance or inv_variance is required");
+  if (!node.find("variance") && !node.find("inv_variance"))
+    node.refuse("variance", "variance or inv_variance is required");
   return saved_or_measured(node, norm, reduced_shape(norm.x.shape(), norm.axes));
 }
 
 void inference(NodeContext& node) {
   const Norm norm = batch_norm(node);
   const Statistics statistics = given_statistics(node, norm);
-  node.output("y", standardize_channels(norm.x, statistics, per_channel(node, "scale", norm.x), per_channel(node, "bias", norm.x)));
+  node.output("y", standardize_channels(norm.x, statistics, per_channel(node, "scale", norm.x),
+                                        per_channel(node, "bias", norm.x)));
 }
 
 void backward(NodeContext& node) {
   const Norm norm = batch_norm(node);
   const Value dy = node.same_shape("dy", norm.x.shape());
   const bool frozen = node.attribute<bool>("frozen");
-  const Statistics statistics = frozen ? given_statistics(node, norm) : saved_or_measured(node, norm, reduced_shape(norm.x.shape(), norm.axes));
-  const ChannelGradients gradients = channel_gradients(dy, norm, statistics, per_channel(node, "scale", norm.x), frozen);
+  const Statistics statistics =
+      frozen ? given_statistics(node, norm) : saved_or_measured(node, norm, reduced_shape(norm.x.shape(), norm.axes));
+  const ChannelGradients gradients =
+      channel_gradients(dy, norm, statistics, per_channel(node, "scale", norm.x), frozen);
   node.output("dx", gradients.dx);
   output_channel_gradients(node, gradients.dscale, gradients.dbias);
 }
@@ -72,7 +78,8 @@ void check_count(const NodeContext& node, std::optional<double> count) {
     const LoweredTensor* sums = node.tensor(port);
     if (sums == nullptr || !sums->summed_count) continue;
     if (!sums->summed_count->is_static() || static_cast<double>(sums->summed_count->factor()) != *count) {
-      node.refuse("count", "{} disagrees with the genstats that feeds {}, which takes {} values per channel", *count, port, node.describe({*sums->summed_count}));
+      node.refuse("count", "{} disagrees with the genstats that feeds {}, which takes {} values per channel", *count,
+                  port, node.describe({*sums->summed_count}));
     }
   }
 }

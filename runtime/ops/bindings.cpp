@@ -10,13 +10,15 @@ namespace {
 
 /// Strides of axes of size 1 mean nothing.
 bool same_strides(const Shape& shape, const Shape& left, const Shape& right) {
-  return std::ranges::all_of(indices(0, count_of(shape)), [&](int axis) { return shape[axis] == 1 || left[axis] == right[axis]; });
+  return std::ranges::all_of(indices(0, count_of(shape)),
+                             [&](int axis) { return shape[axis] == 1 || left[axis] == right[axis]; });
 }
 
 Shape strides_of(const Scope& scope, const TensorSpec& spec, const Shape& shape, bool channels_last) {
   if (!spec.strides) return channels_last ? channels_last_strides(shape) : contiguous_strides(shape);
   if (spec.strides->size() != shape.size()) {
-    refuse(spec.place, "strides {} need one entry for each axis of shape {}", format_list(*spec.strides), scope.describe(shape));
+    refuse(spec.place, "strides {} need one entry for each axis of shape {}", format_list(*spec.strides),
+           scope.describe(shape));
   }
   if (span_of(scope.builder.extents(shape), *spec.strides) > most_elements) {
     refuse(spec.place, "strides {} span more than the limit of 2^40 elements", format_list(*spec.strides));
@@ -66,7 +68,12 @@ Value bind_constant(Scope& scope, const std::string& name, const TensorSpec& spe
   const DType dtype = *spec.dtype;
   auto elements = map_to_vector(*spec.value, [&](double number) { return round_to(dtype, number); });
   if (elements.size() == 1) return scope.builder.constant(elements[0], shape, dtype);
-  return bind(scope, {.name = name, .role = Binding::Role::constant, .dtype = dtype, .shape = shape, .strides = contiguous_strides(shape), .elements = std::move(elements)});
+  return bind(scope, {.name = name,
+                      .role = Binding::Role::constant,
+                      .dtype = dtype,
+                      .shape = shape,
+                      .strides = contiguous_strides(shape),
+                      .elements = std::move(elements)});
 }
 
 void link_update(Scope& scope, const TensorSpec& spec, Binding& output) {
@@ -74,11 +81,12 @@ void link_update(Scope& scope, const TensorSpec& spec, Binding& output) {
   output.updates = scope.builder[scope.tensors.at(*spec.updates).value.id()].binding;
   const Binding& input = bindings[*output.updates];
   if (input.shape != output.shape || input.dtype != output.dtype) {
-    refuse(spec.place, "it is {} {}, but updates {}, which is {} {}", name_of(output.dtype), scope.describe(output.shape), quote(input.name),
-           name_of(input.dtype), scope.describe(input.shape));
+    refuse(spec.place, "it is {} {}, but updates {}, which is {} {}", name_of(output.dtype),
+           scope.describe(output.shape), quote(input.name), name_of(input.dtype), scope.describe(input.shape));
   }
   if ((spec.layout || spec.strides) && !same_strides(input.shape, input.strides, output.strides)) {
-    refuse(spec.place, "it has strides {}, but updates {}, which has {}", scope.describe(output.strides), quote(input.name), scope.describe(input.strides));
+    refuse(spec.place, "it has strides {}, but updates {}, which has {}", scope.describe(output.strides),
+           quote(input.name), scope.describe(input.strides));
   }
   output.strides = input.strides;
 }
@@ -96,7 +104,8 @@ void check_element_limit(const Scope& scope, const std::string& place, const Sha
 bool has_channels_last_strides(const Scope& scope, const TensorSpec& spec, const Shape& shape) {
   const Shape strides = strides_of(scope, spec, shape, spec.layout == Layout::channels_last);
   if (!spec.strides) return spec.layout == Layout::channels_last;
-  return same_strides(shape, strides, channels_last_strides(shape)) && !same_strides(shape, strides, contiguous_strides(shape));
+  return same_strides(shape, strides, channels_last_strides(shape)) &&
+         !same_strides(shape, strides, contiguous_strides(shape));
 }
 
 void bind_inputs(Scope& scope) {
@@ -108,8 +117,14 @@ void bind_inputs(Scope& scope) {
     }
     const bool channels_last = has_channels_last_strides(scope, spec, shape);
     const Value value = spec.value ? bind_constant(scope, name, spec, shape)
-                                   : bind(scope, {.name = name, .role = Binding::Role::input, .dtype = *spec.dtype, .shape = shape,
-                                                  .strides = strides_of(scope, spec, shape, channels_last), .uid = spec.uid, .host = spec.host, .init = spec.init});
+                                   : bind(scope, {.name = name,
+                                                  .role = Binding::Role::input,
+                                                  .dtype = *spec.dtype,
+                                                  .shape = shape,
+                                                  .strides = strides_of(scope, spec, shape, channels_last),
+                                                  .uid = spec.uid,
+                                                  .host = spec.host,
+                                                  .init = spec.init});
     scope.program.tensors.push_back({name, value.id(), channels_last});
     scope.tensors.emplace(name, LoweredTensor{value, channels_last});
   }
@@ -119,11 +134,17 @@ void bind_outputs(Scope& scope) {
   for (const auto& [name, spec] : scope.model.outputs) {
     const LoweredTensor& tensor = scope.tensors.at(name);
     const Shape shape = tensor.value.shape();
-    Binding output{.name = name, .role = Binding::Role::output, .dtype = *spec.dtype, .shape = shape,
-                   .strides = strides_of(scope, spec, shape, tensor.channels_last), .value = tensor.value.id(), .uid = spec.uid};
+    Binding output{.name = name,
+                   .role = Binding::Role::output,
+                   .dtype = *spec.dtype,
+                   .shape = shape,
+                   .strides = strides_of(scope, spec, shape, tensor.channels_last),
+                   .value = tensor.value.id(),
+                   .uid = spec.uid};
     if (spec.updates) link_update(scope, spec, output);
     if (overlaps_itself(scope.builder.extents(shape), scope.builder.extents(output.strides))) {
-      refuse(spec.place, "strides {} make shape {} overlap itself", scope.describe(output.strides), scope.describe(shape));
+      refuse(spec.place, "strides {} make shape {} overlap itself", scope.describe(output.strides),
+             scope.describe(shape));
     }
     scope.program.bindings.push_back(std::move(output));
   }

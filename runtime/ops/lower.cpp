@@ -27,7 +27,8 @@ Names leading_symbols(const Model& model) {
     for (std::size_t axis = 0; spec.shape->size() == rank && axis + 1 < rank; ++axis) {
       const auto* symbol = std::get_if<std::string>(&(*spec.shape)[axis]);
       if (symbol == nullptr && (*spec.shape)[axis] == Dim(1)) continue;
-      if (symbol == nullptr || (axis > 0 && (trailing.contains(*symbol) || spec.layout == Layout::channels_last))) break;
+      if (symbol == nullptr || (axis > 0 && (trailing.contains(*symbol) || spec.layout == Layout::channels_last)))
+        break;
       leading.insert(*symbol);
     }
   }
@@ -51,7 +52,8 @@ std::vector<Symbol> sized_symbols(const Model& model, const SymbolRanges& dims) 
 }
 
 DType graph_precision(const Model& model) {
-  const bool has_float64 = std::ranges::any_of(model.inputs, [](const auto& entry) { return entry.second.dtype == DType::float64; });
+  const bool has_float64 =
+      std::ranges::any_of(model.inputs, [](const auto& entry) { return entry.second.dtype == DType::float64; });
   return model.compute_dtype.value_or(has_float64 ? DType::float64 : DType::float32);
 }
 
@@ -63,7 +65,8 @@ DType node_precision(const Scope& scope, const Node& node, DType fallback) {
     if (const auto* name = std::get_if<std::string>(&operand)) {
       const Value value = scope.tensors.at(*name).value;
       const bool is_input = scope.model.inputs.contains(*name);
-      largest = std::max(largest, {element_count(value.shape()).nominal(), value.dtype() == DType::float64 && !is_input});
+      largest =
+          std::max(largest, {element_count(value.shape()).nominal(), value.dtype() == DType::float64 && !is_input});
     }
   }
   return largest.second ? DType::float64 : fallback;
@@ -73,7 +76,8 @@ void apply_declaration(const Scope& scope, const TensorSpec& spec, LoweredTensor
   if (spec.shape) {
     const Shape declared = scope.resolve(*spec.shape);
     if (!same_but_for_ones(declared, tensor.value.shape())) {
-      refuse(spec.place, "the declared shape {} differs from the shape {} that its node gives", scope.describe(declared), scope.describe(tensor.value.shape()));
+      refuse(spec.place, "the declared shape {} differs from the shape {} that its node gives",
+             scope.describe(declared), scope.describe(tensor.value.shape()));
     }
     tensor.value = reshape(tensor.value, declared);
   }

@@ -50,7 +50,8 @@ Json attribute_schema(const AttributeSpec& attribute) {
 Json ports_schema(const std::vector<std::string>& ports, const std::vector<std::string>& required, const Json& port) {
   Json properties = Json::object();
   for (const std::string& name : ports) properties[name] = port;
-  return {{"anyOf", {object_of(properties, required), {{"type", "array"}, {"items", port}, {"maxItems", ports.size()}}}}};
+  return {
+      {"anyOf", {object_of(properties, required), {{"type", "array"}, {"items", port}, {"maxItems", ports.size()}}}}};
 }
 
 Json node_schema(const Signature& op) {
@@ -59,8 +60,12 @@ Json node_schema(const Signature& op) {
     if (port.required) required_ports.push_back(port.name);
   }
   const auto ports = map_to_vector(op.inputs, [](const PortSpec& port) { return port.name; });
-  Json properties = {{"op", true}, {"name", of_type("string")}, {"doc", true}, {"compute_dtype", reference_to("compute_dtype")},
-                     {"inputs", ports_schema(ports, required_ports, reference_to("operand"))}, {"outputs", ports_schema(op.outputs, {}, reference_to("result"))}};
+  Json properties = {{"op", true},
+                     {"name", of_type("string")},
+                     {"doc", true},
+                     {"compute_dtype", reference_to("compute_dtype")},
+                     {"inputs", ports_schema(ports, required_ports, reference_to("operand"))},
+                     {"outputs", ports_schema(op.outputs, {}, reference_to("result"))}};
   std::vector<std::string> required{"inputs", "outputs"};
   for (const AttributeSpec& attribute : op.attributes) {
     properties[attribute.name] = attribute_schema(attribute);
@@ -80,15 +85,26 @@ Json any_node_schema() {
     append_all(all_names, names);
     rules.push_back({{"if", {{"properties", {{"op", {{"enum", names}}}}}}}, {"then", node_schema(*op)}});
   }
-  return {{"type", "object"}, {"required", Json::array({"op"})}, {"properties", {{"op", {{"enum", all_names}}}}}, {"allOf", rules}};
+  return {{"type", "object"},
+          {"required", Json::array({"op"})},
+          {"properties", {{"op", {{"enum", all_names}}}}},
+          {"allOf", rules}};
 }
 
 Json tensors_schema(TensorRole role, const std::vector<std::string>& required) {
   const Json pair = {{"type", "array"}, {"items", of_type("number")}, {"minItems", 2}, {"maxItems", 2}};
-  const Json all = {{"shape", reference_to("shape")}, {"dtype", {{"enum", dtype_names()}}}, {"layout", {{"enum", Json::array({"contiguous", "channels_last"})}}},
-                    {"doc", true}, {"strides", list_of({{"type", "integer"}, {"minimum", 0}})}, {"uid", of_type("integer")}, {"host", of_type("boolean")},
-                    {"value", {{"type", {"number", "boolean", "array"}}}}, {"updates", of_type("string")},
-                    {"init", object_of({{"normal", pair}, {"uniform", pair}, {"constant", {{"type", Json::array({"number", "boolean"})}}}})}};
+  const Json all = {
+      {"shape", reference_to("shape")},
+      {"dtype", {{"enum", dtype_names()}}},
+      {"layout", {{"enum", Json::array({"contiguous", "channels_last"})}}},
+      {"doc", true},
+      {"strides", list_of({{"type", "integer"}, {"minimum", 0}})},
+      {"uid", of_type("integer")},
+      {"host", of_type("boolean")},
+      {"value", {{"type", {"number", "boolean", "array"}}}},
+      {"updates", of_type("string")},
+      {"init",
+       object_of({{"normal", pair}, {"uniform", pair}, {"constant", {{"type", Json::array({"number", "boolean"})}}}})}};
   Json properties;
   for (const std::string& key : tensor_keys(role)) properties[key] = all.at(key);
   return map_of(object_of(properties, required));
@@ -99,23 +115,33 @@ Json tensors_schema(TensorRole role, const std::vector<std::string>& required) {
 std::string op_reference() {
   std::string table = "| Op | Inputs | Outputs | Attributes | Computes |\n|---|---|---|---|---|\n";
   for (const Signature* op : all_ops()) {
-    table += fmt::format("| `{}`{} | {} | {} | {} | {} |\n", op->name, op->alias.empty() ? "" : ", `" + op->alias + "`", join(map_to_vector(op->inputs, describe_port)),
-                         join(op->outputs), join(map_to_vector(op->attributes, describe_attribute)), op->summary);
+    table += fmt::format("| `{}`{} | {} | {} | {} | {} |\n", op->name, op->alias.empty() ? "" : ", `" + op->alias + "`",
+                         join(map_to_vector(op->inputs, describe_port)), join(op->outputs),
+                         join(map_to_vector(op->attributes, describe_attribute)), op->summary);
   }
   return table;
 }
 
 std::string graph_schema() {
-  Json schema = object_of({{"version", {{"const", graph_version}}}, {"$schema", true}, {"name", true}, {"doc", true}, {"compute_dtype", reference_to("compute_dtype")},
-                           {"symbols", map_of({{"type", "integer"}, {"minimum", 0}})}, {"inputs", tensors_schema(TensorRole::input, {"shape", "dtype"})},
-                           {"intermediates", tensors_schema(TensorRole::intermediate, {})}, {"outputs", tensors_schema(TensorRole::output, {"dtype"})},
+  Json schema = object_of({{"version", {{"const", graph_version}}},
+                           {"$schema", true},
+                           {"name", true},
+                           {"doc", true},
+                           {"compute_dtype", reference_to("compute_dtype")},
+                           {"symbols", map_of({{"type", "integer"}, {"minimum", 0}})},
+                           {"inputs", tensors_schema(TensorRole::input, {"shape", "dtype"})},
+                           {"intermediates", tensors_schema(TensorRole::intermediate, {})},
+                           {"outputs", tensors_schema(TensorRole::output, {"dtype"})},
                            {"nodes", list_of(any_node_schema())}},
                           {"version", "nodes", "outputs"});
   schema["$schema"] = "https://json-schema.org/draft/2020-12/schema";
   schema["title"] = "normrun graph";
-  schema["$defs"] = {{"shape", {{"type", "array"}, {"maxItems", highest_rank}, {"items", {{"type", Json::array({"integer", "string"})}}}}},
-                     {"operand", {{"type", {"string", "number", "null"}}}}, {"result", {{"type", Json::array({"string", "null"})}}},
-                     {"compute_dtype", {{"enum", Json::array({"float32", "float64"})}}}};
+  schema["$defs"] = {
+      {"shape",
+       {{"type", "array"}, {"maxItems", highest_rank}, {"items", {{"type", Json::array({"integer", "string"})}}}}},
+      {"operand", {{"type", {"string", "number", "null"}}}},
+      {"result", {{"type", Json::array({"string", "null"})}}},
+      {"compute_dtype", {{"enum", Json::array({"float32", "float64"})}}}};
   return to_text(schema) + "\n";
 }
 

@@ -64,14 +64,16 @@ MaybeValue NodeContext::shaped(const std::string& port, const Shape& shape) cons
   const MaybeValue value = find(port);
   if (!value) return std::nullopt;
   if (!same_but_for_ones(value->shape(), shape)) {
-    refuse(port, "shape {} does not fit: it must be {}, with or without the 1s", describe(value->shape()), describe(shape));
+    refuse(port, "shape {} does not fit: it must be {}, with or without the 1s", describe(value->shape()),
+           describe(shape));
   }
   return reshape(*value, shape);
 }
 
 Value NodeContext::scalar(const std::string& port) const {
   const Value value = input(port);
-  if (element_count(value.shape()) != 1) refuse(port, "it must have one element, not shape {}", describe(value.shape()));
+  if (element_count(value.shape()) != 1)
+    refuse(port, "it must have one element, not shape {}", describe(value.shape()));
   return reshape(value, {});
 }
 
@@ -92,7 +94,8 @@ std::vector<Value> NodeContext::broadcast_inputs() const {
     if (!value) continue;
     const std::optional<Shape> common = broadcast(shape, value->shape());
     if (!common) {
-      refuse(port.name, "shape {} does not broadcast with {}; axes are matched from the last", describe(value->shape()), describe(shape));
+      refuse(port.name, "shape {} does not broadcast with {}; axes are matched from the last", describe(value->shape()),
+             describe(shape));
     }
     shape = *common;
     values.push_back(*value);
@@ -120,7 +123,8 @@ bool NodeContext::wants(const std::string& port) const { return node_.outputs.at
 void NodeContext::output(const std::string& port, Value value, std::optional<Size> summed_count) {
   const bool inherits_channels_last = std::ranges::any_of(node_.op->inputs, [&](const PortSpec& spec) {
     const LoweredTensor* read = tensor(spec.name);
-    return read != nullptr && read->channels_last && builder().extents(read->value.shape()) == builder().extents(value.shape());
+    return read != nullptr && read->channels_last &&
+           builder().extents(read->value.shape()) == builder().extents(value.shape());
   });
   results_.at(output_index(port)) = LoweredTensor{value.named(port), inherits_channels_last, summed_count};
 }
@@ -141,7 +145,8 @@ std::size_t NodeContext::output_index(const std::string& port) const {
 
 std::string NodeContext::place_of(const std::string& key) const {
   const auto* name = std::get_if<std::string>(&operand(key));
-  return scope_.model.place_of(node_) + ", " + quote(key) + (name != nullptr && *name != key ? " = " + quote(*name) : "");
+  return scope_.model.place_of(node_) + ", " + quote(key) +
+         (name != nullptr && *name != key ? " = " + quote(*name) : "");
 }
 
 bool same_but_for_ones(Shape left, Shape right) {

@@ -9,7 +9,9 @@ Value inverse_deviation(const NodeContext& node, Value variance) {
 }
 
 Statistics measure(const NodeContext& node, const Norm& norm) {
-  const auto over_axes = [&](Reduction reduction, Value x) { return reduce(reduction, x, norm.axes, norm.batch_invariant); };
+  const auto over_axes = [&](Reduction reduction, Value x) {
+    return reduce(reduction, x, norm.axes, norm.batch_invariant);
+  };
   if (!norm.centered) {
     const Value squares = over_axes(Reduction::sum, norm.x * norm.x).named("squares");
     return {std::nullopt, inverse_deviation(node, squares / maximum(count_along(norm.x, norm.axes), 1))};
@@ -47,7 +49,8 @@ void output_statistics(NodeContext& node, const Statistics& statistics, const Sh
 
 Value standardize(Value x, const Statistics& statistics) {
   // Folding the mean into a bias would cancel where the mean is large.
-  return ((statistics.mean ? (x - *statistics.mean).named("centered") : x) * statistics.inv_variance).named("standardized");
+  return ((statistics.mean ? (x - *statistics.mean).named("centered") : x) * statistics.inv_variance)
+      .named("standardized");
 }
 
 Value affine(Value x, const MaybeValue& scale, const MaybeValue& bias) {
@@ -59,7 +62,8 @@ Value standardize_channels(Value x, const Statistics& statistics, const MaybeVal
   return affine((x - *statistics.mean).named("centered"), affine(statistics.inv_variance, scale).named("factor"), bias);
 }
 
-ChannelGradients channel_gradients(Value dy, const Norm& norm, const Statistics& statistics, const MaybeValue& scale, bool frozen) {
+ChannelGradients channel_gradients(Value dy, const Norm& norm, const Statistics& statistics, const MaybeValue& scale,
+                                   bool frozen) {
   const Value centered = (norm.x - *statistics.mean).named("centered");
   const Value dscale = sum(dy * centered, norm.axes).named("product_sum") * statistics.inv_variance;
   const Value dbias = sum(dy, norm.axes).named("gradient_sum");
@@ -74,7 +78,8 @@ Value project_gradient(Value gradient, Value standardized, const Norm& norm) {
   const Value count = count_along(norm.x, norm.axes);
   const Value slope = sum(gradient * standardized, norm.axes).named("product_sum") / count;
   const Value projected = gradient - standardized * slope.named("slope");
-  return norm.centered ? projected - (sum(gradient, norm.axes).named("gradient_sum") / count).named("offset") : projected;
+  return norm.centered ? projected - (sum(gradient, norm.axes).named("gradient_sum") / count).named("offset")
+                       : projected;
 }
 
 Value channel_input(const NodeContext& node, int least_rank) {

@@ -36,14 +36,16 @@ Value affine(Value x, const MaybeValue& scale, const MaybeValue& bias = {});
 /// The same as `affine(standardize(...))`, in fewer steps where the scale varies no more than the statistics do.
 Value standardize_channels(Value x, const Statistics& statistics, const MaybeValue& scale, const MaybeValue& bias);
 
-/// The gradient by x, and the sums of dy times the standardized x and of dy, where the scale is constant in each reduction.
+/// The gradient by x, and the sums of dy times the standardized x and of dy, where the scale is constant in each
+/// reduction.
 struct ChannelGradients {
   Value dx;
   Value dscale;
   Value dbias;
 };
 /// `frozen` statistics do not depend on x.
-ChannelGradients channel_gradients(Value dy, const Norm& norm, const Statistics& statistics, const MaybeValue& scale, bool frozen = false);
+ChannelGradients channel_gradients(Value dy, const Norm& norm, const Statistics& statistics, const MaybeValue& scale,
+                                   bool frozen = false);
 
 /// The gradient by x over `inv_variance`, given the gradient by the standardized x.
 Value project_gradient(Value gradient, Value standardized, const Norm& norm);

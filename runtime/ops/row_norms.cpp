@@ -10,7 +10,8 @@ Norm row_norm(const NodeContext& node, bool centered) {
   std::optional<std::vector<int>> axes = node.axes("axes", x.rank());
   const MaybeValue scale = node.find("scale");
   if (!axes && x.shape().back() == 1 && scale && element_count(node.builder().extents(scale->shape())) > 1) {
-    node.refuse("axes", "it must be given: x's last axis is 1 in {}, so the default [-1] would normalize nothing", node.describe(x.shape()));
+    node.refuse("axes", "it must be given: x's last axis is 1 in {}, so the default [-1] would normalize nothing",
+                node.describe(x.shape()));
   }
   if (axes) std::ranges::sort(*axes);
   return {x, axes.value_or(std::vector{x.rank() - 1}), centered, true};
@@ -26,7 +27,8 @@ Value sum_to(Value x, const Shape& shape, const char* label) {
 
 Shape default_parameter_shape(const Norm& norm) {
   const Shape x = norm.x.shape();
-  return map_to_vector(indices(norm.axes.front(), count_of(x)), [&](int axis) { return contains(norm.axes, axis) ? x[axis] : Size(1); });
+  return map_to_vector(indices(norm.axes.front(), count_of(x)),
+                       [&](int axis) { return contains(norm.axes, axis) ? x[axis] : Size(1); });
 }
 
 void forward(NodeContext& node, bool centered) {
@@ -48,7 +50,8 @@ void backward(NodeContext& node, bool centered) {
   const Statistics statistics = saved_or_measured(node, norm, reduced_shape(shape, norm.axes));
   const Value standardized = standardize(norm.x, statistics);
   const Shape scale_shape = scale ? scale->shape() : default_parameter_shape(norm);
-  node.output("dx", project_gradient(affine(dy, scale).named("gradient"), standardized, norm) * statistics.inv_variance);
+  node.output("dx",
+              project_gradient(affine(dy, scale).named("gradient"), standardized, norm) * statistics.inv_variance);
   node.output("dscale", sum_to(dy * standardized, scale_shape, "dscale"));
   node.output("dbias", sum_to(dy, bias ? bias->shape() : scale_shape, "dbias"));
 }

@@ -13,7 +13,8 @@ Norm instance_norm(const NodeContext& node) {
 void instance_forward(NodeContext& node) {
   const Norm norm = instance_norm(node);
   const Statistics statistics = measure(node, norm);
-  node.output("y", standardize_channels(norm.x, statistics, per_channel(node, "scale", norm.x), per_channel(node, "bias", norm.x)));
+  node.output("y", standardize_channels(norm.x, statistics, per_channel(node, "scale", norm.x),
+                                        per_channel(node, "bias", norm.x)));
   output_statistics(node, statistics, reduced_shape(norm.x.shape(), norm.axes));
 }
 
@@ -31,7 +32,8 @@ Norm group_norm(const NodeContext& node, Value x) {
   const auto groups = node.attribute<std::int64_t>("groups");
   Shape shape = x.shape();
   const std::optional<Size> group_size = shape[1].over(groups);
-  if (!group_size) node.refuse("groups", "{} groups do not divide the channels of x, whose shape is {}", groups, node.describe(shape));
+  if (!group_size)
+    node.refuse("groups", "{} groups do not divide the channels of x, whose shape is {}", groups, node.describe(shape));
   shape[1] = *group_size;
   shape.insert(shape.begin() + 1, groups);
   return {reshape(x, shape), indices(2, count_of(shape))};
@@ -72,7 +74,8 @@ std::vector<Op> sample_norm_ops() {
   const PortSpec scale = optional_port("scale");
   const std::vector<PortSpec> forward_inputs{{"x"}, scale, optional_port("bias"), epsilon_port};
   const std::vector<std::string> forward_outputs{"y", "mean", "inv_variance"};
-  const std::vector<PortSpec> backward_inputs{{"dy"}, {"x"}, scale, optional_port("mean"), optional_port("inv_variance"), epsilon_port};
+  const std::vector<PortSpec> backward_inputs{
+      {"dy"}, {"x"}, scale, optional_port("mean"), optional_port("inv_variance"), epsilon_port};
   const AttributeSpec groups{"groups", AttributeType::count, {}, true};
   return {
       {{.name = "instancenorm",

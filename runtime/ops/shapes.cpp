@@ -41,11 +41,14 @@ void lower_reshape(NodeContext& node) {
   if (const auto open = std::ranges::find(shape, Size(-1)); open != shape.end()) {
     *open = 1;
     const std::optional<Size> rest = element_count(x.shape()).over(element_count(shape));
-    if (!rest) node.refuse("shape", "no size for the -1 in {} fits x's shape {}", node.describe(given), node.describe(x.shape()));
+    if (!rest)
+      node.refuse("shape", "no size for the -1 in {} fits x's shape {}", node.describe(given),
+                  node.describe(x.shape()));
     *open = *rest;
   }
   if (element_count(shape) != element_count(x.shape())) {
-    node.refuse("shape", "{} has another number of elements than x's shape {}", node.describe(given), node.describe(x.shape()));
+    node.refuse("shape", "{} has another number of elements than x's shape {}", node.describe(given),
+                node.describe(x.shape()));
   }
   output_view(node, reshape(x, shape));
 }
@@ -53,7 +56,8 @@ void lower_reshape(NodeContext& node) {
 void lower_transpose(NodeContext& node) {
   const Value x = node.input("x");
   const std::vector<int> permutation = node.axes("perm", x.rank()).value();
-  if (count_of(permutation) != x.rank()) node.refuse("perm", "it names {} axes, but x has {}", permutation.size(), x.rank());
+  if (count_of(permutation) != x.rank())
+    node.refuse("perm", "it names {} axes, but x has {}", permutation.size(), x.rank());
   output_view(node, node.builder().transpose(x, permutation));
 }
 

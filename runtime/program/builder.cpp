@@ -60,7 +60,11 @@ Value Builder::pointwise(Function function, const std::vector<Value>& operands) 
   }
   const bool scales_by_one = (function == Function::mul || function == Function::div) && operands[1].literal() == 1.0;
   if (scales_by_one && shape == operands[0].shape() && operands[0].dtype() == precision_) return operands[0];
-  return add({.primitive = Primitive::pointwise, .dtype = precision_, .shape = shape, .operands = map_to_vector(operands, [](Value operand) { return operand.id(); }), .function = function});
+  return add({.primitive = Primitive::pointwise,
+              .dtype = precision_,
+              .shape = shape,
+              .operands = map_to_vector(operands, [](Value operand) { return operand.id(); }),
+              .function = function});
 }
 
 Value Builder::cast(Value x, DType dtype) {
@@ -83,7 +87,11 @@ Value Builder::reshape(Value x, const Shape& shape) {
 Value Builder::transpose(Value x, const std::vector<int>& permutation) {
   if (std::ranges::is_sorted(permutation)) return x;
   const Shape from = x.shape();
-  return add({.primitive = Primitive::transpose, .dtype = x.dtype(), .shape = map_to_vector(permutation, [&](int axis) { return from[axis]; }), .operands = {x.id()}, .axes = permutation});
+  return add({.primitive = Primitive::transpose,
+              .dtype = x.dtype(),
+              .shape = map_to_vector(permutation, [&](int axis) { return from[axis]; }),
+              .operands = {x.id()},
+              .axes = permutation});
 }
 
 Value Builder::reduce(Reduction reduction, Value x, std::vector<int> axes, bool batch_invariant) {
@@ -94,15 +102,29 @@ Value Builder::reduce(Reduction reduction, Value x, std::vector<int> axes, bool 
   // x - x keeps a NaN, which a plain 0 would lose.
   if (axes.empty()) return reduction == Reduction::variance ? x - x : x;
   std::ranges::sort(axes);
-  const Value result = add({.primitive = Primitive::reduce, .dtype = precision_, .shape = shape, .operands = {x.id()}, .reduction = reduction, .axes = axes});
+  const Value result = add({.primitive = Primitive::reduce,
+                            .dtype = precision_,
+                            .shape = shape,
+                            .operands = {x.id()},
+                            .reduction = reduction,
+                            .axes = axes});
   (*this)[result.id()].batch_invariant |= batch_invariant;
   return result;
 }
 
 Value Builder::add(Instruction instruction) {
   instruction.node = node_;
-  Key key{instruction.primitive, instruction.dtype, instruction.shape, instruction.operands, instruction.function, instruction.reduction,
-          instruction.axes, std::bit_cast<std::uint64_t>(instruction.number), instruction.size, instruction.binding, share_across_nodes_ ? 0 : node_};
+  Key key{instruction.primitive,
+          instruction.dtype,
+          instruction.shape,
+          instruction.operands,
+          instruction.function,
+          instruction.reduction,
+          instruction.axes,
+          std::bit_cast<std::uint64_t>(instruction.number),
+          instruction.size,
+          instruction.binding,
+          share_across_nodes_ ? 0 : node_};
   const auto [entry, is_new] = known_.emplace(std::move(key), count_of(program_.instructions));
   if (is_new) program_.instructions.push_back(std::move(instruction));
   return {*this, entry->second};
@@ -130,12 +152,13 @@ Size extent_of(const Shape& shape, const std::vector<int>& axes) {
 }
 
 Value call(Function function, std::initializer_list<Argument> arguments) {
-  const auto* tensor = std::ranges::find_if(arguments, [](const Argument& argument) { return argument.value.has_value(); });
+  const auto* tensor =
+      std::ranges::find_if(arguments, [](const Argument& argument) { return argument.value.has_value(); });
   ensure(tensor != arguments.end(), "a formula needs at least one tensor");
   Builder& builder = tensor->value->builder();
   return builder.pointwise(function, map_to_vector(arguments, [&](const Argument& argument) {
-    return argument.value ? *argument.value : builder.constant(argument.number);
-  }));
+                             return argument.value ? *argument.value : builder.constant(argument.number);
+                           }));
 }
 
 }  // namespace normrun

@@ -62,7 +62,8 @@ class Builder {
   Extents extents(const Shape& shape) const { return evaluate(shape, sizes_); }
 
  private:
-  using Key = std::tuple<Primitive, DType, Shape, std::vector<ValueId>, Function, Reduction, std::vector<int>, std::uint64_t, Size, int, int>;
+  using Key = std::tuple<Primitive, DType, Shape, std::vector<ValueId>, Function, Reduction, std::vector<int>,
+                         std::uint64_t, Size, int, int>;
 
   Value add(Instruction instruction);
 
@@ -93,7 +94,9 @@ inline Value operator<(const Argument& a, const Argument& b) { return b > a; }
 inline Value operator<=(const Argument& a, const Argument& b) { return b >= a; }
 inline Value minimum(const Argument& a, const Argument& b) { return call(Function::min, {a, b}); }
 inline Value maximum(const Argument& a, const Argument& b) { return call(Function::max, {a, b}); }
-inline Value where(Value condition, const Argument& a, const Argument& b) { return call(Function::where, {condition, a, b}); }
+inline Value where(Value condition, const Argument& a, const Argument& b) {
+  return call(Function::where, {condition, a, b});
+}
 inline Value rsqrt(Value x) { return call(Function::rsqrt, {x}); }
 inline Value sigmoid(Value x) { return call(Function::sigmoid, {x}); }
 

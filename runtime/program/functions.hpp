@@ -5,12 +5,35 @@
 
 namespace normrun {
 
-enum class Function { add, sub, mul, div, pow, min, max, greater, greater_equal, equal, where, neg, abs, sqrt, rsqrt, exp, log, erf, tanh, sigmoid };
+enum class Function {
+  add,
+  sub,
+  mul,
+  div,
+  pow,
+  min,
+  max,
+  greater,
+  greater_equal,
+  equal,
+  where,
+  neg,
+  abs,
+  sqrt,
+  rsqrt,
+  exp,
+  log,
+  erf,
+  tanh,
+  sigmoid
+};
 
 /// `mean` and `variance` (biased) come from one running count, mean and sum of squared deviations.
 enum class Reduction { sum, max, min, mean, variance };
 
-constexpr bool is_moment(Reduction reduction) { return reduction == Reduction::mean || reduction == Reduction::variance; }
+constexpr bool is_moment(Reduction reduction) {
+  return reduction == Reduction::mean || reduction == Reduction::variance;
+}
 
 /// What each function means, for the reference device and for folding constants.
 inline double apply(Function function, double a, double b = 0, double c = 0) {

@@ -30,17 +30,20 @@ Extents permuted(const Extents& values, const std::vector<int>& axes) {
 template <class Element>
 Array gather(const Extents& extents, const Extents& strides, Element element) {
   const Array result = Array::of(extents);
-  for_each_strided<1>(extents, {strides}, [&](std::int64_t index, const auto& offsets) { result.values[index] = element(offsets[0]); });
+  for_each_strided<1>(extents, {strides},
+                      [&](std::int64_t index, const auto& offsets) { result.values[index] = element(offsets[0]); });
   return result;
 }
 
 Array pointwise(Function function, std::vector<Array> operands, const Extents& extents) {
   operands.resize(3, operands[0]);
   std::array<Extents, 3> strides;
-  std::ranges::transform(operands, strides.begin(), [&](const Array& operand) { return broadcast_strides(operand.extents, extents); });
+  std::ranges::transform(operands, strides.begin(),
+                         [&](const Array& operand) { return broadcast_strides(operand.extents, extents); });
   const Array result = Array::of(extents);
   for_each_strided(extents, strides, [&](std::int64_t index, const auto& at) {
-    result.values[index] = apply(function, operands[0].values[at[0]], operands[1].values[at[1]], operands[2].values[at[2]]);
+    result.values[index] =
+        apply(function, operands[0].values[at[0]], operands[1].values[at[1]], operands[2].values[at[2]]);
   });
   return result;
 }
@@ -50,7 +53,9 @@ template <class ForEach>
 double reduce_values(Reduction reduction, std::int64_t count, ForEach for_each) {
   if (reduction == Reduction::max || reduction == Reduction::min) {
     double extreme = identity_of(reduction);
-    for_each([&](double value) { extreme = apply(reduction == Reduction::max ? Function::max : Function::min, extreme, value); });
+    for_each([&](double value) {
+      extreme = apply(reduction == Reduction::max ? Function::max : Function::min, extreme, value);
+    });
     return extreme;
   }
   long double sum = 0;
@@ -72,7 +77,8 @@ Array reduce(const Instruction& instruction, const Array& x, const Extents& exte
   parallel_for(element_count(extents), divide_up(element_grain, count), [&](std::int64_t first, std::int64_t end) {
     for (std::int64_t index = first; index < end; ++index) {
       result.values[index] = reduce_values(instruction.reduction, count, [&](auto take) {
-        walk_strided(walked, strides, index * count, (index + 1) * count, [&](std::int64_t, const auto& at) { take(x.values[at[0]]); });
+        walk_strided(walked, strides, index * count, (index + 1) * count,
+                     [&](std::int64_t, const auto& at) { take(x.values[at[0]]); });
       });
     }
   });
@@ -87,9 +93,12 @@ Array read_input(const Program& program, int index, const Call& call) {
   });
 }
 
-Array compute(const Program& program, const Instruction& instruction, const std::vector<Array>& operands, const Call& call) {
+Array compute(const Program& program, const Instruction& instruction, const std::vector<Array>& operands,
+              const Call& call) {
   const Extents extents = evaluate(instruction.shape, call.sizes);
-  const auto filled = [&](double number) { return gather(extents, Extents(extents.size()), [=](std::int64_t) { return number; }); };
+  const auto filled = [&](double number) {
+    return gather(extents, Extents(extents.size()), [=](std::int64_t) { return number; });
+  };
   switch (instruction.primitive) {
     case Primitive::input: return read_input(program, instruction.binding, call);
     case Primitive::constant: return filled(instruction.number);
@@ -98,22 +107,26 @@ Array compute(const Program& program, const Instruction& instruction, const std:
     case Primitive::reshape: return {extents, operands[0].values};
     case Primitive::reduce: return reduce(instruction, operands[0], extents);
     case Primitive::cast:
-      return gather(extents, contiguous_strides(extents), [&](std::int64_t at) { return round_to(instruction.dtype, operands[0].values[at]); });
+      return gather(extents, contiguous_strides(extents),
+                    [&](std::int64_t at) { return round_to(instruction.dtype, operands[0].values[at]); });
     case Primitive::transpose:
-      return gather(extents, permuted(contiguous_strides(operands[0].extents), instruction.axes), [&](std::int64_t at) { return operands[0].values[at]; });
+      return gather(extents, permuted(contiguous_strides(operands[0].extents), instruction.axes),
+                    [&](std::int64_t at) { return operands[0].values[at]; });
   }
   return {};
 }
 
 class Interpreter final : public Executable {
  public:
-  explicit Interpreter(std::shared_ptr<const Program> program) : program_(std::move(program)), last_reader_(program_->instructions.size(), unused) {
+  explicit Interpreter(std::shared_ptr<const Program> program)
+      : program_(std::move(program)), last_reader_(program_->instructions.size(), unused) {
     for (const Binding& binding : program_->bindings) {
       if (binding.role == Binding::Role::output) last_reader_[binding.value] = count_of(last_reader_);
     }
     for (ValueId value = count_of(last_reader_) - 1; value >= 0; --value) {
       if (last_reader_[value] == unused) continue;
-      for (const ValueId operand : (*program_)[value].operands) last_reader_[operand] = std::max(last_reader_[operand], value);
+      for (const ValueId operand : (*program_)[value].operands)
+        last_reader_[operand] = std::max(last_reader_[operand], value);
     }
   }
 
@@ -154,7 +167,9 @@ class Interpreter final : public Executable {
     for (ValueId value = 0; value < count_of(values); ++value) {
       if (last_reader_[value] == unused) continue;
       const Instruction& instruction = program[value];
-      values[value] = compute(program, instruction, map_to_vector(instruction.operands, [&](ValueId operand) { return values[operand]; }), call);
+      values[value] =
+          compute(program, instruction,
+                  map_to_vector(instruction.operands, [&](ValueId operand) { return values[operand]; }), call);
       for (const ValueId operand : instruction.operands) {
         if (last_reader_[operand] == value) values[operand] = {};
       }
@@ -166,7 +181,9 @@ class Interpreter final : public Executable {
       const Array& result = values[output.value];
       void* const memory = call.pointers[output.updates.value_or(index)];
       for_each_strided<1>(result.extents, {evaluate(output.strides, call.sizes)},
-                          [&](std::int64_t element, const auto& at) { store_element(output.dtype, memory, at[0], result.values[element]); });
+                          [&](std::int64_t element, const auto& at) {
+                            store_element(output.dtype, memory, at[0], result.values[element]);
+                          });
     }
   }
 
@@ -177,6 +194,8 @@ class Interpreter final : public Executable {
 
 }  // namespace
 
-std::shared_ptr<const Executable> prepare(std::shared_ptr<const Program> program) { return std::make_shared<Interpreter>(std::move(program)); }
+std::shared_ptr<const Executable> prepare(std::shared_ptr<const Program> program) {
+  return std::make_shared<Interpreter>(std::move(program));
+}
 
 }  // namespace normrun::reference

@@ -13,14 +13,16 @@
 using namespace normrun;
 using namespace testing;
 
-extern "C" int __sanitizer_install_malloc_and_free_hooks(void (*)(const volatile void*, std::size_t), void (*)(const volatile void*));  // NOLINT
+extern "C" int __sanitizer_install_malloc_and_free_hooks(void (*)(const volatile void*, std::size_t),
+                                                         void (*)(const volatile void*));  // NOLINT
 
 namespace {
 
 /// Counts every allocation of the process, the driver's included, through AddressSanitizer's allocator.
 std::int64_t allocations_during(const std::function<void()>& action) {
   static thread_local std::int64_t count = 0;
-  static const int installed = __sanitizer_install_malloc_and_free_hooks([](const volatile void*, std::size_t) { ++count; }, [](const volatile void*) {});
+  static const int installed = __sanitizer_install_malloc_and_free_hooks(
+      [](const volatile void*, std::size_t) { ++count; }, [](const volatile void*) {});
   REQUIRE(installed != 0);
   const std::int64_t before = count;
   action();
@@ -59,13 +61,13 @@ TEST_CASE("execute allocates nothing", "[api]") {
   const std::vector<float> x(4);
   const std::int64_t launches = twin::idle_launches();
   CHECK(allocations_during([&] {
-    for (const int rows : {1, 9000, 77}) {
-      executor.bind("x", x.data() + rows % 2);
-      executor.set("epsilon", rows);
-      executor.resize("rows", rows);
-      executor.execute();
-    }
-  }) == 0);
+          for (const int rows : {1, 9000, 77}) {
+            executor.bind("x", x.data() + rows % 2);
+            executor.set("epsilon", rows);
+            executor.resize("rows", rows);
+            executor.execute();
+          }
+        }) == 0);
   CHECK(twin::idle_launches() == launches + 3);
 }
 
@@ -112,15 +114,62 @@ TEST_CASE("a graph has a method for every op", "[api]") {
   const Tensor x = g.input("x", {2, 4, 3}, DType::float32);
   const Tensor c = g.input("c", {4}, DType::float32, {.value = std::vector<double>{1, 2, 3, 4}});
   const Sums sums = g.genstats(x);
-  const std::vector<Tensor> results{
-      g.layernorm(x).y, g.layernorm_backward(x, x).dx, g.rmsnorm(x).y, g.rmsnorm_backward(x, x).dx, g.batchnorm(x, c, c, {.running_mean = c}).next_running_mean,
-      g.batchnorm_inference(x, c, c, c, {.variance = c}), g.batchnorm_backward(x, x).dx, g.bn_finalize(sums.sum, sums.sq_sum, 6).eq_bias, g.instancenorm(x).y,
-      g.instancenorm_backward(x, x).dx, g.groupnorm(x, 2).y, g.groupnorm_backward(x, x, 2).dx, g.add(x, 1), g.sub(1, x), g.mul(x, x), g.div(x, 2), g.pow(x, 2),
-      g.min(x, 0), g.max(x, 0), g.gt(x, 0), g.ge(x, 0), g.lt(x, 0), g.le(x, 0), g.eq(x, 0), g.identity(x), g.neg(x), g.abs(x), g.sqrt(x), g.rsqrt(x),
-      g.reciprocal(x), g.exp(x), g.log(x), g.erf(x), g.clamp(x, {}, 1), g.where(x, x, 0), g.all_reduce(x), g.relu(x), g.leaky_relu(x), g.gelu(x), g.silu(x),
-      g.sigmoid(x), g.tanh(x), g.hardswish(x), g.relu_backward(x, x), g.leaky_relu_backward(x, x), g.gelu_backward(x, x), g.silu_backward(x, x),
-      g.sigmoid_backward(x, x), g.tanh_backward(x, x), g.hardswish_backward(x, x), g.reduce_sum(x), g.reduce_mean(x), g.reduce_max(x), g.reduce_min(x),
-      g.reshape(x, {-1}), g.declare(g.transpose(x, {2, 1, 0}), DType::float16)};
+  const std::vector<Tensor> results{g.layernorm(x).y,
+                                    g.layernorm_backward(x, x).dx,
+                                    g.rmsnorm(x).y,
+                                    g.rmsnorm_backward(x, x).dx,
+                                    g.batchnorm(x, c, c, {.running_mean = c}).next_running_mean,
+                                    g.batchnorm_inference(x, c, c, c, {.variance = c}),
+                                    g.batchnorm_backward(x, x).dx,
+                                    g.bn_finalize(sums.sum, sums.sq_sum, 6).eq_bias,
+                                    g.instancenorm(x).y,
+                                    g.instancenorm_backward(x, x).dx,
+                                    g.groupnorm(x, 2).y,
+                                    g.groupnorm_backward(x, x, 2).dx,
+                                    g.add(x, 1),
+                                    g.sub(1, x),
+                                    g.mul(x, x),
+                                    g.div(x, 2),
+                                    g.pow(x, 2),
+                                    g.min(x, 0),
+                                    g.max(x, 0),
+                                    g.gt(x, 0),
+                                    g.ge(x, 0),
+                                    g.lt(x, 0),
+                                    g.le(x, 0),
+                                    g.eq(x, 0),
+                                    g.identity(x),
+                                    g.neg(x),
+                                    g.abs(x),
+                                    g.sqrt(x),
+                                    g.rsqrt(x),
+                                    g.reciprocal(x),
+                                    g.exp(x),
+                                    g.log(x),
+                                    g.erf(x),
+                                    g.clamp(x, {}, 1),
+                                    g.where(x, x, 0),
+                                    g.all_reduce(x),
+                                    g.relu(x),
+                                    g.leaky_relu(x),
+                                    g.gelu(x),
+                                    g.silu(x),
+                                    g.sigmoid(x),
+                                    g.tanh(x),
+                                    g.hardswish(x),
+                                    g.relu_backward(x, x),
+                                    g.leaky_relu_backward(x, x),
+                                    g.gelu_backward(x, x),
+                                    g.silu_backward(x, x),
+                                    g.sigmoid_backward(x, x),
+                                    g.tanh_backward(x, x),
+                                    g.hardswish_backward(x, x),
+                                    g.reduce_sum(x),
+                                    g.reduce_mean(x),
+                                    g.reduce_max(x),
+                                    g.reduce_min(x),
+                                    g.reshape(x, {-1}),
+                                    g.declare(g.transpose(x, {2, 1, 0}), DType::float16)};
   for (const Tensor& result : results) g.output("y" + std::to_string(result.id), result, DType::float32);
   CHECK_NOTHROW(Graph::parse(g.to_json()).validate());
 

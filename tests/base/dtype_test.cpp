@@ -13,8 +13,10 @@ TEST_CASE("every small float survives a round trip, and ties go to even", "[base
       const double low = load_element(dtype, &code, 0);
       const double high = load_element(dtype, &next, 0);
       const double middle = (low + high) / 2;
-      const bool right = low < high && round_to(dtype, -low) == -low && round_to(dtype, middle) == (code % 2 == 0 ? low : high) &&
-                         round_to(dtype, std::nextafter(middle, 0.0)) == low && round_to(dtype, std::nextafter(middle, HUGE_VAL)) == high;
+      const bool right = low < high && round_to(dtype, -low) == -low &&
+                         round_to(dtype, middle) == (code % 2 == 0 ? low : high) &&
+                         round_to(dtype, std::nextafter(middle, 0.0)) == low &&
+                         round_to(dtype, std::nextafter(middle, HUGE_VAL)) == high;
       wrong += right ? 0 : 1;
     }
     CHECK(wrong == 0);

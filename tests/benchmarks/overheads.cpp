@@ -1,4 +1,5 @@
-// What the runtime itself costs: planning, preparing, launching, and what streams gain. It prints figures and judges none.
+// What the runtime itself costs: planning, preparing, launching, and what streams gain. It prints figures and judges
+// none.
 #include <chrono>
 #include <cstdlib>
 
@@ -30,11 +31,13 @@ void time_planning() {
       const std::string text = graph.to_json();
       const auto plan = [&] {
         const Program program = lower(*Internals::model_of(Graph::parse(text)), Options{.fuse = fuse});
-        cuda::draw_blueprint(program, std::vector<std::string>(nodes, "op"), cuda::typical_target("sm_90"), {.fuse = fuse, .streams = 8});
+        cuda::draw_blueprint(program, std::vector<std::string>(nodes, "op"), cuda::typical_target("sm_90"),
+                             {.fuse = fuse, .streams = 8});
       };
       return least_of(2, [&] { return seconds_for(plan); });
     });
-    fmt::print("planning, {}: {:.3f} s for 1,000 nodes, {:.3f} s for 10,000 ({:.1f} times)\n", fuse ? "fused" : "unfused", seconds[0], seconds[1], seconds[1] / seconds[0]);
+    fmt::print("planning, {}: {:.3f} s for 1,000 nodes, {:.3f} s for 10,000 ({:.1f} times)\n",
+               fuse ? "fused" : "unfused", seconds[0], seconds[1], seconds[1] / seconds[0]);
   }
 }
 
@@ -43,7 +46,8 @@ void time_preparing(const Path& file) {
   cuda::open_card(0);
   std::optional<Plan> plan;
   const double seconds = seconds_for([&] { plan = Plan::load(file, {.device = "cuda"}); });
-  fmt::print("preparing {}, {}: {:.1f} ms\n", file.stem().string(), Internals::state_of(*plan).compiled != 0 ? "cold" : "from disk", 1e3 * seconds);
+  fmt::print("preparing {}, {}: {:.1f} ms\n", file.stem().string(),
+             Internals::state_of(*plan).compiled != 0 ? "cold" : "from disk", 1e3 * seconds);
 }
 
 /// The same launch, with and without all that `execute` does around it.
@@ -51,9 +55,11 @@ void time_launches(const Path& file) {
   const Job job(open_source(file, {.device = "cuda"}), {}, 0);
   const Internals::PlanState& state = Internals::state_of(job.plan());
   const auto card = cuda::open_card(0);
-  const cuda::Blueprint blueprint = cuda::draw_blueprint(state.program(), {state.model->nodes.at(0).op->name}, card->target(), {});
+  const cuda::Blueprint blueprint =
+      cuda::draw_blueprint(state.program(), {state.model->nodes.at(0).op->name}, card->target(), {});
   const cuda::Variant& variant = blueprint.launches.at(0).variants.at(0);
-  const auto kernel = card->load(state.prepared->images.at(cuda::image_key(variant.source, card->target(), true)), variant.source.name, variant.shape);
+  const auto kernel = card->load(state.prepared->images.at(cuda::image_key(variant.source, card->target(), true)),
+                                 variant.source.name, variant.shape);
   const Allocation memory = card->allocate(1 << 20);
   std::vector<std::uint64_t> words{1, 0, 0, 1, 1, 0, 0};  // The geometry of one row.
   words.resize(words.size() + variant.source.arguments.size(), std::bit_cast<std::uint64_t>(memory.get()));
@@ -66,7 +72,9 @@ void time_launches(const Path& file) {
     constexpr int calls = 200;  // Few enough that the driver's queue never fills.
     return least_of(50, [&] {
       session.outputs();
-      return 1e6 / calls * seconds_for([&] { for (int index = 0; index < calls; ++index) call(); });
+      return 1e6 / calls * seconds_for([&] {
+               for (int index = 0; index < calls; ++index) call();
+             });
     });
   };
   const double bare = per_call([&] { kernel->launch(1, words, stream.get(), true); });
@@ -79,7 +87,8 @@ void time_streams(const Path& file) {
     const Job job(open_source(file, {.device = "cuda", .streams = streams}), {}, 0);
     return Benchmark(job).median_microseconds();
   });
-  fmt::print("eight branches in a CUDA graph: {:.2f} us on one stream, {:.2f} us on eight ({:.2f} times)\n", times[0], times[1], times[0] / times[1]);
+  fmt::print("eight branches in a CUDA graph: {:.2f} us on one stream, {:.2f} us on eight ({:.2f} times)\n", times[0],
+             times[1], times[0] / times[1]);
 }
 
 }  // namespace

@@ -11,7 +11,8 @@ std::string key_for(int number) { return std::string(31, 'a') + static_cast<char
 
 Graph rmsnorm_of(const std::string& input) {
   Graph graph;
-  graph.output("y", graph.rmsnorm(graph.input(input, {graph.symbol("rows", 64), 512}, DType::float16)).y, DType::float16);
+  graph.output("y", graph.rmsnorm(graph.input(input, {graph.symbol("rows", 64), 512}, DType::float16)).y,
+               DType::float16);
   return graph;
 }
 
@@ -39,7 +40,8 @@ TEST_CASE("the cache drops what was used longest ago, and only its own files", "
   const DiskCache cache(folder.path(), 2500);
   write_file(folder / "notes.plan", "mine");
   for (const int number : {0, 1, 2}) cache.put(EntryKind::plan, key_for(number), "", std::string(1000, 'x'));
-  for (const auto& entry : cache.entries()) std::filesystem::last_write_time(entry.path, entry.last_used - std::chrono::minutes(1));
+  for (const auto& entry : cache.entries())
+    std::filesystem::last_write_time(entry.path, entry.last_used - std::chrono::minutes(1));
   REQUIRE(cache.get(EntryKind::plan, key_for(0)));
   REQUIRE(cache.get(EntryKind::plan, key_for(2)));
   cache.trim();
@@ -60,11 +62,13 @@ TEST_CASE("a folder that anyone can write is not trusted", "[cache]") {
 TEST_CASE("plans are shared in memory, and kernels between plans", "[cache]") {
   const Folder folder;
   const auto compile = [&](const std::string& input, std::int64_t rows) {
-    return Internals::state_of(Internals::compile(rmsnorm_of(input), {.dims = {{"rows", rows}}, .cache_dir = folder.path()}, twin::idle_card()));
+    return Internals::state_of(Internals::compile(
+        rmsnorm_of(input), {.dims = {{"rows", rows}}, .cache_dir = folder.path()}, twin::idle_card()));
   };
   const auto first = compile("x", 64);
   CHECK((!first.cache_hit && first.compiled == 1));
   const auto again = compile("x", 64);
   CHECK((again.cache_hit && again.prepared == first.prepared));
-  for (const auto& other : {compile("x", 777), compile("renamed", 64)}) CHECK((!other.cache_hit && other.compiled == 0));
+  for (const auto& other : {compile("x", 777), compile("renamed", 64)})
+    CHECK((!other.cache_hit && other.compiled == 0));
 }

@@ -54,7 +54,8 @@ TEST_CASE("an update is in place only where the old values are not needed", "[co
   for (const bool transposes : {false, true}) {
     Graph graph;
     const Tensor x = graph.input("x", {16, 16}, DType::float32);
-    graph.output("next", graph.layernorm(transposes ? graph.transpose(x, {1, 0}) : x).y, DType::float32, {.updates = x});
+    graph.output("next", graph.layernorm(transposes ? graph.transpose(x, {1, 0}) : x).y, DType::float32,
+                 {.updates = x});
     CHECK(outline_for(graph).kernels.size() == (transposes ? 2 : 1));
   }
 }

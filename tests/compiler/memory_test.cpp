@@ -14,7 +14,8 @@ std::vector<Task> random_tasks(std::mt19937& random) {
   std::vector<Task> tasks(2 + random() % 40);
   for (int index = 0; index < count_of(tasks); ++index) {
     tasks[index] = {{}, {index}, 1.0 + static_cast<double>(random() % 8), random() % 6 != 0};
-    for (auto reads = random() % 3; reads > 0 && index > 0; --reads) append_once(tasks[index].reads, index - 1 - static_cast<int>(random() % std::min(index, 6)));
+    for (auto reads = random() % 3; reads > 0 && index > 0; --reads)
+      append_once(tasks[index].reads, index - 1 - static_cast<int>(random() % std::min(index, 6)));
   }
   return tasks;
 }
@@ -28,15 +29,20 @@ TEST_CASE("buffers share bytes only where every use of one precedes the other", 
   for (unsigned seed = 0; seed < 200; ++seed) {
     std::mt19937 random(seed);
     const std::vector<Task> tasks = random_tasks(random);
-    const auto bytes = map_to_vector(tasks, [&](const Task&) { return static_cast<std::int64_t>(1 + random() % 3000); });
+    const auto bytes =
+        map_to_vector(tasks, [&](const Task&) { return static_cast<std::int64_t>(1 + random() % 3000); });
     const Timeline timeline = schedule(tasks, 1 + static_cast<int>(seed % 5));
     const MemoryMap memory = place_buffers(bytes, tasks, timeline, true);
     CHECK_NOTHROW(verify(tasks, timeline, memory));
     for (int later = 0; later < count_of(tasks); ++later) {
       for (int earlier = 0; earlier < later; ++earlier) {
-        if (memory.offsets[earlier] + bytes[earlier] <= memory.offsets[later] || memory.offsets[later] + bytes[later] <= memory.offsets[earlier]) continue;
+        if (memory.offsets[earlier] + bytes[earlier] <= memory.offsets[later] ||
+            memory.offsets[later] + bytes[later] <= memory.offsets[earlier])
+          continue;
         ++shared;
-        REQUIRE(std::ranges::all_of(indices(0, count_of(tasks)), [&](int task) { return !uses(tasks[task], earlier) || timeline.precedes(task, later); }));
+        REQUIRE(std::ranges::all_of(indices(0, count_of(tasks)), [&](int task) {
+          return !uses(tasks[task], earlier) || timeline.precedes(task, later);
+        }));
       }
     }
   }
@@ -62,7 +68,12 @@ TEST_CASE("the verifier catches an unsafe plan", "[compiler]") {
 
 TEST_CASE("streams are used only where they pay", "[compiler]") {
   const auto streams_for = [](int count, bool small, int most) {
-    return schedule(map_to_vector(indices(0, count), [&](int buffer) { return Task{{}, {buffer}, 2, small}; }), most).streams;
+    return schedule(map_to_vector(indices(0, count),
+                                  [&](int buffer) {
+                                    return Task{{}, {buffer}, 2, small};
+                                  }),
+                    most)
+        .streams;
   };
   CHECK(streams_for(8, true, 8) == 8);
   CHECK(streams_for(8, true, 3) == 3);

@@ -28,12 +28,15 @@ void check_random_graphs(const std::function<Provisions(unsigned)>& card, int co
   }
 }
 
-Graph norm_graph(const std::string& op, const std::string& shape, const std::string& layout, const std::string& attributes = "") {
+Graph norm_graph(const std::string& op, const std::string& shape, const std::string& layout,
+                 const std::string& attributes = "") {
   const bool backward = op.ends_with("backward");
   return graph_of(fmt::format(
-      "'symbols': {{'n': 1}}, 'inputs': {{'x': {0}, 'dy': {0}}}, 'nodes': [{{'op': '{1}', 'inputs': {2}, 'outputs': ['a', 'b', 'c']{3}}}],"
+      "'symbols': {{'n': 1}}, 'inputs': {{'x': {0}, 'dy': {0}}}, 'nodes': [{{'op': '{1}', 'inputs': {2}, 'outputs': "
+      "['a', 'b', 'c']{3}}}],"
       "'outputs': {{'a': {{'dtype': 'float16'}}, 'b': {{'dtype': 'float32'}}, 'c': {{'dtype': 'float32'}}}}",
-      fmt::format("{{'shape': ['n', {}], 'dtype': 'float16', 'layout': '{}'}}", shape, layout), op, backward ? "['dy', 'x']" : "['x']", attributes));
+      fmt::format("{{'shape': ['n', {}], 'dtype': 'float16', 'layout': '{}'}}", shape, layout), op,
+      backward ? "['dy', 'x']" : "['x']", attributes));
 }
 
 struct Form {
@@ -69,10 +72,13 @@ std::vector<Form> every_form() {
 int candidate_for(const Form& form, const Provisions& card) {
   const Program program = lower(*Internals::model_of(form.graph), Options{.dims = {{"n", form.batch}}});
   for (int candidate = 0;; ++candidate) {
-    const cuda::Blueprint blueprint = cuda::draw_blueprint(program, {"norm"}, card.card->target(), {.candidate = candidate});
+    const cuda::Blueprint blueprint =
+        cuda::draw_blueprint(program, {"norm"}, card.card->target(), {.candidate = candidate});
     const Outline::Kernel& kernel = blueprint.outline.kernels.front();
     REQUIRE(candidate < kernel.candidates);
-    if (std::ranges::all_of(form.words, [&](const std::string& word) { return mentions(kernel.tilings.front(), {word}); })) return candidate;
+    if (std::ranges::all_of(form.words,
+                            [&](const std::string& word) { return mentions(kernel.tilings.front(), {word}); }))
+      return candidate;
   }
 }
 
@@ -89,7 +95,8 @@ void check_rows_keep_their_bits(const Provisions& card, std::initializer_list<st
   for (const int width : {1001, 4096}) {
     const Graph graph = norm_graph("layernorm", std::to_string(width), "contiguous");
     const Job single = job_on(card, graph);
-    const HostTensor row = single.inputs().get(Internals::state_of(single.plan()).binding(single.plan().slot("x")), {1, width});
+    const HostTensor row =
+        single.inputs().get(Internals::state_of(single.plan()).binding(single.plan().slot("x")), {1, width});
     const std::string_view::size_type row_bytes = row.bytes.size();
     const HostTensors alone = outputs_of(single);
     for (const std::int64_t rows : batches) {
@@ -100,19 +107,23 @@ void check_rows_keep_their_bits(const Provisions& card, std::initializer_list<st
       session.upload(job.plan().slot("x"), x);
       session.executor().execute();
       const HostTensor y = session.download(job.plan().slot("a"));
-      const auto differs = [&](int index) { return y.view().substr(index * row_bytes, row_bytes) != alone.at("a").view(); };
+      const auto differs = [&](int index) {
+        return y.view().substr(index * row_bytes, row_bytes) != alone.at("a").view();
+      };
       CHECK(std::ranges::count_if(indices(0, static_cast<int>(rows)), differs) == 0);
     }
   }
 }
 
 void check_ranges(const Provisions& card, std::int64_t most) {
-  for (const Graph& graph : {norm_graph("layernorm_backward", "96", "contiguous"), norm_graph("batchnorm", "16, 3, 3", "channels_last")}) {
+  for (const Graph& graph :
+       {norm_graph("layernorm_backward", "96", "contiguous"), norm_graph("batchnorm", "16, 3, 3", "channels_last")}) {
     const Plan plan = Internals::compile(graph, {.dims = {{"n", {1, most}}}}, card);
     for (const Outline::Kernel& kernel : outline_of(plan).kernels) CHECK(kernel.tilings.size() <= 4);
     for (const std::int64_t rows : {std::int64_t{1}, std::int64_t{2}, most / 17, most / 2 + 1, most}) {
       const Job exact = job_on({}, graph, {.device = "reference", .dims = {{"n", rows}}});
-      for (const Comparison& comparison : compare_all(run_steps(plan, exact.sizes(), exact.inputs(), 1), exact.run(1), {})) {
+      for (const Comparison& comparison :
+           compare_all(run_steps(plan, exact.sizes(), exact.inputs(), 1), exact.run(1), {})) {
         INFO(rows << " rows, " << comparison.name << ": " << comparison.failure);
         CHECK(comparison.failure.empty());
       }
@@ -137,7 +148,9 @@ TEST_CASE("random graphs on the twin", "[twin-random]") {
   check_random_graphs([](unsigned seed) { return twin::pretend_card(seed % 3 == 0 ? 80 : 90); }, 24);
 }
 TEST_CASE("every form of kernel on the twin", "[twin-forms]") { check_forms(twin::pretend_card()); }
-TEST_CASE("rows keep their bits on the twin", "[twin-sizes]") { check_rows_keep_their_bits(twin::pretend_card(), {2, 37}); }
+TEST_CASE("rows keep their bits on the twin", "[twin-sizes]") {
+  check_rows_keep_their_bits(twin::pretend_card(), {2, 37});
+}
 TEST_CASE("one plan serves a range on the twin", "[twin-sizes]") { check_ranges(twin::pretend_card(), 300); }
 TEST_CASE("the corpus on the twin", "[twin-corpus]") { check_corpus(twin::pretend_card()); }
 

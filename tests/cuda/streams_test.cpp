@@ -41,7 +41,8 @@ int differing_runs(const Job& job, const HostTensors& wanted, int runs, int comp
 }
 
 int differing_in_threads(int threads, const std::function<int(int)>& work) {
-  auto results = map_to_vector(indices(0, threads), [&](int thread) { return std::async(std::launch::async, work, thread); });
+  auto results =
+      map_to_vector(indices(0, threads), [&](int thread) { return std::async(std::launch::async, work, thread); });
   int differing = 0;
   for (auto& result : results) differing += result.get();
   return differing;

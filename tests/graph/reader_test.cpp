@@ -7,9 +7,11 @@ using namespace testing;
 namespace {
 
 constexpr std::string_view sample =
-    "'symbols': {'rows': 4}, 'inputs': {'x': {'shape': ['rows', 8], 'dtype': 'float16'}, 'g': {'shape': [8], 'dtype': 'float32', 'value': 2}},"
+    "'symbols': {'rows': 4}, 'inputs': {'x': {'shape': ['rows', 8], 'dtype': 'float16'}, 'g': {'shape': [8], 'dtype': "
+    "'float32', 'value': 2}},"
     "'nodes': [{'op': 'relu', 'inputs': ['x'], 'outputs': ['h']},"
-    "          {'op': 'layernorm', 'name': 'ln', 'inputs': {'x': 'h', 'scale': 'g', 'epsilon': 0.001}, 'outputs': ['y']}],"
+    "          {'op': 'layernorm', 'name': 'ln', 'inputs': {'x': 'h', 'scale': 'g', 'epsilon': 0.001}, 'outputs': "
+    "['y']}],"
     "'outputs': {'y': {'dtype': 'float16'}}";
 
 Graph edited(std::string_view from, std::string_view to) {
@@ -54,11 +56,14 @@ TEST_CASE("text is read as people save it", "[graph]") {
   const std::string clean = graph.to_json();
   CHECK(Graph::parse("\xef\xbb\xbf// a note\r" + clean).to_json() == clean);
 
-  const std::u16string wide = u"\ufeff{\"version\": 1, \"inputs\": {\"\U0001f600\": {\"shape\": [], \"dtype\": \"bool\"}},\r\n"
-      u"\"nodes\": [{\"op\": \"neg\", \"inputs\": [\"\U0001f600\"], \"outputs\": [\"y\"]}], \"outputs\": {\"y\": {\"dtype\": \"bool\"}}}";
+  const std::u16string wide =
+      u"\ufeff{\"version\": 1, \"inputs\": {\"\U0001f600\": {\"shape\": [], \"dtype\": \"bool\"}},\r\n"
+      u"\"nodes\": [{\"op\": \"neg\", \"inputs\": [\"\U0001f600\"], \"outputs\": [\"y\"]}], \"outputs\": {\"y\": "
+      u"{\"dtype\": \"bool\"}}}";
   for (const bool big_endian : {false, true}) {
     std::string bytes;
-    for (const char16_t unit : wide) bytes += {static_cast<char>(unit >> (big_endian ? 8 : 0)), static_cast<char>(unit >> (big_endian ? 0 : 8))};
+    for (const char16_t unit : wide)
+      bytes += {static_cast<char>(unit >> (big_endian ? 8 : 0)), static_cast<char>(unit >> (big_endian ? 0 : 8))};
     CHECK(mentions(Graph::parse(bytes).to_json(), {"\U0001f600"}));
     CHECK(mentions(Graph::parse(bytes.substr(2)).to_json(), {"\U0001f600"}));
   }
@@ -81,8 +86,10 @@ TEST_CASE("a refusal names the place, the value and the rule", "[graph]") {
   CHECK(mentions(refusal_after("'rows': 4", "'rows': 1e12"), {"\"x\"", "2^40"}));
   CHECK(mentions(refusal_after("'rows': 4", "'rows': 4.5"), {"rows", "whole number", "4.5"}));
   CHECK(mentions(refusal_after("'rows': 4", "\n\n'rows' 4"), {"line 3", "broken JSON"}));
-  CHECK(mentions(refusal_after("{'y': {'dtype': 'float16'", "{'y': {'dtype': 'float16', 'strides': [4, 1]"), {"\"y\"", "overlap"}));
-  CHECK(mentions(refusal_after("{'y': {'dtype': 'float16'", "{'y': {'dtype': 'float32', 'updates': 'x'"), {"\"y\"", "updates", "float16"}));
+  CHECK(mentions(refusal_after("{'y': {'dtype': 'float16'", "{'y': {'dtype': 'float16', 'strides': [4, 1]"),
+                 {"\"y\"", "overlap"}));
+  CHECK(mentions(refusal_after("{'y': {'dtype': 'float16'", "{'y': {'dtype': 'float32', 'updates': 'x'"),
+                 {"\"y\"", "updates", "float16"}));
   CHECK(mentions(refusal_of([] { Graph::parse(std::string(65, '[')); }), {"64"}));
   CHECK(mentions(refusal_of([] { Graph::parse(R"({"version": 2, "novel": 1})"); }), {"version 2", "newer"}));
   CHECK(mentions(refusal_of([] { Graph::parse(" \n", "blank.json"); }), {"blank.json", "empty"}));
@@ -91,5 +98,8 @@ TEST_CASE("a refusal names the place, the value and the rule", "[graph]") {
 TEST_CASE("a symbol that meets an equal number is fixed, and cannot be a range", "[graph]") {
   const Graph graph = edited("[8]", "[4, 8]");
   CHECK_NOTHROW(graph.validate());
-  CHECK(mentions(refusal_of([&] { Plan::compile(graph, {.device = "reference", .dims = {{"rows", {1, 4}}}}); }), {"[4, 8]", "[rows, 8]"}));
+  CHECK(mentions(refusal_of([&] {
+                   Plan::compile(graph, {.device = "reference", .dims = {{"rows", {1, 4}}}});
+                 }),
+                 {"[4, 8]", "[rows, 8]"}));
 }

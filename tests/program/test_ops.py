@@ -19,7 +19,9 @@ def op(normrun, tmp_path):
         graph = {
             "version": 1,
             "inputs": {port: {"shape": np.shape(value), "dtype": "float64"} for port, value in inputs.items()},
-            "nodes": [{"op": name, "inputs": {p: p for p in inputs}, "outputs": {p: "=" + p for p in outputs}, **attributes}],
+            "nodes": [
+                {"op": name, "inputs": {p: p for p in inputs}, "outputs": {p: "=" + p for p in outputs}, **attributes}
+            ],
             "outputs": {"=" + port: {"dtype": "float64"} for port in outputs},
         }
         save_file({port: np.array(value, np.float64) for port, value in inputs.items()}, tmp_path / "in.safetensors")
@@ -64,7 +66,11 @@ def test_norms(op, name):
         return normalize(x) * scale.reshape(shape) + bias.reshape(shape)
 
     assert_close(op(name, {"x": X, "scale": scale, "bias": bias}, ["y"], **attributes), [forward()])
-    wanted = [gradient(forward, X), gradient(lambda s: forward(scale=s), scale), gradient(lambda b: forward(bias=b), bias)]
+    wanted = [
+        gradient(forward, X),
+        gradient(lambda s: forward(scale=s), scale),
+        gradient(lambda b: forward(bias=b), bias),
+    ]
     inputs = {"dy": DY, "x": X, "scale": scale}
     assert_close(op(name + "_backward", inputs, ["dx", "dscale", "dbias"], **attributes), wanted, 1e-7)
     statistics = ["inv_variance"] if name == "rmsnorm" else ["mean", "inv_variance"]
@@ -110,10 +116,27 @@ def test_activations(op, name, attributes, formula):
 def test_pointwise(op):
     a = np.abs(X).round(1) + 0.5
     b = a[0, 0]
-    binary = {"add": a + b, "sub": a - b, "mul": a * b, "div": a / b, "pow": a**b, "min": np.minimum(a, b), "max": np.maximum(a, b)}
+    binary = {
+        "add": a + b,
+        "sub": a - b,
+        "mul": a * b,
+        "div": a / b,
+        "pow": a**b,
+        "min": np.minimum(a, b),
+        "max": np.maximum(a, b),
+    }
     for name, wanted in (binary | {"gt": a > b, "ge": a >= b, "lt": a < b, "le": a <= b, "eq": a == b}).items():
         assert_close(op(name, {"a": a, "b": b}, ["y"]), [wanted])
-    unary = {"neg": -a, "abs": a, "sqrt": a**0.5, "rsqrt": a**-0.5, "reciprocal": 1 / a, "exp": np.exp(a), "log": np.log(a), "erf": erf(a)}
+    unary = {
+        "neg": -a,
+        "abs": a,
+        "sqrt": a**0.5,
+        "rsqrt": a**-0.5,
+        "reciprocal": 1 / a,
+        "exp": np.exp(a),
+        "log": np.log(a),
+        "erf": erf(a),
+    }
     for name, wanted in unary.items():
         assert_close(op(name, {"x": -a if name == "abs" else a}, ["y"]), [wanted])
     assert_close(op("clamp", {"x": X, "min": -0.5, "max": ROW}, ["y"]), [np.clip(X, -0.5, ROW)])

@@ -104,7 +104,9 @@ def test_corpus_reports_a_failing_case(normrun, graph, tmp_path):
         save_file({"x": X}, case / "inputs.safetensors")
         save_file({"y": expected}, case / "expected.safetensors")
     assert "1 passed, 1 failed" in normrun("corpus", "cases", "--junit", "report.xml", status=1).stdout
-    assert [case.get("name") for case in ElementTree.parse(tmp_path / "report.xml").getroot() if len(case)] == ['b<a>d&"']
+    assert [case.get("name") for case in ElementTree.parse(tmp_path / "report.xml").getroot() if len(case)] == [
+        'b<a>d&"'
+    ]
 
 
 def test_the_examples_fit_the_schema_and_run(normrun):

@@ -21,7 +21,9 @@ Folder::~Folder() {
 }
 
 // Tests that are carried to another machine run from the root of a copy of the tree.
-Path in_source(const std::string& relative) { return Path(fs::exists(NORMRUN_SOURCE_DIR) ? NORMRUN_SOURCE_DIR : ".") / relative; }
+Path in_source(const std::string& relative) {
+  return Path(fs::exists(NORMRUN_SOURCE_DIR) ? NORMRUN_SOURCE_DIR : ".") / relative;
+}
 
 std::vector<Path> graphs_in(const std::string& relative) {
   std::vector<Path> files;
@@ -97,7 +99,8 @@ std::string mismatch(const Job& job, int misalignment, int steps) {
 }
 
 bool same_bits(const HostTensors& left, const HostTensors& right) {
-  return std::ranges::equal(left, right, [](const auto& one, const auto& other) { return one.second.bytes == other.second.bytes; });
+  return std::ranges::equal(left, right,
+                            [](const auto& one, const auto& other) { return one.second.bytes == other.second.bytes; });
 }
 
 Job job_on(const Provisions& provisions, const Graph& graph, Options options, int candidate) {

@@ -45,7 +45,8 @@ normrun::HostTensors outputs_of(const normrun::Job& job, int misalignment = 0, i
 std::string mismatch(const normrun::Job& job, int misalignment = 0, int steps = 1);
 bool same_bits(const normrun::HostTensors& left, const normrun::HostTensors& right);
 
-normrun::Job job_on(const normrun::Provisions& provisions, const normrun::Graph& graph, normrun::Options options = {}, int candidate = 0);
+normrun::Job job_on(const normrun::Provisions& provisions, const normrun::Graph& graph, normrun::Options options = {},
+                    int candidate = 0);
 const normrun::Outline& outline_of(const normrun::Plan& plan);
 
 }  // namespace testing

@@ -85,13 +85,15 @@ class Generator {
   }
 
   Tensor plain_input(const Known& like) {
-    return graph_.input(fresh("in"), dims_of(like), dtype_, {.layout = channels_last_ ? Layout::channels_last : Layout::contiguous});
+    return graph_.input(fresh("in"), dims_of(like), dtype_,
+                        {.layout = channels_last_ ? Layout::channels_last : Layout::contiguous});
   }
 
   Tensor input(const Known& like) {
     if (like.shape.empty() || !chance(5)) return plain_input(like);
     const DType dtype = pick({DType::float16, DType::float32, DType::bfloat16, DType::float8_e4m3fn, DType::float64});
-    return graph_.input(fresh("in"), dims_of(like), dtype, {.strides = chance(2) ? std::optional(random_strides(like.shape)) : std::nullopt});
+    return graph_.input(fresh("in"), dims_of(like), dtype,
+                        {.strides = chance(2) ? std::optional(random_strides(like.shape)) : std::nullopt});
   }
 
   /// Rounding a tensor that others read could fall either way at a boundary, so only a copy is rounded.
@@ -119,7 +121,9 @@ class Generator {
       case 1: return {activation(x.tensor), x.shape, x.batched};
       case 2: return reduction(x);
       case 3: return view(x);
-      case 4: case 5: case 6: return row_norm(x);
+      case 4:
+      case 5:
+      case 6: return row_norm(x);
       default: return channel_norm(x);
     }
   }
@@ -139,7 +143,8 @@ class Generator {
     for (const Known& earlier : known_) {
       if (earlier.shape == x.shape && earlier.batched == x.batched && chance(3)) other = earlier.tensor;
     }
-    return {chance(2) ? graph_.add(x.tensor, other) : graph_.mul(x.tensor, graph_.add(graph_.sigmoid(other), 0.5)), x.shape, x.batched};
+    return {chance(2) ? graph_.add(x.tensor, other) : graph_.mul(x.tensor, graph_.add(graph_.sigmoid(other), 0.5)),
+            x.shape, x.batched};
   }
 
   Known reduction(const Known& x) {
@@ -193,7 +198,8 @@ class Generator {
     if (chance(3)) {
       const Tensor dy = input(x);
       const RowBackwardOptions options{.epsilon = 0.1, .axes = axes};
-      return backward_result(x, chance(2) ? graph_.layernorm_backward(dy, x.tensor, scale, {}, {}, options) : graph_.rmsnorm_backward(dy, x.tensor, scale, {}, options));
+      return backward_result(x, chance(2) ? graph_.layernorm_backward(dy, x.tensor, scale, {}, {}, options)
+                                          : graph_.rmsnorm_backward(dy, x.tensor, scale, {}, options));
     }
     const Port bias = maybe(with_ones(x, others));
     if (chance(2)) return {graph_.rmsnorm(x.tensor, scale, bias, {0.1, axes}).y, x.shape, x.batched};
@@ -216,7 +222,8 @@ class Generator {
     }
     const Port bias = maybe(channels);
     if (kind >= 2) {
-      const Normalized result = kind == 3 ? graph_.groupnorm(x.tensor, groups, scale, bias, {0.1}) : graph_.instancenorm(x.tensor, scale, bias, {0.1});
+      const Normalized result = kind == 3 ? graph_.groupnorm(x.tensor, groups, scale, bias, {0.1})
+                                          : graph_.instancenorm(x.tensor, scale, bias, {0.1});
       return forward_result(x, result.y, result.inv_variance);
     }
     const BatchNormOptions options{.epsilon = 0.1, .running_variance = input(channels)};
@@ -226,7 +233,8 @@ class Generator {
     }
     const Sums sums = graph_.genstats(x.tensor);
     const Finalized result = graph_.bn_finalize(sums.sum, sums.sq_sum, sums.count, scale, bias, options);
-    return forward_result(x, graph_.add(graph_.mul(x.tensor, result.eq_scale), result.eq_bias), result.next_running_variance);
+    return forward_result(x, graph_.add(graph_.mul(x.tensor, result.eq_scale), result.eq_bias),
+                          result.next_running_variance);
   }
 
   std::mt19937 random_;

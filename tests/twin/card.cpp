@@ -23,7 +23,8 @@ const Path& twin_folder() {
   static const Path folder = [] {
     Records files;
     for (const Header& header : kernel_headers()) files[header.name] = header.text;
-    for (const char* name : {"hardware.cuh", "machine.hpp"}) files[name] = read_file(Path(NORMRUN_SOURCE_DIR) / "tests/twin" / name, 1 << 20);
+    for (const char* name : {"hardware.cuh", "machine.hpp"})
+      files[name] = read_file(Path(NORMRUN_SOURCE_DIR) / "tests/twin" / name, 1 << 20);
     Path path = Path(NORMRUN_BINARY_DIR) / "twin" / hash_of(seal(files));
     fs::create_directories(path);
     for (const auto& [name, text] : files) write_file(path / name, text);
@@ -46,8 +47,10 @@ Entry build_for_host(const std::string& source) {
   if (!fs::exists(stem + ".so")) {
     write_file(stem + ".cpp", source);
     const std::string command = fmt::format(
-        "{0} -std=c++20 -O0 -w -fpermissive -fsanitize=address --param asan-stack=0 -ffp-contract=off -fno-strict-aliasing -fno-gnu-unique -shared -fPIC -Wl,-Bsymbolic "
-        "'{1}.cpp' -o '{1}'.$$ && mv '{1}'.$$ '{1}.so'", NORMRUN_CXX, stem);
+        "{0} -std=c++20 -O0 -w -fpermissive -fsanitize=address --param asan-stack=0 -ffp-contract=off "
+        "-fno-strict-aliasing -fno-gnu-unique -shared -fPIC -Wl,-Bsymbolic "
+        "'{1}.cpp' -o '{1}'.$$ && mv '{1}'.$$ '{1}.so'",
+        NORMRUN_CXX, stem);
     if (std::system(command.c_str()) != 0) fail(stem + ".cpp", "does not compile for the host");  // NOLINT
   }
   void* const library = dlopen((stem + ".so").c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -60,7 +63,8 @@ class TwinKernel final : public Kernel {
   TwinKernel(std::string source, const KernelShape& shape) : source_(std::move(source)), shape_(shape) {}
 
   std::int64_t capacity() const override { return INT32_MAX; }
-  void launch(std::int64_t blocks, std::span<std::uint64_t> arguments, void* /*stream*/, bool /*overlaps*/) const override {
+  void launch(std::int64_t blocks, std::span<std::uint64_t> arguments, void* /*stream*/,
+              bool /*overlaps*/) const override {
     std::call_once(built_, [&] { entry_ = build_for_host(source_); });
     run_grid(entry_, arguments.data(), blocks, shape_, ++launches_);
   }
@@ -81,7 +85,10 @@ std::atomic<std::int64_t>& idle_count() {
 class IdleKernel final : public Kernel {
  public:
   std::int64_t capacity() const override { return INT32_MAX; }
-  void launch(std::int64_t /*blocks*/, std::span<std::uint64_t> /*arguments*/, void* /*stream*/, bool /*overlaps*/) const override { ++idle_count(); }
+  void launch(std::int64_t /*blocks*/, std::span<std::uint64_t> /*arguments*/, void* /*stream*/,
+              bool /*overlaps*/) const override {
+    ++idle_count();
+  }
 };
 
 /// Launches run at once, in order, whatever their stream.
@@ -94,7 +101,9 @@ class PretendCard final : public Card {
   std::int64_t free_bytes() const override { return host_.free_bytes(); }
   void upload(void* to, const void* from, std::int64_t bytes) const override { host_.upload(to, from, bytes); }
   void download(void* to, const void* from, std::int64_t bytes) const override { host_.download(to, from, bytes); }
-  void copy(void* to, const void* from, std::int64_t bytes, void* stream) const override { host_.copy(to, from, bytes, stream); }
+  void copy(void* to, const void* from, std::int64_t bytes, void* stream) const override {
+    host_.copy(to, from, bytes, stream);
+  }
   std::vector<double> time(const std::function<void(void*)>& work) const override { return host_.time(work); }
 
   /// Full of NaN, so that what is read before it is written shows.
@@ -105,7 +114,8 @@ class PretendCard final : public Card {
   }
 
   const Target& target() const override { return target_; }
-  std::shared_ptr<const Kernel> load(const std::string& image, const std::string& /*name*/, const KernelShape& shape) const override {
+  std::shared_ptr<const Kernel> load(const std::string& image, const std::string& /*name*/,
+                                     const KernelShape& shape) const override {
     if (!runs_) return std::make_shared<IdleKernel>();
     return std::make_shared<TwinKernel>(image, shape);
   }

@@ -69,7 +69,8 @@ struct Wave {
   const char* fault = nullptr;
 };
 
-Wave* wave = nullptr;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables): kernels call back without a context.
+Wave* wave =
+    nullptr;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables): kernels call back without a context.
 
 Fiber& self() { return *wave->current; }
 void yield() { swapcontext(&self().context, &wave->scheduler); }
@@ -96,7 +97,8 @@ unsigned shuffle(unsigned value, int lane) {
 }
 
 void copy_async(void* to, const void* from, int bytes) {
-  if ((reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from)) % bytes != 0) fault("a misaligned copy");
+  if ((reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from)) % bytes != 0)
+    fault("a misaligned copy");
   std::memset(to, 0xff, bytes);
   self().open_copies.push_back({to, from, bytes});
 }
@@ -134,7 +136,9 @@ void fiber_main() {
 
 void* stack_for(std::size_t fiber) {
   static std::vector<void*> stacks;
-  while (stacks.size() <= fiber) stacks.push_back(mmap(nullptr, stack_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  while (stacks.size() <= fiber)
+    stacks.push_back(
+        mmap(nullptr, stack_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
   return stacks[fiber];
 }
 
@@ -174,7 +178,8 @@ void run_wave(std::mt19937& random) {
 
 }  // namespace
 
-void run_grid(Entry entry, const void* arguments, std::int64_t blocks, const normrun::cuda::KernelShape& shape, unsigned seed) {
+void run_grid(Entry entry, const void* arguments, std::int64_t blocks, const normrun::cuda::KernelShape& shape,
+              unsigned seed) {
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   std::mt19937 random(seed);
@@ -182,7 +187,8 @@ void run_grid(Entry entry, const void* arguments, std::int64_t blocks, const nor
   for (int first = 0; first < blocks; first += resident) {
     Wave current{entry, arguments, shape.threads};
     for (int index = first; index < first + resident; ++index) {
-      current.blocks.push_back({index, std::vector<char>(shape.shared_bytes, '\xff'), std::vector<Warp>(shape.threads / 32)});
+      current.blocks.push_back(
+          {index, std::vector<char>(shape.shared_bytes, '\xff'), std::vector<Warp>(shape.threads / 32)});
     }
     current.fibers.resize(current.blocks.size() * shape.threads);
     wave = &current;

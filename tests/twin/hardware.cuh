@@ -13,7 +13,7 @@
 #define NORMRUN_INLINE
 #define NORMRUN_HAS_FLOAT8 0
 
-#define TWIN_MATH(name)                                      \
+#define TWIN_MATH(name)                                         \
   static float name(float x) { return __builtin_##name##f(x); } \
   static double name(double x) { return __builtin_##name(x); }
 TWIN_MATH(fabs)
@@ -129,9 +129,15 @@ inline void widen_float16(Word pair, float& first, float& second) {
   second = twin_widen_float16(pair >> 16);
 }
 
-inline Word narrow_float16(float first, float second) { return twin_narrow(first, false) | Word{twin_narrow(second, false)} << 16; }
-inline Word narrow_bfloat16(float first, float second) { return twin_narrow(first, true) | Word{twin_narrow(second, true)} << 16; }
-inline Word funnel_right(Word low, Word high, int bits) { return (static_cast<unsigned long long>(high) << 32 | low) >> (bits & 31); }
+inline Word narrow_float16(float first, float second) {
+  return twin_narrow(first, false) | Word{twin_narrow(second, false)} << 16;
+}
+inline Word narrow_bfloat16(float first, float second) {
+  return twin_narrow(first, true) | Word{twin_narrow(second, true)} << 16;
+}
+inline Word funnel_right(Word low, Word high, int bits) {
+  return (static_cast<unsigned long long>(high) << 32 | low) >> (bits & 31);
+}
 inline float fast_reciprocal(float x) { return 1 / x; }
 inline float fast_exp2(float x) { return __builtin_exp2f(x); }
 inline float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }

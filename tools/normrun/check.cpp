@@ -15,10 +15,13 @@ ExitStatus check(const Arguments& arguments) {
   Json tensors = Json::object();
   std::vector<Row> rows{{"tensor", "role", "dtype", "shape"}};
   for (const NamedValue& tensor : program.tensors) {
-    const std::string role = model->inputs.contains(tensor.name) ? "input" : model->outputs.contains(tensor.name) ? "output" : "intermediate";
+    const std::string role = model->inputs.contains(tensor.name)    ? "input"
+                             : model->outputs.contains(tensor.name) ? "output"
+                                                                    : "intermediate";
     const std::string dtype = name_of(program[tensor.value].dtype);
     const Extents shape = evaluate(program[tensor.value].shape, sizes);
-    tensors[tensor.name] = {{"role", role}, {"dtype", dtype}, {"shape", shape}, {"channels_last", tensor.channels_last}};
+    tensors[tensor.name] = {
+        {"role", role}, {"dtype", dtype}, {"shape", shape}, {"channels_last", tensor.channels_last}};
     rows.push_back({tensor.name, role, dtype, format_list(shape) + (tensor.channels_last ? " channels_last" : "")});
   }
   if (arguments.json) {

@@ -12,15 +12,20 @@ std::string xml_text(const std::string& text) {
   // The trip through JSON replaces bytes that are not UTF-8.
   std::string escaped;
   for (const char letter : Json::parse(to_text(printable(text))).get<std::string>()) {
-    escaped += contains(std::string_view("<>&\"'"), letter) ? fmt::format("&#{};", static_cast<int>(letter)) : std::string{letter};
+    escaped += contains(std::string_view("<>&\"'"), letter) ? fmt::format("&#{};", static_cast<int>(letter))
+                                                            : std::string{letter};
   }
   return escaped;
 }
 
 std::string junit_report(const std::vector<CaseResult>& results, std::int64_t failed) {
-  std::string text = fmt::format("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuite name=\"normrun corpus\" tests=\"{}\" failures=\"{}\">\n", results.size(), failed);
+  std::string text = fmt::format(
+      "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuite name=\"normrun corpus\" tests=\"{}\" failures=\"{}\">\n",
+      results.size(), failed);
   for (const CaseResult& result : results) {
-    text += fmt::format(R"(  <testcase classname="{}" name="{}" time="{:.3f}">)", xml_text(result.folder.parent_path().string()), xml_text(result.folder.filename().string()), result.seconds);
+    text += fmt::format(R"(  <testcase classname="{}" name="{}" time="{:.3f}">)",
+                        xml_text(result.folder.parent_path().string()), xml_text(result.folder.filename().string()),
+                        result.seconds);
     if (!result.failure.empty()) text += fmt::format(R"(<failure message="{}"/>)", xml_text(result.failure));
     text += "</testcase>\n";
   }
@@ -48,13 +53,18 @@ ExitStatus corpus(const Arguments& arguments) {
   Json cases = Json::array();
   for (const Path& folder : folders) {
     const CaseResult& result = results.emplace_back(run_case(folder, options));
-    cases.push_back({{"folder", folder.string()}, {"passed", result.failure.empty()}, {"failure", result.failure}, {"seconds", result.seconds}});
-    if (!arguments.json && !result.failure.empty()) fmt::print("FAIL {}: {}\n", printable(folder.string()), result.failure);
+    cases.push_back({{"folder", folder.string()},
+                     {"passed", result.failure.empty()},
+                     {"failure", result.failure},
+                     {"seconds", result.seconds}});
+    if (!arguments.json && !result.failure.empty())
+      fmt::print("FAIL {}: {}\n", printable(folder.string()), result.failure);
   }
   const auto failed = std::ranges::count_if(results, [](const CaseResult& result) { return !result.failure.empty(); });
   if (!arguments.junit.empty()) write_file(arguments.junit, junit_report(results, failed));
   if (arguments.json) {
-    print_json({{"device", options.device}, {"passed", count_of(results) - failed}, {"failed", failed}, {"cases", cases}});
+    print_json(
+        {{"device", options.device}, {"passed", count_of(results) - failed}, {"failed", failed}, {"cases", cases}});
   } else {
     fmt::print("{} passed, {} failed\n", count_of(results) - failed, failed);
   }

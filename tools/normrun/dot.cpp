@@ -11,7 +11,9 @@ namespace {
 std::string label(const std::string& text) {
   std::string escaped;
   for (const char letter : printable(text)) {
-    escaped += letter == '&' ? "&amp;" : letter == '"' || letter == '\\' ? std::string{'\\', letter} : std::string{letter};
+    escaped += letter == '&'                     ? "&amp;"
+               : letter == '"' || letter == '\\' ? std::string{'\\', letter}
+                                                 : std::string{letter};
   }
   return "label=\"" + escaped + '"';
 }
@@ -24,16 +26,19 @@ std::string draw_streams(const Model& model, const Outline& outline, Drawn& draw
   for (int index = 0; index < count_of(outline.kernels); ++index) {
     const Outline::Kernel& kernel = outline.kernels[index];
     std::string& text = streams[kernel.stream];
-    text += fmt::format("    subgraph cluster_kernel_{} {{\n      {}; style=filled; fillcolor=aliceblue;\n", index, label(fmt::format("{}: {}", index, kernel.name)));
+    text += fmt::format("    subgraph cluster_kernel_{} {{\n      {}; style=filled; fillcolor=aliceblue;\n", index,
+                        label(fmt::format("{}: {}", index, kernel.name)));
     if (kernel.nodes.empty()) text += fmt::format("      copy_{} [label=copy];\n", index);
     for (const int node : kernel.nodes) {
-      text += fmt::format("      {} [{}];\n", drawn[node].emplace_back(fmt::format("node_{}_{}", node, index)), label(model.nodes[node].title));
+      text += fmt::format("      {} [{}];\n", drawn[node].emplace_back(fmt::format("node_{}_{}", node, index)),
+                          label(model.nodes[node].title));
     }
     text += "    }\n";
   }
   std::string text;
   for (int stream = 0; stream < outline.streams; ++stream) {
-    text += fmt::format("  subgraph cluster_stream_{0} {{\n    label=\"stream {0}\";\n{1}  }}\n", stream, streams[stream]);
+    text +=
+        fmt::format("  subgraph cluster_stream_{0} {{\n    label=\"stream {0}\";\n{1}  }}\n", stream, streams[stream]);
   }
   return text;
 }
@@ -53,11 +58,16 @@ std::string draw_plan(const Model& model, const Outline& outline) {
   for (int index = 0; index < count_of(model.nodes); ++index) {
     const Node& node = model.nodes[index];
     std::vector<std::string>& copies = drawn[index];
-    if (copies.empty()) text += fmt::format("  {} [{}, style=dashed];\n", copies.emplace_back(fmt::format("node_{}", index)), label(node.title));
-    for (std::size_t copy = 1; copy < copies.size(); ++copy) text += fmt::format("  {} -> {} [style=dashed];\n", copies[copy - 1], copies[copy]);
+    if (copies.empty())
+      text += fmt::format("  {} [{}, style=dashed];\n", copies.emplace_back(fmt::format("node_{}", index)),
+                          label(node.title));
+    for (std::size_t copy = 1; copy < copies.size(); ++copy)
+      text += fmt::format("  {} -> {} [style=dashed];\n", copies[copy - 1], copies[copy]);
     for (const Operand& operand : node.inputs) {
       const auto* name = std::get_if<std::string>(&operand);
-      if (name != nullptr) text += fmt::format("  {} -> {} [{}];\n", producers[*name], copies.front(), label(model.inputs.contains(*name) ? "" : *name));
+      if (name != nullptr)
+        text += fmt::format("  {} -> {} [{}];\n", producers[*name], copies.front(),
+                            label(model.inputs.contains(*name) ? "" : *name));
     }
     for (const auto& name : node.outputs) {
       if (name) producers[*name] = copies.back();

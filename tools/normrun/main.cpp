@@ -33,7 +33,8 @@ void add_dim(Options& options, const std::string& text) {
   const std::size_t dots = size.find("..");
   const Range range(number(size.substr(0, dots)), number(dots == std::string::npos ? size : size.substr(dots + 2)));
   const Range first = options.dims.emplace(text.substr(0, equals), range).first->second;
-  if (first.least != range.least || first.most != range.most) refuse(place, "an earlier --dim gives this symbol another size");
+  if (first.least != range.least || first.most != range.most)
+    refuse(place, "an earlier --dim gives this symbol another size");
 }
 
 void add_shared_options(CLI::App& command, Arguments& arguments, RawOptions& raw) {
@@ -42,9 +43,12 @@ void add_shared_options(CLI::App& command, Arguments& arguments, RawOptions& raw
   group.add_option("--device", options.device, "auto, cuda, cuda:N or reference");
   group.add_option("--dim", raw.dims, "NAME=SIZE or NAME=LEAST..MOST, for a symbol")->allow_extra_args(false);
   group.add_option("--cache-dir", options.cache_dir, "Default: $NORMRUN_CACHE_DIR, or normrun in the XDG cache folder");
-  group.add_flag_callback("--no-cache", [&] { options.cache = false; }, "Neither read nor write the cache");
-  group.add_flag_callback("--no-fuse", [&] { options.fuse = false; }, "Keep each node in kernels of its own");
-  group.add_flag_callback("--no-reuse", [&] { options.reuse = false; }, "Give each temporary its own workspace bytes");
+  group.add_flag_callback(
+      "--no-cache", [&] { options.cache = false; }, "Neither read nor write the cache");
+  group.add_flag_callback(
+      "--no-fuse", [&] { options.fuse = false; }, "Keep each node in kernels of its own");
+  group.add_flag_callback(
+      "--no-reuse", [&] { options.reuse = false; }, "Give each temporary its own workspace bytes");
   group.add_option("--streams", options.streams, "The most CUDA streams to use (default 8)");
   group.add_option("--threads", raw.threads, "The most CPU threads to use (default: all)")->check(CLI::Range(1, 4096));
   group.add_flag("--json", arguments.json, "Print JSON");
@@ -52,13 +56,17 @@ void add_shared_options(CLI::App& command, Arguments& arguments, RawOptions& raw
 }
 
 void add_run_options(CLI::App& command, Arguments& arguments) {
-  command.add_option("--input", arguments.inputs, "FILE, NAME=FILE or NAME=FILE:KEY (.safetensors or .npy)")->allow_extra_args(false);
+  command.add_option("--input", arguments.inputs, "FILE, NAME=FILE or NAME=FILE:KEY (.safetensors or .npy)")
+      ->allow_extra_args(false);
   command.add_option("--output", arguments.output, "Write the outputs here");
   command.add_option("--expect", arguments.expect, "Compare the outputs with this file");
   command.add_flag("--verify", arguments.verify, "Compare the outputs with the reference device's");
-  command.add_option("--rtol", arguments.tolerance.rtol, "Relative tolerance, in place of the dtype's")->check(CLI::NonNegativeNumber);
-  command.add_option("--atol", arguments.tolerance.atol, "Absolute tolerance, in place of the dtype's")->check(CLI::NonNegativeNumber);
-  command.add_option("--steps", arguments.steps, "Repeat the run, carrying updates")->check(CLI::Range(std::int64_t{1}, INT64_MAX));
+  command.add_option("--rtol", arguments.tolerance.rtol, "Relative tolerance, in place of the dtype's")
+      ->check(CLI::NonNegativeNumber);
+  command.add_option("--atol", arguments.tolerance.atol, "Absolute tolerance, in place of the dtype's")
+      ->check(CLI::NonNegativeNumber);
+  command.add_option("--steps", arguments.steps, "Repeat the run, carrying updates")
+      ->check(CLI::Range(std::int64_t{1}, INT64_MAX));
   command.add_option("--seed", arguments.seed, "For the inputs that are drawn");
   command.add_option("--trace", arguments.trace, "Write a timeline of the last step, for Perfetto");
 }
@@ -73,7 +81,10 @@ void declare_commands(CLI::App& app, Arguments& arguments, RawOptions& raw, Comm
     return subcommand;
   };
   const auto with_graph = [&](CLI::App& command) -> CLI::App& {
-    command.add_option("GRAPH", arguments.paths, "A graph file or a plan file")->required()->expected(1)->allow_extra_args(false);
+    command.add_option("GRAPH", arguments.paths, "A graph file or a plan file")
+        ->required()
+        ->expected(1)
+        ->allow_extra_args(false);
     return command;
   };
   const char* const arch_help = "Compile for a typical card of this kind, such as sm_90, with no GPU";
@@ -83,13 +94,15 @@ void declare_commands(CLI::App& app, Arguments& arguments, RawOptions& raw, Comm
 
   CLI::App& planning = with_graph(add("plan", "Show a graph's kernels, streams and memory", plan));
   planning.add_option("--arch", arguments.options.arch, arch_help);
-  planning.add_option("--source", arguments.source_folder, "Write the generated CUDA source and its headers into this folder");
+  planning.add_option("--source", arguments.source_folder,
+                      "Write the generated CUDA source and its headers into this folder");
   planning.add_option("--dot", arguments.dot, "Draw nodes, kernels and streams for Graphviz");
 
   CLI::App& timing = add("bench", "Time graphs beside a copy of the same bytes", bench);
   timing.add_option("GRAPH", arguments.paths, "Graph files or plan files")->required();
   timing.add_flag("--sweep", raw.sweep, "Also time the other tilings of the largest kernel");
-  timing.add_option("--sweep-limit", raw.sweep_limit, "How many of them, the most promising first (default 24)")->check(CLI::PositiveNumber);
+  timing.add_option("--sweep-limit", raw.sweep_limit, "How many of them, the most promising first (default 24)")
+      ->check(CLI::PositiveNumber);
 
   CLI::App& cases = add("corpus", "Run every case folder below each DIR", corpus);
   cases.add_option("DIR", arguments.paths, "Folders")->required();
@@ -99,12 +112,18 @@ void declare_commands(CLI::App& app, Arguments& arguments, RawOptions& raw, Comm
   compiling.add_option("--arch", arguments.options.arch, arch_help);
   compiling.add_option("--output", arguments.output, "The plan file")->required();
 
-  add("cache", "List or clear the cache", cache).add_option("ACTION", arguments.action)->required()->check(CLI::IsMember({"list", "clear"}));
-  add("ops", "List the ops with their ports and attributes", ops).add_flag("--schema", arguments.schema, "Print the JSON Schema of graph files");
+  add("cache", "List or clear the cache", cache)
+      .add_option("ACTION", arguments.action)
+      ->required()
+      ->check(CLI::IsMember({"list", "clear"}));
+  add("ops", "List the ops with their ports and attributes", ops)
+      .add_flag("--schema", arguments.schema, "Print the JSON Schema of graph files");
   app.require_subcommand(1);
 }
 
-void print_log(LogLevel level, std::string_view message) { fmt::print(stderr, "{}{}\n", level == LogLevel::warning ? "warning: " : "", message); }
+void print_log(LogLevel level, std::string_view message) {
+  fmt::print(stderr, "{}{}\n", level == LogLevel::warning ? "warning: " : "", message);
+}
 
 int run_command_line(int count, char** words) {
   CLI::App app("Runs normalization graphs as fused CUDA kernels.", "normrun");
@@ -113,8 +132,10 @@ int run_command_line(int count, char** words) {
   RawOptions raw;
   Command command = nullptr;
   declare_commands(app, arguments, raw, command);
-  const auto names = map_to_vector(app.get_subcommands({}), [](const CLI::App* subcommand) { return subcommand->get_name(); });
-  if (count > 1 && words[1][0] != '-' && !contains(names, words[1])) refuse("", "{}", unknown("command", words[1], names));
+  const auto names =
+      map_to_vector(app.get_subcommands({}), [](const CLI::App* subcommand) { return subcommand->get_name(); });
+  if (count > 1 && words[1][0] != '-' && !contains(names, words[1]))
+    refuse("", "{}", unknown("command", words[1], names));
   try {
     app.parse(count, words);
   } catch (const CLI::ParseError& error) {

@@ -11,26 +11,39 @@ namespace {
 void print_kernel(int index, const Outline::Kernel& kernel, const Model& model) {
   std::vector<int> nodes = kernel.nodes;
   std::ranges::sort(nodes);
-  fmt::print("\nkernel {}: {}, on stream {}{}\n", index, kernel.name, kernel.stream, kernel.needs.empty() ? "" : fmt::format(", after {}", fmt::join(kernel.needs, ", ")));
-  if (!nodes.empty()) fmt::print("  nodes   {}\n", join(map_to_vector(nodes, [&](int node) { return model.nodes[node].title; })));
-  if (index > 0) fmt::print("  cut     {}\n", kernel.cut_reason.empty() ? "it shares no large tensor with an earlier kernel" : kernel.cut_reason);
+  fmt::print("\nkernel {}: {}, on stream {}{}\n", index, kernel.name, kernel.stream,
+             kernel.needs.empty() ? "" : fmt::format(", after {}", fmt::join(kernel.needs, ", ")));
+  if (!nodes.empty())
+    fmt::print("  nodes   {}\n", join(map_to_vector(nodes, [&](int node) { return model.nodes[node].title; })));
+  if (index > 0)
+    fmt::print("  cut     {}\n",
+               kernel.cut_reason.empty() ? "it shares no large tensor with an earlier kernel" : kernel.cut_reason);
   fmt::print("  moves   {}\n", format_bytes(kernel.bytes));
   for (const std::string& tiling : kernel.tilings) fmt::print("  tiling  {}\n", tiling);
-  fmt::print("  launch  {} blocks of {} threads, {} of shared memory\n", kernel.blocks, kernel.threads, format_bytes(kernel.shared_bytes));
-  fmt::print("  model   expects {:.1f} us, the least of {} candidates\n", kernel.expected_microseconds, kernel.candidates);
+  fmt::print("  launch  {} blocks of {} threads, {} of shared memory\n", kernel.blocks, kernel.threads,
+             format_bytes(kernel.shared_bytes));
+  fmt::print("  model   expects {:.1f} us, the least of {} candidates\n", kernel.expected_microseconds,
+             kernel.candidates);
 }
 
 void print_plan(const Plan& plan) {
   const Internals::PlanState& state = Internals::state_of(plan);
   const Outline& outline = state.prepared->executable->outline();
-  print_table({{"hash", state.hash}, {"device", plan.device()}, {"cache", fmt::format("{}; {} kernels compiled", state.cache_hit ? "hit" : "miss", state.compiled)},
-               {"kernels", std::to_string(outline.kernels.size())}, {"streams", std::to_string(outline.streams)}, {"workspace", format_bytes(outline.workspace_bytes)}});
-  if (!state.prepared->target) fmt::print("\nThe reference device has no kernels. Add --arch sm_90 to see the plan for a GPU.\n");
-  for (int index = 0; index < count_of(outline.kernels); ++index) print_kernel(index, outline.kernels[index], *state.model);
+  print_table({{"hash", state.hash},
+               {"device", plan.device()},
+               {"cache", fmt::format("{}; {} kernels compiled", state.cache_hit ? "hit" : "miss", state.compiled)},
+               {"kernels", std::to_string(outline.kernels.size())},
+               {"streams", std::to_string(outline.streams)},
+               {"workspace", format_bytes(outline.workspace_bytes)}});
+  if (!state.prepared->target)
+    fmt::print("\nThe reference device has no kernels. Add --arch sm_90 to see the plan for a GPU.\n");
+  for (int index = 0; index < count_of(outline.kernels); ++index)
+    print_kernel(index, outline.kernels[index], *state.model);
   if (outline.buffers.empty()) return;
   std::vector<Row> rows{{}, {"workspace", "offset", "size", "kernels"}};
   for (const Outline::Buffer& buffer : outline.buffers) {
-    rows.push_back({buffer.name, std::to_string(buffer.offset), format_bytes(buffer.bytes), fmt::format("{} to {}", buffer.first_kernel, buffer.last_kernel)});
+    rows.push_back({buffer.name, std::to_string(buffer.offset), format_bytes(buffer.bytes),
+                    fmt::format("{} to {}", buffer.first_kernel, buffer.last_kernel)});
   }
   print_table(rows);
 }
@@ -42,7 +55,9 @@ void write_sources(const Outline& outline, const Path& folder) {
   for (int index = 0; index < count_of(outline.kernels); ++index) {
     const Outline::Kernel& kernel = outline.kernels[index];
     for (int variant = 0; variant < count_of(kernel.sources); ++variant) {
-      write_file(folder / fmt::format("{}_{}{}.cu", index, kernel.name, variant == 0 ? "" : fmt::format("_{}", variant + 1)), kernel.sources[variant]);
+      write_file(
+          folder / fmt::format("{}_{}{}.cu", index, kernel.name, variant == 0 ? "" : fmt::format("_{}", variant + 1)),
+          kernel.sources[variant]);
     }
   }
 }

@@ -13,12 +13,22 @@ namespace {
 Json timeline(const Outline& outline, const std::vector<Interval>& intervals) {
   Json events = Json::array();
   for (int stream = 0; stream < outline.streams; ++stream) {
-    events.push_back({{"ph", "M"}, {"name", "thread_name"}, {"pid", 1}, {"tid", stream + 1}, {"args", {{"name", fmt::format("stream {}", stream)}}}});
+    events.push_back({{"ph", "M"},
+                      {"name", "thread_name"},
+                      {"pid", 1},
+                      {"tid", stream + 1},
+                      {"args", {{"name", fmt::format("stream {}", stream)}}}});
   }
   for (std::size_t index = 0; index < intervals.size(); ++index) {
     const Outline::Kernel& kernel = outline.kernels[index];
     const auto [start, end] = intervals[index];
-    events.push_back({{"ph", "X"}, {"name", kernel.name}, {"pid", 1}, {"tid", kernel.stream + 1}, {"ts", start}, {"dur", end - start}, {"args", {{"bytes", kernel.bytes}}}});
+    events.push_back({{"ph", "X"},
+                      {"name", kernel.name},
+                      {"pid", 1},
+                      {"tid", kernel.stream + 1},
+                      {"ts", start},
+                      {"dur", end - start},
+                      {"args", {{"bytes", kernel.bytes}}}});
   }
   return {{"traceEvents", events}, {"displayTimeUnit", "ns"}};
 }
@@ -39,16 +49,27 @@ class Report {
   explicit Report(const Job& job) {
     const Internals::PlanState& state = Internals::state_of(job.plan());
     device_ = state.prepared->device->description();
-    json_ = {{"device", job.plan().device()}, {"hash", state.hash}, {"cache", state.cache_hit ? "hit" : "miss"}, {"compiled", state.compiled}, {"comparisons", Json::array()}};
+    json_ = {{"device", job.plan().device()},
+             {"hash", state.hash},
+             {"cache", state.cache_hit ? "hit" : "miss"},
+             {"compiled", state.compiled},
+             {"comparisons", Json::array()}};
   }
 
   void add_output(const std::string& name, const HostTensor& tensor) {
     const Summary summary = summarize(tensor);
-    json_["outputs"][name] = {{"dtype", name_of(tensor.dtype)}, {"shape", tensor.shape}, {"min", summary.min}, {"max", summary.max}, {"mean", summary.mean},
-                              {"std", summary.deviation}, {"nans", summary.nans}, {"infinities", summary.infinities}};
+    json_["outputs"][name] = {{"dtype", name_of(tensor.dtype)},
+                              {"shape", tensor.shape},
+                              {"min", summary.min},
+                              {"max", summary.max},
+                              {"mean", summary.mean},
+                              {"std", summary.deviation},
+                              {"nans", summary.nans},
+                              {"infinities", summary.infinities}};
     Row& row = rows_.emplace_back(Row{name, name_of(tensor.dtype), format_list(tensor.shape)});
     const bool has_finite = tensor.elements() > summary.nans + summary.infinities;
-    for (const double figure : {summary.min, summary.max, summary.mean, summary.deviation}) row.push_back(has_finite ? fmt::format("{:.6g}", figure) : "-");
+    for (const double figure : {summary.min, summary.max, summary.mean, summary.deviation})
+      row.push_back(has_finite ? fmt::format("{:.6g}", figure) : "-");
     if (summary.nans != 0) row.push_back(fmt::format("{} NaN", summary.nans));
     if (summary.infinities != 0) row.push_back(fmt::format("{} infinite", summary.infinities));
   }
@@ -57,10 +78,17 @@ class Report {
     for (const Comparison& comparison : comparisons) {
       const bool passed = comparison.failure.empty();
       passed_ = passed_ && passed;
-      json_["comparisons"].push_back({{"output", comparison.name}, {"against", against}, {"passed", passed}, {"failure", comparison.failure}, {"worst", comparison.worst}});
-      verdicts_.push_back(passed ? fmt::format("ok    {} matches {} (worst error {:.2f} of the tolerance)", quote(comparison.name), against, comparison.worst)
-                                 : fmt::format("FAIL  {} differs from {}: {}", quote(comparison.name), against, comparison.failure));
-      if (comparison.zeros_would_pass) log(LogLevel::warning, quote(comparison.name) + " is so small that all zeros would pass; lower --atol");
+      json_["comparisons"].push_back({{"output", comparison.name},
+                                      {"against", against},
+                                      {"passed", passed},
+                                      {"failure", comparison.failure},
+                                      {"worst", comparison.worst}});
+      verdicts_.push_back(
+          passed ? fmt::format("ok    {} matches {} (worst error {:.2f} of the tolerance)", quote(comparison.name),
+                               against, comparison.worst)
+                 : fmt::format("FAIL  {} differs from {}: {}", quote(comparison.name), against, comparison.failure));
+      if (comparison.zeros_would_pass)
+        log(LogLevel::warning, quote(comparison.name) + " is so small that all zeros would pass; lower --atol");
     }
   }
 
@@ -101,10 +129,13 @@ ExitStatus run(const Arguments& arguments) {
   Report report(job);
   for (const auto& [name, tensor] : outputs) {
     report.add_output(name, tensor);
-    if (!expected.empty() && !expected.contains(name)) log(LogLevel::warning, quote(name) + " is not in the expected file, and is not compared");
+    if (!expected.empty() && !expected.contains(name))
+      log(LogLevel::warning, quote(name) + " is not in the expected file, and is not compared");
   }
   report.add_comparisons(printable(arguments.expect.string()), compare_all(outputs, expected, arguments.tolerance));
-  if (arguments.verify) report.add_comparisons("the reference", compare_all(outputs, job.run_reference(arguments.steps), arguments.tolerance));
+  if (arguments.verify)
+    report.add_comparisons("the reference",
+                           compare_all(outputs, job.run_reference(arguments.steps), arguments.tolerance));
 
   // Results that failed are still worth a look, but must not replace a file that is there.
   if (!report.passed() && std::filesystem::is_regular_file(arguments.output)) {

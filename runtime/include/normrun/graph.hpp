@@ -40,18 +40,24 @@ class NORMRUN_API Graph {
   Tensor tensor(const std::string& name);
 
   Normalized layernorm(Tensor x, Port scale = {}, Port bias = {}, const RowNormOptions& options = {});
-  Gradients layernorm_backward(Tensor dy, Tensor x, Port scale = {}, Port mean = {}, Port inv_variance = {}, const RowBackwardOptions& options = {});
+  Gradients layernorm_backward(Tensor dy, Tensor x, Port scale = {}, Port mean = {}, Port inv_variance = {},
+                               const RowBackwardOptions& options = {});
   RmsNormalized rmsnorm(Tensor x, Port scale = {}, Port bias = {}, const RowNormOptions& options = {});
-  Gradients rmsnorm_backward(Tensor dy, Tensor x, Port scale = {}, Port inv_variance = {}, const RowBackwardOptions& options = {});
+  Gradients rmsnorm_backward(Tensor dy, Tensor x, Port scale = {}, Port inv_variance = {},
+                             const RowBackwardOptions& options = {});
   BatchNormalized batchnorm(Tensor x, Port scale = {}, Port bias = {}, const BatchNormOptions& options = {});
   Tensor batchnorm_inference(Tensor x, Port scale, Port bias, Tensor mean, const VarianceOptions& options);
-  Gradients batchnorm_backward(Tensor dy, Tensor x, Port scale = {}, Port mean = {}, Port inv_variance = {}, const BatchBackwardOptions& options = {});
+  Gradients batchnorm_backward(Tensor dy, Tensor x, Port scale = {}, Port mean = {}, Port inv_variance = {},
+                               const BatchBackwardOptions& options = {});
   Sums genstats(Tensor x);
-  Finalized bn_finalize(Tensor sum, Tensor sq_sum, Port count, Port scale = {}, Port bias = {}, const BatchNormOptions& options = {});
+  Finalized bn_finalize(Tensor sum, Tensor sq_sum, Port count, Port scale = {}, Port bias = {},
+                        const BatchNormOptions& options = {});
   Normalized instancenorm(Tensor x, Port scale = {}, Port bias = {}, const NormOptions& options = {});
-  Gradients instancenorm_backward(Tensor dy, Tensor x, Port scale = {}, Port mean = {}, Port inv_variance = {}, const NormOptions& options = {});
+  Gradients instancenorm_backward(Tensor dy, Tensor x, Port scale = {}, Port mean = {}, Port inv_variance = {},
+                                  const NormOptions& options = {});
   Normalized groupnorm(Tensor x, std::int64_t groups, Port scale = {}, Port bias = {}, const NormOptions& options = {});
-  Gradients groupnorm_backward(Tensor dy, Tensor x, std::int64_t groups, Port scale = {}, Port mean = {}, Port inv_variance = {}, const NormOptions& options = {});
+  Gradients groupnorm_backward(Tensor dy, Tensor x, std::int64_t groups, Port scale = {}, Port mean = {},
+                               Port inv_variance = {}, const NormOptions& options = {});
 
   Tensor add(Port a, Port b) { return apply("add", {a, b}); }
   Tensor sub(Port a, Port b) { return apply("sub", {a, b}); }

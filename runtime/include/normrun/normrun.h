@@ -22,7 +22,8 @@ NORMRUN_API const char* normrun_last_error(void);
 /* Keys: "device", "arch", "cache_dir", "streams", and "fuse", "reuse" and "cache" with "true" or "false". */
 NORMRUN_API normrun_status normrun_options_create(normrun_options** options);
 NORMRUN_API normrun_status normrun_options_set(normrun_options* options, const char* key, const char* value);
-NORMRUN_API normrun_status normrun_options_set_dim(normrun_options* options, const char* symbol, int64_t least, int64_t most);
+NORMRUN_API normrun_status normrun_options_set_dim(normrun_options* options, const char* symbol, int64_t least,
+                                                   int64_t most);
 NORMRUN_API void normrun_options_destroy(normrun_options* options);
 
 /* `options` may be NULL. */
@@ -33,12 +34,14 @@ NORMRUN_API normrun_status normrun_plan_slot(const normrun_plan* plan, const cha
 NORMRUN_API normrun_status normrun_plan_slot_of_uid(const normrun_plan* plan, int64_t uid, int* slot);
 NORMRUN_API normrun_status normrun_plan_symbol(const normrun_plan* plan, const char* name, int* symbol);
 /* At the plan's largest sizes. `shape` and `strides` have room for 8; any of the results may be NULL. */
-NORMRUN_API normrun_status normrun_plan_tensor(const normrun_plan* plan, int slot, int* rank, int64_t* shape, int64_t* strides, int64_t* bytes);
+NORMRUN_API normrun_status normrun_plan_tensor(const normrun_plan* plan, int slot, int* rank, int64_t* shape,
+                                               int64_t* strides, int64_t* bytes);
 NORMRUN_API normrun_status normrun_plan_workspace_bytes(const normrun_plan* plan, int64_t* bytes);
 NORMRUN_API void normrun_plan_destroy(normrun_plan* plan);
 
 /* An executor keeps its plan alive. Without `owns_workspace`, each execute must be given one. */
-NORMRUN_API normrun_status normrun_executor_create(const normrun_plan* plan, int owns_workspace, normrun_executor** executor);
+NORMRUN_API normrun_status normrun_executor_create(const normrun_plan* plan, int owns_workspace,
+                                                   normrun_executor** executor);
 NORMRUN_API normrun_status normrun_executor_bind(normrun_executor* executor, int slot, const void* memory);
 NORMRUN_API normrun_status normrun_executor_set(normrun_executor* executor, int slot, double value);
 NORMRUN_API normrun_status normrun_executor_resize(normrun_executor* executor, int symbol, int64_t size);
