@@ -3,12 +3,14 @@ file(GLOB headers RELATIVE ${FOLDER} ${FOLDER}/*.cuh)
 set(entries "")
 foreach(header IN LISTS headers)
   file(READ ${FOLDER}/${header} text)
-  string(APPEND entries "      {\"${header}\", R\"normrun(${text})normrun\"},\n")
+  string(APPEND entries "      Header{\"${header}\", R\"normrun(${text})normrun\"},\n")
 endforeach()
-file(WRITE ${OUTPUT} "#include \"cuda/toolchain.hpp\"
+file(WRITE ${OUTPUT} "#include <array>
+
+#include \"cuda/toolchain.hpp\"
 
 std::span<const normrun::cuda::Header> normrun::cuda::kernel_headers() {
-  static constexpr Header headers[] = {
+  static constexpr std::array headers{
 ${entries}  };
   return headers;
 }

@@ -33,6 +33,7 @@ target_link_libraries(normrun PRIVATE normrun_core)
 target_include_directories(normrun INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_compile_features(normrun INTERFACE cxx_std_20)
 target_link_options(normrun PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(normrun PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(normrun PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
                                          LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 

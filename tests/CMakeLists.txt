@@ -11,6 +11,7 @@ normrun_precompile(normrun_tests)
 target_link_options(normrun_tests PRIVATE -fsanitize=address)
 set_target_properties(normrun_tests PROPERTIES ENABLE_EXPORTS ON)
 set_source_files_properties(twin/grid.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_executable(normrun_overheads benchmarks/overheads.cpp)
 target_link_libraries(normrun_overheads PRIVATE normrun_harness)

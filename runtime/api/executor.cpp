@@ -9,8 +9,8 @@
 namespace normrun {
 
 struct Executor::State {
-  explicit State(const Plan& owner)
-      : plan(owner),
+  explicit State(Plan owner)
+      : plan(std::move(owner)),
         details(Internals::state_of(plan)),
         runner(details.prepared->executable->make_runner()),
         sizes(details.program().largest_sizes()),

@@ -23,7 +23,7 @@ std::vector<Tensor> Graph::State::add_node(const std::string& op, const std::vec
     const std::string& port = signature.inputs[index].name;
     if (const auto* tensor = std::get_if<Tensor>(&inputs[index].value)) ports[port] = name_of(*tensor);
     if (const auto* number = std::get_if<double>(&inputs[index].value)) {
-      if (!std::isfinite(*number)) refuse(op + ", " + port, "a number in a graph must be finite");
+      if (!std::isfinite(*number)) refuse(fmt::format("{}, {}", op, port), "a number in a graph must be finite");
       ports[port] = *number;
     }
   }

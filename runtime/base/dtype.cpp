@@ -59,9 +59,11 @@ struct SmallFloat {
 
   static double decode(Code bits) {
     const std::uint64_t code = bits & not_a_number;
-    double size = std::bit_cast<double>((code << dropped_bits) + rebias);
+    auto size = std::bit_cast<double>((code << dropped_bits) + rebias);
     if (code < 1U << FractionBits) size = static_cast<double>(code) * smallest;
-    if (code > Largest) size = code == Largest + 1 && code != not_a_number ? HUGE_VAL : std::nan("");
+    if (code > Largest) size = code == Largest + 1 ? HUGE_VAL : std::nan("");
+    // float8_e4m3fn has no infinity: its one code past the largest is NaN.
+    if (code == not_a_number) size = std::nan("");
     return std::copysign(size, bits >> sign_bit ? -1.0 : 1.0);
   }
 };

@@ -81,8 +81,16 @@ class StrictBuilder : public nlohmann::json_sax<Json> {
     std::string_view cause = error.what();
     if (const std::size_t start = cause.find(" - "); start != std::string_view::npos) cause.remove_prefix(start + 3);
     if (cause.starts_with('[')) cause.remove_prefix(cause.find(']') + 2);
-    const char* hint = cause.find("UTF-8") != std::string_view::npos ? " (save the file as UTF-8)" : "";
-    refuse(place_at(position), "broken JSON: {}{}", printable(cause.substr(0, cause.find("; last read"))), hint);
+    cause = cause.substr(0, cause.find("; last read"));
+    if (cause.find("UTF-8") != std::string_view::npos) refuse(place_at(position), "the text is not UTF-8; save the file as UTF-8");
+    const std::size_t at = std::min(std::max<std::size_t>(position, 1) - 1, text_.size());
+    const std::size_t before = at == 0 ? std::string::npos : text_.find_last_not_of(" \t\r\n", at - 1);
+    if (before != std::string::npos && text_[before] == ',' && (text_[at] == '}' || text_[at] == ']')) {
+      refuse(place_at(before + 1), "broken JSON: a comma may not follow the last entry");
+    }
+    const std::string_view rest = std::string_view(text_).substr(at, 24);
+    const std::string_view ascii(rest.begin(), std::ranges::find_if(rest, [](char letter) { return letter < ' ' || letter > '~'; }));
+    refuse(place_at(position), "broken JSON{}: {}", ascii.empty() ? "" : " at " + quote(ascii), printable(cause));
   }
 
  private:

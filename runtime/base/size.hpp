@@ -34,7 +34,7 @@ class Size {
   bool divides(const Size& multiple) const { return multiple.over(*this).has_value(); }
 
   friend Size operator*(const Size& left, const Size& right);
-  friend auto operator<=>(const Size&, const Size&) = default;
+  friend auto operator<=>(const Size&, const Size&) = default;  // NOLINT(modernize-use-nullptr)
 
  private:
   std::int64_t factor_;

@@ -6,14 +6,14 @@
 namespace normrun {
 namespace {
 
-constexpr int length_bytes = 8;
+constexpr int prefix_bytes = 8;
 
 std::optional<std::string_view> take_piece(std::string_view& bytes) {
-  if (bytes.size() < length_bytes) return std::nullopt;
-  const std::uint64_t length = from_little_endian(bytes.substr(0, length_bytes));
-  if (length > bytes.size() - length_bytes) return std::nullopt;
-  const std::string_view piece = bytes.substr(length_bytes, length);
-  bytes.remove_prefix(length_bytes + length);
+  if (bytes.size() < prefix_bytes) return std::nullopt;
+  const std::uint64_t length = from_little_endian(bytes.substr(0, prefix_bytes));
+  if (length > bytes.size() - prefix_bytes) return std::nullopt;
+  const std::string_view piece = bytes.substr(prefix_bytes, length);
+  bytes.remove_prefix(prefix_bytes + length);
   return piece;
 }
 
@@ -23,7 +23,7 @@ std::string seal(const Records& records) {
   std::string bytes;
   for (const auto& [name, content] : records) {
     for (const std::string* piece : {&name, &content})
-      bytes.append(to_little_endian(piece->size(), length_bytes)).append(*piece);
+      bytes.append(to_little_endian(piece->size(), prefix_bytes)).append(*piece);
   }
   return bytes + hash_of(bytes);
 }

@@ -20,7 +20,7 @@ Shape strides_of(const DigitStrides& strides, const Placement& atoms) {
 
 AxisSet axes_with_stride(const Shape& strides) {
   AxisSet axes = 0;
-  for (int axis = 0; axis < count_of(strides); ++axis) axes |= AxisSet{strides[axis] != 0} << axis;
+  for (int axis = 0; axis < count_of(strides); ++axis) axes |= strides[axis] != 0 ? axis_set({axis}) : 0;
   return axes;
 }
 

@@ -14,6 +14,7 @@ namespace {
 // Past these a kernel would spill registers, or take long to compile.
 constexpr int most_terms = 320;
 constexpr int most_full_loads = 8;
+constexpr int most_stores = 32;
 constexpr int most_passes = 6;
 constexpr int most_candidates = 4;
 
@@ -34,7 +35,8 @@ struct Attempt {
 bool is_too_large(const Region& region) {
   const auto full_loads = std::ranges::count_if(
       region.terms, [&](const Term& term) { return term.kind == Term::Kind::load && region.is_full(term.axes); });
-  return count_of(region.terms) > most_terms || full_loads > most_full_loads ||
+  const auto stores = std::ranges::count_if(region.stores, &Store::shapes_frame);
+  return count_of(region.terms) > most_terms || full_loads > most_full_loads || stores > most_stores ||
          count_of(Passes(region).passes) > most_passes;
 }
 

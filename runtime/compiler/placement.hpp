@@ -12,7 +12,7 @@ struct Digit {
   Size extent;
 
   Size end() const { return place * extent; }
-  friend auto operator<=>(const Digit&, const Digit&) = default;
+  friend auto operator<=>(const Digit&, const Digit&) = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// The digits that make up a tensor's flat logical index, most significant first.

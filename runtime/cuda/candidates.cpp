@@ -1,5 +1,6 @@
 #include "cuda/candidates.hpp"
 
+#include <array>
 #include <bit>
 #include <numeric>
 
@@ -24,12 +25,14 @@ class Candidates {
     } else {
       if (load_.length.is_static()) add_fixed_rows();
       const bool is_long = !load_.length.is_static() || load_.length.factor() > 2048 * load_.frame.vector;
-      if (load_.batch_sum_words == 0 && (is_long || fitting_.empty())) add_open_rows();
+      if (!sums_over_batch() && (is_long || fitting_.empty())) add_open_rows();
     }
     return std::move(fitting_.empty() ? spilling_ : fitting_);
   }
 
  private:
+  bool sums_over_batch() const { return load_.batch_sum_words != 0; }
+
   int blocks_by_registers(const Tiling& tiling) const {
     const auto registers = static_cast<int>(round_up(estimated_registers(tiling, load_), 8));
     // Each of the four schedulers has a quarter of the registers, and holds whole warps.
@@ -105,52 +108,46 @@ class Candidates {
 
   /// Rows whose steps are counted when compiling, so that registers can hold them.
   void add_fixed_rows() {
-    const std::int64_t vectors = divide_up(load_.length.factor(), load_.frame.vector);
-    const int largest_team = load_.batch_sum_words != 0 ? 128 : target_.largest_cluster();
+    const int largest_team = sums_over_batch() ? 128 : target_.largest_cluster();
     for (int team_size = 1; team_size <= largest_team; team_size *= 2) {
-      for (const int steps : {1, 2, 3, 4, 5, 6, 7, 8, 12, 16}) {
-        const int walkers = walkers_for(divide_up(vectors, std::int64_t{steps} * team_size));
-        const bool wastes_a_step = std::int64_t{walkers} * team_size * (steps - 1) >= vectors;
-        const bool is_thin =
-            team_size > 1 ? walkers < 128 || walkers * steps < 512 : walkers < 8 && steps > 1 && vectors >= 4;
-        if (wastes_a_step || is_thin || (steps > 8 && walkers < 256)) continue;
-        const Team team = team_size == 1                           ? Team::single
-                          : team_size <= target_.largest_cluster() ? Team::cluster
-                                                                   : Team::grid;
-        for (const int threads : {128, 256, 512}) {
-          if (threads == 512 && load_.batch_sum_words == 0) continue;
-          const int groups = team_size == 1 && walkers <= 128 ? std::max(threads / walkers, 1) : 1;
-          add_fixed_row_forms({.groups = groups,
-                               .walkers = walkers,
-                               .steps = steps,
-                               .batch = steps,
-                               .team = team,
-                               .team_size = team_size});
-        }
+      for (const int steps : {1, 2, 3, 4, 5, 6, 7, 8, 12, 16}) add_fixed_rows(team_size, steps);
+    }
+  }
+
+  void add_fixed_rows(int team_size, int steps) {
+    const std::int64_t vectors = divide_up(load_.length.factor(), load_.frame.vector);
+    const int walkers = walkers_for(divide_up(vectors, std::int64_t{steps} * team_size));
+    const bool wastes_a_step = std::int64_t{walkers} * team_size * (steps - 1) >= vectors;
+    const bool is_thin =
+        team_size > 1 ? walkers < 128 || walkers * steps < 512 : walkers < 8 && steps > 1 && vectors >= 4;
+    if (wastes_a_step || is_thin || (steps > 8 && walkers < 256)) return;
+
+    const Team team = team_size == 1                           ? Team::single
+                      : team_size <= target_.largest_cluster() ? Team::cluster
+                                                               : Team::grid;
+    for (int threads = 128; threads <= (sums_over_batch() ? 512 : 256); threads *= 2) {
+      const int groups = team_size == 1 && walkers <= 128 ? threads / walkers : 1;
+      for (const int depth : sums_over_batch() ? std::array{0, 2, 3} : std::array{0, 1, 2}) {
+        add_fixed_row_forms(
+            {.groups = groups, .walkers = walkers, .steps = steps, .team = team, .team_size = team_size}, depth);
       }
     }
   }
 
-  void add_fixed_row_forms(Tiling tiling) {
+  /// `depth` counts the rows in the ring.
+  void add_fixed_row_forms(Tiling tiling, int depth) {
+    tiling.loops = depth > 1 || sums_over_batch();
+    tiling.ring_steps = depth * tiling.steps;
+    tiling.prefetches_all = depth != 0;
+    tiling.batch = std::min(tiling.steps, depth > 1 ? 2 : 4);
+    if ((depth != 0 && ring_slot_bytes(tiling, load_) == 0) || (depth == 1 && tiling.steps < 4)) return;
     const bool has_parameters = std::ranges::any_of(load_.inputs, [](const WalkedInput& input) { return !input.full; });
-    for (const int depth : {0, 1, 2, 3}) {
-      tiling.loops = depth > 1 || load_.batch_sum_words != 0;
-      tiling.ring_steps = depth * tiling.steps;
-      tiling.prefetches_all = depth != 0;
-      if (depth != 0 && ring_slot_bytes(tiling, load_) == 0) return;
-      const bool sums = load_.batch_sum_words != 0;
-      if ((depth == 1 && (sums || tiling.steps < 4)) || (depth > 2 && !sums)) continue;
-      for (const bool holds : {false, true}) {
-        tiling.holds_parameters = holds && has_parameters;
-        tiling.batch = std::min(tiling.steps, depth != 0 && tiling.loops ? 2 : 4);
-        if (load_.batch_sum_words == 0) {
-          add(tiling);
-        } else {
-          // Each block leaves a partial, so more blocks are not always better.
-          for (const int blocks : {1, 2, 4}) {
-            if (tiling.threads() * blocks >= 256 && (holds || tiling.steps > 2)) add(tiling, blocks);
-          }
-        }
+    for (const bool holds : {false, true}) {
+      tiling.holds_parameters = holds && has_parameters;
+      if (!sums_over_batch()) add(tiling);
+      // Each block leaves a partial, so more blocks are not always better.
+      for (const int blocks : {1, 2, 4}) {
+        if (sums_over_batch() && tiling.threads() * blocks >= 256) add(tiling, blocks);
       }
     }
   }

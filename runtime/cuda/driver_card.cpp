@@ -71,8 +71,8 @@ class DriverKernel final : public Kernel {
     if (shape_.cluster_size > 1)
       add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {static_cast<unsigned>(shape_.cluster_size), 1, 1};
     if (shape_.cooperative) add(CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative = 1;
-    static const bool coop_pdl = std::getenv("X_COOP_PDL") != nullptr;
-    if (overlaps && can_overlap_ && (!shape_.cooperative || coop_pdl))
+    // A cooperative launch gains little from an early start, and its blocks must not wait half resident.
+    if (overlaps && can_overlap_ && !shape_.cooperative)
       add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION).programmaticStreamSerializationAllowed = 1;
     return {static_cast<unsigned>(blocks),
             1,

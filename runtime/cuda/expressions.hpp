@@ -28,8 +28,8 @@ class Expressions {
 
  private:
   std::string operand(int term, bool walked) { return walked ? in_pass(term) : in_slab(term); }
-  std::string bind(int term, bool walked);
-  std::string formula(int term, bool walked);
+  std::string bind(int index, bool walked);
+  std::string formula(int index, bool walked);
   std::string pointwise(const Term& term, bool walked);
   bool is_fusable_product(int term, bool walked) const;
 

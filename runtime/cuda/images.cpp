@@ -44,9 +44,8 @@ int complete_images(Images& images, const Blueprint& blueprint, const Toolchain&
       return;
     }
     const std::string disk_key = hash_of(key + toolchain.identity());
-    std::optional<std::string> stored = disk.get(EntryKind::kernel, disk_key);
-    if (stored) entry->second = *std::move(stored);
-    if (!stored) jobs.push_back({&source, wide, &entry->second, disk_key});
+    entry->second = disk.get(EntryKind::kernel, disk_key).value_or("");
+    if (entry->second.empty()) jobs.push_back({&source, wide, &entry->second, disk_key});
   };
   for (const Launch& launch : blueprint.launches) {
     for (const Variant& variant : launch.variants) {

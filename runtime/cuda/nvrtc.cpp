@@ -64,15 +64,12 @@ std::string fetch(nvrtcProgram program, GetSize get_size, Get get) {
 
 /// The lines of ptxas's report that count registers and spills.
 std::string resource_report(const std::string& report) {
-  std::vector<std::string> lines;
-  for (const char* marker : {"Used ", "bytes stack frame"}) {
-    const std::size_t at = report.find(marker);
-    if (at == std::string::npos) continue;
-    const std::size_t start = report.rfind("  ", at) + 2;
-    lines.push_back(report.substr(report[start] == ':' ? start + 2 : start,
-                                  report.find('\n', at) - start - (report[start] == ':' ? 2 : 0)));
-  }
-  return join(lines);
+  const auto line_from = [&](std::size_t start) {
+    return start < report.size() ? report.substr(start, report.find('\n', start) - start) : "";
+  };
+  const std::size_t frame = report.find(" bytes stack frame");
+  return line_from(report.find("Used ")) + ", " +
+         line_from(frame == std::string::npos ? frame : report.rfind(' ', frame - 1) + 1);
 }
 
 class Nvrtc final : public Toolchain {
@@ -97,8 +94,8 @@ class Nvrtc final : public Toolchain {
     flags.insert(flags.end(), {"--gpu-architecture=" + target.name(), fmt::format("-DNORMRUN_WIDE={}", wide)});
     const auto options = map_to_vector(flags, [](const std::string& flag) { return flag.c_str(); });
     const nvrtcResult result = functions().nvrtcCompileProgram(program, count_of(options), options.data());
-    const std::string report =
-        fetch(program, functions().nvrtcGetProgramLogSize, functions().nvrtcGetProgramLog).c_str();
+    std::string report = fetch(program, functions().nvrtcGetProgramLogSize, functions().nvrtcGetProgramLog);
+    std::erase(report, '\0');
     if (result != NVRTC_SUCCESS) fail("NVRTC", "could not compile a kernel for {}:\n{}", target.name(), report);
     log(LogLevel::debug, fmt::format("compiled a {} build: {}", wide ? "wide" : "narrow", resource_report(report)));
     return fetch(program, functions().nvrtcGetCUBINSize, functions().nvrtcGetCUBIN);

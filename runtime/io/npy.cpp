@@ -6,7 +6,7 @@
 namespace normrun {
 namespace {
 
-constexpr std::int64_t longest_header = 1 << 20;
+constexpr std::int64_t longest_npy_header = 1 << 20;
 constexpr int version_end = 8;
 
 constexpr std::array<std::pair<std::string_view, DType>, 6> codes{{{"f2", DType::float16},
@@ -56,8 +56,8 @@ StoredTensor open_npy(const std::shared_ptr<const InputFile>& file, const std::s
     refuse(file->name(), "it is a .npy file of version {}, and normrun reads 1 to 3", version);
   const int length_bytes = version == 1 ? 2 : 4;
   const auto length = static_cast<std::int64_t>(from_little_endian(file->read(version_end, length_bytes)));
-  if (length > longest_header)
-    refuse(file->name(), "its header claims {} bytes, over the limit of {}", length, longest_header);
+  if (length > longest_npy_header)
+    refuse(file->name(), "its header claims {} bytes, over the limit of {}", length, longest_npy_header);
 
   const std::string place = file->name() + ", header";
   const Json parsed = parse_json(as_json(file->read(version_end + length_bytes, length)), place);

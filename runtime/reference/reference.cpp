@@ -29,7 +29,7 @@ Extents permuted(const Extents& values, const std::vector<int>& axes) {
 
 template <class Element>
 Array gather(const Extents& extents, const Extents& strides, Element element) {
-  const Array result = Array::of(extents);
+  Array result = Array::of(extents);
   for_each_strided<1>(extents, {strides},
                       [&](std::int64_t index, const auto& offsets) { result.values[index] = element(offsets[0]); });
   return result;
@@ -40,7 +40,7 @@ Array pointwise(Function function, std::vector<Array> operands, const Extents& e
   std::array<Extents, 3> strides;
   std::ranges::transform(operands, strides.begin(),
                          [&](const Array& operand) { return broadcast_strides(operand.extents, extents); });
-  const Array result = Array::of(extents);
+  Array result = Array::of(extents);
   for_each_strided(extents, strides, [&](std::int64_t index, const auto& at) {
     result.values[index] =
         apply(function, operands[0].values[at[0]], operands[1].values[at[1]], operands[2].values[at[2]]);
@@ -69,11 +69,11 @@ double reduce_values(Reduction reduction, std::int64_t count, ForEach for_each) 
 
 Array reduce(const Instruction& instruction, const Array& x, const Extents& extents) {
   std::vector<int> order = indices(0, count_of(extents));
-  std::ranges::stable_partition(order, [&](int axis) { return !contains(instruction.axes, axis); });
+  std::stable_partition(order.begin(), order.end(), [&](int axis) { return !contains(instruction.axes, axis); });
   const Extents walked = permuted(x.extents, order);
   const std::array strides{permuted(contiguous_strides(x.extents), order)};
   const std::int64_t count = element_count(permuted(x.extents, instruction.axes));
-  const Array result = Array::of(extents);
+  Array result = Array::of(extents);
   parallel_for(element_count(extents), divide_up(element_grain, count), [&](std::int64_t first, std::int64_t end) {
     for (std::int64_t index = first; index < end; ++index) {
       result.values[index] = reduce_values(instruction.reduction, count, [&](auto take) {

@@ -13,8 +13,9 @@
 using namespace normrun;
 using namespace testing;
 
+// NOLINTNEXTLINE: the sanitizer's own name.
 extern "C" int __sanitizer_install_malloc_and_free_hooks(void (*)(const volatile void*, std::size_t),
-                                                         void (*)(const volatile void*));  // NOLINT
+                                                         void (*)(const volatile void*));
 
 namespace {
 

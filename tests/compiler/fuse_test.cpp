@@ -74,6 +74,13 @@ TEST_CASE("a long fused chain is cut into kernels of bounded size", "[compiler]"
   for (const Outline::Kernel& kernel : outline.kernels) CHECK(kernel.bytes < 3 * 64 * 1024 * 4);
 }
 
+TEST_CASE("many outputs are spread over kernels", "[compiler]") {
+  Graph graph;
+  const Tensor x = graph.input("x", {64}, DType::float32);
+  for (int copy = 0; copy < 100; ++copy) graph.output("y" + std::to_string(copy), x, DType::float32);
+  CHECK(outline_for(graph).kernels.size() == 4);
+}
+
 TEST_CASE("every random graph has a verified plan", "[compiler]") {
   for (int seed = 0; seed < setting("NORMRUN_SEEDS", 600); ++seed) {
     const Graph graph = random_graph(seed);

@@ -24,7 +24,7 @@ void check_random_graphs(const std::function<Provisions(unsigned)>& card, int co
     INFO("seed " << seed << "\n" << graph.to_json());
     const Options options{.fuse = seed % 11 != 0, .reuse = seed % 7 != 0};
     const int candidate = seed % 2 == 0 ? static_cast<int>(seed * 37 % 1000) : 0;
-    CHECK(mismatch(job_on(card(seed), graph, options, candidate), seed % 5 == 0 ? 1 : 0) == "");
+    CHECK(mismatch(job_on(card(seed), graph, options, candidate), seed % 5 == 0 ? 1 : 0) == no_mismatch);
   }
 }
 
@@ -86,7 +86,7 @@ void check_forms(const Provisions& card) {
   for (const Form& form : every_form()) {
     INFO(form.graph.to_json() << form.words.front());
     const Job job = job_on(card, form.graph, {.dims = {{"n", form.batch}}}, candidate_for(form, card));
-    CHECK(mismatch(job) == "");
+    CHECK(mismatch(job) == no_mismatch);
     CHECK(same_bits(outputs_of(job), outputs_of(job, 1)));
   }
 }

@@ -107,6 +107,6 @@ TEST_CASE("each call of a chain sees the one before", "[gpu-streams]") {
       waiting.outputs();
     }
     CHECK(same_bits(outputs_of(job, 0, 1000), waiting.outputs()));
-    CHECK(mismatch(job, 0, 1000) == "");
+    CHECK(mismatch(job, 0, 1000) == no_mismatch);
   }
 }

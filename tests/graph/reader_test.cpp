@@ -86,6 +86,9 @@ TEST_CASE("a refusal names the place, the value and the rule", "[graph]") {
   CHECK(mentions(refusal_after("'rows': 4", "'rows': 1e12"), {"\"x\"", "2^40"}));
   CHECK(mentions(refusal_after("'rows': 4", "'rows': 4.5"), {"rows", "whole number", "4.5"}));
   CHECK(mentions(refusal_after("'rows': 4", "\n\n'rows' 4"), {"line 3", "broken JSON"}));
+  CHECK(mentions(refusal_after("'rows': 4", "'rows': 4,\n"), {"line 1", "comma"}));
+  CHECK(mentions(refusal_after("0.001", "NaN"), {"broken JSON at \"NaN"}));
+  CHECK(mentions(refusal_after("'ln'", "'caf\xe9'"), {"UTF-8"}));
   CHECK(mentions(refusal_after("{'y': {'dtype': 'float16'", "{'y': {'dtype': 'float16', 'strides': [4, 1]"),
                  {"\"y\"", "overlap"}));
   CHECK(mentions(refusal_after("{'y': {'dtype': 'float16'", "{'y': {'dtype': 'float32', 'updates': 'x'"),

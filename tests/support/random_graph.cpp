@@ -103,7 +103,7 @@ class Generator {
     graph_.output(fresh("out"), graph_.identity(tensor), chance(3) ? DType::float32 : dtype_, options);
   }
 
-  Known with_ones(Known like, const std::vector<int>& axes) {
+  static Known with_ones(Known like, const std::vector<int>& axes) {
     for (const int axis : axes) like.shape[axis] = 1;
     like.batched = like.batched && !contains(axes, 0);
     return like;

@@ -3,7 +3,7 @@
 #define NORMRUN_H
 
 #include <normrun/export.h>
-#include <stdint.h>
+#include <stdint.h> /* NOLINT(modernize-deprecated-headers) */
 
 #ifdef __cplusplus
 extern "C" {
