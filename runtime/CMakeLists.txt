@@ -7,16 +7,23 @@ add_custom_command(
 
 add_custom_target(normrun_kernel_headers DEPENDS kernel_headers.cpp)
 
-file(GLOB sources CONFIGURE_DEPENDS api/*.cpp base/*.cpp cache/*.cpp compiler/*.cpp cuda/*.cpp device/*.cpp graph/*.cpp
-     ops/*.cpp program/*.cpp reference/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS api/*.cpp base/*.cpp cache/*.cpp compiler/*.cpp cpu/*.cpp cuda/*.cpp cudnn/*.cpp
+     device/*.cpp grad/*.cpp graph/*.cpp
+     ops/*.cpp program/*.cpp ranks/*.cpp reference/*.cpp)
 if(NORMRUN_HAS_CUDA)
   list(FILTER sources EXCLUDE REGEX "/no_toolkit.cpp$")
 else()
-  list(FILTER sources EXCLUDE REGEX "/(driver|driver_card|nvrtc).cpp$")
+  list(FILTER sources EXCLUDE REGEX "/(cublaslt|driver|driver_card|nvrtc).cpp$")
 endif()
 
-add_library(normrun_core OBJECT ${sources} kernel_headers.cpp)
-target_include_directories(normrun_core PUBLIC . include)
+set(cpu_kernel ${PROJECT_SOURCE_DIR}/kernels/cpu/routine.cpp)
+# Highway includes this file once for each instruction set. It alone decides where products are fused.
+set_source_files_properties(${cpu_kernel} PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON
+                                                     COMPILE_OPTIONS -ffp-contract=off)
+
+add_library(normrun_core OBJECT ${sources} ${cpu_kernel} kernel_headers.cpp)
+target_include_directories(normrun_core PUBLIC . include ${PROJECT_SOURCE_DIR}/kernels)
+target_link_libraries(normrun_core PUBLIC hwy::hwy OpenMP::OpenMP_CXX)
 target_include_directories(normrun_core SYSTEM PRIVATE ${NORMRUN_XXHASH_INCLUDE})
 target_compile_definitions(normrun_core PUBLIC NORMRUN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(normrun_core PUBLIC nlohmann_json::nlohmann_json spdlog::spdlog Threads::Threads ${CMAKE_DL_LIBS})

@@ -17,7 +17,7 @@ add_executable(normrun_overheads benchmarks/overheads.cpp)
 target_link_libraries(normrun_overheads PRIVATE normrun_harness)
 
 # Each tag is one CTest test, so that those which need a GPU or NVRTC can be reported as skipped.
-foreach(tag twin-random twin-forms twin-corpus twin-sizes nvrtc base graph compiler cache api
+foreach(tag twin-random twin-forms twin-corpus twin-sizes nvrtc cpu base graph compiler cache api
             gpu-random gpu-forms gpu-corpus gpu-sizes gpu-streams gpu-api)
   add_test(NAME ${tag} COMMAND normrun_tests [${tag}])
   set_tests_properties(${tag} PROPERTIES SKIP_RETURN_CODE 77)

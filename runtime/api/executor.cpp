@@ -20,6 +20,7 @@ struct Executor::State {
       const bool is_empty = element_count(binding.shape).value(sizes) == 0;
       needed.push_back(binding.role != Binding::Role::constant && !binding.updates && !is_empty);
     }
+    if (!details.program().collectives.empty() && !details.ranks) refuse(details.model->source, "a plan for several ranks needs a communicator to run");
     missing = needed;
     missing_count = static_cast<int>(std::ranges::count(needed, true));
   }
@@ -42,7 +43,7 @@ struct Executor::State {
     if (memory == nullptr && plan.workspace_bytes() != 0)
       refuse("workspace", "this executor owns none, so execute needs one of {} bytes", plan.workspace_bytes());
     if (std::bit_cast<std::uintptr_t>(memory) % 16 != 0) refuse("workspace", "it must be aligned to 16 bytes");
-    return {pointers, scalars, sizes, memory, stream};
+    return {pointers, scalars, sizes, memory, stream, details.ranks.get()};
   }
 
   Plan plan;

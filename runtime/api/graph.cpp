@@ -8,6 +8,8 @@
 #include "graph/reader.hpp"
 #include "graph/writer.hpp"
 #include "ops/op.hpp"
+#include "cudnn/import.hpp"
+#include "grad/grad.hpp"
 
 namespace normrun {
 namespace {
@@ -66,7 +68,8 @@ Graph Graph::parse(std::string_view json, const std::string& source) {
   state.source = printable(source);
   if (std::ssize(json) > largest_graph_bytes)
     refuse(state.source, "is larger than the limit of {} MiB", largest_graph_bytes >> 20);
-  state.document = parse_json(json, state.source);
+  state.document = parse_json(json, state.source, most_nodes);
+  if (cudnn::is_frontend_graph(state.document)) state.document = cudnn::import_graph(state.document, state.source);
   state.model = Internals::model_of(graph);
   return graph;
 }
@@ -80,6 +83,13 @@ std::string Graph::to_json() const { return format_graph(state_->document); }
 void Graph::save(const std::filesystem::path& file) const { write_file(file, to_json()); }
 void Graph::validate() const { lower(*Internals::model_of(*this), Options{}); }
 std::string Graph::hash() const { return graph_hash(*Internals::model_of(*this)); }
+
+Graph Graph::grad(const std::vector<std::string>& of, const std::vector<std::string>& wrt, const GradOptions& options) const {
+  Graph result;
+  result.state_->source = state_->source + " with gradients";
+  result.state_->document = differentiate(state_->document, *Internals::model_of(*this), of, wrt, options);
+  return result;
+}
 
 Dim Graph::symbol(const std::string& name, std::int64_t default_size) {
   add_entry(state_->edit(), "symbols", name, default_size);

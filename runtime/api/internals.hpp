@@ -24,6 +24,8 @@ struct Plan::State {
   std::string hash;
   Options options;
   std::shared_ptr<const Prepared> prepared{};
+  /// Null in one process.
+  std::shared_ptr<const Ranks> ranks{};
   bool cache_hit = false;
   int compiled = 0;
 
@@ -41,6 +43,8 @@ struct Provisions {
   int candidate = 0;
   std::optional<int> swept_kernel{};
   std::shared_ptr<const cuda::Card> card{};
+  /// For a plan that is only looked at: the ranks to plan for, with no communicator.
+  int ranks = 1;
   const cuda::Toolchain* toolchain = &cuda::nvrtc();
 };
 
@@ -55,6 +59,6 @@ struct Internals {
 };
 
 /// The graph in primitives, at the sizes and with the fusion of `options`.
-Program lower(const Model& model, const Options& options);
+Program lower(const Model& model, const Options& options, int ranks = 1);
 
 }  // namespace normrun

@@ -75,8 +75,8 @@ std::int64_t Plan::workspace_bytes() const { return state_->prepared->executable
 
 Slot Plan::slot(std::string_view name) const {
   const std::vector<Binding>& bindings = state_->program().bindings;
-  const auto found = std::ranges::find(bindings, name, &Binding::name);
-  if (found != bindings.end() && found->role != Binding::Role::constant)
+  const auto found = std::ranges::find_if(bindings, [&](const Binding& binding) { return binding.name == name && binding.role != Binding::Role::constant; });
+  if (found != bindings.end())
     return Slot{static_cast<int>(found - bindings.begin())};
   if (state_->model->inputs.contains(std::string(name)))
     refuse(state_->model->source, "{} is a constant, which is never bound", quote(name));
@@ -107,7 +107,8 @@ std::string Plan::describe() const {
   return to_text({{"hash", state_->hash},
                   {"device", device()},
                   {"kernels", outline.kernels.size()},
-                  {"streams", outline.streams},
+                  {"collectives", std::ranges::count(outline.kernels, true, &Outline::Kernel::is_collective)},
+{"streams", outline.streams},
                   {"workspace_bytes", outline.workspace_bytes},
                   {"bytes", bytes},
                   {"cache", state_->cache_hit ? "hit" : "miss"},

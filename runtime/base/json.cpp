@@ -52,7 +52,7 @@ std::string to_utf8(std::string_view bytes, const std::string& source) {
 /// Builds the document while it checks what the library's own builder lets pass.
 class StrictBuilder : public nlohmann::json_sax<Json> {
  public:
-  StrictBuilder(const std::string& text, const std::string& source) : text_(text), stream_(text), source_(source) {}
+  StrictBuilder(const std::string& text, const std::string& source, std::size_t most_nodes) : text_(text), stream_(text), source_(source), most_nodes_(most_nodes) {}
 
   Json parse() && {
     Json::sax_parse(stream_, this, Json::input_format_t::json, true, true);
@@ -73,6 +73,7 @@ class StrictBuilder : public nlohmann::json_sax<Json> {
 
   bool key(string_t& name) override {
     if (open_.back()->contains(name)) refuse(place(), "duplicate key {}", quote(name));
+    if (open_.size() == 1) is_in_nodes_ = name == "nodes";
     key_ = std::move(name);
     return true;
   }
@@ -97,6 +98,7 @@ class StrictBuilder : public nlohmann::json_sax<Json> {
   Json& insert(Json value) {
     if (open_.empty()) return root_ = std::move(value);
     Json& parent = *open_.back();
+    if (is_in_nodes_ && open_.size() == 2 && parent.size() == most_nodes_) refuse(place(), "the nodes are over the limit of {},{:03}", most_nodes_ / 1000, most_nodes_ % 1000);
     return parent.is_array() ? parent.emplace_back(std::move(value)) : parent[key_] = std::move(value);
   }
 
@@ -127,6 +129,8 @@ class StrictBuilder : public nlohmann::json_sax<Json> {
   const std::string& text_;
   std::istringstream stream_;
   const std::string& source_;
+  std::size_t most_nodes_;
+  bool is_in_nodes_ = false;
   Json root_;
   std::vector<Json*> open_;
   std::string key_;
@@ -134,10 +138,10 @@ class StrictBuilder : public nlohmann::json_sax<Json> {
 
 }  // namespace
 
-Json parse_json(std::string_view bytes, const std::string& source) {
+Json parse_json(std::string_view bytes, const std::string& source, std::size_t most_nodes) {
   const std::string text = to_utf8(bytes, source);
   if (text.find_first_not_of(" \t\r\n") == std::string::npos) refuse(source, "is empty");
-  return StrictBuilder(text, source).parse();
+  return StrictBuilder(text, source, most_nodes).parse();
 }
 
 std::string to_text(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }

@@ -13,9 +13,7 @@ constexpr int heaviest_expression = 400;
 constexpr int load_weight = 8;
 constexpr int most_recomputed_steps = 48;
 
-bool is_view(const Instruction& instruction) {
-  return instruction.primitive == Primitive::reshape || instruction.primitive == Primitive::transpose;
-}
+
 
 std::vector<bool> find_computed_once(const Program& program, bool fuse) {
   std::vector<bool> once(program.instructions.size());
@@ -26,7 +24,7 @@ std::vector<bool> find_computed_once(const Program& program, bool fuse) {
     int weight = instruction.primitive == Primitive::input ? load_weight : 1;
     for (const ValueId operand : instruction.operands) weight += weights[operand];
     const ValueId value = count_of(weights);
-    if (instruction.primitive == Primitive::reduce || weight > heaviest_expression) once[value] = true;
+    if (instruction.primitive == Primitive::reduce || instruction.is_library_call() || weight > heaviest_expression) once[value] = true;
     weights.push_back(once[value] ? load_weight : weight);
   }
   return once;
@@ -52,7 +50,7 @@ std::vector<bool> find_worth_storing(const Program& program, const std::vector<b
     // A value that is not stored anyway costs a write and a read.
     const auto own_bytes = static_cast<double>(nominal_bytes(instruction));
     const bool saves_bytes = outputs.contains(value) ? loaded_bytes >= own_bytes : loaded_bytes > 2.1 * own_bytes;
-    worth.push_back(!is_view(instruction) && (saves_bytes || recipe.steps > most_recomputed_steps));
+    worth.push_back(!instruction.is_view() && (saves_bytes || recipe.steps > most_recomputed_steps));
     const bool is_loaded = worth.back() || once[value] || instruction.primitive == Primitive::input;
     recipes.push_back(is_loaded ? Recipe{{value}, 0} : recipe);
   }
@@ -78,6 +76,8 @@ Anchors find_anchors(const Program& program, bool fuse) {
   std::ranges::stable_sort(roots, std::greater{},
                            [&](ValueId root) { return element_count(program[root].shape).nominal(); });
 
+  roots.insert(roots.begin(), program.collectives.begin(), program.collectives.end());
+
   Anchors anchors;
   anchors.computed_once = find_computed_once(program, fuse);
   anchors.worth_storing = find_worth_storing(program, anchors.computed_once, outputs);
@@ -98,8 +98,8 @@ Anchors find_anchors(const Program& program, bool fuse) {
       }
       path.pop_back();
       const auto [first, end] = outputs.equal_range(value);
-      const bool is_reduction = program[value].primitive == Primitive::reduce;
-      if (is_reduction || (anchors.computed_once[value] && first == end)) anchors.order.push_back({value});
+      const bool has_own_step = program[value].primitive == Primitive::reduce || program[value].is_library_call();
+      if (has_own_step || (anchors.computed_once[value] && first == end)) anchors.order.push_back({value});
       for (auto output = first; output != end; ++output) anchors.order.push_back({value, output->second});
     }
   }

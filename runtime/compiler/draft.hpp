@@ -32,6 +32,8 @@ struct Draft {
   std::optional<int> partial_count{};
   std::vector<int> nodes{};
   std::string cut_reason{};
+  /// If set, the draft only keeps this call's place in the order, and nothing joins it.
+  std::optional<LibraryCall> call{};
 
   int add(Entry entry);
   /// The term in the precision that arithmetic in `dtype` needs.

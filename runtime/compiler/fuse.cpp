@@ -7,6 +7,8 @@
 #include "compiler/puller.hpp"
 #include "compiler/reductions.hpp"
 #include "compiler/updates.hpp"
+#include "compiler/call_planner.hpp"
+#include "compiler/epilogues.hpp"
 
 namespace normrun {
 namespace {
@@ -42,10 +44,12 @@ bool is_too_large(const Region& region) {
 
 class Fuser {
  public:
-  Fuser(const Program& program, const Anchors& anchors, bool across_nodes)
-      : shop_(program, anchors), across_nodes_(across_nodes) {}
+  Fuser(const Program& program, const Anchors& anchors, bool across_nodes, ProductSupport support)
+      : program_(program), shop_(program, anchors), across_nodes_(across_nodes), support_(support) {}
 
   void place(const Anchor& anchor) {
+    if (!anchor.buffer && shop_.instructions[anchor.value].is_library_call()) return place_call(anchor.value);
+    if (anchor.buffer && shop_.homes[*anchor.buffer].writer >= 0) return;  // A library has written it.
     Attempt alone = draft_alone(anchor);
     for (const int position : candidates(anchor, alone)) {
       const std::optional<Placement> placement = placement_in(position, alone);
@@ -54,35 +58,45 @@ class Fuser {
       if (joined.obstacle.empty()) return commit(anchor, std::move(joined));
       if (alone.draft.cut_reason.empty()) alone.draft.cut_reason = joined.obstacle;
     }
+    if (alone.latest_writer >= 0 && shop_.drafts[alone.latest_writer].call) alone.draft.cut_reason = "it needs a library's result";
     if (!across_nodes_) alone.draft.cut_reason = "fusion is off";
     if (alone.latest_writer >= 0) last_reader_[alone.latest_writer] = alone.position;
     commit(anchor, std::move(alone));
   }
 
-  /// The regions, each with the stores that later ones turned out to need.
+  /// The stages, each region with the stores that later stages turned out to need.
   Fusion result() && {
-    std::vector<Region> regions;
-    std::vector<bool> is_read(shop_.buffers.size());
+    std::vector<Stage> stages;
+    std::vector<bool> is_needed = map_to_vector(shop_.buffers, [](const Buffer& buffer) { return buffer.binding.has_value(); });
     for (auto draft = shop_.drafts.rbegin(); draft != shop_.drafts.rend(); ++draft) {
-      Draft trimmed = *draft;
-      std::erase_if(trimmed.writes, [&](const Draft::Write& write) {
-        return !shop_.buffers[write.store.access.buffer].binding && !is_read[write.store.access.buffer];
-      });
-      if (trimmed.writes.empty()) continue;
-      std::optional<Region> region = finish(trimmed);
-      // Without a needless write, axes can merge into a frame that no longer suits the reductions.
-      if (!region) region = finish(*draft);
-      ensure(region.has_value(), "a region lost its frame");
-      for (const Term& term : region->terms) {
-        if (term.kind == Term::Kind::load) is_read[term.access.buffer] = true;
-      }
-      regions.push_back(*std::move(region));
+      std::optional<Stage> stage = draft->call ? std::optional<Stage>(*draft->call) : trimmed_region(*draft, is_needed);
+      if (!stage) continue;
+      for (const int buffer : reads_of(*stage)) is_needed[buffer] = true;
+      stages.push_back(*std::move(stage));
     }
-    std::ranges::reverse(regions);
-    return {std::move(shop_.buffers), std::move(regions), shop_.symbol_count};
+    std::ranges::reverse(stages);
+    return {std::move(shop_.buffers), std::move(stages), shop_.symbol_count};
   }
 
  private:
+  static std::optional<Stage> trimmed_region(const Draft& draft, const std::vector<bool>& is_needed) {
+    Draft trimmed = draft;
+    std::erase_if(trimmed.writes, [&](const Draft::Write& write) { return !is_needed[write.store.access.buffer]; });
+    if (trimmed.writes.empty()) return std::nullopt;
+    std::optional<Region> region = finish(trimmed);
+    // Without a needless write, axes can merge into a frame that no longer suits the reductions.
+    if (!region) region = finish(draft);
+    ensure(region.has_value(), "a region lost its frame");
+    return *std::move(region);
+  }
+
+  void place_call(ValueId value) {
+    LibraryCall call = plan_call(shop_, program_, value, support_, [&](ValueId operand, int buffer) { place({operand, buffer}); });
+    shop_.values[value].buffer = call.write;
+    shop_.values[value].materialized = true;
+    shop_.homes[call.write].writer = count_of(shop_.drafts);
+    shop_.drafts.push_back({.shape = {}, .call = std::move(call)});
+  }
   bool reduces(const Anchor& anchor) const {
     return !anchor.buffer && shop_.instructions[anchor.value].primitive == Primitive::reduce;
   }
@@ -169,7 +183,7 @@ class Fuser {
     for (const auto& [position, bytes] : shared_bytes) {
       const Draft& draft = shop_.drafts[position];
       const bool same_node = contains(draft.nodes, shop_.instructions[anchor.value].node);
-      if (position >= alone.latest_writer && (across_nodes_ || same_node)) positions.push_back(position);
+      if (position >= alone.latest_writer && !draft.call && (across_nodes_ || same_node)) positions.push_back(position);
     }
     std::ranges::sort(positions, std::greater{},
                       [&](int position) { return std::pair(shared_bytes.at(position), position); });
@@ -248,17 +262,20 @@ class Fuser {
     place({total});
   }
 
+  const Program& program_;
   Workshop shop_;
   bool across_nodes_;
+  ProductSupport support_;
   /// For each draft, the last one opened on its results: small jobs that follow one kernel share a launch.
   std::map<int, int> last_reader_;
 };
 
 }  // namespace
 
-Fusion fuse(const Program& program, bool across_nodes) {
+Fusion fuse(Program program, bool across_nodes, ProductSupport support) {
+  absorb_epilogues(program, support, across_nodes);
   const Anchors anchors = find_anchors(program, across_nodes);
-  Fuser fuser(program, anchors, across_nodes);
+  Fuser fuser(program, anchors, across_nodes, support);
   for (const Anchor& anchor : anchors.order) fuser.place(anchor);
   Fusion fusion = std::move(fuser).result();
   apply_updates(program, fusion);

@@ -45,6 +45,18 @@ Passes::Passes(const Region& region) {
   }
 }
 
+std::vector<int> reads_of(const Stage& stage) {
+  std::vector<int> buffers;
+  if (const auto* call = std::get_if<LibraryCall>(&stage)) {
+    for (const int buffer : call->reads) append_once(buffers, buffer);
+    return buffers;
+  }
+  for (const Term& term : std::get<Region>(stage).terms) {
+    if (term.kind == Term::Kind::load) append_once(buffers, term.access.buffer);
+  }
+  return buffers;
+}
+
 bool is_walked(const Region& region, int term) {
   return region.varies_along_walk(region.terms[term].axes) && !ends_pass(region.terms[term]);
 }

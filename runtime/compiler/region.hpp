@@ -1,6 +1,7 @@
 #pragma once
 
 #include "program/program.hpp"
+#include "compiler/library_call.hpp"
 
 namespace normrun {
 
@@ -114,10 +115,15 @@ struct Region {
   bool varies_along_walk(AxisSet axes) const { return (axes & axis_set(frame.walk)) != 0; }
 };
 
-/// A program as kernels, in an order in which they may run.
+using Stage = std::variant<Region, LibraryCall>;
+
+/// Each buffer once.
+std::vector<int> reads_of(const Stage& stage);
+
+/// A program as kernels and library calls, in an order in which they may run.
 struct Fusion {
   std::vector<Buffer> buffers;
-  std::vector<Region> regions;
+  std::vector<Stage> stages;
   /// The program's symbols, then the regions' partial counts.
   int symbol_count = 0;
 };

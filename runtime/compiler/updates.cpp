@@ -38,19 +38,30 @@ Size span_bound(const Binding& binding, SymbolValues sizes) {
   return std::ranges::all_of(binding.strides, &Size::is_static) ? Size(span) : elements;
 }
 
+void redirect(Stage& stage, const std::vector<int>& buffers) {
+  if (auto* call = std::get_if<LibraryCall>(&stage)) {
+    for (int& buffer : call->reads) buffer = buffers[buffer];
+    return;
+  }
+  for (Term& term : std::get<Region>(stage).terms) {
+    if (term.kind == Term::Kind::load) term.access.buffer = buffers[term.access.buffer];
+  }
+  for (Store& store : std::get<Region>(stage).stores) store.access.buffer = buffers[store.access.buffer];
+}
+
 }  // namespace
 
 void apply_updates(const Program& program, Fusion& fusion) {
   std::vector<int> last_reader(fusion.buffers.size(), -1);
-  for (int index = 0; index < count_of(fusion.regions); ++index) {
-    for (const Term& term : fusion.regions[index].terms) {
-      if (term.kind == Term::Kind::load) last_reader[term.access.buffer] = index;
-    }
+  for (int index = 0; index < count_of(fusion.stages); ++index) {
+    for (const int buffer : reads_of(fusion.stages[index])) last_reader[buffer] = index;
   }
+
   std::vector<int> redirected = indices(0, count_of(fusion.buffers));
   std::vector<Region> copies;
-  for (int index = 0; index < count_of(fusion.regions); ++index) {
-    Region& region = fusion.regions[index];
+  for (int index = 0; index < count_of(fusion.stages); ++index) {
+    if (!std::holds_alternative<Region>(fusion.stages[index])) continue;
+    auto& region = std::get<Region>(fusion.stages[index]);
     for (Store& store : region.stores) {
       const int own = store.access.buffer;
       if (own >= count_of(program.bindings) || !program.bindings[own].updates) continue;
@@ -64,13 +75,8 @@ void apply_updates(const Program& program, Fusion& fusion) {
       }
     }
   }
-  for (Region& region : fusion.regions) {
-    for (Term& term : region.terms) {
-      if (term.kind == Term::Kind::load) term.access.buffer = redirected[term.access.buffer];
-    }
-    for (Store& store : region.stores) store.access.buffer = redirected[store.access.buffer];
-  }
-  append_all(fusion.regions, copies);
+  for (Stage& stage : fusion.stages) redirect(stage, redirected);
+  fusion.stages.insert(fusion.stages.end(), copies.begin(), copies.end());
 }
 
 }  // namespace normrun

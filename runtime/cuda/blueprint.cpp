@@ -1,33 +1,21 @@
 #include "cuda/blueprint.hpp"
 
-#include <map>
+
 
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "compiler/fuse.hpp"
-#include "compiler/verify.hpp"
+
 #include "cuda/cost_model.hpp"
+#include "cuda/cublaslt.hpp"
 
 namespace normrun::cuda {
 namespace {
 
 constexpr int most_variants = 4;
-/// Under about this many bytes a kernel is mostly latency, and others can run beside it.
-constexpr std::int64_t small_kernel_bytes = 8 << 20;
 
-std::string kernel_name(const Region& region, const std::vector<std::string>& op_names) {
-  constexpr std::size_t most_named = 3;
-  std::vector<int> nodes = region.nodes;
-  std::ranges::sort(nodes);
-  std::vector<std::string> words{"normrun"};
-  for (const int node : nodes) {
-    if (words.size() <= most_named) append_once(words, op_names[node]);
-  }
-  words.emplace_back(region.reduced == 0 ? "map" : region.frame.has_columns() ? "channels" : "rows");
-  return join(words, "_");
-}
 
 /// The sizes for which tilings are chosen: the largest, and for ranges a few more down to the smallest.
 std::vector<Extents> sample_sizes(const Program& program, int symbol_count) {
@@ -44,78 +32,70 @@ std::vector<Extents> sample_sizes(const Program& program, int symbol_count) {
   return samples;
 }
 
+/// Only good enough to tell what is worth a stream of its own.
+double expected_microseconds(const LibraryCall& call, SymbolValues sizes) {
+  constexpr double collective_latency = 20;
+  constexpr double product_latency = 3;
+  constexpr double multiplications_a_microsecond = 3e8;
+  const auto* product = std::get_if<Product>(&call.work);
+  if (product == nullptr) return collective_latency;
+  const auto results = static_cast<double>((product->batches * product->rows * product->columns).value(sizes));
+  return product_latency + results * static_cast<double>(product->depth.value(sizes)) / multiplications_a_microsecond;
+}
+
 class Planner {
  public:
-  Planner(const Program& program, const Target& target, const Settings& settings)
-      : program_(program),
-        settings_(settings),
-        fusion_(fuse(program, settings.fuse)),
-        samples_(sample_sizes(program, fusion_.symbol_count)) {
-    blueprint_.target = target;
-    blueprint_.serves_misaligned = !settings.swept_kernel;
-    blueprint_.symbol_count = fusion_.symbol_count;
-    blueprint_.bindings = map_to_vector(fusion_.buffers, [](const Buffer& buffer) { return buffer.binding; });
-    bytes_.resize(fusion_.buffers.size());
-  }
+  Planner(const Program& program, const std::vector<std::string>& op_names, const Target& target, const Settings& settings)
+      : settings_(settings), target_(target), fusion_(fuse(program, settings.fuse, ProductSupport::fused)),
+        samples_(sample_sizes(program, fusion_.symbol_count)), arranger_(program, fusion_, op_names) {}
 
-  Blueprint plan(const std::vector<std::string>& op_names) && {
-    for (const Region& region : fusion_.regions) add_launch(region, kernel_name(region, op_names));
-    blueprint_.timeline = schedule(tasks_, settings_.streams);
-    blueprint_.memory = place_buffers(bytes_, tasks_, blueprint_.timeline, settings_.reuse);
-    verify(tasks_, blueprint_.timeline, blueprint_.memory);
-    finish_outline();
-    return std::move(blueprint_);
+  Blueprint plan() && {
+    for (const Stage& stage : fusion_.stages) {
+      operations_.push_back(std::holds_alternative<Region>(stage) ? plan_launch(stage) : plan_call(stage));
+    }
+    return {std::move(arranger_).finish(settings_.streams, settings_.reuse), target_, std::move(operations_), fusion_.symbol_count, !settings_.swept_kernel};
   }
 
  private:
-  void add_launch(const Region& region, const std::string& name) {
+  Operation plan_call(const Stage& stage) {
+    const auto& call = std::get<LibraryCall>(stage);
+    const auto* product = std::get_if<Product>(&call.work);
+    Outline::Kernel outline = arranger_.describe(stage);
+    outline.tilings = {product != nullptr ? "by cuBLASLt" : "by NCCL"};
+    outline.expected_microseconds = expected_microseconds(call, samples_.front());
+    return {call, arranger_.add(stage, outline, samples_.front(), product != nullptr ? product_scratch_bytes(*product, samples_.front()) : 0)};
+  }
+
+  Operation plan_launch(const Stage& stage) {
+    const auto& region = std::get<Region>(stage);
     Launch launch{Workload(region), element_count(region.extents)};
-    Outline::Kernel outline{name, region.nodes, region.cut_reason};
+    Outline::Kernel outline = arranger_.describe(stage);
     launch.partial_count = region.partial_count;
     for (Extents& sizes : samples_) add_variant(region, sizes, launch, outline);
     launch.variants.back().least_elements = 0;
     if (region.partial_count) {
-      launch.most_teams =
-          std::ranges::max(map_to_vector(samples_, [&](const Extents& sizes) { return sizes[*region.partial_count]; }));
+      launch.most_teams = std::ranges::max(map_to_vector(samples_, [&](const Extents& sizes) { return sizes[*region.partial_count]; }));
       samples_.front()[*region.partial_count] = launch.most_teams;
     }
-    outline.bytes = bytes_moved(region, fusion_.buffers, samples_.front());
-
-    Task task{{}, {}, outline.expected_microseconds, outline.bytes < small_kernel_bytes};
-    for (const Term& term : region.terms) {
-      if (term.kind == Term::Kind::load) append_once(task.reads, term.access.buffer);
-    }
-    for (const Store& store : region.stores) {
-      const Buffer& buffer = fusion_.buffers[store.access.buffer];
-      task.writes.push_back(store.access.buffer);
-      if (!buffer.binding)
-        bytes_[store.access.buffer] = buffer.elements.value(samples_.front()) * bytes_of(buffer.dtype);
-    }
-    add_mailboxes(launch, task);
-    tasks_.push_back(std::move(task));
-    blueprint_.launches.push_back(std::move(launch));
-    blueprint_.outline.kernels.push_back(std::move(outline));
+    std::int64_t mailboxes = 0;
+    for (const Variant& variant : launch.variants) mailboxes = std::max(mailboxes, mailbox_bytes(variant.tiling, launch.load, target_));
+    return {std::move(launch), arranger_.add(stage, std::move(outline), samples_.front(), mailboxes)};
   }
 
   void add_variant(const Region& region, Extents& sizes, Launch& launch, Outline::Kernel& outline) const {
-    const std::vector<Tiling> ranked = rank_tilings(launch.load, blueprint_.target, sizes);
-    if (std::getenv("X_RANK") && tasks_.empty()) {
-      for (const Tiling& t : ranked)
-        fmt::print("{:.1f}|{}\n", expected_microseconds(t, launch.load, blueprint_.target, sizes),
-                   describe(t, launch.load, grid_for(t, launch.load, sizes, capacity_of(t, blueprint_.target))));
-      std::exit(0);
-    }
+    const std::vector<Tiling> ranked = rank_tilings(launch.load, target_, sizes);
+    
     ensure(!ranked.empty(), "no tiling fits a region");
-    const bool is_swept = settings_.swept_kernel.value_or(count_of(tasks_)) == count_of(tasks_);
+    const bool is_swept = settings_.swept_kernel.value_or(count_of(operations_)) == count_of(operations_);
     const Tiling& tiling = ranked[is_swept ? settings_.candidate % ranked.size() : 0];
-    const Grid grid = grid_for(tiling, launch.load, sizes, capacity_of(tiling, blueprint_.target));
+    const Grid grid = grid_for(tiling, launch.load, sizes, capacity_of(tiling, target_));
     if (region.partial_count) sizes[*region.partial_count] = grid.teams;
 
     const auto elements = static_cast<double>(launch.elements.value(sizes));
     const KernelShape shape{tiling.threads(), SharedLayout(tiling, launch.load).total,
                             tiling.team == Team::cluster ? tiling.team_size : 1, tiling.team == Team::grid};
     if (launch.variants.empty()) {
-      outline.expected_microseconds = expected_microseconds(tiling, launch.load, blueprint_.target, sizes);
+      outline.expected_microseconds = expected_microseconds(tiling, launch.load, target_, sizes);
       outline.candidates = count_of(ranked);
       outline.blocks = grid.blocks;
       outline.threads = shape.threads;
@@ -132,58 +112,12 @@ class Planner {
     launch.variants.back().least_elements = elements;
   }
 
-  void add_mailboxes(Launch& launch, Task& task) {
-    std::int64_t bytes = 0;
-    for (const Variant& variant : launch.variants)
-      bytes = std::max(bytes, mailbox_bytes(variant.tiling, launch.load, blueprint_.target));
-    if (bytes == 0) return;
-    launch.mailboxes = count_of(bytes_);
-    task.writes.push_back(launch.mailboxes);
-    bytes_.push_back(bytes);
-    blueprint_.bindings.emplace_back();
-  }
-
-  void finish_outline() {
-    Outline& outline = blueprint_.outline;
-    outline.streams = blueprint_.timeline.streams;
-    outline.workspace_bytes = blueprint_.memory.total;
-    std::map<ValueId, std::string> names;
-    for (const NamedValue& tensor : program_.tensors) names.emplace(tensor.value, tensor.name);
-    const auto name_of_buffer = [&](int buffer, int kernel) -> std::string {
-      if (buffer >= count_of(fusion_.buffers)) return "(mailboxes)";
-      if (const auto named = names.find(fusion_.buffers[buffer].value); named != names.end()) return named->second;
-      const Region& region = fusion_.regions[kernel];
-      const Store& store =
-          *std::ranges::find(region.stores, buffer, [](const Store& entry) { return entry.access.buffer; });
-      return "(" + region.terms[store.term].label +
-             (region.terms[store.term].kind == Term::Kind::reduce ? " sums)" : " values)");
-    };
-
-    const auto needs = find_dependencies(tasks_);
-    std::map<int, std::size_t> listed;
-    for (int index = 0; index < count_of(tasks_); ++index) {
-      outline.kernels[index].stream = blueprint_.timeline.steps[index].stream;
-      outline.kernels[index].needs = needs[index];
-      for (const int buffer : tasks_[index].reads) {
-        if (listed.contains(buffer)) outline.buffers[listed[buffer]].last_kernel = index;
-      }
-      for (const int buffer : tasks_[index].writes) {
-        if (bytes_[buffer] == 0) continue;
-        listed[buffer] = outline.buffers.size();
-        outline.buffers.push_back(
-            {name_of_buffer(buffer, index), blueprint_.memory.offsets[buffer], bytes_[buffer], index, index});
-      }
-    }
-  }
-
-  const Program& program_;
   const Settings& settings_;
+  const Target target_;
   const Fusion fusion_;
   std::vector<Extents> samples_;
-  Blueprint blueprint_{};
-  std::vector<Task> tasks_;
-  /// Of each buffer in the workspace; 0 for the others.
-  std::vector<std::int64_t> bytes_;
+  Arranger arranger_;
+  std::vector<Operation> operations_;
 };
 
 }  // namespace
@@ -195,9 +129,14 @@ int Launch::variant_for(SymbolValues sizes) const {
       variants.begin());
 }
 
+std::span<const Variant> variants_of(const Operation& operation) {
+  const auto* launch = std::get_if<Launch>(&operation.work);
+  return launch != nullptr ? launch->variants : std::span<const Variant>();
+}
+
 Blueprint draw_blueprint(const Program& program, const std::vector<std::string>& op_names, const Target& target,
                          const Settings& settings) {
-  return Planner(program, target, settings).plan(op_names);
+  return Planner(program, op_names, target, settings).plan();
 }
 
 }  // namespace normrun::cuda

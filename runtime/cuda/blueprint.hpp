@@ -4,6 +4,7 @@
 #include "cuda/card.hpp"
 #include "cuda/source.hpp"
 #include "device/executable.hpp"
+#include "compiler/arrangement.hpp"
 
 namespace normrun::cuda {
 
@@ -34,25 +35,29 @@ struct Launch {
   std::optional<int> partial_count{};
   /// The workspace has room for this many partials.
   std::int64_t most_teams = INT32_MAX;
-  /// The buffer through which its teams talk.
-  int mailboxes = -1;
+  
 
   int variant_for(SymbolValues sizes) const;
 };
 
+/// A kernel of our own, or a library's.
+struct Operation {
+  std::variant<Launch, LibraryCall> work;
+  /// The buffer through which its teams talk, or the library's workspace; -1 if it needs none.
+  int scratch = -1;
+};
+
 /// A program as launches, streams and workspace offsets for one kind of card. Making it needs no GPU and no compiler.
-struct Blueprint {
+struct Blueprint : Arrangement {
   Target target;
-  std::vector<Launch> launches;
-  /// The binding of each buffer that has one.
-  std::vector<std::optional<int>> bindings;
-  Timeline timeline;
-  MemoryMap memory;
+  std::vector<Operation> operations;
   int symbol_count;
   /// A sweep binds only aligned memory, and so needs no narrow builds.
   bool serves_misaligned;
-  Outline outline;
 };
+
+/// Empty for a library call.
+std::span<const Variant> variants_of(const Operation& operation);
 
 /// `op_names` has the op of each node, from which kernels take their names.
 Blueprint draw_blueprint(const Program& program, const std::vector<std::string>& op_names, const Target& target,

@@ -2,6 +2,7 @@
 
 #include "cuda/target.hpp"
 #include "device/device.hpp"
+#include "device/multiplier.hpp"
 
 namespace normrun::cuda {
 
@@ -33,6 +34,7 @@ class Card : public Device {
   virtual std::shared_ptr<const Kernel> load(const std::string& image, const std::string& name,
                                              const KernelShape& shape) const = 0;
 
+  virtual std::unique_ptr<Multiplier> make_multiplier(const Product& product, SymbolValues largest) const = 0;
   virtual Handle create_stream() const = 0;
   virtual Handle create_event(bool timed) const = 0;
   /// The calls below, and launches, stand between these two, which also mark the range for profilers.
@@ -59,5 +61,7 @@ class CardScope {
 
 /// The GPU of that number. Throws, saying why, if it cannot be used.
 std::shared_ptr<const Card> open_card(int ordinal);
+/// Throws, saying why, if there is no driver.
+int count_cards();
 
 }  // namespace normrun::cuda

@@ -9,6 +9,7 @@
 #include "base/log.hpp"
 #include "cuda/card.hpp"
 #include "cuda/driver.hpp"
+#include "cuda/cublaslt.hpp"
 
 namespace normrun::cuda {
 namespace {
@@ -111,9 +112,7 @@ class DriverKernel final : public Kernel {
 class DriverCard final : public Card {
  public:
   explicit DriverCard(int ordinal) : ordinal_(ordinal) {
-    int count = 0;
-    check(driver().cuDeviceGetCount(&count), "count the GPUs");
-    if (ordinal >= count) fail("", "this machine has {} GPUs, numbered from 0", count);
+    if (ordinal >= count_cards()) fail("", "this machine has {} GPUs, numbered from 0", count_cards());
     check(driver().cuDeviceGet(&device_, ordinal), "open the GPU");
     target_ = {10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                    attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
@@ -191,6 +190,11 @@ class DriverCard final : public Card {
     return std::make_shared<DriverKernel>(context_, target_, image, name, shape);
   }
 
+  std::unique_ptr<Multiplier> make_multiplier(const Product& product, SymbolValues largest) const override {
+    const CardScope scope(*this);
+    return make_cublaslt_multiplier(product, largest);
+  }
+
   Handle create_stream() const override {
     const CardScope scope(*this);
     CUstream stream = nullptr;
@@ -265,6 +269,12 @@ class DriverCard final : public Card {
 };
 
 }  // namespace
+
+int count_cards() {
+  int count = 0;
+  check(driver().cuDeviceGetCount(&count), "count the GPUs");
+  return count;
+}
 
 std::shared_ptr<const Card> open_card(int ordinal) {
   static std::mutex mutex;

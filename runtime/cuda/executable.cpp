@@ -8,15 +8,7 @@
 namespace normrun::cuda {
 namespace {
 
-Allocation upload_constant(const Binding& binding, const Card& card) {
-  if (binding.role != Binding::Role::constant) return nullptr;
-  std::vector<std::byte> bytes(binding.elements.size() * bytes_of(binding.dtype));
-  for (int index = 0; index < count_of(binding.elements); ++index)
-    store_element(binding.dtype, bytes.data(), index, binding.elements[index]);
-  Allocation memory = card.allocate(count_of(bytes));
-  card.upload(memory.get(), bytes.data(), count_of(bytes));
-  return memory;
-}
+
 
 class CudaExecutable final : public Executable {
  public:
@@ -30,16 +22,16 @@ class CudaExecutable final : public Executable {
       if (!by_key.contains(key)) by_key[key] = card.load(images.at(key), variant.source.name, variant.shape);
       return by_key[key];
     };
-    for (const Launch& launch : loaded_.blueprint.launches) {
-      loaded_.kernels.push_back(map_to_vector(launch.variants, [&](const Variant& variant) {
+    for (const Operation& operation : loaded_.blueprint.operations) {
+      loaded_.kernels.push_back(map_to_vector(variants_of(operation), [&](const Variant& variant) {
         LoadedVariant builds{load_build(variant, true), load_build(variant, !loaded_.blueprint.serves_misaligned),
                              capacity_of(variant.tiling, target)};
         builds.capacity = std::min({builds.capacity, builds.wide->capacity(), builds.narrow->capacity()});
         return builds;
       }));
     }
-    loaded_.constants =
-        map_to_vector(program.bindings, [&](const Binding& binding) { return upload_constant(binding, card); });
+    loaded_.constants = upload_constants(program, card);
+    loaded_.largest_sizes = program.largest_sizes();
   }
 
   const Outline& outline() const override { return loaded_.blueprint.outline; }

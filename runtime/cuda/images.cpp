@@ -47,8 +47,8 @@ int complete_images(Images& images, const Blueprint& blueprint, const Toolchain&
     entry->second = disk.get(EntryKind::kernel, disk_key).value_or("");
     if (entry->second.empty()) jobs.push_back({&source, wide, &entry->second, disk_key});
   };
-  for (const Launch& launch : blueprint.launches) {
-    for (const Variant& variant : launch.variants) {
+  for (const Operation& operation : blueprint.operations) {
+    for (const Variant& variant : variants_of(operation)) {
       find_image(variant.source, true);
       if (blueprint.serves_misaligned) find_image(variant.source, false);
     }

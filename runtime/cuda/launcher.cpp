@@ -17,15 +17,12 @@ class Launcher final : public Runner {
         blueprint_(loaded.blueprint),
         card_(*loaded.card),
         sizes_(blueprint_.symbol_count, -1),
-        states_(blueprint_.launches.size()),
+        states_(blueprint_.operations.size()),
         streams_(blueprint_.timeline.streams) {
     const std::vector<Step>& steps = blueprint_.timeline.steps;
     std::vector<int> tails(streams_.size(), -1);
     for (int index = 0; index < count_of(steps); ++index) {
-      for (const Variant& variant : blueprint_.launches[index].variants) {
-        states_[index].words.resize(
-            std::max(states_[index].words.size(), geometry_words + variant.source.arguments.size()));
-      }
+      prepare(blueprint_.operations[index], states_[index]);
       states_[index].opens_stream = steps[index].stream != 0 && tails[steps[index].stream] < 0;
       tails[steps[index].stream] = index;
       for (const int awaited : steps[index].waits) announce(awaited);
@@ -60,10 +57,19 @@ class Launcher final : public Runner {
     std::vector<std::uint64_t> words;
     int variant = 0;
     std::int64_t blocks = 0;
+    std::unique_ptr<Multiplier> multiplier;
     bool opens_stream = false;
     /// Recorded after it, if another stream waits for it.
     Handle done;
   };
+
+  void prepare(const Operation& operation, State& state) const {
+    for (const Variant& variant : variants_of(operation)) state.words.resize(std::max(state.words.size(), geometry_words + variant.source.arguments.size()));
+    const auto* call = std::get_if<LibraryCall>(&operation.work);
+    if (const auto* product = call != nullptr ? std::get_if<Product>(&call->work) : nullptr) {
+      state.multiplier = card_.make_multiplier(*product, loaded_.largest_sizes);
+    }
+  }
 
   void announce(int launch) {
     if (!states_[launch].done) states_[launch].done = card_.create_event(false);
@@ -80,20 +86,31 @@ class Launcher final : public Runner {
       void* const stream = step.stream == 0 ? call.stream : streams_[step.stream].get();
       if (state.opens_stream) card_.wait(stream, fork_.get());
       for (const int awaited : step.waits) card_.wait(stream, states_[awaited].done.get());
-      const LoadedVariant& builds = loaded_.kernels[index][state.variant];
-      const Kernel& kernel = fill_arguments(index, call) ? *builds.wide : *builds.narrow;
       mark(index, false, stream);
-      kernel.launch(state.blocks, state.words, stream, !state.opens_stream && step.waits.empty());
+      start(index, call, stream, !state.opens_stream && step.waits.empty());
       mark(index, true, stream);
       if (state.done) card_.record(state.done.get(), stream);
     }
     for (const int tail : joins_) card_.wait(call.stream, states_[tail].done.get());
   }
 
+  void start(int index, const Call& call, void* stream, bool overlaps) {
+    const Operation& operation = blueprint_.operations[index];
+    State& state = states_[index];
+    if (const auto* work = std::get_if<LibraryCall>(&operation.work)) {
+      const auto address = [&](int buffer) { return blueprint_.address_of(buffer, call, loaded_.constants); };
+      return run_call(*work, state.multiplier.get(), call, stream, address, operation.scratch);
+    }
+    const LoadedVariant& builds = loaded_.kernels[index][state.variant];
+    const Kernel& kernel = fill_arguments(operation, state, call) ? *builds.wide : *builds.narrow;
+    kernel.launch(state.blocks, state.words, stream, overlaps);
+  }
+
   void resize(SymbolValues sizes) {
     std::ranges::copy(sizes, sizes_.begin());
     for (int index = 0; index < count_of(states_); ++index) {
-      const Launch& launch = blueprint_.launches[index];
+      if (!std::holds_alternative<Launch>(blueprint_.operations[index].work)) continue;
+      const auto& launch = std::get<Launch>(blueprint_.operations[index].work);
       State& state = states_[index];
       state.variant = launch.variant_for(sizes_);
       const Grid grid = grid_for(launch.variants[state.variant].tiling, launch.load, sizes_,
@@ -111,20 +128,15 @@ class Launcher final : public Runner {
   }
 
   std::uint64_t address_of(int buffer, const Call& call) const {
-    const std::optional<int>& binding = blueprint_.bindings[buffer];
-    if (!binding) return std::bit_cast<std::uint64_t>(call.workspace) + blueprint_.memory.offsets[buffer];
-    const Allocation& constant = loaded_.constants[*binding];
-    return std::bit_cast<std::uint64_t>(constant ? constant.get() : call.pointers[*binding]);
+    return std::bit_cast<std::uint64_t>(blueprint_.address_of(buffer, call, loaded_.constants));
   }
 
   /// Returns whether all pointers suit the wide build.
-  bool fill_arguments(int index, const Call& call) {
-    const Launch& launch = blueprint_.launches[index];
-    State& state = states_[index];
-    if (launch.mailboxes >= 0) state.words[mailboxes] = address_of(launch.mailboxes, call);
+  bool fill_arguments(const Operation& operation, State& state, const Call& call) const {
+    if (operation.scratch >= 0) state.words[mailboxes] = address_of(operation.scratch, call);
     std::uint64_t misaligned = 0;
     auto word = state.words.begin() + geometry_words;
-    for (const KernelArgument& argument : launch.variants[state.variant].source.arguments) {
+    for (const KernelArgument& argument : variants_of(operation)[state.variant].source.arguments) {
       switch (argument.kind) {
         case KernelArgument::Kind::buffer: *word = address_of(argument.index, call); break;
         case KernelArgument::Kind::host_scalar:

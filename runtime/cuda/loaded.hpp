@@ -15,10 +15,11 @@ struct LoadedVariant {
 struct Loaded {
   Blueprint blueprint;
   std::shared_ptr<const Card> card;
-  /// By launch and variant.
+  /// By operation and variant.
   std::vector<std::vector<LoadedVariant>> kernels{};
   /// By binding; null for all but constants.
   std::vector<Allocation> constants{};
+  Extents largest_sizes{};
 };
 
 std::unique_ptr<Runner> make_launcher(const Loaded& loaded);

@@ -20,6 +20,8 @@ class Missing final : public Toolchain {
 
 std::shared_ptr<const Card> open_card(int /*ordinal*/) { missing(); }
 
+int count_cards() { missing(); }
+
 const Toolchain& nvrtc() {
   static const Missing instance;
   return instance;

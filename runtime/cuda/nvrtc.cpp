@@ -9,18 +9,14 @@
 #include "base/shared_library.hpp"
 #include "base/text.hpp"
 #include "cuda/toolchain.hpp"
+#include "cuda/toolkit.hpp"
 
 namespace normrun::cuda {
 namespace {
 
 std::vector<std::string> library_files() {
   if (const char* chosen = std::getenv("NORMRUN_NVRTC")) return {chosen};  // NOLINT(concurrency-mt-unsafe)
-  std::vector<std::string> files;
-  for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) {
-    for (const std::string folder : {"", NORMRUN_CUDA_LIBRARY_DIR "/", "/usr/local/cuda/lib64/"})
-      files.push_back(folder + name);
-  }
-  return files;
+  return toolkit_files({"libnvrtc.so.13", "libnvrtc.so.12"});
 }
 
 struct Functions {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "device/device.hpp"
+#include "ranks/ranks.hpp"
 
 namespace normrun {
 
@@ -11,6 +12,8 @@ struct Call {
   SymbolValues sizes;
   void* workspace;
   void* stream;
+  /// Null in one process.
+  const Ranks* ranks;
 };
 
 struct Interval {
@@ -34,6 +37,7 @@ struct Outline {
     std::string name;
     std::vector<int> nodes;
     std::string cut_reason;
+    bool is_collective = false;
     std::int64_t bytes = 0;
     int stream = 0;
     std::vector<int> needs{};

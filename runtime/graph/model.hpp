@@ -44,6 +44,8 @@ struct Node {
   const Signature* op = nullptr;
   /// How messages and plans refer to the node.
   std::string title;
+  /// Its index in the file.
+  int position = 0;
   std::vector<Operand> inputs;
   std::vector<std::optional<std::string>> outputs;
   std::vector<AttributeValue> attributes;

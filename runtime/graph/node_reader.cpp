@@ -84,6 +84,7 @@ void check_keys(const Field& field, const Signature& op) {
 
 Node read_node(const Field& field, int position, const Model& model, const Signatures& ops) {
   Node node;
+  node.position = position;
   const auto name = field.find("name");
   node.title = name ? quote(name->text()) : fmt::format("#{}", position);
   node.op = &find_op(Field(field.json(), model.place_of(node)).at("op"), ops);

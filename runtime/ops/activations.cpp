@@ -17,9 +17,7 @@ struct Activation {
 constexpr double sqrt_half = std::numbers::sqrt2 / 2;
 constexpr double inv_sqrt_two_pi = std::numbers::inv_sqrtpi * sqrt_half;
 
-// (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and keeps its precision in the negative tail.
-constexpr double gelu_linear = 4 * inv_sqrt_two_pi;
-constexpr double gelu_cubic = 0.044715 * gelu_linear;
+
 
 bool approximates(const NodeContext& node) { return node.attribute<std::string>("approximate") == "tanh"; }
 

@@ -8,6 +8,12 @@ Norm batch_norm(const NodeContext& node) {
   return {x, all_but_channel(x)};
 }
 
+Norm synced_norm(const NodeContext& node) {
+  Norm norm = batch_norm(node);
+  norm.sync = node.attribute<bool>("sync") && node.builder().ranks() > 1;
+  return norm;
+}
+
 void update_running(NodeContext& node, Value mean, Value variance, Value count) {
   // An empty batch leaves the running statistics as they were.
   const Value momentum = (node.scalar("momentum") * (count > 0)).named("momentum");
@@ -23,14 +29,14 @@ void update_running(NodeContext& node, Value mean, Value variance, Value count) 
 }
 
 void training(NodeContext& node) {
-  const Norm norm = batch_norm(node);
-  const Statistics statistics = measure(node, norm);
+  const Norm norm = synced_norm(node);
+  const Moments moments = moments_of(norm);
+  const Statistics statistics{moments.mean, inverse_deviation(node, moments.variance)};
   node.output("y", standardize_channels(norm.x, statistics, per_channel(node, "scale", norm.x),
                                         per_channel(node, "bias", norm.x)));
   node.output("mean", *statistics.mean);
   node.output("inv_variance", statistics.inv_variance);
-  update_running(node, *statistics.mean, reduce(Reduction::variance, norm.x, norm.axes),
-                 count_along(norm.x, norm.axes));
+  update_running(node, moments.mean, moments.variance, moments.count);
 }
 
 Statistics given_statistics(const NodeContext& node, const Norm& norm) {
@@ -47,7 +53,7 @@ void inference(NodeContext& node) {
 }
 
 void backward(NodeContext& node) {
-  const Norm norm = batch_norm(node);
+  const Norm norm = synced_norm(node);
   const Value dy = node.same_shape("dy", norm.x.shape());
   const bool frozen = node.attribute<bool>("frozen");
   const Statistics statistics =
@@ -61,8 +67,7 @@ void backward(NodeContext& node) {
 /// The sums are rebuilt in float64 from the moments, so that bn_finalize's subtraction loses nothing.
 void genstats(NodeContext& node) {
   const Norm norm = batch_norm(node);
-  const Value mean = reduce(Reduction::mean, norm.x, norm.axes).named("mean");
-  const Value variance = reduce(Reduction::variance, norm.x, norm.axes).named("variance");
+  const auto [ignored, mean, variance] = moments_of(norm);
   node.builder().set_precision(DType::float64);
   const Value count = count_along(norm.x, norm.axes);
   const Size summed = extent_of(norm.x.shape(), norm.axes);

@@ -126,7 +126,7 @@ void bind_inputs(Scope& scope) {
                                                   .host = spec.host,
                                                   .init = spec.init});
     scope.program.tensors.push_back({name, value.id(), channels_last});
-    scope.tensors.emplace(name, LoweredTensor{value, channels_last});
+    scope.tensors.emplace(name, LoweredTensor{.value = value, .channels_last = channels_last, .declared = true});
   }
 }
 

@@ -51,11 +51,7 @@ std::vector<Symbol> sized_symbols(const Model& model, const SymbolRanges& dims) 
   });
 }
 
-DType graph_precision(const Model& model) {
-  const bool has_float64 =
-      std::ranges::any_of(model.inputs, [](const auto& entry) { return entry.second.dtype == DType::float64; });
-  return model.compute_dtype.value_or(has_float64 ? DType::float64 : DType::float32);
-}
+
 
 /// Arithmetic on float64 sums stays in float64 until it meets a larger tensor.
 DType node_precision(const Scope& scope, const Node& node, DType fallback) {
@@ -82,6 +78,7 @@ void apply_declaration(const Scope& scope, const TensorSpec& spec, LoweredTensor
     tensor.value = reshape(tensor.value, declared);
   }
   if (spec.dtype) tensor.value = scope.builder.cast(tensor.value, *spec.dtype);
+  tensor.declared = tensor.declared || spec.dtype;
   if (spec.layout) tensor.channels_last = spec.layout == Layout::channels_last;
   if (spec.strides) tensor.channels_last = has_channels_last_strides(scope, spec, tensor.value.shape());
 }
@@ -105,8 +102,24 @@ void lower_node(Scope& scope, int index, DType precision) {
   }
 }
 
-Program lower_with(const Model& model, const std::vector<Symbol>& symbols, const Names& symbolic, bool fuse) {
+/// Which nodes reach an output. Unlike the same question of values, it has one answer on all ranks.
+std::vector<bool> find_live_nodes(const Model& model) {
+  const std::vector<std::string> outputs = keys_of(model.outputs);
+  Names needed(outputs.begin(), outputs.end());
+  std::vector<bool> live(model.nodes.size());
+  for (int index = count_of(live) - 1; index >= 0; --index) {
+    const Node& node = model.nodes[index];
+    live[index] = std::ranges::any_of(node.outputs, [&](const auto& name) { return name && needed.contains(*name); });
+    for (const Operand& operand : node.inputs) {
+      if (const auto* name = std::get_if<std::string>(&operand); name != nullptr && live[index]) needed.insert(*name);
+    }
+  }
+  return live;
+}
+
+Program lower_with(const Model& model, const std::vector<Symbol>& symbols, const Names& symbolic, bool fuse, int ranks) {
   Program program;
+  program.ranks = ranks;
   program.symbols = symbols;
   Builder builder(program, fuse);
   Scope scope{model, program, builder};
@@ -118,12 +131,39 @@ Program lower_with(const Model& model, const std::vector<Symbol>& symbols, const
   const DType precision = graph_precision(model);
   for (int index = 0; index < count_of(model.nodes); ++index) lower_node(scope, index, precision);
   bind_outputs(scope);
+  if (!program.collectives.empty()) {
+    const std::vector<bool> live = find_live_nodes(model);
+    std::erase_if(program.collectives, [&](ValueId value) { return !live[program[value].node]; });
+  }
   return program;
 }
 
 }  // namespace
 
-Program lower(const Model& model, const SymbolRanges& dims, bool fuse) {
+DType graph_precision(const Model& model) {
+  const bool has_float64 = std::ranges::any_of(model.inputs, [](const auto& entry) { return entry.second.dtype == DType::float64; });
+  return model.compute_dtype.value_or(has_float64 ? DType::float64 : DType::float32);
+}
+
+Program lower_in_general(const Model& model) {
+  constexpr int several_ranks = 2;
+  std::vector<Symbol> symbols = sized_symbols(model, {});
+  // At a size of 0, work would fold away.
+  for (Symbol& symbol : symbols) symbol.least = symbol.most = std::max<std::int64_t>(symbol.most, 1);
+  Names symbolic;
+  Program program = lower_with(model, symbols, symbolic, false, several_ranks);
+  for (const Symbol& symbol : symbols) {
+    try {
+      symbolic.insert(symbol.name);
+      program = lower_with(model, symbols, symbolic, false, several_ranks);
+    } catch (const Error&) {
+      symbolic.erase(symbol.name);
+    }
+  }
+  return program;
+}
+
+Program lower(const Model& model, const SymbolRanges& dims, bool fuse, int ranks) {
   const std::vector<Symbol> symbols = sized_symbols(model, dims);
   Names ranged;
   Names ranged_or_empty;  // An empty size stays symbolic so that a reshape's -1 can cancel it.
@@ -138,12 +178,12 @@ Program lower(const Model& model, const SymbolRanges& dims, bool fuse) {
   for (const Names* symbolic : {&widest, &ranged_or_empty}) {
     if (*symbolic == ranged) break;
     try {
-      return lower_with(model, symbols, *symbolic, fuse);
+      return lower_with(model, symbols, *symbolic, fuse, ranks);
     } catch (const Error&) {
       continue;
     }
   }
-  return lower_with(model, symbols, ranged, fuse);
+  return lower_with(model, symbols, ranged, fuse, ranks);
 }
 
 }  // namespace normrun

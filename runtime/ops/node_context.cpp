@@ -129,6 +129,12 @@ void NodeContext::output(const std::string& port, Value value, std::optional<Siz
   results_.at(output_index(port)) = LoweredTensor{value.named(port), inherits_channels_last, summed_count};
 }
 
+void NodeContext::output_view(Value view) {
+  const LoweredTensor* x = tensor("x");
+  output("y", view, x != nullptr ? x->summed_count : std::nullopt);
+  results_[0]->declared = x != nullptr && x->declared;
+}
+
 const Operand& NodeContext::operand(const std::string& port) const {
   static const Operand absent;
   const std::size_t index = index_named(node_.op->inputs, port);

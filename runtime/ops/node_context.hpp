@@ -13,6 +13,8 @@ struct LoweredTensor {
   bool channels_last = false;
   /// For sums from `genstats`: how many values went into each.
   std::optional<Size> summed_count{};
+  /// The graph fixes its dtype, or that of the tensor that it is a view of.
+  bool declared = false;
 };
 
 /// What lowering has found so far.
@@ -64,6 +66,8 @@ class NodeContext {
 
   bool wants(const std::string& port) const;
   void output(const std::string& port, Value value, std::optional<Size> summed_count = {});
+  /// Gives `y` a view of `x`, which keeps what is known of x's elements.
+  void output_view(Value view);
   const std::vector<std::optional<LoweredTensor>>& results() const { return results_; }
 
   template <class... Args>

@@ -8,16 +8,19 @@ Value inverse_deviation(const NodeContext& node, Value variance) {
   return rsqrt(variance + node.epsilon()).named("inv_variance");
 }
 
+Moments moments_of(const Norm& norm) {
+  const Moments own{count_along(norm.x, norm.axes), reduce(Reduction::mean, norm.x, norm.axes, norm.batch_invariant).named("mean"),
+                    reduce(Reduction::variance, norm.x, norm.axes, norm.batch_invariant).named("variance")};
+  return norm.sync ? merge_across_ranks(own) : own;
+}
+
 Statistics measure(const NodeContext& node, const Norm& norm) {
-  const auto over_axes = [&](Reduction reduction, Value x) {
-    return reduce(reduction, x, norm.axes, norm.batch_invariant);
-  };
   if (!norm.centered) {
-    const Value squares = over_axes(Reduction::sum, norm.x * norm.x).named("squares");
+    const Value squares = reduce(Reduction::sum, norm.x * norm.x, norm.axes, norm.batch_invariant).named("squares");
     return {std::nullopt, inverse_deviation(node, squares / maximum(count_along(norm.x, norm.axes), 1))};
   }
-  const Value mean = over_axes(Reduction::mean, norm.x).named("mean");
-  return {mean, inverse_deviation(node, over_axes(Reduction::variance, norm.x).named("variance"))};
+  const Moments moments = moments_of(norm);
+  return {moments.mean, inverse_deviation(node, moments.variance)};
 }
 
 Statistics saved_or_measured(const NodeContext& node, const Norm& norm, const Shape& port_shape) {
@@ -69,9 +72,11 @@ ChannelGradients channel_gradients(Value dy, const Norm& norm, const Statistics&
   const Value dbias = sum(dy, norm.axes).named("gradient_sum");
   const Value factor = affine(statistics.inv_variance, scale).named("factor");
   if (frozen) return {dy * factor, dscale, dbias};
-  const Value share = -1 * factor / count_along(norm.x, norm.axes);
-  const Value slope = (dscale * statistics.inv_variance * share).named("slope");
-  return {dy * factor + (centered * slope + (dbias * share).named("offset")), dscale, dbias};
+  const std::array own{dscale, dbias, count_along(norm.x, norm.axes)};
+  const auto [all_dscale, all_dbias, count] = norm.sync ? sum_across_ranks(own) : own;
+  const Value share = -1 * factor / count;
+  const Value slope = (all_dscale * statistics.inv_variance * share).named("slope");
+  return {dy * factor + (centered * slope + (all_dbias * share).named("offset")), dscale, dbias};
 }
 
 Value project_gradient(Value gradient, Value standardized, const Norm& norm) {

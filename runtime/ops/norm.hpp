@@ -2,6 +2,7 @@
 
 #include "ops/node_context.hpp"
 #include "ops/op.hpp"
+#include "ops/across_ranks.hpp"
 
 /// The formulas that all norms share.
 namespace normrun {
@@ -13,6 +14,8 @@ struct Norm {
   /// False for RMS norm, which subtracts no mean.
   bool centered = true;
   bool batch_invariant = false;
+  /// Its statistics span several ranks.
+  bool sync = false;
 };
 
 struct Statistics {
@@ -25,6 +28,7 @@ inline const AttributeSpec phase_attribute{"phase", AttributeType::choice, {}, f
 inline const std::vector<std::string> gradient_ports{"dx", "dscale", "dbias"};
 
 Value inverse_deviation(const NodeContext& node, Value variance);
+Moments moments_of(const Norm& norm);
 Statistics measure(const NodeContext& node, const Norm& norm);
 /// The statistics on the node's ports, which have `port_shape`, or else those of x.
 Statistics saved_or_measured(const NodeContext& node, const Norm& norm, const Shape& port_shape);

@@ -28,10 +28,7 @@ Op reduction(const char* name, const std::string& what, Reduction kind, bool ave
           lower};
 }
 
-void output_view(NodeContext& node, Value view) {
-  const LoweredTensor* x = node.tensor("x");
-  node.output("y", view, x != nullptr ? x->summed_count : std::nullopt);
-}
+
 
 void lower_reshape(NodeContext& node) {
   const Value x = node.input("x");
@@ -50,7 +47,7 @@ void lower_reshape(NodeContext& node) {
     node.refuse("shape", "{} has another number of elements than x's shape {}", node.describe(given),
                 node.describe(x.shape()));
   }
-  output_view(node, reshape(x, shape));
+  node.output_view(reshape(x, shape));
 }
 
 void lower_transpose(NodeContext& node) {
@@ -58,7 +55,7 @@ void lower_transpose(NodeContext& node) {
   const std::vector<int> permutation = node.axes("perm", x.rank()).value();
   if (count_of(permutation) != x.rank())
     node.refuse("perm", "it names {} axes, but x has {}", permutation.size(), x.rank());
-  output_view(node, node.builder().transpose(x, permutation));
+  node.output_view(node.builder().transpose(x, permutation));
 }
 
 }  // namespace

@@ -45,6 +45,20 @@ Value Builder::size(const Size& size) {
   return add({.primitive = Primitive::size, .size = size, .label = "count"});
 }
 
+Value Builder::ordinals(int count) {
+  if (!ordinals_.contains(count)) {
+    program_.bindings.push_back({.name = "", .role = Binding::Role::constant, .dtype = DType::float32, .shape = {count}, .strides = {1},
+                                 .elements = map_to_vector(indices(0, count), [](int index) -> double { return index; })});
+    ordinals_[count] = program_.bindings.back().value = input(count_of(program_.bindings) - 1).named("ordinal").id();
+  }
+  return {*this, ordinals_[count]};
+}
+
+Value Builder::expand(Value x, const Shape& shape) {
+  if (const Instruction source = (*this)[x.id()]; source.primitive == Primitive::constant) return constant(source.number, shape, source.dtype);
+  return x.shape() == shape ? x : x * constant(1, shape);
+}
+
 Value Builder::pointwise(Function function, const std::vector<Value>& operands) {
   Shape shape;
   std::vector<double> literals;
@@ -58,6 +72,7 @@ Value Builder::pointwise(Function function, const std::vector<Value>& operands) 
     literals.resize(3);
     return constant(apply(function, literals[0], literals[1], literals[2]), shape);
   }
+  
   const bool scales_by_one = (function == Function::mul || function == Function::div) && operands[1].literal() == 1.0;
   if (scales_by_one && shape == operands[0].shape() && operands[0].dtype() == precision_) return operands[0];
   return add({.primitive = Primitive::pointwise,
@@ -101,6 +116,9 @@ Value Builder::reduce(Reduction reduction, Value x, std::vector<int> axes, bool 
   std::erase_if(axes, [&](int axis) { return from[axis] == 1; });
   // x - x keeps a NaN, which a plain 0 would lose.
   if (axes.empty()) return reduction == Reduction::variance ? x - x : x;
+  if (const Instruction source = (*this)[x.id()]; reduction == Reduction::sum && source.primitive == Primitive::constant) {
+    return expand(size(extent_of(from, axes)) * source.number, shape);
+  }
   std::ranges::sort(axes);
   const Value result = add({.primitive = Primitive::reduce,
                             .dtype = precision_,
@@ -110,6 +128,21 @@ Value Builder::reduce(Reduction reduction, Value x, std::vector<int> axes, bool 
                             .axes = axes});
   (*this)[result.id()].batch_invariant |= batch_invariant;
   return result;
+}
+
+Value Builder::matmul(Value a, Value b, const Shape& shape) {
+  if (element_count(extents(a.shape())) == 0 || element_count(extents(b.shape())) == 0) return constant(0, shape);
+  return add({.primitive = Primitive::matmul, .dtype = precision_, .shape = shape, .operands = {a.id(), b.id()}});
+}
+
+Value Builder::collective(Collective collective, Value x) {
+  Shape shape = x.shape();
+  if (collective == Collective::gather) shape.insert(shape.begin(), program_.ranks);
+  if (program_.ranks == 1 || element_count(extents(shape)) == 0) return reshape(x, shape);
+  // Never shared: operands that are equal on a rank with an empty batch differ on the others.
+  program_.collectives.push_back(count_of(program_.instructions));
+  program_.instructions.push_back({.primitive = Primitive::collective, .dtype = precision_, .shape = shape, .operands = {x.id()}, .collective = collective, .node = node_});
+  return {*this, program_.collectives.back()};
 }
 
 Value Builder::add(Instruction instruction) {

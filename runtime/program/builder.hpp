@@ -46,16 +46,24 @@ class Builder {
 
   /// Sets the node and the precision of the arithmetic that follows.
   void begin_node(int node, DType precision);
+  DType precision() const { return precision_; }
+  int ranks() const { return program_.ranks; }
   void set_precision(DType precision) { precision_ = precision; }
 
   Value input(int binding);
   Value constant(double number, const Shape& shape = {}, std::optional<DType> dtype = {});
   Value size(const Size& size);
+  /// 0, 1, ..., count - 1.
+  Value ordinals(int count);
+  /// `x` broadcast to `shape`.
+  Value expand(Value x, const Shape& shape);
   Value pointwise(Function function, const std::vector<Value>& operands);
   Value cast(Value x, DType dtype);
   Value reshape(Value x, const Shape& shape);
   Value transpose(Value x, const std::vector<int>& permutation);
   Value reduce(Reduction reduction, Value x, std::vector<int> axes, bool batch_invariant);
+  Value matmul(Value a, Value b, const Shape& shape);
+  Value collective(Collective collective, Value x);
 
   Instruction& operator[](ValueId id) { return program_.instructions[id]; }
   /// The sizes at the top of each symbol's range.
@@ -73,6 +81,7 @@ class Builder {
   int node_ = -1;
   DType precision_ = DType::float32;
   std::map<Key, ValueId> known_;
+  std::map<int, ValueId> ordinals_;
 };
 
 /// NumPy's rule, or nothing if the shapes do not fit.

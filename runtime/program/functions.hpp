@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <string_view>
+#include <numbers>
 
 namespace normrun {
 
@@ -34,6 +35,13 @@ enum class Reduction { sum, max, min, mean, variance };
 constexpr bool is_moment(Reduction reduction) {
   return reduction == Reduction::mean || reduction == Reduction::variance;
 }
+
+/// Over all ranks: their sum, or their values along a new first axis.
+enum class Collective { sum, gather };
+
+/// GELU's tanh form is x * sigmoid(x * (x * x * gelu_cubic + gelu_linear)), since (1 + tanh(u)) / 2 is sigmoid(2u).
+constexpr double gelu_linear = 2 * std::numbers::inv_sqrtpi * std::numbers::sqrt2;
+constexpr double gelu_cubic = 0.044715 * gelu_linear;
 
 /// What each function means, for the reference device and for folding constants.
 inline double apply(Function function, double a, double b = 0, double c = 0) {

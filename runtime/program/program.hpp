@@ -23,6 +23,21 @@ enum class Primitive {
   reshape,
   transpose,  ///< Axis i is the operand's `axes[i]`.
   reduce,     ///< `reduction` over `axes`, which stay as 1s.
+  matmul,  ///< Over the last two axes. An operand has all of the result's batch axes, or only 1s there.
+  collective,  ///< `collective` of the operand.
+};
+
+/// What a matmul does to its product. Lowering leaves it empty; the compiler fills it.
+struct Epilogue {
+  enum class Activation { none, relu, gelu };
+
+  double alpha = 1;
+  /// A third operand is a bias, with one element a column, or else is added `beta` times.
+  bool has_bias = false;
+  double beta = 0;
+  Activation activation = Activation::none;
+  /// Those whose work this is.
+  std::vector<int> nodes{};
 };
 
 struct Instruction {
@@ -33,6 +48,8 @@ struct Instruction {
   std::vector<ValueId> operands{};
   Function function{};
   Reduction reduction{};
+  Collective collective{};
+  Epilogue epilogue{};
   std::vector<int> axes{};
   double number = 0;
   Size size{};
@@ -44,6 +61,8 @@ struct Instruction {
   int node = -1;
   std::string label{};
 
+  bool is_view() const { return primitive == Primitive::reshape || primitive == Primitive::transpose; }
+  bool is_library_call() const { return primitive == Primitive::matmul || primitive == Primitive::collective; }
   bool is_literal() const { return primitive == Primitive::constant || primitive == Primitive::size; }
 };
 
@@ -88,6 +107,9 @@ struct Program {
   /// Inputs and constants by name, then outputs by name.
   std::vector<Binding> bindings;
   std::vector<NamedValue> tensors;
+  int ranks = 1;
+  /// They run in this order even where this rank needs nothing of them, since the others do.
+  std::vector<ValueId> collectives;
 
   const Instruction& operator[](ValueId value) const { return instructions[value]; }
   Extents largest_sizes() const {

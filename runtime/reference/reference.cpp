@@ -85,6 +85,32 @@ Array reduce(const Instruction& instruction, const Array& x, const Extents& exte
   return result;
 }
 
+Array multiply(const Array& a, const Array& b, const Extents& extents) {
+  const std::int64_t rows = extents.end()[-2];
+  const std::int64_t columns = extents.back();
+  const std::int64_t depth = a.extents.back();
+  Array result = Array::of(extents);
+  parallel_for(element_count(extents) / columns, divide_up(element_grain, columns * depth), [&](std::int64_t first, std::int64_t end) {
+    for (std::int64_t row = first; row < end; ++row) {
+      // An operand without batch axes starts over.
+      const double* const left = &a.values[row * depth % element_count(a.extents)];
+      const double* const right = &b.values[row / rows * depth * columns % element_count(b.extents)];
+      double* const sums = &result.values[row * columns];
+      std::fill_n(sums, columns, 0);
+      for (std::int64_t step = 0; step < depth; ++step) {
+        for (std::int64_t column = 0; column < columns; ++column) sums[column] += left[step] * right[step * columns + column];
+      }
+    }
+  });
+  return result;
+}
+
+Array exchange(Collective collective, const Array& own, const Extents& extents, const Ranks& ranks) {
+  Array result = Array::of(extents);
+  ranks.exchange(collective, DType::float64, own.values.get(), result.values.get(), element_count(own.extents), nullptr);
+  return result;
+}
+
 Array read_input(const Program& program, int index, const Call& call) {
   const Binding& binding = program.bindings[index];
   return gather(evaluate(binding.shape, call.sizes), evaluate(binding.strides, call.sizes), [&](std::int64_t offset) {
@@ -106,6 +132,8 @@ Array compute(const Program& program, const Instruction& instruction, const std:
     case Primitive::pointwise: return pointwise(instruction.function, operands, extents);
     case Primitive::reshape: return {extents, operands[0].values};
     case Primitive::reduce: return reduce(instruction, operands[0], extents);
+    case Primitive::matmul: return multiply(operands[0], operands[1], extents);
+    case Primitive::collective: return exchange(instruction.collective, operands[0], extents, *call.ranks);
     case Primitive::cast:
       return gather(extents, contiguous_strides(extents),
                     [&](std::int64_t at) { return round_to(instruction.dtype, operands[0].values[at]); });
@@ -120,6 +148,7 @@ class Interpreter final : public Executable {
  public:
   explicit Interpreter(std::shared_ptr<const Program> program)
       : program_(std::move(program)), last_reader_(program_->instructions.size(), unused) {
+    for (const ValueId collective : program_->collectives) last_reader_[collective] = collective;
     for (const Binding& binding : program_->bindings) {
       if (binding.role == Binding::Role::output) last_reader_[binding.value] = count_of(last_reader_);
     }

@@ -57,7 +57,7 @@ void time_launches(const Path& file) {
   const auto card = cuda::open_card(0);
   const cuda::Blueprint blueprint =
       cuda::draw_blueprint(state.program(), {state.model->nodes.at(0).op->name}, card->target(), {});
-  const cuda::Variant& variant = blueprint.launches.at(0).variants.at(0);
+  const cuda::Variant& variant = cuda::variants_of(blueprint.operations.at(0)).front();
   const auto kernel = card->load(state.prepared->images.at(cuda::image_key(variant.source, card->target(), true)),
                                  variant.source.name, variant.shape);
   const Allocation memory = card->allocate(1 << 20);

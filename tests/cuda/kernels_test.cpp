@@ -1,4 +1,5 @@
 // The generated kernels against the reference device. Each test runs on the host twin, and on a GPU if there is one.
+// Those that are promises of every device run on the cpu too.
 #include "base/error.hpp"
 #include "harness/corpus.hpp"
 #include "support/catch.hpp"
@@ -91,16 +92,16 @@ void check_forms(const Provisions& card) {
   }
 }
 
-void check_rows_keep_their_bits(const Provisions& card, std::initializer_list<std::int64_t> batches) {
+void check_rows_keep_their_bits(const Provisions& card, std::initializer_list<std::int64_t> batches, const std::string& device = "auto") {
   for (const int width : {1001, 4096}) {
     const Graph graph = norm_graph("layernorm", std::to_string(width), "contiguous");
-    const Job single = job_on(card, graph);
+    const Job single = job_on(card, graph, {.device = device});
     const HostTensor row =
         single.inputs().get(Internals::state_of(single.plan()).binding(single.plan().slot("x")), {1, width});
     const std::string_view::size_type row_bytes = row.bytes.size();
     const HostTensors alone = outputs_of(single);
     for (const std::int64_t rows : batches) {
-      const Job job = job_on(card, graph, {.dims = {{"n", rows}}});
+      const Job job = job_on(card, graph, {.device = device, .dims = {{"n", rows}}});
       HostTensor x(DType::float16, {rows, width});
       for (std::int64_t index = 0; index < x.elements(); ++index) x.set(index, row.at(index % width));
       Session session(job.plan(), job.sizes());
@@ -115,10 +116,10 @@ void check_rows_keep_their_bits(const Provisions& card, std::initializer_list<st
   }
 }
 
-void check_ranges(const Provisions& card, std::int64_t most) {
+void check_ranges(const Provisions& card, std::int64_t most, const std::string& device = "auto") {
   for (const Graph& graph :
        {norm_graph("layernorm_backward", "96", "contiguous"), norm_graph("batchnorm", "16, 3, 3", "channels_last")}) {
-    const Plan plan = Internals::compile(graph, {.dims = {{"n", {1, most}}}}, card);
+    const Plan plan = Internals::compile(graph, {.device = device, .dims = {{"n", {1, most}}}}, card);
     for (const Outline::Kernel& kernel : outline_of(plan).kernels) CHECK(kernel.tilings.size() <= 4);
     for (const std::int64_t rows : {std::int64_t{1}, std::int64_t{2}, most / 17, most / 2 + 1, most}) {
       const Job exact = job_on({}, graph, {.device = "reference", .dims = {{"n", rows}}});
@@ -153,6 +154,9 @@ TEST_CASE("rows keep their bits on the twin", "[twin-sizes]") {
 }
 TEST_CASE("one plan serves a range on the twin", "[twin-sizes]") { check_ranges(twin::pretend_card(), 300); }
 TEST_CASE("the corpus on the twin", "[twin-corpus]") { check_corpus(twin::pretend_card()); }
+
+TEST_CASE("rows keep their bits on the cpu", "[cpu]") { check_rows_keep_their_bits({}, {255, 256, 257, 4096}, "cpu"); }
+TEST_CASE("one plan serves a range on the cpu", "[cpu]") { check_ranges({}, 8192, "cpu"); }
 
 TEST_CASE("random graphs on a GPU", "[gpu-random]") {
   check_random_graphs([](unsigned /*seed*/) { return gpu(); }, 100);

@@ -22,10 +22,10 @@ struct Known {
 
 class Generator {
  public:
-  explicit Generator(unsigned seed) : random_(seed) {}
+  Generator(unsigned seed, bool large) : random_(seed), large_(large) {}
 
   Graph generate() && {
-    const Extents shape = random_shape();
+    const Extents shape = large_ ? large_shape() : random_shape();
     const bool batched = chance(2);
     if (batched) graph_.symbol("batch", shape[0]);
     dtype_ = pick({DType::float16, DType::bfloat16, DType::float32, DType::float32, DType::float16});
@@ -61,6 +61,15 @@ class Generator {
       case 1: return {pick({1, 3}), pick({4096, 5001, 9000, 20000})};
       case 2: return {pick({1, 2, 5}), pick({3, 6, 16, 40}), pick({7, 8, 49, 128, 196})};
       default: return {pick({1, 2, 3, 8}), pick({3, 4, 12, 20, 35, 64}), pick({1, 4, 7, 14}), pick({6, 7, 8, 16})};
+    }
+  }
+
+  Extents large_shape() {
+    switch (below(4)) {
+      case 0: return {pick({300, 1025}), pick({100, 768, 1001})};
+      case 1: return {pick({1, 3}), pick({131072, 300001})};
+      case 2: return {pick({1, 2}), pick({3, 8}), pick({200, 333}), pick({256, 400})};
+      default: return {pick({8, 21}), pick({35, 64, 144, 1100}), pick({7, 14}), pick({7, 14})};
     }
   }
 
@@ -118,7 +127,7 @@ class Generator {
   Known step(const Known& x) {
     switch (below(10)) {
       case 0: return pointwise(x);
-      case 1: return {activation(x.tensor), x.shape, x.batched};
+      case 1: return chance(3) && x.shape.back() <= 256 ? product(x) : Known{activation(x.tensor), x.shape, x.batched};
       case 2: return reduction(x);
       case 3: return view(x);
       case 4:
@@ -145,6 +154,13 @@ class Generator {
     }
     return {chance(2) ? graph_.add(x.tensor, other) : graph_.mul(x.tensor, graph_.add(graph_.sigmoid(other), 0.5)),
             x.shape, x.batched};
+  }
+
+  /// Both operands are undeclared, so that neither is rounded.
+  Known product(Known x) {
+    const std::int64_t depth = std::exchange(x.shape.back(), pick({8, 33, 64}));
+    const Tensor weight = graph_.mul(input({{}, {x.shape.back(), depth}, false}), 1 / std::sqrt(depth));
+    return {graph_.matmul(graph_.identity(x.tensor), graph_.transpose(weight, {1, 0}), {maybe({{}, {x.shape.back()}, false})}), x.shape, x.batched};
   }
 
   Known reduction(const Known& x) {
@@ -238,6 +254,7 @@ class Generator {
   }
 
   std::mt19937 random_;
+  bool large_;
   Graph graph_;
   std::vector<Known> known_;
   DType dtype_ = DType::float32;
@@ -247,6 +264,6 @@ class Generator {
 
 }  // namespace
 
-Graph random_graph(unsigned seed) { return Generator(seed).generate(); }
+Graph random_graph(unsigned seed, bool large) { return Generator(seed, large).generate(); }
 
 }  // namespace testing

@@ -6,6 +6,7 @@ namespace testing {
 
 /// A valid graph of norms, their backwards, pointwise work, reductions and views, in mixed dtypes, layouts and
 /// strides. Its values stay well-conditioned, so that the default tolerances hold. The same seed gives the same graph.
-normrun::Graph random_graph(unsigned seed);
+/// A large one has up to a few million elements in a tensor, which several threads share.
+normrun::Graph random_graph(unsigned seed, bool large = false);
 
 }  // namespace testing

@@ -29,9 +29,16 @@ struct Arguments {
   /// How many candidates to time.
   int sweep = 0;
   Path junit;
+  std::vector<std::string> of;
+  std::vector<std::string> wrt;
+  GradOptions grad;
+
   std::string action;
   bool schema = false;
 };
+
+/// Refuses an `--output` that is the file being read.
+void check_not_overwritten(const Arguments& arguments);
 
 ExitStatus run(const Arguments& arguments);
 ExitStatus check(const Arguments& arguments);
@@ -39,6 +46,8 @@ ExitStatus plan(const Arguments& arguments);
 ExitStatus bench(const Arguments& arguments);
 ExitStatus corpus(const Arguments& arguments);
 ExitStatus compile(const Arguments& arguments);
+ExitStatus grad(const Arguments& arguments);
+ExitStatus import_graph(const Arguments& arguments);
 ExitStatus cache(const Arguments& arguments);
 ExitStatus ops(const Arguments& arguments);
 

@@ -6,9 +6,7 @@
 namespace normrun::tool {
 
 ExitStatus compile(const Arguments& arguments) {
-  std::error_code ignored;
-  if (std::filesystem::equivalent(arguments.paths[0], arguments.output, ignored))
-    refuse("--output", "it is the file being compiled");
+  check_not_overwritten(arguments);
   const Plan plan = Plan::load(arguments.paths[0], arguments.options);
   plan.save(arguments.output);
   if (arguments.json) {

@@ -40,7 +40,7 @@ void add_dim(Options& options, const std::string& text) {
 void add_shared_options(CLI::App& command, Arguments& arguments, RawOptions& raw) {
   Options& options = arguments.options;
   CLI::App& group = *command.add_option_group("Shared options");
-  group.add_option("--device", options.device, "auto, cuda, cuda:N or reference");
+  group.add_option("--device", options.device, "auto, cuda, cuda:N, cpu or reference");
   group.add_option("--dim", raw.dims, "NAME=SIZE or NAME=LEAST..MOST, for a symbol")->allow_extra_args(false);
   group.add_option("--cache-dir", options.cache_dir, "Default: $NORMRUN_CACHE_DIR, or normrun in the XDG cache folder");
   group.add_flag_callback(
@@ -69,6 +69,21 @@ void add_run_options(CLI::App& command, Arguments& arguments) {
       ->check(CLI::Range(std::int64_t{1}, INT64_MAX));
   command.add_option("--seed", arguments.seed, "For the inputs that are drawn");
   command.add_option("--trace", arguments.trace, "Write a timeline of the last step, for Perfetto");
+}
+
+void add_grad_options(CLI::App& command, Arguments& arguments) {
+  GradOptions& options = arguments.grad;
+  command.add_option("--of", arguments.of, "Outputs, with commas between")->required()->allow_extra_args(false);
+  command.add_option("--wrt", arguments.wrt, "Inputs, with commas between")->required()->allow_extra_args(false);
+  command.add_option("--output", arguments.output, "The new graph file")->required();
+  command.add_flag("--backward-only", options.backward_only, "Drop the graph's own outputs");
+  const auto choose = [&](const std::string& name) { options.optimizer = name == "sgd" ? Optimizer::sgd : Optimizer::adamw; };
+  CLI::Option* const optimizer = command.add_option_function<std::string>("--optimizer", choose, "Update the inputs, in place of giving their gradients")
+      ->transform(CLI::IsMember({"sgd", "adamw"}, CLI::ignore_case));
+  for (const auto& [name, value] : {std::pair("--learning-rate", &options.learning_rate), {"--weight-decay", &options.weight_decay}, {"--momentum", &options.momentum},
+                                    {"--beta1", &options.beta1}, {"--beta2", &options.beta2}, {"--epsilon", &options.epsilon}}) {
+    command.add_option(name, *value)->capture_default_str()->needs(optimizer);
+  }
 }
 
 using Command = ExitStatus (*)(const Arguments&);
@@ -112,6 +127,11 @@ void declare_commands(CLI::App& app, Arguments& arguments, RawOptions& raw, Comm
   compiling.add_option("--arch", arguments.options.arch, arch_help);
   compiling.add_option("--output", arguments.output, "The plan file")->required();
 
+  add_grad_options(with_graph(add("grad", "Write a graph that also gives gradients", grad)), arguments);
+  CLI::App& importing = add("import", "Turn the JSON of cuDNN's frontend into a graph file", import_graph);
+  importing.add_option("FILE", arguments.paths, "What graph.print() wrote")->required()->expected(1)->allow_extra_args(false);
+  importing.add_option("--output", arguments.output, "The graph file")->required();
+
   add("cache", "List or clear the cache", cache)
       .add_option("ACTION", arguments.action)
       ->required()
@@ -143,6 +163,7 @@ int run_command_line(int count, char** words) {
   }
   set_log_handler(raw.verbose ? LogLevel::debug : LogLevel::info, print_log);
   if (raw.threads != 0) limit_threads(raw.threads);
+  arguments.options.threads = raw.threads;
   for (const std::string& dim : raw.dims) add_dim(arguments.options, dim);
   arguments.sweep = raw.sweep ? raw.sweep_limit : 0;
   const ExitStatus status = command(arguments);

@@ -20,6 +20,7 @@ void print_kernel(int index, const Outline::Kernel& kernel, const Model& model) 
                kernel.cut_reason.empty() ? "it shares no large tensor with an earlier kernel" : kernel.cut_reason);
   fmt::print("  moves   {}\n", format_bytes(kernel.bytes));
   for (const std::string& tiling : kernel.tilings) fmt::print("  tiling  {}\n", tiling);
+  if (kernel.candidates == 0) return;
   fmt::print("  launch  {} blocks of {} threads, {} of shared memory\n", kernel.blocks, kernel.threads,
              format_bytes(kernel.shared_bytes));
   fmt::print("  model   expects {:.1f} us, the least of {} candidates\n", kernel.expected_microseconds,
@@ -35,8 +36,7 @@ void print_plan(const Plan& plan) {
                {"kernels", std::to_string(outline.kernels.size())},
                {"streams", std::to_string(outline.streams)},
                {"workspace", format_bytes(outline.workspace_bytes)}});
-  if (!state.prepared->target)
-    fmt::print("\nThe reference device has no kernels. Add --arch sm_90 to see the plan for a GPU.\n");
+  if (plan.device() == "reference") fmt::print("\nThe reference device has no kernels. Add --arch sm_90 to see the plan for a GPU.\n");
   for (int index = 0; index < count_of(outline.kernels); ++index)
     print_kernel(index, outline.kernels[index], *state.model);
   if (outline.buffers.empty()) return;

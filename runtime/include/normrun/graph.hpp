@@ -19,6 +19,7 @@ class NORMRUN_API Graph {
   Graph& operator=(const Graph& other);
   ~Graph();
 
+  /// Both also take the JSON of cuDNN's frontend.
   static Graph load(const std::filesystem::path& file);
   /// `source` names the text in messages.
   static Graph parse(std::string_view json, const std::string& source = "graph");
@@ -28,6 +29,10 @@ class NORMRUN_API Graph {
   void validate() const;
   /// Text layout, key order, node order, `name` and `doc` do not change it.
   std::string hash() const;
+
+  /// This graph with the gradients of the outputs `of` by the inputs `wrt`. It takes an input "grad_NAME" for each of
+  /// `of` but a lone scalar, and gives an output "grad_NAME" for each of `wrt`.
+  Graph grad(const std::vector<std::string>& of, const std::vector<std::string>& wrt, const GradOptions& options = {}) const;
 
   /// Returns the name, for use in shapes.
   Dim symbol(const std::string& name, std::int64_t default_size);
@@ -58,6 +63,8 @@ class NORMRUN_API Graph {
   Normalized groupnorm(Tensor x, std::int64_t groups, Port scale = {}, Port bias = {}, const NormOptions& options = {});
   Gradients groupnorm_backward(Tensor dy, Tensor x, std::int64_t groups, Port scale = {}, Port mean = {},
                                Port inv_variance = {}, const NormOptions& options = {});
+
+  Tensor matmul(Tensor a, Tensor b, const MatmulOptions& options = {}) { return apply("matmul", {a, b, options.c, options.alpha, options.beta}); }
 
   Tensor add(Port a, Port b) { return apply("add", {a, b}); }
   Tensor sub(Port a, Port b) { return apply("sub", {a, b}); }

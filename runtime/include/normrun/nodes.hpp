@@ -86,6 +86,30 @@ struct BatchBackwardOptions {
   bool sync = false;
 };
 
+struct MatmulOptions {
+  Port c{};
+  Port alpha{};
+  Port beta{};
+};
+
+enum class Optimizer { none, sgd, adamw };
+
+struct GradOptions {
+  /// Drops the graph's own outputs, and takes a gradient for a scalar too: a backward pass that runs by itself.
+  bool backward_only = false;
+  /// With one, the gradients are no outputs, and "next_NAME" updates each of `wrt`.
+  Optimizer optimizer = Optimizer::none;
+  /// The `init` of the new host input "learning_rate".
+  double learning_rate = 1e-3;
+  double weight_decay = 0;
+  /// For SGD.
+  double momentum = 0;
+  /// For AdamW.
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+};
+
 struct ReduceOptions {
   /// Empty means all.
   std::vector<int> axes{};

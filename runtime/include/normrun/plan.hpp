@@ -23,8 +23,16 @@ struct Range {
   std::int64_t most;
 };
 
+/// The application's own link to the other ranks, for `sync` and `all_reduce`. It must outlive the plan.
+struct Communicator {
+  /// An ncclComm_t, which the cuda device uses.
+  void* nccl = nullptr;
+  /// An MPI_Comm, which the other devices use: `(std::uintptr_t)comm`.
+  std::uintptr_t mpi = 0;
+};
+
 struct Options {
-  /// "auto", "cuda", "cuda:N" or "reference".
+  /// "auto", "cuda", "cuda:N", "cpu" or "reference".
   std::string device = "auto";
   /// Such as "sm_90": compile for a typical card of that kind, with no GPU. Such a plan can be saved, not run.
   std::string arch{};
@@ -38,6 +46,9 @@ struct Options {
   bool cache = true;
   /// Empty means NORMRUN_CACHE_DIR, or else normrun under the XDG cache folder.
   std::filesystem::path cache_dir{};
+  /// The most threads that the cpu device uses; 0 for OpenMP's default.
+  int threads = 0;
+  Communicator communicator{};
 };
 
 /// An input or output of one plan, and a symbol of one plan. Look them up once; using them costs nothing.

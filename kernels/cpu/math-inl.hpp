@@ -1,0 +1,89 @@
+// Functions of float vectors, within a few units in the last place. Unlike Highway's own, they take any argument,
+// infinities and NaN included. Highway includes this once for each instruction set.
+#if defined(NORMRUN_CPU_MATH) == defined(HWY_TARGET_TOGGLE)
+#ifdef NORMRUN_CPU_MATH
+#undef NORMRUN_CPU_MATH
+#else
+#define NORMRUN_CPU_MATH
+#endif
+
+#include "cpu/elements-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace normrun::cpu {  // NOLINT(modernize-concat-nested-namespaces)
+namespace HWY_NAMESPACE {
+
+// These two keep a NaN in x. The bound must be none.
+template <class V>
+HWY_INLINE V at_least(V x, V bound) { return hn::IfThenElse(hn::Lt(x, bound), bound, x); }
+
+template <class V>
+HWY_INLINE V at_most(V x, V bound) { return hn::IfThenElse(hn::Gt(x, bound), bound, x); }
+
+template <class V>
+HWY_INLINE V max_or_nan(V a, V b) { return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b); }
+
+template <class V>
+HWY_INLINE V min_or_nan(V a, V b) { return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b); }
+
+/// The coefficients come lowest power first.
+template <class... Rest>
+HWY_INLINE Floats polynomial(Floats x, double first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return all(static_cast<float>(first));
+  } else {
+    return hn::MulAdd(polynomial(x, rest...), x, all(static_cast<float>(first)));
+  }
+}
+
+/// e^x as `fraction` * 2^`power`, for |x| up to a few hundred.
+HWY_INLINE Floats exponential_parts(Floats x, Integers& power) {
+  // Adding 1.5 * 2^23 leaves the nearest whole number in the low bits.
+  const Floats magic = all(0x1.8p23F);
+  const Floats shifted = hn::MulAdd(x, all(1.44269504F), magic);
+  const Floats whole = hn::Sub(shifted, magic);
+  power = hn::Sub(bits_of(shifted), bits_of(magic));
+  // The logarithm of 2 in two parts, of which the first multiplies exactly.
+  const Floats rest = hn::MulAdd(whole, all(2.12194440e-4F), hn::MulAdd(whole, all(-0.693359375F), x));
+  return polynomial(rest, 1, 1, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720);
+}
+
+HWY_INLINE Floats power_of_two(Integers power) { return from_bits(hn::ShiftLeft<23>(hn::Add(power, code(127)))); }
+
+HWY_INLINE Floats exponential(Floats x) {
+  Integers power;
+  const Floats fraction = exponential_parts(at_most(at_least(x, all(-110)), all(90)), power);
+  // In two steps, so that results overflow and underflow by themselves.
+  const Integers half = hn::ShiftRight<1>(power);
+  return hn::Mul(hn::Mul(fraction, power_of_two(half)), power_of_two(hn::Sub(power, half)));
+}
+
+HWY_INLINE Floats sigmoid(Floats x) {
+  // At the upper bound, the power's bits are those of infinity.
+  Integers power;
+  const Floats fraction = exponential_parts(at_most(at_least(hn::Neg(x), all(-80)), all(88.8F)), power);
+  return hn::Div(all(1), hn::MulAdd(fraction, power_of_two(power), all(1)));
+}
+
+HWY_INLINE Floats hyperbolic_tangent(Floats x) {
+  // Near 0 the difference below would cancel, so the Taylor series takes over.
+  const Floats near = hn::Mul(x, polynomial(hn::Mul(x, x), 1, -1.0 / 3, 2.0 / 15, -17.0 / 315, 62.0 / 2835));
+  const Floats far = hn::MulSub(sigmoid(hn::Add(x, x)), all(2), all(1));
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), all(0.3F)), near, far);
+}
+
+HWY_INLINE Floats error_function(Floats x) {
+  const Floats square = hn::Mul(x, x);
+  const Floats near = hn::Mul(hn::Mul(x, all(1.12837917F)), polynomial(square, 1, -1.0 / 3, 1.0 / 10, -1.0 / 42, 1.0 / 216, -1.0 / 1320));
+  // Abramowitz and Stegun, formula 7.1.26.
+  const Floats t = hn::Div(all(1), hn::MulAdd(hn::Abs(x), all(0.3275911F), all(1)));
+  const Floats tail = hn::Mul(t, polynomial(t, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429));
+  const Floats far = hn::CopySign(hn::NegMulAdd(tail, exponential(hn::Neg(at_most(square, all(25)))), all(1)), x);
+  return hn::IfThenElse(hn::Lt(square, all(0.25F)), near, far);
+}
+
+}  // namespace HWY_NAMESPACE
+}  // namespace normrun::cpu
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,229 @@
+#include "cpu/assembler.hpp"
+
+#include <map>
+#include <set>
+
+#include "base/algorithms.hpp"
+#include "base/dtype.hpp"
+#include "cpu/opcodes.hpp"
+
+namespace normrun::cpu {
+namespace {
+
+class Assembler {
+ public:
+  Assembler(const Recipe& recipe, Sweep& sweep) : recipe_(recipe), region_(recipe.region), sweep_(sweep), uses_(region_.terms.size()) {}
+
+  void assemble(const Duties& duties) {
+    for (const int term : duties.arrays) count_use(term);
+    for (const int term : duties.reductions) count_use(region_.terms[term].operands[0]);
+    for (const int store : duties.stores) count_use(stored_term(region_.stores[store]));
+
+    for (const int term : duties.arrays) {
+      bring(term);
+      move(Operand::Kind::array, term, carrier_of(region_.terms[term].dtype), true, true);
+    }
+    for (const int term : duties.reductions) reduce(term);
+    // An input may be overwritten only after all that is computed from it.
+    std::vector<int> stores = duties.stores;
+    const auto in_place = std::stable_partition(stores.begin(), stores.end(), [&](int store) { return !region_.stores[store].in_place; });
+    std::for_each(stores.begin(), in_place, [&](int index) { store(index); });
+    std::for_each(in_place, stores.end(), [&](int index) { in_memory(stored_term(region_.stores[index])); });
+    std::for_each(in_place, stores.end(), [&](int index) { store(index); });
+    std::erase_if(sweep_.code, [&](const Instruction& step) { return step.opcode == Opcode::save && step.a < 0 && !read_slots_.contains(step.a); });
+  }
+
+ private:
+  /// Whether this sweep computes the term, rather than reading its array.
+  bool is_inline(int index) const {
+    const Term& term = region_.terms[index];
+    return !is_given(term) && term.kind != Term::Kind::reduce && recipe_.axes_of(index) == sweep_.axes &&
+           (region_.is_full(sweep_.axes) || recipe_.levels[index] == sweep_.level);
+  }
+
+  /// A store rounds by itself, and a reduction over the batch adds its operand to the partial.
+  int stored_term(const Store& store) const {
+    const Term& term = region_.terms[store.term];
+    return store.partial_stride != 0 || (term.kind == Term::Kind::cast && is_inline(store.term)) ? term.operands[0] : store.term;
+  }
+
+  void count_use(int term) {
+    if (carrier_of(region_.terms[term].dtype) == DType::float64) sweep_.is_float64 = true;
+    if (uses_[term]++ != 0 || !is_inline(term)) return;
+    for (const int operand : region_.terms[term].operands) count_use(operand);
+  }
+
+  DType precision() const { return sweep_.is_float64 ? DType::float64 : DType::float32; }
+  int new_slot() { return -++sweep_.slots; }
+
+  void emit(Opcode opcode, int a = -1, int b = -1, ScalarFunction function = nullptr) {
+    sweep_.code.push_back({opcode, a, b, function});
+    if (opcode != Opcode::save) read_slots_.insert({a, b});
+  }
+
+  int add_operand(const Operand& operand) {
+    sweep_.operands.push_back(operand);
+    return count_of(sweep_.operands) - 1;
+  }
+
+  bool lies_side_by_side(const Access& access) const {
+    Size run;
+    for (auto axis = sweep_.line.rbegin(); axis != sweep_.line.rend(); run = run * region_.extents[*axis++]) {
+      if (access.strides[*axis] != run) return false;
+    }
+    return true;
+  }
+
+  /// Loads the register or stores it.
+  void move(Operand::Kind kind, int index, DType dtype, bool is_contiguous, bool writes) {
+    const std::optional<Opcode> opcode = (writes ? store_opcode : load_opcode)(dtype, sweep_.is_float64);
+    const Stream::Kind direct = kind == Operand::Kind::array ? Stream::Kind::array : Stream::Kind::tensor;
+    const int stream = add_operand({kind, index, dtype, opcode ? dtype : precision(), opcode && is_contiguous ? direct : Stream::Kind::indirect, !writes, writes});
+    emit(opcode.value_or(writes ? Opcode::store : Opcode::load), stream);
+  }
+
+  bool is_at_hand(int term) const { return !is_inline(term) || places_.contains(term); }
+
+  /// The stream that holds the term.
+  int in_memory(int term) {
+    if (places_.contains(term)) return places_[term];
+    if (is_inline(term)) {
+      bring(term);
+      return places_.contains(term) ? places_[term] : save(term);
+    }
+    const DType dtype = carrier_of(region_.terms[term].dtype);
+    const bool varies = (recipe_.axes_of(term) & axis_set(sweep_.line)) != 0;
+    const Stream::Kind access = dtype != precision() ? Stream::Kind::indirect : varies ? Stream::Kind::array : Stream::Kind::uniform;
+    return places_[term] = add_operand({Operand::Kind::array, term, dtype, precision(), access, true, false});
+  }
+
+  int save(int term) {
+    emit(Opcode::save, places_[term] = new_slot());
+    return places_[term];
+  }
+
+  /// Puts the term into the register.
+  void bring(int term) {
+    if (held_ == term) return;
+    if (is_at_hand(term)) {
+      emit(Opcode::recall, in_memory(term));
+    } else {
+      compute(term);
+      if (uses_[term] > 1) save(term);
+    }
+    held_ = term;
+  }
+
+  void compute(int index) {
+    const Term& term = region_.terms[index];
+    if (term.kind == Term::Kind::load) return move(Operand::Kind::load, index, term.dtype, lies_side_by_side(term.access), false);
+    if (term.kind == Term::Kind::cast) {
+      bring(term.operands[0]);
+    } else if (term.operands.size() == 1) {
+      unary(term);
+    } else if (term.function == Function::where) {
+      apply(Opcode::select, term.operands[0], term.operands[1], term.operands[2]);
+    } else if (!multiply_add(term)) {
+      binary(term);
+    }
+    round(term.dtype);
+  }
+
+  void round(DType dtype) {
+    if (dtype == precision()) return;
+    const std::optional<Opcode> opcode = round_opcode(dtype, sweep_.is_float64);
+    emit(opcode.value_or(Opcode::call), -1, -1, opcode ? nullptr : scalar_rounding(dtype));
+  }
+
+  void unary(const Term& term) {
+    bring(term.operands[0]);
+    if (term.function == Function::rsqrt) {
+      emit(Opcode::root);
+      round(term.dtype);
+      return emit(Opcode::reciprocal);
+    }
+    const std::optional<Opcode> opcode = unary_opcode(term.function, sweep_.is_float64);
+    emit(opcode.value_or(Opcode::call), -1, -1, opcode ? nullptr : scalar_function(term.function));
+  }
+
+  void apply(Opcode opcode, int x, int a, std::optional<int> b = {}) {
+    const int second = b ? in_memory(*b) : -1;
+    const int first = in_memory(a);
+    bring(x);
+    emit(opcode, first, second);
+  }
+
+  /// Whether the second of two operands is the better one to have in the register.
+  bool prefers_second(int first, int second) const {
+    return is_at_hand(first) && (!is_at_hand(second) || held_ == second);
+  }
+
+  void binary(const Term& term) {
+    const int a = term.operands[0];
+    const int b = term.operands[1];
+    if (term.function == Function::pow) {
+      const int exponent = in_memory(b);
+      bring(a);
+      return emit(Opcode::call, -1, exponent, scalar_function(term.function));
+    }
+    if (term.function == Function::mul && a == b) {
+      bring(a);
+      return emit(Opcode::square);
+    }
+    const bool is_bound = region_.terms[b].kind == Term::Kind::constant && !std::isnan(region_.terms[b].number);
+    if (is_bound && term.function == Function::max) return apply(Opcode::at_least, a, b);
+    if (is_bound && term.function == Function::min) return apply(Opcode::at_most, a, b);
+    const bool swapped = prefers_second(a, b);
+    apply(binary_opcode(term.function, swapped), swapped ? b : a, swapped ? a : b);
+  }
+
+  /// Statistics are left unfused, since where they are computed depends on the number of rows.
+  bool multiply_add(const Term& term) {
+    if ((term.function != Function::add && term.function != Function::sub) || term.dtype != precision()) return false;
+    for (const int side : {0, 1}) {
+      const int index = term.operands[side];
+      const Term& product = region_.terms[index];
+      const bool is_product = product.kind == Term::Kind::pointwise && product.function == Function::mul;
+      if (!is_product || is_at_hand(index) || uses_[index] != 1 || !is_walked(region_, index)) continue;
+      const Opcode opcode = term.function == Function::add ? Opcode::product_plus : side == 0 ? Opcode::product_minus : Opcode::minus_product;
+      const bool swapped = prefers_second(product.operands[0], product.operands[1]);
+      apply(opcode, product.operands[swapped ? 1 : 0], product.operands[swapped ? 0 : 1], term.operands[1 - side]);
+      return true;
+    }
+    return false;
+  }
+
+  void reduce(int index) {
+    const Term& term = region_.terms[index];
+    const auto scratch = [&](Operand::Kind kind) { return add_operand({kind, index, precision(), precision(), Stream::Kind::array, true, true}); };
+    bring(term.operands[0]);
+    sweep_.reductions.push_back(index);
+    if (recipe_.columns == 0) return emit(reduce_opcode(term.reduction, true), new_slot(), scratch(Operand::Kind::totals));
+    const int values = scratch(Operand::Kind::column);
+    emit(reduce_opcode(term.reduction, false), values, is_moment(term.reduction) ? scratch(Operand::Kind::squares) : -1);
+  }
+
+  void store(int index) {
+    const Store& store = region_.stores[index];
+    const Term& term = region_.terms[store.term];
+    bring(stored_term(store));
+    if (store.partial_stride == 0) return move(Operand::Kind::store, index, term.dtype, lies_side_by_side(store.access), true);
+    const bool is_direct = term.dtype == precision() && lies_side_by_side(store.access);
+    emit(reduce_opcode(term.reduction, false),
+         add_operand({Operand::Kind::store, index, term.dtype, precision(), is_direct ? Stream::Kind::tensor : Stream::Kind::indirect, true, true}));
+  }
+
+  const Recipe& recipe_;
+  const Region& region_;
+  Sweep& sweep_;
+  std::vector<int> uses_;
+  std::map<int, int> places_;
+  std::set<int> read_slots_;
+  int held_ = -1;
+};
+
+}  // namespace
+
+void assemble(const Recipe& recipe, const Duties& duties, Sweep& sweep) { Assembler(recipe, sweep).assemble(duties); }
+
+}  // namespace normrun::cpu

@@ -1,0 +1,78 @@
+#include "cpu/line_mover.hpp"
+
+#include <cstring>
+
+#include "base/dtype.hpp"
+
+namespace normrun::cpu {
+namespace {
+
+/// Elements `step` apart.
+template <class Byte>
+struct Run {
+  DType dtype;
+  Byte* memory;
+  std::int64_t first;
+  std::int64_t step;
+};
+
+template <int Bytes>
+void copy_same(const Run<const std::byte>& from, const Run<std::byte>& to, std::int64_t count) {
+  const std::byte* source = from.memory + from.first * Bytes;
+  std::byte* target = to.memory + to.first * Bytes;
+  const std::int64_t source_step = from.step * Bytes;
+  const std::int64_t target_step = to.step * Bytes;
+  for (std::int64_t index = 0; index < count; ++index) std::memcpy(target + index * target_step, source + index * source_step, Bytes);
+}
+
+void copy(const Run<const std::byte>& from, const Run<std::byte>& to, std::int64_t count) {
+  switch (from.dtype == to.dtype ? bytes_of(from.dtype) : 0) {
+    case 1: return copy_same<1>(from, to, count);
+    case 2: return copy_same<2>(from, to, count);
+    case 4: return copy_same<4>(from, to, count);
+    case 8: return copy_same<8>(from, to, count);
+    default: break;
+  }
+  for (std::int64_t index = 0; index < count; ++index) {
+    store_element(to.dtype, to.memory, to.first + index * to.step, load_element(from.dtype, from.memory, from.first + index * from.step));
+  }
+}
+
+}  // namespace
+
+void LineMover::aim(const Operand& operand, std::span<const int> axes, std::span<const std::int64_t> extents, std::span<const std::int64_t> strides, std::int64_t step) {
+  dtype_ = operand.dtype;
+  staged_ = operand.staged;
+  axes_ = axes;
+  extents_ = extents;
+  strides_ = strides;
+  step_ = axes.empty() ? step : strides[axes.back()];
+}
+
+/// Calls `run` with a place in the slot, a place in the line's memory and a count, for each run along the last axis.
+template <class Run>
+void LineMover::for_each_run(std::int64_t first, int count, Run run) const {
+  if (axes_.size() <= 1) return run(0, first * step_, count);
+  const std::int64_t run_length = extents_[axes_.back()];
+  for (std::int64_t done = 0; done < count;) {
+    std::int64_t offset = 0;
+    std::int64_t rest = first + done;
+    for (auto axis = axes_.rbegin(); axis != axes_.rend(); rest /= extents_[*axis++]) offset += rest % extents_[*axis] * strides_[*axis];
+    const std::int64_t length = std::min(count - done, run_length - (first + done) % run_length);
+    run(done, offset, length);
+    done += length;
+  }
+}
+
+void LineMover::read(const std::byte* line, std::int64_t first, int count, std::byte* slot) const {
+  for_each_run(first, count, [&](std::int64_t index, std::int64_t offset, std::int64_t length) { copy({dtype_, line, offset, step_}, {staged_, slot, index, 1}, length); });
+}
+
+void LineMover::write(std::byte* line, std::int64_t first, int count, const std::byte* slot) const {
+  for_each_run(first, count, [&](std::int64_t index, std::int64_t offset, std::int64_t length) {
+    // A run that is all one element holds one value.
+    copy({staged_, slot, index, 1}, {dtype_, line, offset, step_}, step_ == 0 ? 1 : length);
+  });
+}
+
+}  // namespace normrun::cpu

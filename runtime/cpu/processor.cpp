@@ -1,0 +1,30 @@
+#include <omp.h>
+
+#include <cstring>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "cpu/cpu.hpp"
+#include "cpu/routine.hpp"
+
+namespace normrun::cpu {
+
+Processor::Processor(int threads) : Host("cpu"), threads_(threads != 0 ? threads : omp_get_max_threads()) {
+  static const char* const limit = std::getenv("NORMRUN_CPU");  // NOLINT(concurrency-mt-unsafe)
+  static const bool is_known = limit == nullptr || limit_instruction_set(limit);
+  if (!is_known) refuse("NORMRUN_CPU", "{}", unknown("instruction set", limit, {"avx512", "avx2", "sse4", "portable"}));
+}
+
+std::string Processor::description() const { return fmt::format("cpu ({}, {} thread{})", instruction_set(), threads_, threads_ == 1 ? "" : "s"); }
+
+void Processor::copy(void* to, const void* from, std::int64_t bytes, void* /*stream*/) const {
+  constexpr std::int64_t worth_a_thread = 256 << 10;
+  const auto parts = static_cast<int>(std::clamp<std::int64_t>(bytes / worth_a_thread, 1, threads_));
+#pragma omp parallel for num_threads(parts) if (parts > 1)
+  for (int part = 0; part < parts; ++part) {
+    const std::int64_t first = bytes * part / parts;
+    upload(static_cast<std::byte*>(to) + first, static_cast<const std::byte*>(from) + first, bytes * (part + 1) / parts - first);
+  }
+}
+
+}  // namespace normrun::cpu

@@ -1,0 +1,66 @@
+#pragma once
+
+#include "compiler/region.hpp"
+#include "cpu/routine.hpp"
+
+namespace normrun::cpu {
+
+/// What one stream of a sweep goes over.
+struct Operand {
+  enum class Kind {
+    load,     ///< The tensor that the term `index` loads.
+    store,    ///< The tensor of the store `index`.
+    array,    ///< The values of the term `index` in this tile.
+    totals,   ///< Those of the reduction `index`.
+    column,   ///< The running value of each column, for the reduction `index`...
+    squares,  ///< ...and its squared deviations.
+  };
+
+  Kind kind;
+  int index;
+  /// In memory, and in the stream's slot.
+  DType dtype;
+  DType staged;
+  Stream::Kind access;
+  bool reads;
+  bool writes;
+};
+
+/// One routine over the elements that a set of axes has in a tile.
+struct Sweep {
+  AxisSet axes;
+  /// It runs after this many rounds of reductions.
+  int level;
+  /// The axes that its lines lie along: the columns, or else its last.
+  std::vector<int> line{};
+  bool is_float64 = false;
+  std::vector<Instruction> code{};
+  std::vector<Operand> operands{};
+  int slots = 1;
+  /// Those that it takes totals for. A mean and a variance of one term share the totals of the first.
+  std::vector<int> reductions{};
+};
+
+/// A region as sweeps. Terms that vary along all axes are computed in registers by each sweep that needs them. The
+/// others are computed once a tile, by a sweep over their own axes, into small arrays.
+struct Recipe {
+  explicit Recipe(Region whole);
+
+  /// With the columns counted as one axis: all of them, or none.
+  AxisSet widened(AxisSet axes) const { return (axes & columns) != 0 ? axes | columns : axes; }
+  AxisSet axes_of(int term) const { return widened(region.terms[term].axes); }
+  /// The reduction in whose totals this one's result is.
+  int accumulator_of(int reduction) const;
+
+  Region region;
+  AxisSet columns = 0;
+  std::vector<int> levels;
+  /// By term: it has an array.
+  std::vector<bool> is_kept;
+  std::vector<Sweep> sweeps;
+};
+
+/// Whether a term is one number that is known before the region runs.
+inline bool is_given(const Term& term) { return term.kind == Term::Kind::constant || term.kind == Term::Kind::size || term.kind == Term::Kind::host; }
+
+}  // namespace normrun::cpu

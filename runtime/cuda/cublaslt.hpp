@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+#include <algorithm>
+
+#include "device/multiplier.hpp"
+
+namespace normrun::cuda {
+
+/// The workspace that a product gets. The library uses it to split a long depth over more blocks.
+inline std::int64_t product_scratch_bytes(const Product& product, SymbolValues largest) {
+  constexpr std::int64_t bytes_a_result = 16 * sizeof(float);
+  const std::int64_t results = (product.batches * product.rows * product.columns).value(largest);
+  return std::clamp<std::int64_t>(results * bytes_a_result, 64 << 10, 32 << 20);
+}
+
+/// Loads cuBLASLt. The card's context must be current.
+std::unique_ptr<Multiplier> make_cublaslt_multiplier(const Product& product, SymbolValues largest);
+
+}  // namespace normrun::cuda

@@ -1,0 +1,127 @@
+#include "cudnn/tensors.hpp"
+
+#include <bit>
+#include <charconv>
+
+#include "base/algorithms.hpp"
+#include "base/text.hpp"
+
+namespace normrun::cudnn {
+namespace {
+
+bool is_set(const Field& owner, const std::string& key) { return owner.find(key) && owner.at(key).boolean(); }
+
+Extents read_sizes(const Field& owner, const std::string& key) {
+  const auto sizes = owner.find(key);
+  if (sizes && count_of(sizes->json()) > highest_rank) sizes->refuse("rank {} is over the limit of {}", sizes->json().size(), highest_rank);
+  return sizes ? map_to_vector(sizes->elements(), [](const Field& size) { return size.integer_from(0); }) : Extents();
+}
+
+std::string dtype_named(const Field& tensor, const std::string& type) {
+  const std::map<std::string, std::string> names{{"FLOAT", "float32"}, {"DOUBLE", "float64"}, {"HALF", "float16"}, {"BFLOAT16", "bfloat16"},
+                                                 {"FP8_E4M3", "float8_e4m3fn"}, {"FP8_E5M2", "float8_e5m2"}, {"INT32", "int32"}, {"INT64", "int64"}};
+  if (type == "BOOLEAN") tensor.refuse("a BOOLEAN input or output is not supported: cuDNN packs those 8 to a byte");
+  if (type.empty()) tensor.refuse("it has no data_type, and the context gives none");
+  if (!names.contains(type)) tensor.refuse("{}", unknown("data_type", type, keys_of(names)));
+  return names.at(type);
+}
+
+}  // namespace
+
+double read_number(const Field& field) {
+  if (!field.json().is_string()) return field.number();
+  const std::string& digits = field.text();
+  std::uint32_t bits = 0;
+  if (digits.size() != 8 || *std::from_chars(digits.data(), digits.data() + 8, bits, 16).ptr != '\0') field.expected("a number or 8 hexadecimal digits");
+  const auto value = std::bit_cast<float>(bits);
+  if (std::isnan(value)) field.refuse("NaN is not supported as a scalar");
+  // JSON has no infinity, and this becomes one in float32.
+  return std::isinf(value) ? std::copysign(std::numeric_limits<double>::max(), value) : value;
+}
+
+Tensors::Tensors(const Field& root) : context_(root.find("context")) {
+  std::set<std::string> taken;
+  for (const auto& [key, field] : root.at("tensors").members()) {
+    std::string name = field.find("name") ? field.at("name").text() : "";
+    if (name.empty()) name = key.empty() ? "scalar" : key;
+    while (!taken.insert(name).second) name += "#" + key;
+    entries_.emplace(key, Entry{field, name, read_sizes(field, "dim")});
+  }
+}
+
+std::set<std::string> Tensors::names() const {
+  std::set<std::string> all;
+  for (const auto& entry : entries_) all.insert(entry.second.name);
+  return all;
+}
+
+std::string Tensors::key_of(const Field& reference) { return reference.json().is_number() ? std::to_string(reference.integer()) : reference.text(); }
+
+const Tensors::Entry& Tensors::find(const Field& reference) const {
+  const auto entry = entries_.find(key_of(reference));
+  if (entry == entries_.end()) reference.refuse("{}", unknown("tensor", key_of(reference), keys_of(entries_)));
+  return entry->second;
+}
+
+Json Tensors::operand(const Field& reference) const {
+  const Entry& entry = find(reference);
+  const auto value = entry.field.find("pass_by_value");
+  return value ? Json(read_number(value->json().is_object() ? value->at("value") : *value)) : Json(entry.name);
+}
+
+void Tensors::infer(const Field& reference, const Extents& dims) {
+  if (find(reference).dims.empty()) entries_.at(key_of(reference)).dims = dims;
+}
+
+std::string Tensors::type_of(const Entry& entry) const {
+  const char* const fallback = is_set(entry.field, "is_virtual") ? "intermediate_data_type" : "io_data_type";
+  for (const auto& type : {entry.field.find("data_type"), context_ ? context_->find(fallback) : std::nullopt}) {
+    if (type && type->text() != "NOT_SET") return type->text();
+  }
+  return {};
+}
+
+Json Tensors::bound_spec(const Entry& entry) const {
+  const Field& field = entry.field;
+  if (const auto order = field.find("reordering_type"); order && order->text() != "NONE") order->refuse("{} is not supported", quote(order->text()));
+  Json spec = {{"dtype", dtype_named(field, type_of(entry))}};
+  if (is_set(field, "uid_assigned")) spec["uid"] = field.at("uid").integer();
+  const Extents dims = read_sizes(field, "dim");
+  const Extents strides = read_sizes(field, "stride");
+  if (!dims.empty()) spec["shape"] = dims;
+  if (strides.empty() || dims.empty()) return spec;
+  const auto matches = [&](const Shape& usual) {
+    return strides.size() == dims.size() && std::ranges::all_of(indices(0, count_of(dims)), [&](int axis) { return dims[axis] == 1 || usual[axis] == strides[axis]; });
+  };
+  const Shape shape(dims.begin(), dims.end());
+  if (matches(contiguous_strides(shape))) {
+    spec["layout"] = "contiguous";
+  } else if (matches(channels_last_strides(shape))) {
+    spec["layout"] = "channels_last";
+  } else {
+    spec["strides"] = strides;
+  }
+  return spec;
+}
+
+void Tensors::declare_input(const Field& reference, Json& document) const {
+  const Entry& entry = find(reference);
+  if (!operand(reference).is_string()) return;
+  Json& spec = document["inputs"][entry.name] = bound_spec(entry);
+  spec["shape"] = entry.dims;
+  if (is_set(entry.field, "is_pass_by_value")) spec["host"] = true;
+}
+
+void Tensors::declare_produced(const Field& reference, Json& document) const {
+  const Entry& entry = find(reference);
+  if (!operand(reference).is_string()) reference.refuse("a node cannot produce a scalar that is passed by value");
+  if (!is_set(entry.field, "is_virtual")) {
+    document["outputs"][entry.name] = bound_spec(entry);
+    return;
+  }
+  // Left undeclared, a tensor is carried in float32 or better.
+  const std::string type = type_of(entry);
+  if (!type.empty() && type != "FLOAT" && !type.starts_with("INT")) document["intermediates"][entry.name] = {{"dtype", type == "BOOLEAN" ? "bool" : dtype_named(entry.field, type)}};
+}
+
+}  // namespace normrun::cudnn

@@ -1,0 +1,108 @@
+#include "grad/forward_values.hpp"
+
+#include "base/algorithms.hpp"
+#include "base/dtype.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace normrun {
+namespace {
+
+/// In the order of `Function`.
+constexpr std::array function_ops{"add", "sub", "mul", "div", "pow", "min", "max", "gt", "ge", "eq", "where",
+                                  "neg", "abs", "sqrt", "rsqrt", "exp", "log", "erf", "tanh", "sigmoid"};
+static_assert(function_ops.size() == static_cast<std::size_t>(Function::sigmoid) + 1);
+
+}  // namespace
+
+ForwardValues::ForwardValues(const Program& program, NodeWriter& writer, std::string source) : program_(program), writer_(writer), source_(std::move(source)) {
+  for (const NamedValue& tensor : program.tensors) operands_.emplace(tensor.value, tensor.name);
+}
+
+std::string ForwardValues::word_for(ValueId value) const {
+  const auto known = operands_.find(value);
+  if (known != operands_.end() && known->second.is_string()) return known->second;
+  return program_[value].label.empty() ? "value" : program_[value].label;
+}
+
+Json ForwardValues::operand(ValueId value) {
+  if (!operands_.contains(value)) operands_[value] = write(program_[value]);
+  return operands_[value];
+}
+
+Json ForwardValues::write(const Instruction& instruction) {
+  const auto operands = map_to_vector(instruction.operands, [&](ValueId value) { return operand(value); });
+  switch (instruction.primitive) {
+    case Primitive::constant: {
+      // JSON has no infinity and no NaN.
+      const Json value = std::isfinite(instruction.number) ? Json(instruction.number) : writer_.apply("div", {std::isnan(instruction.number) ? 0 : std::copysign(1.0, instruction.number), 0});
+      return instruction.shape.empty() ? value : writer_.apply("mul", {ones(instruction.shape), value});
+    }
+    case Primitive::size: return number(instruction.size);
+    case Primitive::pointwise: return writer_.apply(function_ops.at(static_cast<std::size_t>(instruction.function)), operands);
+    case Primitive::reshape: return reshaped(operands[0], program_[instruction.operands[0]].shape, instruction.shape);
+    case Primitive::transpose: return writer_.apply("transpose", operands, {{"perm", instruction.axes}});
+    case Primitive::reduce: return write_reduction(instruction);
+    case Primitive::matmul: return writer_.apply("matmul", operands);
+    case Primitive::cast: {
+      Json rounded = writer_.apply("identity", operands);
+      writer_.document()["intermediates"][rounded.get<std::string>()] = {{"dtype", name_of(instruction.dtype)}};
+      return rounded;
+    }
+    default: break;
+  }
+  ensure(instruction.primitive == Primitive::collective && instruction.collective == Collective::sum, "a value has no op");
+  return writer_.apply("all_reduce", operands);
+}
+
+Json ForwardValues::write_reduction(const Instruction& instruction) {
+  const Json axes = {{"axes", instruction.axes}};
+  const Json x = operand(instruction.operands[0]);
+  switch (instruction.reduction) {
+    case Reduction::sum: return writer_.apply("reduce_sum", {x}, axes);
+    case Reduction::max: return writer_.apply("reduce_max", {x}, axes);
+    case Reduction::min: return writer_.apply("reduce_min", {x}, axes);
+    case Reduction::mean: return writer_.apply("reduce_mean", {x}, axes);
+    case Reduction::variance: break;
+  }
+  const Json centered = writer_.apply("sub", {x, writer_.apply("reduce_mean", {x}, axes)});
+  return writer_.apply("reduce_mean", {writer_.apply("mul", {centered, centered})}, axes);
+}
+
+Json ForwardValues::dim(const Size& size) const {
+  if (size.is_static()) return size.factor();
+  return size.factor() == 1 && size.symbols().size() == 1 ? Json(program_.symbols[size.symbols()[0]].name) : Json();
+}
+
+Json ForwardValues::ones(const Shape& shape) {
+  if (ones_.contains(shape)) return ones_[shape];
+  Shape factors;
+  for (const Size& size : shape) {
+    for (const int symbol : size.symbols()) factors.push_back(Size::symbol(symbol));
+    if (size.is_static() || size.factor() != 1) factors.emplace_back(size.factor());
+  }
+  const std::string name = writer_.fresh_name("ones");
+  writer_.document()["inputs"][name] = {{"shape", declared_shape(factors)}, {"dtype", "float32"}, {"value", 1}};
+  return ones_[shape] = reshaped(name, factors, shape);
+}
+
+Json ForwardValues::number(const Size& size) { return size.is_static() ? Json(size.factor()) : writer_.apply("reduce_sum", {ones({size})}, {{"keepdims", false}}); }
+
+Json ForwardValues::declared_shape(const Shape& shape) {
+  return map_to_vector(shape, [&](const Size& size) -> Json {
+    if (!dim(size).is_null()) return dim(size);
+    auto factors = map_to_vector(size.symbols(), [&](int symbol) { return program_.symbols[symbol].name; });
+    if (size.factor() != 1) factors.push_back(std::to_string(size.factor()));
+    writer_.document()["symbols"][join(factors, "*")] = size.value(program_.largest_sizes());
+    return join(factors, "*");
+  });
+}
+
+Json ForwardValues::reshaped(const Json& operand, const Shape& from, const Shape& to) {
+  if (from == to) return operand;
+  const auto dims = map_to_vector(to, [&](const Size& size) { return dim(size).is_null() ? Json(-1) : dim(size); });
+  if (std::ranges::count(dims, Json(-1)) > 1) refuse(source_, "a gradient needs a shape in which two axes are products of symbols, which a reshape cannot name");
+  return writer_.apply("reshape", {operand}, {{"shape", dims}});
+}
+
+}  // namespace normrun

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "graph/node_writer.hpp"
+#include "program/program.hpp"
+
+namespace normrun {
+
+/// Names a program's values and shapes in its graph's document, adding nodes for the values that have no name.
+class ForwardValues {
+ public:
+  ForwardValues(const Program& program, NodeWriter& writer, std::string source);
+
+  Json operand(ValueId value);
+  /// The value's name in the graph, or a word for it.
+  std::string word_for(ValueId value) const;
+  /// A tensor of ones, which takes no memory.
+  Json ones(const Shape& shape);
+  Json number(const Size& size);
+  /// For an input. A product of symbols becomes a symbol of its own.
+  Json declared_shape(const Shape& shape);
+  Json reshaped(const Json& operand, const Shape& from, const Shape& to);
+
+ private:
+  Json write(const Instruction& instruction);
+  Json write_reduction(const Instruction& instruction);
+  /// Null for a size that is neither a number nor one symbol.
+  Json dim(const Size& size) const;
+
+  const Program& program_;
+  NodeWriter& writer_;
+  std::string source_;
+  std::map<ValueId, Json> operands_;
+  std::map<Shape, Json> ones_;
+};
+
+}  // namespace normrun

@@ -1,0 +1,146 @@
+// The gradient of each primitive, in ordinary nodes. Through these, every op has one.
+#include "grad/rules.hpp"
+
+#include "base/algorithms.hpp"
+#include "base/dtype.hpp"
+#include "program/builder.hpp"
+
+namespace normrun {
+namespace {
+
+class Rules {
+ public:
+  Rules(const Derivation& derivation, int side)
+      : given_(derivation), instruction_(derivation.program[derivation.value]), side_(side), shape_(shape_of(side)), gradient_(derivation.gradient) {}
+
+  Json apply() {
+    switch (instruction_.primitive) {
+      case Primitive::pointwise: return summed_to_shape(instruction_.operands.size() == 1 ? unary() : binary(), instruction_.shape);
+      case Primitive::reshape: return given_.forward.reshaped(gradient_, instruction_.shape, shape_);
+      case Primitive::transpose: return transposed_back();
+      case Primitive::reduce: return reduction();
+      case Primitive::matmul: return product();
+      case Primitive::collective: return op("all_reduce", {gradient_});
+      default: return gradient_;  // Rounding passes it straight through.
+    }
+  }
+
+ private:
+  const Shape& shape_of(int side) const { return given_.program[instruction_.operands[side]].shape; }
+  Json input(int side) { return given_.forward.operand(instruction_.operands[side]); }
+  Json result() { return given_.forward.operand(given_.value); }
+  Json op(const char* name, const std::vector<Json>& inputs, const Json& attributes = Json::object()) { return given_.writer.apply(name, inputs, attributes); }
+  Json times(const Json& factor) { return op("mul", {gradient_, factor}); }
+
+  /// Undoes the broadcast from the operand's shape to `from`.
+  Json summed_to_shape(const Json& gradient, const Shape& from) {
+    const int leading = count_of(from) - count_of(shape_);
+    std::vector<int> axes = indices(0, count_of(from));
+    std::erase_if(axes, [&](int axis) { return from[axis] == 1 || (axis >= leading && shape_[axis - leading] != 1); });
+    if (leading > 0 && axes == indices(0, leading)) return op("reduce_sum", {gradient}, {{"axes", axes}, {"keepdims", false}});
+    return given_.forward.reshaped(axes.empty() ? gradient : op("reduce_sum", {gradient}, {{"axes", axes}}), reduced_shape(from, axes), shape_);
+  }
+
+  Json unary() {
+    switch (instruction_.function) {
+      case Function::neg: return op("neg", {gradient_});
+      case Function::abs: return times(op("sub", {op("gt", {input(0), 0}), op("lt", {input(0), 0})}));
+      case Function::sqrt: return times(op("div", {0.5, result()}));
+      case Function::rsqrt: return times(op("mul", {op("pow", {result(), 3}), -0.5}));
+      case Function::exp: return times(result());
+      case Function::log: return op("div", {gradient_, input(0)});
+      case Function::erf: return times(op("mul", {op("exp", {op("neg", {op("pow", {input(0), 2})})}), 2 * std::numbers::inv_sqrtpi}));
+      case Function::tanh: return op("tanh_backward", {gradient_, input(0)});
+      default: return op("sigmoid_backward", {gradient_, input(0)});
+    }
+  }
+
+  Json binary() {
+    switch (instruction_.function) {
+      case Function::add: return gradient_;
+      case Function::sub: return side_ == 0 ? gradient_ : op("neg", {gradient_});
+      case Function::mul: return times(input(1 - side_));
+      case Function::div: return side_ == 0 ? op("div", {gradient_, input(1)}) : times(op("div", {result(), op("neg", {input(1)})}));
+      case Function::pow: return power();
+      case Function::min: return extreme("lt", "le");
+      case Function::max: return extreme("gt", "ge");
+      default: return op("where", {input(0), side_ == 1 ? gradient_ : Json(0), side_ == 1 ? Json(0) : gradient_});
+    }
+  }
+
+  /// 0 where the formulas would multiply 0 by an infinity.
+  Json power() {
+    const Json slope = side_ == 0 ? op("mul", {input(1), op("pow", {input(0), op("sub", {input(1), 1})})}) : op("mul", {result(), op("log", {input(0)})});
+    return times(op("where", {input(1 - side_), slope, 0}));
+  }
+
+  /// A tie goes whole to an operand that meets a bound, and in halves to two that both have gradients.
+  Json extreme(const char* wins, const char* wins_or_ties) {
+    const Json own = input(side_);
+    const Json other = input(1 - side_);
+    const Json reaches = op(wins_or_ties, {own, other});
+    if (!given_.is_active[instruction_.operands[1 - side_]]) return op("where", {reaches, gradient_, 0});
+    return op("where", {reaches, op("where", {op(wins, {own, other}), gradient_, times(0.5)}), 0});
+  }
+
+  Json transposed_back() {
+    std::vector<int> inverse(instruction_.axes.size());
+    for (int axis = 0; axis < count_of(inverse); ++axis) inverse[instruction_.axes[axis]] = axis;
+    return op("transpose", {gradient_}, {{"perm", inverse}});
+  }
+
+  Json reduction() {
+    const Json axes = {{"axes", instruction_.axes}};
+    if (instruction_.reduction == Reduction::sum) return times(given_.forward.ones(shape_));
+    if (!is_moment(instruction_.reduction)) {
+      const Json is_extreme = op("eq", {input(0), result()});
+      return op("where", {is_extreme, op("div", {gradient_, op("reduce_sum", {is_extreme}, axes)}), 0});
+    }
+    const Json share = op("div", {gradient_, given_.forward.number(extent_of(shape_, instruction_.axes))});
+    if (instruction_.reduction == Reduction::mean) return op("mul", {share, given_.forward.ones(shape_)});
+    return op("mul", {op("sub", {input(0), op("reduce_mean", {input(0)}, axes)}), op("mul", {share, 2})});
+  }
+
+  Json transposed(const Json& matrices, int rank) {
+    std::vector<int> permutation = indices(0, rank);
+    std::swap(permutation[rank - 2], permutation[rank - 1]);
+    return op("transpose", {matrices}, {{"perm", permutation}});
+  }
+
+  Json product() {
+    // Undeclared, the gradient takes the dtype of the operand that it meets.
+    Json gradient = op("identity", {gradient_});
+    Json other = input(1 - side_);
+    Shape shape = instruction_.shape;
+    int rank = count_of(shape_of(1 - side_));
+    if (side_ == 1 && element_count(Shape(shape_.begin(), shape_.end() - 2)) == 1) {
+      // A weight's gradient sums over the batch, which one tall product does by itself.
+      const Size rows = element_count(Shape(shape.begin(), shape.end() - 1));
+      other = given_.forward.reshaped(other, shape_of(0), {rows, shape_of(0).back()});
+      gradient = given_.forward.reshaped(gradient, shape, {rows, shape.back()});
+      shape.resize(rank = 2);
+    }
+    std::copy(shape_.end() - 2, shape_.end(), shape.end() - 2);
+    other = transposed(other, rank);
+    const Json whole = op("matmul", side_ == 0 ? std::vector{gradient, other} : std::vector{other, gradient});
+    return shape.size() < shape_.size() ? given_.forward.reshaped(whole, shape, shape_) : summed_to_shape(whole, shape);
+  }
+
+  const Derivation& given_;
+  const Instruction& instruction_;
+  int side_;
+  const Shape& shape_;
+  const Json& gradient_;
+};
+
+}  // namespace
+
+bool is_differentiable(const Instruction& instruction, int operand) {
+  if (instruction.primitive != Primitive::pointwise) return is_float(instruction.dtype);
+  const Function function = instruction.function;
+  return function != Function::greater && function != Function::greater_equal && function != Function::equal && (function != Function::where || operand != 0);
+}
+
+Json operand_gradient(const Derivation& derivation, int operand) { return Rules(derivation, operand).apply(); }
+
+}  // namespace normrun

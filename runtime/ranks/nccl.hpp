@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "ranks/ranks.hpp"
+
+/// NCCL, loaded on first need. The few declarations used are stable in all of NCCL 2, so no header is needed.
+namespace normrun::nccl {
+
+/// `communicator` is an ncclComm_t.
+std::shared_ptr<const Ranks> ranks_of(void* communicator);
+
+/// What one rank makes, and all bring to `join`.
+std::string new_id();
+/// A communicator on the calling thread's current GPU.
+void* join(const std::string& id, int count, int rank);
+void leave(void* communicator);
+
+}  // namespace normrun::nccl
