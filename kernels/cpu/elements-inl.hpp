@@ -37,7 +37,8 @@ HWY_INLINE Integers shifted_down(Integers bits) {
 /// Drops the low bits, rounding to nearest even.
 template <int Dropped>
 HWY_INLINE Integers rounded_off(Integers bits) {
-  return shifted_down<Dropped>(hn::Add(hn::Add(bits, code((1 << (Dropped - 1)) - 1)), hn::And(shifted_down<Dropped>(bits), code(1))));
+  return shifted_down<Dropped>(
+      hn::Add(hn::Add(bits, code((1 << (Dropped - 1)) - 1)), hn::And(shifted_down<Dropped>(bits), code(1))));
 }
 
 /// The codes of a float of `Bits` bits. Values that are too large get `Overflow`.
@@ -71,9 +72,11 @@ HWY_INLINE Halves narrow_float16(Floats x) { return hn::BitCast(halves, hn::Demo
 HWY_INLINE Floats widen_float16(Halves codes) {
   const Integers wide = hn::PromoteTo(integers, codes);
   const Integers size = hn::And(wide, code(0x7fff));
-  const Integers normal = hn::Add(hn::ShiftLeft<13>(size), hn::IfThenElse(hn::Lt(size, code(0x7c00)), code(112 << 23), code(224 << 23)));
+  const Integers normal =
+      hn::Add(hn::ShiftLeft<13>(size), hn::IfThenElse(hn::Lt(size, code(0x7c00)), code(112 << 23), code(224 << 23)));
   const Integers subnormal = bits_of(hn::Mul(hn::ConvertTo(floats, size), all(0x1p-24F)));
-  return from_bits(hn::Or(hn::IfThenElse(hn::Lt(size, code(0x400)), subnormal, normal), hn::ShiftLeft<16>(hn::Xor(wide, size))));
+  return from_bits(
+      hn::Or(hn::IfThenElse(hn::Lt(size, code(0x400)), subnormal, normal), hn::ShiftLeft<16>(hn::Xor(wide, size))));
 }
 
 HWY_INLINE Halves narrow_float16(Floats x) { return hn::DemoteTo(halves, narrow_float<16, 10, 0x7c00>(x)); }

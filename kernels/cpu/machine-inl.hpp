@@ -29,7 +29,8 @@ class Machine {
   static constexpr int chunk = vectors * lanes;
 
   /// Runs the chunks from `first` to `end` of a line of `length`, which is the routine's `line`th.
-  static HWY_NOINLINE void run(const Routine& routine, std::int64_t line, std::int64_t first, std::int64_t end, std::int64_t length) {
+  static HWY_NOINLINE void run(const Routine& routine, std::int64_t line, std::int64_t first, std::int64_t end,
+                               std::int64_t length) {
     Machine machine(routine.streams.data(), line, length);
     const std::span<const Instruction> code = routine.code;
     for (machine.position_ = first; machine.position_ < end; machine.position_ += chunk) {
@@ -43,7 +44,8 @@ class Machine {
   /// After this many elements, sums along a line move on to float64.
   static constexpr int piece = 2048;
 
-  HWY_INLINE Machine(const Stream* streams, std::int64_t line, std::int64_t length) : streams_(streams), line_(line), length_(length) {
+  HWY_INLINE Machine(const Stream* streams, std::int64_t line, std::int64_t length)
+      : streams_(streams), line_(line), length_(length) {
     NORMRUN_EACH(x_[i] = hn::Zero(tag));
   }
 
@@ -57,60 +59,96 @@ class Machine {
   static HWY_INLINE V one_where(hn::Mask<hn::ScalableTag<T>> mask) { return hn::IfThenElseZero(mask, hn::Set(tag, 1)); }
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define NORMRUN_UNARY(name, formula) case Opcode::name: NORMRUN_EACH({ const V x = x_[i]; x_[i] = formula; }) return
-#define NORMRUN_BINARY(name, formula) case Opcode::name: { const T* const as = at(instruction.a); NORMRUN_EACH({ const V x = x_[i], a = get(as, i); x_[i] = formula; }) } return
-#define NORMRUN_TERNARY(name, formula) case Opcode::name: { const T *const as = at(instruction.a), *const bs = at(instruction.b); NORMRUN_EACH({ const V x = x_[i], a = get(as, i), b = get(bs, i); x_[i] = formula; }) } return
-#define NORMRUN_FLOAT_ONLY(name, ...) case Opcode::name: if constexpr (is_float) { __VA_ARGS__; } return
-#define NORMRUN_LOAD(lanes_tag, formula) const auto* const from = fetch<hn::TFromD<decltype(lanes_tag)>>(instruction.a); NORMRUN_EACH({ const auto codes = hn::LoadU(lanes_tag, from + i * lanes); x_[i] = formula; })
+#define NORMRUN_UNARY(name, formula) \
+  case Opcode::name:                 \
+    NORMRUN_EACH({                   \
+      const V x = x_[i];             \
+      x_[i] = formula;               \
+    })                               \
+    return
+#define NORMRUN_BINARY(name, formula)      \
+  case Opcode::name: {                     \
+    const T* const as = at(instruction.a); \
+    NORMRUN_EACH({                         \
+      const V x = x_[i], a = get(as, i);   \
+      x_[i] = formula;                     \
+    })                                     \
+  }                                        \
+    return
+#define NORMRUN_TERNARY(name, formula)                                    \
+  case Opcode::name: {                                                    \
+    const T *const as = at(instruction.a), *const bs = at(instruction.b); \
+    NORMRUN_EACH({                                                        \
+      const V x = x_[i], a = get(as, i), b = get(bs, i);                  \
+      x_[i] = formula;                                                    \
+    })                                                                    \
+  }                                                                       \
+    return
+#define NORMRUN_FLOAT_ONLY(name, ...) \
+  case Opcode::name:                  \
+    if constexpr (is_float) {         \
+      __VA_ARGS__;                    \
+    }                                 \
+    return
+#define NORMRUN_LOAD(lanes_tag, formula)                                          \
+  const auto* const from = fetch<hn::TFromD<decltype(lanes_tag)>>(instruction.a); \
+  NORMRUN_EACH({                                                                  \
+    const auto codes = hn::LoadU(lanes_tag, from + i * lanes);                    \
+    x_[i] = formula;                                                              \
+  })
 #define NORMRUN_STORE(lanes_tag, formula) store(instruction.a, lanes_tag, [](V x) HWY_ATTR { return formula; })
 #define NORMRUN_OPERATION(function) [](V a, V b) HWY_ATTR { return function(a, b); }
-// NOLINTEND(bugprone-macro-parentheses)
+  // NOLINTEND(bugprone-macro-parentheses)
 
   HWY_INLINE void execute(const Instruction& instruction) {  // NOLINT(readability-function-size)
     switch (instruction.opcode) {
       case Opcode::recall: return recall(at(instruction.a));
       case Opcode::save: return save(at(instruction.a));
-      case Opcode::load: return recall(fetch<T>(instruction.a));
-      NORMRUN_FLOAT_ONLY(load_float16, NORMRUN_LOAD(halves, widen_float16(codes)));
-      NORMRUN_FLOAT_ONLY(load_bfloat16, NORMRUN_LOAD(halves, widen_bfloat16(hn::PromoteTo(integers, codes))));
-      NORMRUN_FLOAT_ONLY(load_boolean, NORMRUN_LOAD(bytes, hn::ConvertTo(floats, hn::Min(hn::PromoteTo(integers, codes), code(1)))));
-      case Opcode::store: return NORMRUN_STORE(tag, x);
-      NORMRUN_FLOAT_ONLY(store_float16, NORMRUN_STORE(halves, narrow_float16(x)));
-      NORMRUN_FLOAT_ONLY(store_bfloat16, NORMRUN_STORE(halves, hn::DemoteTo(halves, bfloat16_codes(x))));
-      NORMRUN_FLOAT_ONLY(store_boolean, NORMRUN_STORE(bytes, hn::DemoteTo(bytes, hn::Min(bits_of(hn::Abs(x)), code(1)))));
-      NORMRUN_FLOAT_ONLY(store_float8_e4m3, NORMRUN_STORE(bytes, hn::DemoteTo(bytes, (narrow_float<8, 3, 0x7e>(x)))));
-      NORMRUN_FLOAT_ONLY(store_float8_e5m2, NORMRUN_STORE(bytes, hn::DemoteTo(bytes, (narrow_float<8, 2, 0x7b>(x)))));
-      NORMRUN_UNARY(round_float32, to_float32(x));
-      NORMRUN_FLOAT_ONLY(round_float16, NORMRUN_EACH(x_[i] = widen_float16(narrow_float16(x_[i]))));
-      NORMRUN_FLOAT_ONLY(round_bfloat16, NORMRUN_EACH(x_[i] = widen_bfloat16(bfloat16_codes(x_[i]))));
-      NORMRUN_BINARY(add, hn::Add(x, a));
-      NORMRUN_BINARY(subtract, hn::Sub(x, a));
-      NORMRUN_BINARY(subtract_from, hn::Sub(a, x));
-      NORMRUN_BINARY(multiply, hn::Mul(x, a));
-      NORMRUN_BINARY(divide, hn::Div(x, a));
-      NORMRUN_BINARY(divide_into, hn::Div(a, x));
-      NORMRUN_BINARY(minimum, min_or_nan(x, a));
-      NORMRUN_BINARY(maximum, max_or_nan(x, a));
-      NORMRUN_BINARY(at_most, at_most(x, a));
-      NORMRUN_BINARY(at_least, at_least(x, a));
-      NORMRUN_BINARY(greater, one_where(hn::Gt(x, a)));
-      NORMRUN_BINARY(less, one_where(hn::Lt(x, a)));
-      NORMRUN_BINARY(greater_equal, one_where(hn::Ge(x, a)));
-      NORMRUN_BINARY(less_equal, one_where(hn::Le(x, a)));
-      NORMRUN_BINARY(equal, one_where(hn::Eq(x, a)));
-      NORMRUN_TERNARY(product_plus, hn::MulAdd(x, a, b));
-      NORMRUN_TERNARY(product_minus, hn::MulSub(x, a, b));
-      NORMRUN_TERNARY(minus_product, hn::NegMulAdd(x, a, b));
-      NORMRUN_TERNARY(select, hn::IfThenElse(hn::Eq(x, hn::Zero(tag)), b, a));
-      NORMRUN_UNARY(square, hn::Mul(x, x));
-      NORMRUN_UNARY(negate, hn::Neg(x));
-      NORMRUN_UNARY(magnitude, hn::Abs(x));
-      NORMRUN_UNARY(root, hn::Sqrt(x));
-      NORMRUN_UNARY(reciprocal, hn::Div(hn::Set(tag, 1), x));
-      NORMRUN_FLOAT_ONLY(exponential, NORMRUN_EACH(x_[i] = exponential(x_[i])));
-      NORMRUN_FLOAT_ONLY(sigmoid, NORMRUN_EACH(x_[i] = sigmoid(x_[i])));
-      NORMRUN_FLOAT_ONLY(hyperbolic_tangent, NORMRUN_EACH(x_[i] = hyperbolic_tangent(x_[i])));
-      NORMRUN_FLOAT_ONLY(error_function, NORMRUN_EACH(x_[i] = error_function(x_[i])));
+      case Opcode::load:
+        return recall(fetch<T>(instruction.a));
+        NORMRUN_FLOAT_ONLY(load_float16, NORMRUN_LOAD(halves, widen_float16(codes)));
+        NORMRUN_FLOAT_ONLY(load_bfloat16, NORMRUN_LOAD(halves, widen_bfloat16(hn::PromoteTo(integers, codes))));
+        NORMRUN_FLOAT_ONLY(
+            load_boolean, NORMRUN_LOAD(bytes, hn::ConvertTo(floats, hn::Min(hn::PromoteTo(integers, codes), code(1)))));
+      case Opcode::store:
+        return NORMRUN_STORE(tag, x);
+        NORMRUN_FLOAT_ONLY(store_float16, NORMRUN_STORE(halves, narrow_float16(x)));
+        NORMRUN_FLOAT_ONLY(store_bfloat16, NORMRUN_STORE(halves, hn::DemoteTo(halves, bfloat16_codes(x))));
+        NORMRUN_FLOAT_ONLY(store_boolean,
+                           NORMRUN_STORE(bytes, hn::DemoteTo(bytes, hn::Min(bits_of(hn::Abs(x)), code(1)))));
+        NORMRUN_FLOAT_ONLY(store_float8_e4m3, NORMRUN_STORE(bytes, hn::DemoteTo(bytes, (narrow_float<8, 3, 0x7e>(x)))));
+        NORMRUN_FLOAT_ONLY(store_float8_e5m2, NORMRUN_STORE(bytes, hn::DemoteTo(bytes, (narrow_float<8, 2, 0x7b>(x)))));
+        NORMRUN_UNARY(round_float32, to_float32(x));
+        NORMRUN_FLOAT_ONLY(round_float16, NORMRUN_EACH(x_[i] = widen_float16(narrow_float16(x_[i]))));
+        NORMRUN_FLOAT_ONLY(round_bfloat16, NORMRUN_EACH(x_[i] = widen_bfloat16(bfloat16_codes(x_[i]))));
+        NORMRUN_BINARY(add, hn::Add(x, a));
+        NORMRUN_BINARY(subtract, hn::Sub(x, a));
+        NORMRUN_BINARY(subtract_from, hn::Sub(a, x));
+        NORMRUN_BINARY(multiply, hn::Mul(x, a));
+        NORMRUN_BINARY(divide, hn::Div(x, a));
+        NORMRUN_BINARY(divide_into, hn::Div(a, x));
+        NORMRUN_BINARY(minimum, min_or_nan(x, a));
+        NORMRUN_BINARY(maximum, max_or_nan(x, a));
+        NORMRUN_BINARY(at_most, at_most(x, a));
+        NORMRUN_BINARY(at_least, at_least(x, a));
+        NORMRUN_BINARY(greater, one_where(hn::Gt(x, a)));
+        NORMRUN_BINARY(less, one_where(hn::Lt(x, a)));
+        NORMRUN_BINARY(greater_equal, one_where(hn::Ge(x, a)));
+        NORMRUN_BINARY(less_equal, one_where(hn::Le(x, a)));
+        NORMRUN_BINARY(equal, one_where(hn::Eq(x, a)));
+        NORMRUN_TERNARY(product_plus, hn::MulAdd(x, a, b));
+        NORMRUN_TERNARY(product_minus, hn::MulSub(x, a, b));
+        NORMRUN_TERNARY(minus_product, hn::NegMulAdd(x, a, b));
+        NORMRUN_TERNARY(select, hn::IfThenElse(hn::Eq(x, hn::Zero(tag)), b, a));
+        NORMRUN_UNARY(square, hn::Mul(x, x));
+        NORMRUN_UNARY(negate, hn::Neg(x));
+        NORMRUN_UNARY(magnitude, hn::Abs(x));
+        NORMRUN_UNARY(root, hn::Sqrt(x));
+        NORMRUN_UNARY(reciprocal, hn::Div(hn::Set(tag, 1), x));
+        NORMRUN_FLOAT_ONLY(exponential, NORMRUN_EACH(x_[i] = exponential(x_[i])));
+        NORMRUN_FLOAT_ONLY(sigmoid, NORMRUN_EACH(x_[i] = sigmoid(x_[i])));
+        NORMRUN_FLOAT_ONLY(hyperbolic_tangent, NORMRUN_EACH(x_[i] = hyperbolic_tangent(x_[i])));
+        NORMRUN_FLOAT_ONLY(error_function, NORMRUN_EACH(x_[i] = error_function(x_[i])));
       case Opcode::call: return call(instruction);
       case Opcode::sum_along: return sum_along(instruction);
       case Opcode::maximum_along: return extreme_along(instruction, -1, NORMRUN_OPERATION(max_or_nan));
@@ -132,7 +170,8 @@ class Machine {
     constexpr int cache_line = 64;
     const Element* const from = at<Element>(stream);
     const auto* const later = reinterpret_cast<const char*>(from) + streams_[stream].ahead;
-    _Pragma("GCC unroll 8") for (std::size_t byte = 0; byte < chunk * sizeof(Element); byte += cache_line) __builtin_prefetch(later + byte, 0, 2);
+    _Pragma("GCC unroll 8") for (std::size_t byte = 0; byte < chunk * sizeof(Element); byte += cache_line)
+        __builtin_prefetch(later + byte, 0, 2);
     return from;
   }
 
@@ -140,7 +179,8 @@ class Machine {
   HWY_INLINE void store(int stream, Tag narrow_tag, Narrow narrow) const {
     auto* const to = at<hn::TFromD<Tag>>(stream);
     if constexpr (lanes * sizeof(*to) >= 16) {
-      if (streams_[stream].bypasses_cache && reinterpret_cast<std::uintptr_t>(to) % 64 == 0 && streams_[stream].step != 0) {
+      if (streams_[stream].bypasses_cache && reinterpret_cast<std::uintptr_t>(to) % 64 == 0 &&
+          streams_[stream].step != 0) {
         NORMRUN_EACH(hn::Stream(narrow(x_[i]), narrow_tag, to + i * lanes));
         return;
       }
@@ -158,13 +198,16 @@ class Machine {
 
   HWY_INLINE int valid() const { return static_cast<int>(HWY_MIN(length_ - position_, chunk)); }
   HWY_INLINE bool opens_piece() const { return (position_ & (piece - 1)) == 0; }
-  HWY_INLINE bool closes_piece() const { return position_ + chunk >= length_ || ((position_ + chunk) & (piece - 1)) == 0; }
+  HWY_INLINE bool closes_piece() const {
+    return position_ + chunk >= length_ || ((position_ + chunk) & (piece - 1)) == 0;
+  }
 
   HWY_INLINE void call(const Instruction& instruction) {
     T* const values = at(instruction.a);
     const T* const others = at(instruction.b);
     save(values);
-    for (int index = 0; index < valid(); ++index) values[index] = static_cast<T>(instruction.function(values[index], others[index]));
+    for (int index = 0; index < valid(); ++index)
+      values[index] = static_cast<T>(instruction.function(values[index], others[index]));
     recall(values);
   }
 
@@ -175,7 +218,8 @@ class Machine {
       NORMRUN_EACH(take(i % 2, x_[i]));
     } else {
       const V lane = hn::Iota(tag, 0);
-      NORMRUN_EACH(take(i % 2, hn::IfThenElse(hn::Lt(lane, hn::Set(tag, static_cast<T>(valid() - i * lanes))), x_[i], filler)));
+      NORMRUN_EACH(
+          take(i % 2, hn::IfThenElse(hn::Lt(lane, hn::Set(tag, static_cast<T>(valid() - i * lanes))), x_[i], filler)));
     }
   }
 

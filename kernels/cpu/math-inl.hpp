@@ -15,16 +15,24 @@ namespace HWY_NAMESPACE {
 
 // These two keep a NaN in x. The bound must be none.
 template <class V>
-HWY_INLINE V at_least(V x, V bound) { return hn::IfThenElse(hn::Lt(x, bound), bound, x); }
+HWY_INLINE V at_least(V x, V bound) {
+  return hn::IfThenElse(hn::Lt(x, bound), bound, x);
+}
 
 template <class V>
-HWY_INLINE V at_most(V x, V bound) { return hn::IfThenElse(hn::Gt(x, bound), bound, x); }
+HWY_INLINE V at_most(V x, V bound) {
+  return hn::IfThenElse(hn::Gt(x, bound), bound, x);
+}
 
 template <class V>
-HWY_INLINE V max_or_nan(V a, V b) { return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b); }
+HWY_INLINE V max_or_nan(V a, V b) {
+  return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b);
+}
 
 template <class V>
-HWY_INLINE V min_or_nan(V a, V b) { return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b); }
+HWY_INLINE V min_or_nan(V a, V b) {
+  return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b);
+}
 
 /// The coefficients come lowest power first.
 template <class... Rest>
@@ -74,7 +82,8 @@ HWY_INLINE Floats hyperbolic_tangent(Floats x) {
 
 HWY_INLINE Floats error_function(Floats x) {
   const Floats square = hn::Mul(x, x);
-  const Floats near = hn::Mul(hn::Mul(x, all(1.12837917F)), polynomial(square, 1, -1.0 / 3, 1.0 / 10, -1.0 / 42, 1.0 / 216, -1.0 / 1320));
+  const Floats near = hn::Mul(hn::Mul(x, all(1.12837917F)),
+                              polynomial(square, 1, -1.0 / 3, 1.0 / 10, -1.0 / 42, 1.0 / 216, -1.0 / 1320));
   // Abramowitz and Stegun, formula 7.1.26.
   const Floats t = hn::Div(all(1), hn::MulAdd(hn::Abs(x), all(0.3275911F), all(1)));
   const Floats tail = hn::Mul(t, polynomial(t, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429));

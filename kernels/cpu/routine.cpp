@@ -38,7 +38,8 @@ void run_staged(const Routine& routine, std::int64_t line, std::int64_t position
   constexpr int chunk = Machine<T>::chunk;
   const auto count = static_cast<int>(HWY_MIN(length - position, chunk));
   for (Stream& stream : routine.streams) {
-    if (stream.kind == Stream::Kind::indirect && stream.reads) stream.mover->read(stream.line, position, count, stream.slot);
+    if (stream.kind == Stream::Kind::indirect && stream.reads)
+      stream.mover->read(stream.line, position, count, stream.slot);
     if (stream.kind != Stream::Kind::tensor || count == chunk) continue;
     const std::byte* const elements = stream.line + position * stream.element_bytes;
     if (!stream.writes && stream.end - elements >= chunk * stream.element_bytes) continue;
@@ -51,7 +52,8 @@ void run_staged(const Routine& routine, std::int64_t line, std::int64_t position
     if (!stream.writes) continue;
     if (stream.kind == Stream::Kind::indirect) stream.mover->write(stream.line, position, count, stream.slot);
     if (stream.kind == Stream::Kind::tensor && count != chunk) {
-      std::memcpy(stream.line + position * stream.element_bytes, stream.slot, static_cast<std::size_t>(count) * stream.element_bytes);
+      std::memcpy(stream.line + position * stream.element_bytes, stream.slot,
+                  static_cast<std::size_t>(count) * stream.element_bytes);
     }
   }
 }
@@ -64,7 +66,8 @@ void run_lines(const Routine& routine, std::int64_t lines, std::int64_t length) 
   for (std::int64_t line = 0; line < lines; ++line) {
     for (Stream& stream : routine.streams) open_line<T>(stream, line == 0);
     if (direct != 0) Machine<T>::run(routine, line, 0, direct, length);
-    for (std::int64_t position = direct; position < length; position += chunk) run_staged<T>(routine, line, position, length);
+    for (std::int64_t position = direct; position < length; position += chunk)
+      run_staged<T>(routine, line, position, length);
     for (Stream& stream : routine.streams) stream.line += stream.line_step;
   }
 }
@@ -85,13 +88,16 @@ namespace normrun::cpu {
 HWY_EXPORT(run_any);
 HWY_EXPORT(target);
 
-void run_routine(const Routine& routine, std::int64_t lines, std::int64_t length) { HWY_DYNAMIC_DISPATCH(run_any)(routine, lines, length); }
+void run_routine(const Routine& routine, std::int64_t lines, std::int64_t length) {
+  HWY_DYNAMIC_DISPATCH(run_any)(routine, lines, length);
+}
 void finish_stores() { hwy::FlushStream(); }
 const char* instruction_set() { return hwy::TargetName(HWY_DYNAMIC_DISPATCH(target)()); }
 
 bool limit_instruction_set(const char* name) {
   // Better targets have lower bits.
-  constexpr std::array<std::pair<std::string_view, std::int64_t>, 4> limits{{{"avx512", 1}, {"avx2", HWY_AVX2}, {"sse4", HWY_SSE4}, {"portable", HWY_STATIC_TARGET}}};
+  constexpr std::array<std::pair<std::string_view, std::int64_t>, 4> limits{
+      {{"avx512", 1}, {"avx2", HWY_AVX2}, {"sse4", HWY_SSE4}, {"portable", HWY_STATIC_TARGET}}};
   for (const auto& [known, best] : limits) {
     if (known != name) continue;
     hwy::DisableTargets(best - 1);

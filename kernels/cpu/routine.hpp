@@ -14,26 +14,65 @@ constexpr int slot_bytes = 512;
 /// `x` is the register; `a` and `b` are the instruction's streams. Only arithmetic changes `x`.
 enum class Opcode : std::uint8_t {
   // Between x and scratch memory
-  recall, save,
+  recall,
+  save,
   // Between x and tensors. A float64 routine has only the first of each.
-  load, load_float16, load_bfloat16, load_boolean,
-  store, store_float16, store_bfloat16, store_boolean, store_float8_e4m3, store_float8_e5m2,
-  round_float32, round_float16, round_bfloat16,
+  load,
+  load_float16,
+  load_bfloat16,
+  load_boolean,
+  store,
+  store_float16,
+  store_bfloat16,
+  store_boolean,
+  store_float8_e4m3,
+  store_float8_e5m2,
+  round_float32,
+  round_float16,
+  round_bfloat16,
   // x and a
-  add, subtract, subtract_from, multiply, divide, divide_into, minimum, maximum,
-  at_most, at_least,  // Cheaper than the two before, for an a that is no NaN.
-  greater, less, greater_equal, less_equal, equal,
+  add,
+  subtract,
+  subtract_from,
+  multiply,
+  divide,
+  divide_into,
+  minimum,
+  maximum,
+  at_most,
+  at_least,  // Cheaper than the two before, for an a that is no NaN.
+  greater,
+  less,
+  greater_equal,
+  less_equal,
+  equal,
   // x, a and b
-  product_plus, product_minus, minus_product,  // x * a + b, x * a - b, b - x * a
+  product_plus,
+  product_minus,
+  minus_product,  // x * a + b, x * a - b, b - x * a
   select,
   // x alone. A float64 routine has only the first five.
-  square, negate, magnitude, root, reciprocal, exponential, sigmoid, hyperbolic_tangent, error_function,
+  square,
+  negate,
+  magnitude,
+  root,
+  reciprocal,
+  exponential,
+  sigmoid,
+  hyperbolic_tangent,
+  error_function,
   // `function` of x and b, an element at a time, through the slot a.
   call,
   // Along the line, through the slot a, into the `Total` b.
-  sum_along, maximum_along, minimum_along, moments_along,
+  sum_along,
+  maximum_along,
+  minimum_along,
+  moments_along,
   // Across the lines, into a. Moments keep their means there, and their squared deviations in b.
-  sum_into, maximum_into, minimum_into, moments_into,
+  sum_into,
+  maximum_into,
+  minimum_into,
+  moments_into,
 };
 
 struct Instruction {

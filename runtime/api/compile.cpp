@@ -8,13 +8,13 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "cache/recent.hpp"
+#include "cpu/cpu.hpp"
 #include "cuda/executable.hpp"
 #include "graph/canonical.hpp"
 #include "ops/lower.hpp"
-#include "reference/reference.hpp"
-#include "cpu/cpu.hpp"
 #include "ranks/mpi.hpp"
 #include "ranks/nccl.hpp"
+#include "reference/reference.hpp"
 
 namespace normrun {
 namespace {
@@ -36,7 +36,7 @@ std::shared_ptr<const cuda::Card> find_card(const std::string& device) {
   int ordinal = name == "cuda" || name == "auto" ? 0 : -1;
   if (name.starts_with("cuda:") && *std::from_chars(name.data() + 5, name.data() + name.size(), ordinal).ptr != '\0')
     ordinal = -1;
-  
+
   if (ordinal < 0) refuse("", "{}", unknown("device", device, {"auto", "cuda", "cuda:N", "cpu", "reference"}));
   try {
     return cuda::open_card(ordinal);
@@ -50,9 +50,9 @@ std::shared_ptr<const cuda::Card> find_card(const std::string& device) {
 std::string plan_key(const Internals::PlanState& state, const cuda::Target& target, int ranks) {
   const Options& options = state.options;
   std::string text =
-      fmt::format("{} {} {} {} {} {} {} {} {} {} {}", NORMRUN_VERSION, state.hash, ranks, target.arch, target.multiprocessors,
-                  target.shared_bytes_per_multiprocessor, target.threads_per_multiprocessor, target.l2_bytes,
-                  options.fuse, options.reuse, options.streams);
+      fmt::format("{} {} {} {} {} {} {} {} {} {} {}", NORMRUN_VERSION, state.hash, ranks, target.arch,
+                  target.multiprocessors, target.shared_bytes_per_multiprocessor, target.threads_per_multiprocessor,
+                  target.l2_bytes, options.fuse, options.reuse, options.streams);
   for (const auto& [name, size] : state.model->symbols) {
     const Range range = options.dims.contains(name) ? options.dims.at(name) : size;
     text += fmt::format(" {}..{}", range.least, range.most);
@@ -71,13 +71,16 @@ cuda::Target choose_target(const Options& options, const Provisions& provisions)
   return target;
 }
 
-std::vector<std::string> op_names(const Model& model) { return map_to_vector(model.nodes, [](const Node& node) { return node.op->name; }); }
+std::vector<std::string> op_names(const Model& model) {
+  return map_to_vector(model.nodes, [](const Node& node) { return node.op->name; });
+}
 
 /// Null for one process.
 std::shared_ptr<const Ranks> find_ranks(const Communicator& communicator, bool on_gpu) {
   if (communicator.nccl == nullptr && communicator.mpi == 0) return nullptr;
   if (on_gpu && communicator.nccl == nullptr) refuse("communicator", "the cuda device needs an NCCL communicator");
-  if (!on_gpu && communicator.mpi == 0) refuse("communicator", "the cpu and reference devices need an MPI communicator");
+  if (!on_gpu && communicator.mpi == 0)
+    refuse("communicator", "the cpu and reference devices need an MPI communicator");
   return on_gpu ? nccl::ranks_of(communicator.nccl) : mpi::ranks_of(communicator.mpi);
 }
 
@@ -89,7 +92,8 @@ void prepare_host(Internals::PlanState& state, Prepared prepared) {
   } else {
     const auto processor = std::make_shared<cpu::Processor>(options.threads);
     prepared.device = processor;
-    prepared.executable = cpu::prepare(*prepared.program, op_names(*state.model), processor, options.fuse, options.reuse);
+    prepared.executable =
+        cpu::prepare(*prepared.program, op_names(*state.model), processor, options.fuse, options.reuse);
   }
   state.prepared = std::make_shared<Prepared>(std::move(prepared));
 }
@@ -112,7 +116,6 @@ void prepare_cuda(Internals::PlanState& state, Prepared prepared, Provisions pro
   const std::vector<std::string> cached_keys = keys_of(prepared.images);
   prepared.images.merge(provisions.images);
 
-  
   cuda::Blueprint blueprint = cuda::draw_blueprint(
       *prepared.program, op_names(*state.model), target,
       {options.fuse, options.reuse, options.streams, provisions.candidate, provisions.swept_kernel});
@@ -141,7 +144,8 @@ Program lower(const Model& model, const Options& options, int ranks) {
 Plan Internals::compile(const Graph& graph, const Options& options, Provisions provisions) {
   if (options.streams < 1 || options.streams > most_streams)
     refuse("streams", "{} is not between 1 and {}", options.streams, most_streams);
-  if (options.threads < 0 || options.threads > most_threads) refuse("threads", "{} is not between 0 and {}", options.threads, most_threads);
+  if (options.threads < 0 || options.threads > most_threads)
+    refuse("threads", "{} is not between 0 and {}", options.threads, most_threads);
   const auto model = model_of(graph);
   auto state = std::make_shared<PlanState>(PlanState{graph, model, graph_hash(*model), options});
   // Bad input is refused before a GPU is woken for it.

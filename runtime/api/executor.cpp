@@ -20,7 +20,8 @@ struct Executor::State {
       const bool is_empty = element_count(binding.shape).value(sizes) == 0;
       needed.push_back(binding.role != Binding::Role::constant && !binding.updates && !is_empty);
     }
-    if (!details.program().collectives.empty() && !details.ranks) refuse(details.model->source, "a plan for several ranks needs a communicator to run");
+    if (!details.program().collectives.empty() && !details.ranks)
+      refuse(details.model->source, "a plan for several ranks needs a communicator to run");
     missing = needed;
     missing_count = static_cast<int>(std::ranges::count(needed, true));
   }

@@ -4,12 +4,12 @@
 #include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "cudnn/import.hpp"
+#include "grad/grad.hpp"
 #include "graph/canonical.hpp"
 #include "graph/reader.hpp"
 #include "graph/writer.hpp"
 #include "ops/op.hpp"
-#include "cudnn/import.hpp"
-#include "grad/grad.hpp"
 
 namespace normrun {
 namespace {
@@ -84,7 +84,8 @@ void Graph::save(const std::filesystem::path& file) const { write_file(file, to_
 void Graph::validate() const { lower(*Internals::model_of(*this), Options{}); }
 std::string Graph::hash() const { return graph_hash(*Internals::model_of(*this)); }
 
-Graph Graph::grad(const std::vector<std::string>& of, const std::vector<std::string>& wrt, const GradOptions& options) const {
+Graph Graph::grad(const std::vector<std::string>& of, const std::vector<std::string>& wrt,
+                  const GradOptions& options) const {
   Graph result;
   result.state_->source = state_->source + " with gradients";
   result.state_->document = differentiate(state_->document, *Internals::model_of(*this), of, wrt, options);

@@ -75,9 +75,10 @@ std::int64_t Plan::workspace_bytes() const { return state_->prepared->executable
 
 Slot Plan::slot(std::string_view name) const {
   const std::vector<Binding>& bindings = state_->program().bindings;
-  const auto found = std::ranges::find_if(bindings, [&](const Binding& binding) { return binding.name == name && binding.role != Binding::Role::constant; });
-  if (found != bindings.end())
-    return Slot{static_cast<int>(found - bindings.begin())};
+  const auto found = std::ranges::find_if(bindings, [&](const Binding& binding) {
+    return binding.name == name && binding.role != Binding::Role::constant;
+  });
+  if (found != bindings.end()) return Slot{static_cast<int>(found - bindings.begin())};
   if (state_->model->inputs.contains(std::string(name)))
     refuse(state_->model->source, "{} is a constant, which is never bound", quote(name));
   refuse(
@@ -108,7 +109,7 @@ std::string Plan::describe() const {
                   {"device", device()},
                   {"kernels", outline.kernels.size()},
                   {"collectives", std::ranges::count(outline.kernels, true, &Outline::Kernel::is_collective)},
-{"streams", outline.streams},
+                  {"streams", outline.streams},
                   {"workspace_bytes", outline.workspace_bytes},
                   {"bytes", bytes},
                   {"cache", state_->cache_hit ? "hit" : "miss"},

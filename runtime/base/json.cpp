@@ -52,7 +52,8 @@ std::string to_utf8(std::string_view bytes, const std::string& source) {
 /// Builds the document while it checks what the library's own builder lets pass.
 class StrictBuilder : public nlohmann::json_sax<Json> {
  public:
-  StrictBuilder(const std::string& text, const std::string& source, std::size_t most_nodes) : text_(text), stream_(text), source_(source), most_nodes_(most_nodes) {}
+  StrictBuilder(const std::string& text, const std::string& source, std::size_t most_nodes)
+      : text_(text), stream_(text), source_(source), most_nodes_(most_nodes) {}
 
   Json parse() && {
     Json::sax_parse(stream_, this, Json::input_format_t::json, true, true);
@@ -83,14 +84,16 @@ class StrictBuilder : public nlohmann::json_sax<Json> {
     if (const std::size_t start = cause.find(" - "); start != std::string_view::npos) cause.remove_prefix(start + 3);
     if (cause.starts_with('[')) cause.remove_prefix(cause.find(']') + 2);
     cause = cause.substr(0, cause.find("; last read"));
-    if (cause.find("UTF-8") != std::string_view::npos) refuse(place_at(position), "the text is not UTF-8; save the file as UTF-8");
+    if (cause.find("UTF-8") != std::string_view::npos)
+      refuse(place_at(position), "the text is not UTF-8; save the file as UTF-8");
     const std::size_t at = std::min(std::max<std::size_t>(position, 1) - 1, text_.size());
     const std::size_t before = at == 0 ? std::string::npos : text_.find_last_not_of(" \t\r\n", at - 1);
     if (before != std::string::npos && text_[before] == ',' && (text_[at] == '}' || text_[at] == ']')) {
       refuse(place_at(before + 1), "broken JSON: a comma may not follow the last entry");
     }
     const std::string_view rest = std::string_view(text_).substr(at, 24);
-    const std::string_view ascii(rest.begin(), std::ranges::find_if(rest, [](char letter) { return letter < ' ' || letter > '~'; }));
+    const std::string_view ascii(rest.begin(),
+                                 std::ranges::find_if(rest, [](char letter) { return letter < ' ' || letter > '~'; }));
     refuse(place_at(position), "broken JSON{}: {}", ascii.empty() ? "" : " at " + quote(ascii), printable(cause));
   }
 
@@ -98,7 +101,8 @@ class StrictBuilder : public nlohmann::json_sax<Json> {
   Json& insert(Json value) {
     if (open_.empty()) return root_ = std::move(value);
     Json& parent = *open_.back();
-    if (is_in_nodes_ && open_.size() == 2 && parent.size() == most_nodes_) refuse(place(), "the nodes are over the limit of {},{:03}", most_nodes_ / 1000, most_nodes_ % 1000);
+    if (is_in_nodes_ && open_.size() == 2 && parent.size() == most_nodes_)
+      refuse(place(), "the nodes are over the limit of {},{:03}", most_nodes_ / 1000, most_nodes_ % 1000);
     return parent.is_array() ? parent.emplace_back(std::move(value)) : parent[key_] = std::move(value);
   }
 

@@ -6,14 +6,17 @@
 
 namespace normrun {
 
-SharedLibrary::SharedLibrary(const std::string& what, const std::vector<std::string>& files, const std::string& advice, Symbols symbols)
+SharedLibrary::SharedLibrary(const std::string& what, const std::vector<std::string>& files, const std::string& advice,
+                             Symbols symbols)
     : what_(what) {
   for (auto file = files.begin(); file != files.end() && handle_ == nullptr; ++file)
     handle_ = dlopen(file->c_str(), RTLD_LAZY | (symbols == Symbols::global ? RTLD_GLOBAL : RTLD_LOCAL));
   if (handle_ == nullptr) fail("", "{} was not found ({}); {}", what, files.front(), advice);
 }
 
-bool SharedLibrary::is_loaded(const std::string& file) { return dlopen(file.c_str(), RTLD_LAZY | RTLD_NOLOAD) != nullptr; }
+bool SharedLibrary::is_loaded(const std::string& file) {
+  return dlopen(file.c_str(), RTLD_LAZY | RTLD_NOLOAD) != nullptr;
+}
 bool SharedLibrary::has(const char* name) const { return dlsym(handle_, name) != nullptr; }
 
 void* SharedLibrary::address_of(const char* name) const {

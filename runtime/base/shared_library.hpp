@@ -12,7 +12,8 @@ class SharedLibrary {
   enum class Symbols { local, global };
 
   /// Tries each file in turn. If none loads, the error says that `what` is missing and gives `advice`.
-  SharedLibrary(const std::string& what, const std::vector<std::string>& files, const std::string& advice, Symbols symbols = Symbols::local);
+  SharedLibrary(const std::string& what, const std::vector<std::string>& files, const std::string& advice,
+                Symbols symbols = Symbols::local);
 
   static bool is_loaded(const std::string& file);
   bool has(const char* name) const;
@@ -36,7 +37,9 @@ class SharedFunction {
   SharedFunction(const SharedLibrary& library, const char* name) : function_(library.get<Function>(name)) {}
 
   template <class... Arguments>
-  auto operator()(Arguments... arguments) const { return function_(arguments...); }
+  auto operator()(Arguments... arguments) const {
+    return function_(arguments...);
+  }
 
  private:
   Function* function_;

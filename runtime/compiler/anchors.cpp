@@ -13,8 +13,6 @@ constexpr int heaviest_expression = 400;
 constexpr int load_weight = 8;
 constexpr int most_recomputed_steps = 48;
 
-
-
 std::vector<bool> find_computed_once(const Program& program, bool fuse) {
   std::vector<bool> once(program.instructions.size());
   for (const NamedValue& tensor : program.tensors)
@@ -24,7 +22,8 @@ std::vector<bool> find_computed_once(const Program& program, bool fuse) {
     int weight = instruction.primitive == Primitive::input ? load_weight : 1;
     for (const ValueId operand : instruction.operands) weight += weights[operand];
     const ValueId value = count_of(weights);
-    if (instruction.primitive == Primitive::reduce || instruction.is_library_call() || weight > heaviest_expression) once[value] = true;
+    if (instruction.primitive == Primitive::reduce || instruction.is_library_call() || weight > heaviest_expression)
+      once[value] = true;
     weights.push_back(once[value] ? load_weight : weight);
   }
   return once;

@@ -14,7 +14,8 @@ namespace {
 constexpr std::int64_t small_kernel_bytes = 8 << 20;
 
 const char* kind_of(const Stage& stage) {
-  if (const auto* region = std::get_if<Region>(&stage)) return region->reduced == 0 ? "map" : region->frame.has_columns() ? "channels" : "rows";
+  if (const auto* region = std::get_if<Region>(&stage))
+    return region->reduced == 0 ? "map" : region->frame.has_columns() ? "channels" : "rows";
   const auto* exchange = std::get_if<Exchange>(&std::get<LibraryCall>(stage).work);
   return exchange == nullptr ? "product" : exchange->collective == Collective::sum ? "all_reduce" : "all_gather";
 }
@@ -27,7 +28,11 @@ bool is_exchange(const Stage& stage) {
 }  // namespace
 
 Arranger::Arranger(const Program& program, const Fusion& fusion, const std::vector<std::string>& op_names)
-    : program_(program), fusion_(fusion), op_names_(op_names), bytes_(fusion.buffers.size() + 1), names_(bytes_.size()),
+    : program_(program),
+      fusion_(fusion),
+      op_names_(op_names),
+      bytes_(fusion.buffers.size() + 1),
+      names_(bytes_.size()),
       communicator_(count_of(fusion.buffers)) {}
 
 Outline::Kernel Arranger::describe(const Stage& stage) const {
@@ -40,12 +45,16 @@ Outline::Kernel Arranger::describe(const Stage& stage) const {
   }
   append_once<std::string>(words, kind_of(stage));
   const auto* region = std::get_if<Region>(&stage);
-  return {.name = join(words, "_"), .nodes = nodes, .cut_reason = region != nullptr ? region->cut_reason : "a library runs it",
+  return {.name = join(words, "_"),
+          .nodes = nodes,
+          .cut_reason = region != nullptr ? region->cut_reason : "a library runs it",
           .is_collective = is_exchange(stage)};
 }
 
 int Arranger::add(const Stage& stage, Outline::Kernel kernel, SymbolValues sizes, std::int64_t scratch_bytes) {
-  const auto bytes_in = [&](int index) { return fusion_.buffers[index].elements.value(sizes) * bytes_of(fusion_.buffers[index].dtype); };
+  const auto bytes_in = [&](int index) {
+    return fusion_.buffers[index].elements.value(sizes) * bytes_of(fusion_.buffers[index].dtype);
+  };
   Task task{reads_of(stage), {}, kernel.expected_microseconds};
   if (const auto* region = std::get_if<Region>(&stage)) {
     kernel.bytes = bytes_moved(*region, fusion_.buffers, sizes);
@@ -103,7 +112,8 @@ void Arranger::list_buffers(Arrangement& arrangement) const {
       if (bytes_[buffer] == 0) continue;
       const auto tensor = tensors.find(buffer < communicator_ ? fusion_.buffers[buffer].value : -1);
       listed[buffer] = buffers.size();
-      buffers.push_back({tensor != tensors.end() ? tensor->second : names_[buffer], arrangement.memory.offsets[buffer], bytes_[buffer], index, index});
+      buffers.push_back({tensor != tensors.end() ? tensor->second : names_[buffer], arrangement.memory.offsets[buffer],
+                         bytes_[buffer], index, index});
     }
   }
 }
@@ -112,7 +122,8 @@ std::vector<Allocation> upload_constants(const Program& program, const Device& d
   return map_to_vector(program.bindings, [&](const Binding& binding) -> Allocation {
     if (binding.role != Binding::Role::constant) return nullptr;
     std::vector<std::byte> bytes(binding.elements.size() * bytes_of(binding.dtype));
-    for (int index = 0; index < count_of(binding.elements); ++index) store_element(binding.dtype, bytes.data(), index, binding.elements[index]);
+    for (int index = 0; index < count_of(binding.elements); ++index)
+      store_element(binding.dtype, bytes.data(), index, binding.elements[index]);
     Allocation memory = device.allocate(count_of(bytes));
     device.upload(memory.get(), bytes.data(), count_of(bytes));
     return memory;

@@ -61,7 +61,10 @@ class CallPlanner {
     const Instruction& instruction = program_[value];
     const Size elements = element_count(program_[instruction.operands[0]].shape);
     const int from = read(instruction.operands[0], instruction.dtype, is_contiguous).buffer;
-    return {Exchange{instruction.collective, instruction.dtype, elements}, {from}, write(value, is_contiguous).buffer, {instruction.node}};
+    return {Exchange{instruction.collective, instruction.dtype, elements},
+            {from},
+            write(value, is_contiguous).buffer,
+            {instruction.node}};
   }
 
   LibraryCall product(ValueId value, ProductSupport support) {
@@ -78,10 +81,16 @@ class CallPlanner {
     const Matrices a = matrices(instruction.operands[0], true);
     const Matrices b = matrices(instruction.operands[1], true);
     const Located y = write(value, suits_blas(value, false));
-    Product product{element_count(Shape(shape.begin(), shape.end() - 2)), shape.end()[-2], shape.back(),
-                    program_[instruction.operands[0]].shape.back(), a, b, *as_matrices(shape, instruction.dtype, y.layout, largest_)};
+    Product product{element_count(Shape(shape.begin(), shape.end() - 2)),
+                    shape.end()[-2],
+                    shape.back(),
+                    program_[instruction.operands[0]].shape.back(),
+                    a,
+                    b,
+                    *as_matrices(shape, instruction.dtype, y.layout, largest_)};
     product.epilogue = instruction.epilogue;
-    if (product.epilogue.has_bias) reads.push_back(read(instruction.operands[2], instruction.dtype, is_contiguous).buffer);
+    if (product.epilogue.has_bias)
+      reads.push_back(read(instruction.operands[2], instruction.dtype, is_contiguous).buffer);
     if (product.epilogue.beta != 0) product.c = matrices(instruction.operands[2], false);
     fold_batches(product);
     std::vector<int> nodes = instruction.epilogue.nodes;
@@ -101,14 +110,23 @@ class CallPlanner {
 
   /// One tall product is faster than many that share their b.
   static void fold_batches(Product& product) {
-    const auto is_one_matrix = [&](const Matrices& stack) { return !stack.transposed && stack.batch_stride == stack.leading * product.rows; };
-    if (product.b.batch_stride != 0 || !is_one_matrix(product.a) || !is_one_matrix(product.y) || (product.c && !is_one_matrix(*product.c))) return;
+    const auto is_one_matrix = [&](const Matrices& stack) {
+      return !stack.transposed && stack.batch_stride == stack.leading * product.rows;
+    };
+    if (product.b.batch_stride != 0 || !is_one_matrix(product.a) || !is_one_matrix(product.y) ||
+        (product.c && !is_one_matrix(*product.c)))
+      return;
     product.rows = product.rows * std::exchange(product.batches, 1);
   }
 
   Located stored(ValueId value, DType dtype) {
     if (const Instruction own = shop_.instructions[value]; own.dtype != dtype) {
-      value = shop_.add_value({.primitive = Primitive::cast, .dtype = dtype, .shape = own.shape, .operands = {value}, .node = own.node, .label = own.label});
+      value = shop_.add_value({.primitive = Primitive::cast,
+                               .dtype = dtype,
+                               .shape = own.shape,
+                               .operands = {value},
+                               .node = own.node,
+                               .label = own.label});
     }
     const int buffer = shop_.add_buffer(value);
     store_(value, buffer);
@@ -126,7 +144,8 @@ class CallPlanner {
     if (instruction.primitive == Primitive::transpose) {
       const Located source = locate(instruction.operands[0], dtype);
       if (const auto strides = axis_strides(shop_.instructions[instruction.operands[0]].shape, source.layout)) {
-        return {source.buffer, layout_of(instruction.shape, map_to_vector(instruction.axes, [&](int axis) { return (*strides)[axis]; }))};
+        return {source.buffer, layout_of(instruction.shape,
+                                         map_to_vector(instruction.axes, [&](int axis) { return (*strides)[axis]; }))};
       }
     }
     return stored(value, dtype);
@@ -140,7 +159,8 @@ class CallPlanner {
   Located write(ValueId value, const Suits& suits) {
     for (int index = 0; index < count_of(program_.bindings); ++index) {
       const Binding& binding = program_.bindings[index];
-      if (binding.value == value && !binding.updates && suits(shop_.homes[index].layout)) return {index, shop_.homes[index].layout};
+      if (binding.value == value && !binding.updates && suits(shop_.homes[index].layout))
+        return {index, shop_.homes[index].layout};
     }
     const int buffer = shop_.add_buffer(value);
     return {buffer, shop_.homes[buffer].layout};
@@ -154,7 +174,8 @@ class CallPlanner {
 
 }  // namespace
 
-LibraryCall plan_call(Workshop& workshop, const Program& program, ValueId value, ProductSupport support, const StoreValue& store) {
+LibraryCall plan_call(Workshop& workshop, const Program& program, ValueId value, ProductSupport support,
+                      const StoreValue& store) {
   CallPlanner planner(workshop, program, store);
   return program[value].primitive == Primitive::matmul ? planner.product(value, support) : planner.exchange(value);
 }

@@ -31,7 +31,8 @@ class Matcher {
     }
     take_alpha();
     Instruction product = program_[at_];
-    if (product.primitive != Primitive::matmul || product.dtype != DType::float32 || product.shape != rounding_.shape) return std::nullopt;
+    if (product.primitive != Primitive::matmul || product.dtype != DType::float32 || product.shape != rounding_.shape)
+      return std::nullopt;
     const bool narrows = support == ProductSupport::fused && rounding_.dtype == program_[product.operands[0]].dtype;
     if (rounding_.dtype != DType::float32 && !narrows) return std::nullopt;
     if (addend_) product.operands.push_back(*addend_);
@@ -46,12 +47,14 @@ class Matcher {
   std::optional<ValueId> operand(std::optional<ValueId> value, Function function, int side = 0) const {
     if (!value) return std::nullopt;
     const Instruction& instruction = program_[*value];
-    const bool fits = instruction.primitive == Primitive::pointwise && instruction.function == function && instruction.dtype == DType::float32;
+    const bool fits = instruction.primitive == Primitive::pointwise && instruction.function == function &&
+                      instruction.dtype == DType::float32;
     return fits ? std::optional(instruction.operands[side]) : std::nullopt;
   }
 
   std::optional<double> number(std::optional<ValueId> value) const {
-    return value && program_[*value].primitive == Primitive::constant ? std::optional(program_[*value].number) : std::nullopt;
+    return value && program_[*value].primitive == Primitive::constant ? std::optional(program_[*value].number)
+                                                                      : std::nullopt;
   }
 
   void step_to(ValueId value) {
@@ -65,14 +68,17 @@ class Matcher {
     const auto factor = operand(exponent, Function::mul, 1);
     const auto cubic = operand(factor, Function::add);
     const auto square = operand(cubic, Function::mul);
-    return operand(exponent, Function::mul) == x && operand(square, Function::mul) == x && operand(square, Function::mul, 1) == x &&
-           number(operand(factor, Function::add, 1)) == gelu_linear && number(operand(cubic, Function::mul, 1)) == gelu_cubic &&
-           std::ranges::all_of(std::array{gate, exponent, factor, cubic, square}, [&](auto value) { return uses_[*value] == 1; });
+    return operand(exponent, Function::mul) == x && operand(square, Function::mul) == x &&
+           operand(square, Function::mul, 1) == x && number(operand(factor, Function::add, 1)) == gelu_linear &&
+           number(operand(cubic, Function::mul, 1)) == gelu_cubic &&
+           std::ranges::all_of(std::array{gate, exponent, factor, cubic, square},
+                               [&](auto value) { return uses_[*value] == 1; });
   }
 
   void take_activation() {
     constexpr int uses_in_gelu = 4;
-    if (const auto x = operand(at_, Function::max); x && uses_[*x] == 1 && number(operand(at_, Function::max, 1)) == 0.0) {
+    if (const auto x = operand(at_, Function::max);
+        x && uses_[*x] == 1 && number(operand(at_, Function::max, 1)) == 0.0) {
       epilogue_.activation = Epilogue::Activation::relu;
       return step_to(*x);
     }
@@ -97,8 +103,10 @@ class Matcher {
     // With a beta of 0 the library would not read c, and lose its NaNs.
     if (beta.value_or(0) != 0) addend = *operand(addend, Function::mul);
     const Shape& shape = program_[addend].shape;
-    const bool is_bias = !beta && !shape.empty() && shape.back() == rounding_.shape.back() && element_count(shape) == shape.back();
-    if (!is_product(product) || program_[addend].dtype != rounding_.dtype || !(is_bias || shape == rounding_.shape)) return;
+    const bool is_bias =
+        !beta && !shape.empty() && shape.back() == rounding_.shape.back() && element_count(shape) == shape.back();
+    if (!is_product(product) || program_[addend].dtype != rounding_.dtype || !(is_bias || shape == rounding_.shape))
+      return;
     addend_ = addend;
     epilogue_.has_bias = is_bias;
     epilogue_.beta = is_bias ? 0 : beta.value_or(0) != 0 ? *beta : 1;

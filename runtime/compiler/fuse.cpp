@@ -4,11 +4,11 @@
 
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
+#include "compiler/call_planner.hpp"
+#include "compiler/epilogues.hpp"
 #include "compiler/puller.hpp"
 #include "compiler/reductions.hpp"
 #include "compiler/updates.hpp"
-#include "compiler/call_planner.hpp"
-#include "compiler/epilogues.hpp"
 
 namespace normrun {
 namespace {
@@ -58,7 +58,8 @@ class Fuser {
       if (joined.obstacle.empty()) return commit(anchor, std::move(joined));
       if (alone.draft.cut_reason.empty()) alone.draft.cut_reason = joined.obstacle;
     }
-    if (alone.latest_writer >= 0 && shop_.drafts[alone.latest_writer].call) alone.draft.cut_reason = "it needs a library's result";
+    if (alone.latest_writer >= 0 && shop_.drafts[alone.latest_writer].call)
+      alone.draft.cut_reason = "it needs a library's result";
     if (!across_nodes_) alone.draft.cut_reason = "fusion is off";
     if (alone.latest_writer >= 0) last_reader_[alone.latest_writer] = alone.position;
     commit(anchor, std::move(alone));
@@ -67,7 +68,8 @@ class Fuser {
   /// The stages, each region with the stores that later stages turned out to need.
   Fusion result() && {
     std::vector<Stage> stages;
-    std::vector<bool> is_needed = map_to_vector(shop_.buffers, [](const Buffer& buffer) { return buffer.binding.has_value(); });
+    std::vector<bool> is_needed =
+        map_to_vector(shop_.buffers, [](const Buffer& buffer) { return buffer.binding.has_value(); });
     for (auto draft = shop_.drafts.rbegin(); draft != shop_.drafts.rend(); ++draft) {
       std::optional<Stage> stage = draft->call ? std::optional<Stage>(*draft->call) : trimmed_region(*draft, is_needed);
       if (!stage) continue;
@@ -91,7 +93,9 @@ class Fuser {
   }
 
   void place_call(ValueId value) {
-    LibraryCall call = plan_call(shop_, program_, value, support_, [&](ValueId operand, int buffer) { place({operand, buffer}); });
+    LibraryCall call = plan_call(shop_, program_, value, support_, [&](ValueId operand, int buffer) {
+      place({operand, buffer});
+    });
     shop_.values[value].buffer = call.write;
     shop_.values[value].materialized = true;
     shop_.homes[call.write].writer = count_of(shop_.drafts);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "program/program.hpp"
 #include "compiler/library_call.hpp"
+#include "program/program.hpp"
 
 namespace normrun {
 

@@ -12,7 +12,8 @@ namespace {
 
 class Assembler {
  public:
-  Assembler(const Recipe& recipe, Sweep& sweep) : recipe_(recipe), region_(recipe.region), sweep_(sweep), uses_(region_.terms.size()) {}
+  Assembler(const Recipe& recipe, Sweep& sweep)
+      : recipe_(recipe), region_(recipe.region), sweep_(sweep), uses_(region_.terms.size()) {}
 
   void assemble(const Duties& duties) {
     for (const int term : duties.arrays) count_use(term);
@@ -26,11 +27,14 @@ class Assembler {
     for (const int term : duties.reductions) reduce(term);
     // An input may be overwritten only after all that is computed from it.
     std::vector<int> stores = duties.stores;
-    const auto in_place = std::stable_partition(stores.begin(), stores.end(), [&](int store) { return !region_.stores[store].in_place; });
+    const auto in_place =
+        std::stable_partition(stores.begin(), stores.end(), [&](int store) { return !region_.stores[store].in_place; });
     std::for_each(stores.begin(), in_place, [&](int index) { store(index); });
     std::for_each(in_place, stores.end(), [&](int index) { in_memory(stored_term(region_.stores[index])); });
     std::for_each(in_place, stores.end(), [&](int index) { store(index); });
-    std::erase_if(sweep_.code, [&](const Instruction& step) { return step.opcode == Opcode::save && step.a < 0 && !read_slots_.contains(step.a); });
+    std::erase_if(sweep_.code, [&](const Instruction& step) {
+      return step.opcode == Opcode::save && step.a < 0 && !read_slots_.contains(step.a);
+    });
   }
 
  private:
@@ -44,7 +48,8 @@ class Assembler {
   /// A store rounds by itself, and a reduction over the batch adds its operand to the partial.
   int stored_term(const Store& store) const {
     const Term& term = region_.terms[store.term];
-    return store.partial_stride != 0 || (term.kind == Term::Kind::cast && is_inline(store.term)) ? term.operands[0] : store.term;
+    return store.partial_stride != 0 || (term.kind == Term::Kind::cast && is_inline(store.term)) ? term.operands[0]
+                                                                                                 : store.term;
   }
 
   void count_use(int term) {
@@ -78,7 +83,8 @@ class Assembler {
   void move(Operand::Kind kind, int index, DType dtype, bool is_contiguous, bool writes) {
     const std::optional<Opcode> opcode = (writes ? store_opcode : load_opcode)(dtype, sweep_.is_float64);
     const Stream::Kind direct = kind == Operand::Kind::array ? Stream::Kind::array : Stream::Kind::tensor;
-    const int stream = add_operand({kind, index, dtype, opcode ? dtype : precision(), opcode && is_contiguous ? direct : Stream::Kind::indirect, !writes, writes});
+    const int stream = add_operand({kind, index, dtype, opcode ? dtype : precision(),
+                                    opcode && is_contiguous ? direct : Stream::Kind::indirect, !writes, writes});
     emit(opcode.value_or(writes ? Opcode::store : Opcode::load), stream);
   }
 
@@ -93,7 +99,9 @@ class Assembler {
     }
     const DType dtype = carrier_of(region_.terms[term].dtype);
     const bool varies = (recipe_.axes_of(term) & axis_set(sweep_.line)) != 0;
-    const Stream::Kind access = dtype != precision() ? Stream::Kind::indirect : varies ? Stream::Kind::array : Stream::Kind::uniform;
+    const Stream::Kind access = dtype != precision() ? Stream::Kind::indirect
+                                : varies             ? Stream::Kind::array
+                                                     : Stream::Kind::uniform;
     return places_[term] = add_operand({Operand::Kind::array, term, dtype, precision(), access, true, false});
   }
 
@@ -116,7 +124,8 @@ class Assembler {
 
   void compute(int index) {
     const Term& term = region_.terms[index];
-    if (term.kind == Term::Kind::load) return move(Operand::Kind::load, index, term.dtype, lies_side_by_side(term.access), false);
+    if (term.kind == Term::Kind::load)
+      return move(Operand::Kind::load, index, term.dtype, lies_side_by_side(term.access), false);
     if (term.kind == Term::Kind::cast) {
       bring(term.operands[0]);
     } else if (term.operands.size() == 1) {
@@ -185,7 +194,9 @@ class Assembler {
       const Term& product = region_.terms[index];
       const bool is_product = product.kind == Term::Kind::pointwise && product.function == Function::mul;
       if (!is_product || is_at_hand(index) || uses_[index] != 1 || !is_walked(region_, index)) continue;
-      const Opcode opcode = term.function == Function::add ? Opcode::product_plus : side == 0 ? Opcode::product_minus : Opcode::minus_product;
+      const Opcode opcode = term.function == Function::add ? Opcode::product_plus
+                            : side == 0                    ? Opcode::product_minus
+                                                           : Opcode::minus_product;
       const bool swapped = prefers_second(product.operands[0], product.operands[1]);
       apply(opcode, product.operands[swapped ? 1 : 0], product.operands[swapped ? 0 : 1], term.operands[1 - side]);
       return true;
@@ -195,22 +206,28 @@ class Assembler {
 
   void reduce(int index) {
     const Term& term = region_.terms[index];
-    const auto scratch = [&](Operand::Kind kind) { return add_operand({kind, index, precision(), precision(), Stream::Kind::array, true, true}); };
+    const auto scratch = [&](Operand::Kind kind) {
+      return add_operand({kind, index, precision(), precision(), Stream::Kind::array, true, true});
+    };
     bring(term.operands[0]);
     sweep_.reductions.push_back(index);
-    if (recipe_.columns == 0) return emit(reduce_opcode(term.reduction, true), new_slot(), scratch(Operand::Kind::totals));
+    if (recipe_.columns == 0)
+      return emit(reduce_opcode(term.reduction, true), new_slot(), scratch(Operand::Kind::totals));
     const int values = scratch(Operand::Kind::column);
-    emit(reduce_opcode(term.reduction, false), values, is_moment(term.reduction) ? scratch(Operand::Kind::squares) : -1);
+    emit(reduce_opcode(term.reduction, false), values,
+         is_moment(term.reduction) ? scratch(Operand::Kind::squares) : -1);
   }
 
   void store(int index) {
     const Store& store = region_.stores[index];
     const Term& term = region_.terms[store.term];
     bring(stored_term(store));
-    if (store.partial_stride == 0) return move(Operand::Kind::store, index, term.dtype, lies_side_by_side(store.access), true);
+    if (store.partial_stride == 0)
+      return move(Operand::Kind::store, index, term.dtype, lies_side_by_side(store.access), true);
     const bool is_direct = term.dtype == precision() && lies_side_by_side(store.access);
     emit(reduce_opcode(term.reduction, false),
-         add_operand({Operand::Kind::store, index, term.dtype, precision(), is_direct ? Stream::Kind::tensor : Stream::Kind::indirect, true, true}));
+         add_operand({Operand::Kind::store, index, term.dtype, precision(),
+                      is_direct ? Stream::Kind::tensor : Stream::Kind::indirect, true, true}));
   }
 
   const Recipe& recipe_;

@@ -18,6 +18,7 @@ class Processor final : public Host {
 };
 
 /// `op_names` has the op of each node, from which kernels take their names.
-std::shared_ptr<const Executable> prepare(const Program& program, const std::vector<std::string>& op_names, std::shared_ptr<const Processor> processor, bool fuses, bool reuse);
+std::shared_ptr<const Executable> prepare(const Program& program, const std::vector<std::string>& op_names,
+                                          std::shared_ptr<const Processor> processor, bool fuses, bool reuse);
 
 }  // namespace normrun::cpu

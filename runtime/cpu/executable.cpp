@@ -31,7 +31,11 @@ struct Script {
 
 class ScriptRunner final : public Runner {
  public:
-  explicit ScriptRunner(const Script& script) : script_(script), sizes_(script.symbol_count, -1), regions_(script.stages.size()), multipliers_(regions_.size()) {
+  explicit ScriptRunner(const Script& script)
+      : script_(script),
+        sizes_(script.symbol_count, -1),
+        regions_(script.stages.size()),
+        multipliers_(regions_.size()) {
     // One more than the threads: it holds a tile that the others share.
     while (count_of(workers_) <= script.threads) workers_.emplace_back(script.room, *script.processor);
     for (std::size_t index = 0; index < regions_.size(); ++index) {
@@ -50,7 +54,9 @@ class ScriptRunner final : public Runner {
 
   std::vector<Interval> trace(const Call& call) override {
     resize(call.sizes);
-    const auto now = [start = std::chrono::steady_clock::now()] { return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count(); };
+    const auto now = [start = std::chrono::steady_clock::now()] {
+      return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+    };
     return map_to_vector(indices(0, count_of(regions_)), [&](int index) {
       const double start = now();
       run_stage(index, call);
@@ -97,7 +103,8 @@ class CpuExecutable final : public Executable {
 
 }  // namespace
 
-std::shared_ptr<const Executable> prepare(const Program& program, const std::vector<std::string>& op_names, std::shared_ptr<const Processor> processor, bool fuses, bool reuse) {
+std::shared_ptr<const Executable> prepare(const Program& program, const std::vector<std::string>& op_names,
+                                          std::shared_ptr<const Processor> processor, bool fuses, bool reuse) {
   const Fusion fusion = fuse(program, fuses, ProductSupport::plain);
   Extents largest = program.largest_sizes();
   largest.resize(fusion.symbol_count);
@@ -109,7 +116,8 @@ std::shared_ptr<const Executable> prepare(const Program& program, const std::vec
       const auto& [recipe, tiling] = std::get<TiledRegion>(script.stages.emplace_back(TiledRegion(*region, largest)));
       if (region->partial_count) largest[*region->partial_count] = tiling.teams;
       script.room.cover(recipe, tiling);
-      kernel.threads = static_cast<int>(std::min<std::int64_t>(std::max(tiling.teams, tiling.pieces), script.processor->threads()));
+      kernel.threads =
+          static_cast<int>(std::min<std::int64_t>(std::max(tiling.teams, tiling.pieces), script.processor->threads()));
       kernel.tilings = {tiling.describe(recipe)};
       script.threads = std::max(script.threads, kernel.threads);
     } else {

@@ -22,7 +22,8 @@ void copy_same(const Run<const std::byte>& from, const Run<std::byte>& to, std::
   std::byte* target = to.memory + to.first * Bytes;
   const std::int64_t source_step = from.step * Bytes;
   const std::int64_t target_step = to.step * Bytes;
-  for (std::int64_t index = 0; index < count; ++index) std::memcpy(target + index * target_step, source + index * source_step, Bytes);
+  for (std::int64_t index = 0; index < count; ++index)
+    std::memcpy(target + index * target_step, source + index * source_step, Bytes);
 }
 
 void copy(const Run<const std::byte>& from, const Run<std::byte>& to, std::int64_t count) {
@@ -34,13 +35,15 @@ void copy(const Run<const std::byte>& from, const Run<std::byte>& to, std::int64
     default: break;
   }
   for (std::int64_t index = 0; index < count; ++index) {
-    store_element(to.dtype, to.memory, to.first + index * to.step, load_element(from.dtype, from.memory, from.first + index * from.step));
+    store_element(to.dtype, to.memory, to.first + index * to.step,
+                  load_element(from.dtype, from.memory, from.first + index * from.step));
   }
 }
 
 }  // namespace
 
-void LineMover::aim(const Operand& operand, std::span<const int> axes, std::span<const std::int64_t> extents, std::span<const std::int64_t> strides, std::int64_t step) {
+void LineMover::aim(const Operand& operand, std::span<const int> axes, std::span<const std::int64_t> extents,
+                    std::span<const std::int64_t> strides, std::int64_t step) {
   dtype_ = operand.dtype;
   staged_ = operand.staged;
   axes_ = axes;
@@ -57,7 +60,8 @@ void LineMover::for_each_run(std::int64_t first, int count, Run run) const {
   for (std::int64_t done = 0; done < count;) {
     std::int64_t offset = 0;
     std::int64_t rest = first + done;
-    for (auto axis = axes_.rbegin(); axis != axes_.rend(); rest /= extents_[*axis++]) offset += rest % extents_[*axis] * strides_[*axis];
+    for (auto axis = axes_.rbegin(); axis != axes_.rend(); rest /= extents_[*axis++])
+      offset += rest % extents_[*axis] * strides_[*axis];
     const std::int64_t length = std::min(count - done, run_length - (first + done) % run_length);
     run(done, offset, length);
     done += length;
@@ -65,7 +69,9 @@ void LineMover::for_each_run(std::int64_t first, int count, Run run) const {
 }
 
 void LineMover::read(const std::byte* line, std::int64_t first, int count, std::byte* slot) const {
-  for_each_run(first, count, [&](std::int64_t index, std::int64_t offset, std::int64_t length) { copy({dtype_, line, offset, step_}, {staged_, slot, index, 1}, length); });
+  for_each_run(first, count, [&](std::int64_t index, std::int64_t offset, std::int64_t length) {
+    copy({dtype_, line, offset, step_}, {staged_, slot, index, 1}, length);
+  });
 }
 
 void LineMover::write(std::byte* line, std::int64_t first, int count, const std::byte* slot) const {

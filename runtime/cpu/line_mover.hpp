@@ -10,7 +10,8 @@ namespace normrun::cpu {
 class LineMover final : public Mover {
  public:
   /// The spans are by axis and must outlive the moves. With no axes, a line has `step` between its elements.
-  void aim(const Operand& operand, std::span<const int> axes, std::span<const std::int64_t> extents, std::span<const std::int64_t> strides, std::int64_t step);
+  void aim(const Operand& operand, std::span<const int> axes, std::span<const std::int64_t> extents,
+           std::span<const std::int64_t> strides, std::int64_t step);
 
   void read(const std::byte* line, std::int64_t first, int count, std::byte* slot) const override;
   void write(std::byte* line, std::int64_t first, int count, const std::byte* slot) const override;

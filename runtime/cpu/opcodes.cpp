@@ -6,10 +6,14 @@ namespace normrun::cpu {
 namespace {
 
 template <Function Which>
-double applied(double a, double b) { return apply(Which, a, b); }
+double applied(double a, double b) {
+  return apply(Which, a, b);
+}
 
 template <DType Which>
-double rounded(double x, double /*unused*/) { return round_to(Which, x); }
+double rounded(double x, double /*unused*/) {
+  return round_to(Which, x);
+}
 
 }  // namespace
 

@@ -15,7 +15,9 @@ Processor::Processor(int threads) : Host("cpu"), threads_(threads != 0 ? threads
   if (!is_known) refuse("NORMRUN_CPU", "{}", unknown("instruction set", limit, {"avx512", "avx2", "sse4", "portable"}));
 }
 
-std::string Processor::description() const { return fmt::format("cpu ({}, {} thread{})", instruction_set(), threads_, threads_ == 1 ? "" : "s"); }
+std::string Processor::description() const {
+  return fmt::format("cpu ({}, {} thread{})", instruction_set(), threads_, threads_ == 1 ? "" : "s");
+}
 
 void Processor::copy(void* to, const void* from, std::int64_t bytes, void* /*stream*/) const {
   constexpr std::int64_t worth_a_thread = 256 << 10;
@@ -23,7 +25,8 @@ void Processor::copy(void* to, const void* from, std::int64_t bytes, void* /*str
 #pragma omp parallel for num_threads(parts) if (parts > 1)
   for (int part = 0; part < parts; ++part) {
     const std::int64_t first = bytes * part / parts;
-    upload(static_cast<std::byte*>(to) + first, static_cast<const std::byte*>(from) + first, bytes * (part + 1) / parts - first);
+    upload(static_cast<std::byte*>(to) + first, static_cast<const std::byte*>(from) + first,
+           bytes * (part + 1) / parts - first);
   }
 }
 

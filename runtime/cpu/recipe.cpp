@@ -20,7 +20,9 @@ bool continues_before(const Region& region, int first) {
     const Size& stride = access.strides[first - 1];
     return stride == 0 || (region.is_full(axes) && stride == access.strides[first] * region.extents[first]);
   };
-  return std::ranges::all_of(region.terms, [&](const Term& term) { return term.kind != Term::Kind::load || continues(term.access, term.axes); }) &&
+  return std::ranges::all_of(
+             region.terms,
+             [&](const Term& term) { return term.kind != Term::Kind::load || continues(term.access, term.axes); }) &&
          std::ranges::all_of(region.stores, [&](const Store& store) { return continues(store.access, store.axes); });
 }
 
@@ -33,7 +35,9 @@ void widen_lines(Region& region) {
   const Size length = extent_along(region, axis_set(indices(first, rank)));
   if (first == 0 || length.nominal() > 2 * short_line || !continues_before(region, first)) return;
   // Of the factors that fit, the one that leaves the smallest share of its last chunk empty.
-  const auto waste = [&](std::int64_t factor) { return static_cast<double>(round_up(length.factor() * factor, 64) + short_line) / static_cast<double>(factor); };
+  const auto waste = [&](std::int64_t factor) {
+    return static_cast<double>(round_up(length.factor() * factor, 64) + short_line) / static_cast<double>(factor);
+  };
   std::int64_t best = 1;
   for (std::int64_t factor = 2; factor * length.factor() <= longest_widened_line; ++factor) {
     if (Size(factor).divides(region.extents[first - 1]) && waste(factor) < waste(best)) best = factor;
@@ -54,13 +58,16 @@ void keep_what_crosses_sweeps(Recipe& recipe, Agenda& agenda) {
   const Region& region = recipe.region;
   const auto read = [&](int term, int level, AxisSet axes) {
     const AxisSet own = recipe.axes_of(term);
-    if (recipe.is_kept[term] || region.terms[term].kind == Term::Kind::reduce || region.is_full(own) || (own == axes && recipe.levels[term] == level)) return;
+    if (recipe.is_kept[term] || region.terms[term].kind == Term::Kind::reduce || region.is_full(own) ||
+        (own == axes && recipe.levels[term] == level))
+      return;
     recipe.is_kept[term] = true;
     duties_at(agenda, recipe.levels[term], own).arrays.push_back(term);
   };
   for (int index = 0; index < count_of(region.terms); ++index) {
     const Term& term = region.terms[index];
-    for (const int operand : term.operands) read(operand, recipe.levels[index], term.kind == Term::Kind::reduce ? region.all_axes() : recipe.axes_of(index));
+    for (const int operand : term.operands)
+      read(operand, recipe.levels[index], term.kind == Term::Kind::reduce ? region.all_axes() : recipe.axes_of(index));
   }
   for (const Store& store : region.stores) read(store.term, recipe.levels[store.term], recipe.widened(store.axes));
 }
@@ -71,12 +78,16 @@ Agenda draw_agenda(Recipe& recipe) {
   int last_pass = 0;
   for (int index = 0; index < count_of(region.terms); ++index) {
     const Term& term = region.terms[index];
-    if (term.kind != Term::Kind::reduce || term.reach == Reach::batch || recipe.accumulator_of(index) != index) continue;
+    if (term.kind != Term::Kind::reduce || term.reach == Reach::batch || recipe.accumulator_of(index) != index)
+      continue;
     last_pass = std::max(last_pass, recipe.levels[index] - 1);
     duties_at(agenda, recipe.levels[index] - 1, region.all_axes()).reductions.push_back(index);
   }
-  const auto axes_of = [&](const Store& store) { return store.partial_stride != 0 ? region.all_axes() : recipe.widened(store.axes); };
-  for (const Store& store : region.stores) last_pass = std::max(last_pass, region.is_full(axes_of(store)) ? recipe.levels[store.term] : 0);
+  const auto axes_of = [&](const Store& store) {
+    return store.partial_stride != 0 ? region.all_axes() : recipe.widened(store.axes);
+  };
+  for (const Store& store : region.stores)
+    last_pass = std::max(last_pass, region.is_full(axes_of(store)) ? recipe.levels[store.term] : 0);
   for (int index = 0; index < count_of(region.stores); ++index) {
     const Store& store = region.stores[index];
     // Each pass reads full-size inputs again, so only the last may overwrite one.
@@ -101,7 +112,9 @@ Recipe::Recipe(Region whole) : region(std::move(whole)) {
   }
   for (const auto& [order, duties] : draw_agenda(*this)) {
     Sweep sweep{std::get<2>(order), std::get<0>(order)};
-    if (sweep.axes != 0) sweep.line = (sweep.axes & columns) != 0 ? region.frame.columns : std::vector{static_cast<int>(std::bit_width(sweep.axes)) - 1};
+    if (sweep.axes != 0)
+      sweep.line = (sweep.axes & columns) != 0 ? region.frame.columns
+                                               : std::vector{static_cast<int>(std::bit_width(sweep.axes)) - 1};
     assemble(*this, duties, sweep);
     sweeps.push_back(std::move(sweep));
   }
@@ -111,7 +124,8 @@ int Recipe::accumulator_of(int reduction) const {
   const Term& own = region.terms[reduction];
   if (!is_moment(own.reduction)) return reduction;
   const auto first = std::ranges::find_if(region.terms, [&](const Term& term) {
-    return term.kind == Term::Kind::reduce && is_moment(term.reduction) && term.operands == own.operands && term.reduced == own.reduced;
+    return term.kind == Term::Kind::reduce && is_moment(term.reduction) && term.operands == own.operands &&
+           term.reduced == own.reduced;
   });
   return static_cast<int>(first - region.terms.begin());
 }

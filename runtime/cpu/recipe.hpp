@@ -61,6 +61,8 @@ struct Recipe {
 };
 
 /// Whether a term is one number that is known before the region runs.
-inline bool is_given(const Term& term) { return term.kind == Term::Kind::constant || term.kind == Term::Kind::size || term.kind == Term::Kind::host; }
+inline bool is_given(const Term& term) {
+  return term.kind == Term::Kind::constant || term.kind == Term::Kind::size || term.kind == Term::Kind::host;
+}
 
 }  // namespace normrun::cpu

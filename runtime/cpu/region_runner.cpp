@@ -13,7 +13,8 @@ namespace {
 constexpr std::int64_t least_bypassing_bytes = 4 << 20;
 
 void resize_tensor(BoundTensor& tensor, const Access& access, DType dtype, const Extents& extents, SymbolValues sizes) {
-  std::ranges::transform(access.strides, tensor.strides.begin(), [&](const Size& stride) { return stride.value(sizes); });
+  std::ranges::transform(access.strides, tensor.strides.begin(),
+                         [&](const Size& stride) { return stride.value(sizes); });
   tensor.bytes = span_of(extents, tensor.strides) * bytes_of(dtype);
 }
 
@@ -21,7 +22,9 @@ void resize_tensor(BoundTensor& tensor, const Access& access, DType dtype, const
 
 RegionRunner::RegionRunner(const Recipe& recipe, const Tiling& tiling)
     : region_(recipe.region), tiling_(tiling), bound_{recipe, tiling, tiling.box}, tile_counts_(tiling.box) {
-  bound_.loads = map_to_vector(region_.terms, [](const Term& term) { return BoundTensor{nullptr, Extents(term.access.strides.size())}; });
+  bound_.loads = map_to_vector(region_.terms, [](const Term& term) {
+    return BoundTensor{nullptr, Extents(term.access.strides.size())};
+  });
   bound_.stores.resize(region_.stores.size(), {nullptr, Extents(tiling.box.size())});
 }
 
@@ -36,7 +39,8 @@ void RegionRunner::resize(std::span<std::int64_t> sizes) {
   if (region_.partial_count) sizes[*region_.partial_count] = teams_;
   for (std::size_t index = 0; index < region_.terms.size(); ++index) {
     const Term& term = region_.terms[index];
-    if (term.kind == Term::Kind::load) resize_tensor(bound_.loads[index], term.access, term.dtype, bound_.extents, sizes);
+    if (term.kind == Term::Kind::load)
+      resize_tensor(bound_.loads[index], term.access, term.dtype, bound_.extents, sizes);
   }
   for (std::size_t index = 0; index < region_.stores.size(); ++index) {
     const Store& store = region_.stores[index];
@@ -50,7 +54,9 @@ void RegionRunner::write_given(const Call& call, std::byte* scratch) const {
   for (std::size_t index = 0; index < region_.terms.size(); ++index) {
     const Term& term = region_.terms[index];
     if (!is_given(term)) continue;
-    const double value = term.kind == Term::Kind::constant ? term.number : term.kind == Term::Kind::host ? call.scalars[term.binding] : static_cast<double>(term.size.value(sizes_));
+    const double value = term.kind == Term::Kind::constant ? term.number
+                         : term.kind == Term::Kind::host   ? call.scalars[term.binding]
+                                                           : static_cast<double>(term.size.value(sizes_));
     store_element(carrier_of(term.dtype), scratch + tiling_.terms[index].array, 0, value);
   }
 }
@@ -60,7 +66,8 @@ void RegionRunner::clear_partials(std::int64_t team) const {
     if (region_.stores[index].partial_stride == 0) continue;
     const Term& term = region_.terms[region_.stores[index].term];
     const BoundTensor& partial = bound_.stores[index];
-    clear_columns(term.reduction, {partial.memory + team * partial.bytes, nullptr, term.dtype == DType::float64}, partial.bytes / bytes_of(term.dtype));
+    clear_columns(term.reduction, {partial.memory + team * partial.bytes, nullptr, term.dtype == DType::float64},
+                  partial.bytes / bytes_of(term.dtype));
   }
 }
 
@@ -117,7 +124,8 @@ void RegionRunner::run_tile(Worker& worker, AxisSet moved, bool is_first, std::s
     } else {
       worker.run(bound_, sweep, worker.scratch());
     }
-    for (const int reduction : sweep.reductions) finish_totals(bound_.recipe, tiling_, reduction, worker.scratch(), width);
+    for (const int reduction : sweep.reductions)
+      finish_totals(bound_.recipe, tiling_, reduction, worker.scratch(), width);
   }
 }
 
@@ -129,7 +137,8 @@ void RegionRunner::run_bound(const Call& call, std::span<Worker> workers) const 
     for (std::int64_t team = 0; (team = next_team++) < teams_;) {
       clear_partials(worker.block().team = team);
       for (std::int64_t tile = tiles_ * team / teams_; tile < tiles_ * (team + 1) / teams_; ++tile) {
-        run_tile(worker, enter(worker.block(), tile), std::exchange(is_first, false), tiling_.cut_axis >= 0 ? workers : std::span<Worker>());
+        run_tile(worker, enter(worker.block(), tile), std::exchange(is_first, false),
+                 tiling_.cut_axis >= 0 ? workers : std::span<Worker>());
       }
     }
     finish_stores();

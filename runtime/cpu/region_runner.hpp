@@ -17,9 +17,11 @@ class RegionRunner {
   template <class AddressOf>
   void run(const Call& call, std::span<Worker> workers, AddressOf address_of) {
     for (std::size_t index = 0; index < region_.terms.size(); ++index) {
-      if (region_.terms[index].kind == Term::Kind::load) bound_.loads[index].memory = address_of(region_.terms[index].access.buffer);
+      if (region_.terms[index].kind == Term::Kind::load)
+        bound_.loads[index].memory = address_of(region_.terms[index].access.buffer);
     }
-    for (std::size_t index = 0; index < region_.stores.size(); ++index) bound_.stores[index].memory = address_of(region_.stores[index].access.buffer);
+    for (std::size_t index = 0; index < region_.stores.size(); ++index)
+      bound_.stores[index].memory = address_of(region_.stores[index].access.buffer);
     run_bound(call, workers);
   }
 

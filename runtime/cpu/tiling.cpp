@@ -1,7 +1,7 @@
 #include "cpu/tiling.hpp"
 
-#include <bit>
 #include <spdlog/fmt/fmt.h>
+#include <bit>
 
 #include "base/algorithms.hpp"
 #include "base/text.hpp"
@@ -53,7 +53,8 @@ Extents choose_box(const Recipe& recipe, const Extents& extents) {
   if (width < fewest_reduced_columns) width = most_reduced_columns;
   if (region.reduced == 0) width = most_mapped_columns;
   // An outer fold interleaves the results, so its columns stay together.
-  if (region.frame.outer_fold == 1) fill_box(box, extents, kept & recipe.columns, width / product_over(extents, region.reduced & recipe.columns));
+  if (region.frame.outer_fold == 1)
+    fill_box(box, extents, kept & recipe.columns, width / product_over(extents, region.reduced & recipe.columns));
   width = product_over(box, recipe.columns);
   fill_box(box, extents, kept & ~recipe.columns, std::max(tile_elements / width, worthwhile_lines) / lines);
   return box;
@@ -62,10 +63,14 @@ Extents choose_box(const Recipe& recipe, const Extents& extents) {
 void cut_into_pieces(Tiling& tiling, const Recipe& recipe) {
   const Extents& box = tiling.box;
   if (recipe.region.reduced == 0 || element_count(box) <= largest_unshared_tile) return;
-  tiling.cut_axis = std::ranges::max(indices(0, count_of(box)), {}, [&](int axis) { return has_axis(recipe.region.reduced & ~recipe.columns, axis) ? box[axis] : 0; });
+  tiling.cut_axis = std::ranges::max(indices(0, count_of(box)), {}, [&](int axis) {
+    return has_axis(recipe.region.reduced & ~recipe.columns, axis) ? box[axis] : 0;
+  });
   const std::int64_t least = std::max(piece_elements, 4 * worthwhile_lines * product_over(box, recipe.columns));
-  const auto wanted = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(std::clamp<std::int64_t>(element_count(box) / least, 2, most_parts)));
-  tiling.piece_length = round_up(divide_up(box[tiling.cut_axis], wanted), tiling.cut_axis + 1 == count_of(box) ? 128 : 1);
+  const auto wanted = static_cast<std::int64_t>(
+      std::bit_ceil<std::uint64_t>(std::clamp<std::int64_t>(element_count(box) / least, 2, most_parts)));
+  tiling.piece_length =
+      round_up(divide_up(box[tiling.cut_axis], wanted), tiling.cut_axis + 1 == count_of(box) ? 128 : 1);
   tiling.pieces = divide_up(box[tiling.cut_axis], tiling.piece_length);
 }
 
@@ -82,7 +87,9 @@ std::int64_t count_teams(const Tiling& tiling, const Region& region, const Exten
 
 void lay_out_scratch(Tiling& tiling, const Recipe& recipe) {
   // The room after each block is for the chunk that runs over its end.
-  const auto take = [&](std::int64_t bytes) { return std::exchange(tiling.scratch_bytes, tiling.scratch_bytes + round_up(bytes, 64) + slot_bytes + 64); };
+  const auto take = [&](std::int64_t bytes) {
+    return std::exchange(tiling.scratch_bytes, tiling.scratch_bytes + round_up(bytes, 64) + slot_bytes + 64);
+  };
   const std::int64_t column_bytes = product_over(tiling.box, recipe.columns) * 8;
   for (int index = 0; index < count_of(recipe.region.terms); ++index) {
     Tiling::Scratch& scratch = tiling.terms.emplace_back();
@@ -90,13 +97,15 @@ void lay_out_scratch(Tiling& tiling, const Recipe& recipe) {
     scratch.strides.resize(tiling.box.size());
     scratch.elements = 1;
     for (int axis = count_of(tiling.box) - 1; axis >= 0; --axis) {
-      if (has_axis(recipe.axes_of(index), axis)) scratch.strides[axis] = std::exchange(scratch.elements, scratch.elements * tiling.box[axis]);
+      if (has_axis(recipe.axes_of(index), axis))
+        scratch.strides[axis] = std::exchange(scratch.elements, scratch.elements * tiling.box[axis]);
     }
     scratch.array = take(scratch.elements * 8);
     const Term& term = recipe.region.terms[index];
     if (term.kind != Term::Kind::reduce || recipe.accumulator_of(index) != index) continue;
     scratch.totals_by_piece = tiling.cut_axis >= 0 && has_axis(term.reduced, tiling.cut_axis);
-    scratch.totals = take(scratch.elements * (scratch.totals_by_piece ? tiling.pieces : 1) * static_cast<std::int64_t>(sizeof(Total)));
+    scratch.totals = take(scratch.elements * (scratch.totals_by_piece ? tiling.pieces : 1) *
+                          static_cast<std::int64_t>(sizeof(Total)));
     scratch.column = take(column_bytes);
     scratch.squares = take(column_bytes);
   }
@@ -117,8 +126,10 @@ std::string Tiling::describe(const Recipe& recipe) const {
   for (const Sweep& sweep : recipe.sweeps) {
     if (recipe.region.is_full(sweep.axes)) passes.push_back(sweep.code.size());
   }
-  return fmt::format("tiles of {}{}, passes of {} instructions", format_list(box),
-                     cut_axis >= 0 ? fmt::format(", each shared in {} pieces", pieces) : fmt::format(" in {} runs", teams), fmt::join(passes, " and "));
+  return fmt::format(
+      "tiles of {}{}, passes of {} instructions", format_list(box),
+      cut_axis >= 0 ? fmt::format(", each shared in {} pieces", pieces) : fmt::format(" in {} runs", teams),
+      fmt::join(passes, " and "));
 }
 
 }  // namespace normrun::cpu

@@ -24,7 +24,8 @@ void fold_line(Reduction reduction, Total* line, std::int64_t width, std::int64_
   for (std::int64_t first = 0; first < period; first += inner_fold) {
     Total total = line[first];
     for (std::int64_t start = first; start < width; start += period) {
-      for (std::int64_t column = std::max(start, first + 1); column < start + inner_fold; ++column) merge(reduction, total, line[column]);
+      for (std::int64_t column = std::max(start, first + 1); column < start + inner_fold; ++column)
+        merge(reduction, total, line[column]);
     }
     for (std::int64_t start = first; start < width; start += period) std::fill_n(line + start, inner_fold, total);
   }
@@ -33,14 +34,17 @@ void fold_line(Reduction reduction, Total* line, std::int64_t width, std::int64_
 void write_results(const Term& term, std::span<const Total> totals, std::byte* array) {
   with_precision(term.dtype == DType::float64, [&]<class T>(T /*kind*/) {
     std::ranges::transform(totals, reinterpret_cast<T*>(array), [&](const Total& total) {
-      return static_cast<T>(term.reduction == Reduction::variance ? apply(Function::max, total.squares, 0) / total.count : total.value);
+      return static_cast<T>(term.reduction == Reduction::variance ? apply(Function::max, total.squares, 0) / total.count
+                                                                  : total.value);
     });
   });
 }
 
 }  // namespace
 
-void clear_totals(Reduction reduction, std::span<Total> totals) { std::ranges::fill(totals, Total{0, identity_of(reduction), 0}); }
+void clear_totals(Reduction reduction, std::span<Total> totals) {
+  std::ranges::fill(totals, Total{0, identity_of(reduction), 0});
+}
 
 void clear_columns(Reduction reduction, const ColumnValues& columns, std::int64_t width) {
   with_precision(columns.is_float64, [&]<class T>(T /*kind*/) {
@@ -54,12 +58,14 @@ void merge_columns(Reduction reduction, const ColumnValues& columns, std::int64_
     const auto* const values = reinterpret_cast<const T*>(columns.values);
     const auto* const squares = reinterpret_cast<const T*>(columns.squares);
     for (std::size_t column = 0; column < totals.size(); ++column) {
-      merge(reduction, totals[column], {static_cast<double>(lines), values[column], is_moment(reduction) ? squares[column] : 0});
+      merge(reduction, totals[column],
+            {static_cast<double>(lines), values[column], is_moment(reduction) ? squares[column] : 0});
     }
   });
 }
 
-void finish_totals(const Recipe& recipe, const Tiling& tiling, int accumulator, std::byte* scratch, std::int64_t width) {
+void finish_totals(const Recipe& recipe, const Tiling& tiling, int accumulator, std::byte* scratch,
+                   std::int64_t width) {
   const Region& region = recipe.region;
   const Term& term = region.terms[accumulator];
   const Tiling::Scratch& place = tiling.terms[accumulator];
@@ -70,7 +76,8 @@ void finish_totals(const Recipe& recipe, const Tiling& tiling, int accumulator, 
   const int inner_fold = term.reach == Reach::slab ? region.frame.inner_fold : 1;
   if (region.frame.outer_fold * inner_fold > 1) {
     const int first_column = region.frame.columns.front();
-    for (std::int64_t start = 0; start < place.elements; start += place.strides[first_column] * tiling.box[first_column]) {
+    for (std::int64_t start = 0; start < place.elements;
+         start += place.strides[first_column] * tiling.box[first_column]) {
       fold_line(term.reduction, &totals[start], width, region.frame.outer_fold, inner_fold);
     }
   }

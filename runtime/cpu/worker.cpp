@@ -41,7 +41,8 @@ bool advance(Extents& position, const Extents& extents, AxisSet axes) {
 
 std::span<Total> totals_of(const Tiling& tiling, int reduction, std::byte* tile_scratch, std::int64_t piece) {
   const Tiling::Scratch& place = tiling.terms[reduction];
-  return {reinterpret_cast<Total*>(tile_scratch + place.totals) + (place.totals_by_piece ? piece * place.elements : 0), static_cast<std::size_t>(place.elements)};
+  return {reinterpret_cast<Total*>(tile_scratch + place.totals) + (place.totals_by_piece ? piece * place.elements : 0),
+          static_cast<std::size_t>(place.elements)};
 }
 
 void WorkerRoom::cover(const Recipe& recipe, const Tiling& tiling) {
@@ -54,16 +55,22 @@ void WorkerRoom::cover(const Recipe& recipe, const Tiling& tiling) {
 }
 
 Worker::Worker(const WorkerRoom& room, const Device& device)
-    : block_{Extents(room.rank), Extents(room.rank), Extents(room.rank)}, position_(room.rank), slot_count_(room.slots),
-      streams_(room.slots + room.operands), movers_(room.operands), places_(room.operands) {
+    : block_{Extents(room.rank), Extents(room.rank), Extents(room.rank)},
+      position_(room.rank),
+      slot_count_(room.slots),
+      streams_(room.slots + room.operands),
+      movers_(room.operands),
+      places_(room.operands) {
   const std::int64_t bytes = room.scratch_bytes + std::ssize(streams_) * slot_bytes;
   memory_ = device.allocate(bytes);
   // Lanes past a line's end are computed too, and stray bits there could be subnormal, which is slow.
   std::memset(memory_.get(), 0, bytes);
-  for (int index = 0; index < count_of(streams_); ++index) streams_[index].cursor = streams_[index].slot = scratch() + room.scratch_bytes + index * slot_bytes;
+  for (int index = 0; index < count_of(streams_); ++index)
+    streams_[index].cursor = streams_[index].slot = scratch() + room.scratch_bytes + index * slot_bytes;
 }
 
-Worker::Place Worker::open_tensor(const BoundRegion& bound, const Sweep& sweep, const Operand& operand, Stream& stream) const {
+Worker::Place Worker::open_tensor(const BoundRegion& bound, const Sweep& sweep, const Operand& operand,
+                                  Stream& stream) const {
   const Region& region = bound.recipe.region;
   const BoundTensor& tensor = (operand.kind == Operand::Kind::load ? bound.loads : bound.stores)[operand.index];
   const int bytes = stream.element_bytes;
@@ -73,7 +80,8 @@ Worker::Place Worker::open_tensor(const BoundRegion& bound, const Sweep& sweep, 
   if (operand.kind == Operand::Kind::load) {
     // A later pass finds its tile in the cache, and leaves memory free to bring the next.
     const bool looks_to_next_tile = sweep.level > 0 && block_.next_axis >= 0;
-    stream.ahead = looks_to_next_tile ? tensor.strides[block_.next_axis] * bound.tiling.box[block_.next_axis] * bytes : prefetch_bytes;
+    stream.ahead = looks_to_next_tile ? tensor.strides[block_.next_axis] * bound.tiling.box[block_.next_axis] * bytes
+                                      : prefetch_bytes;
   } else if (const Store& store = region.stores[operand.index]; store.partial_stride != 0) {
     offset += block_.team * (tensor.bytes / bytes);
   } else {
@@ -85,20 +93,25 @@ Worker::Place Worker::open_tensor(const BoundRegion& bound, const Sweep& sweep, 
   return {tensor.memory + offset * bytes, &tensor.strides, bytes};
 }
 
-Worker::Place Worker::open(const BoundRegion& bound, const Sweep& sweep, const Operand& operand, std::byte* tile_scratch, Stream& stream) const {
+Worker::Place Worker::open(const BoundRegion& bound, const Sweep& sweep, const Operand& operand,
+                           std::byte* tile_scratch, Stream& stream) const {
   stream.kind = operand.access;
   stream.reads = operand.reads;
   stream.writes = operand.writes;
   stream.element_bytes = bytes_of(operand.dtype);
   stream.bypasses_cache = false;
-  if (operand.kind == Operand::Kind::load || operand.kind == Operand::Kind::store) return open_tensor(bound, sweep, operand, stream);
+  if (operand.kind == Operand::Kind::load || operand.kind == Operand::Kind::store)
+    return open_tensor(bound, sweep, operand, stream);
 
   const Tiling::Scratch& place = bound.tiling.terms[operand.index];
   const std::int64_t offset = offset_of(block_.offset, place.strides);
-  if (operand.kind == Operand::Kind::array) return {tile_scratch + place.array + offset * stream.element_bytes, &place.strides, stream.element_bytes};
-  if (operand.kind != Operand::Kind::totals) return {scratch() + (operand.kind == Operand::Kind::column ? place.column : place.squares), &place.strides, 0};
+  if (operand.kind == Operand::Kind::array)
+    return {tile_scratch + place.array + offset * stream.element_bytes, &place.strides, stream.element_bytes};
+  if (operand.kind != Operand::Kind::totals)
+    return {scratch() + (operand.kind == Operand::Kind::column ? place.column : place.squares), &place.strides, 0};
   stream.element_bytes = 0;
-  return {reinterpret_cast<std::byte*>(&totals_of(bound.tiling, operand.index, tile_scratch, block_.piece)[offset]), &place.strides, sizeof(Total)};
+  return {reinterpret_cast<std::byte*>(&totals_of(bound.tiling, operand.index, tile_scratch, block_.piece)[offset]),
+          &place.strides, sizeof(Total)};
 }
 
 void Worker::run(const BoundRegion& bound, const Sweep& sweep, std::byte* tile_scratch) {
@@ -113,7 +126,9 @@ void Worker::run(const BoundRegion& bound, const Sweep& sweep, std::byte* tile_s
     const Place& place = places_[index] = open(bound, sweep, operand, tile_scratch, stream);
     stream.line_step = lines_axis >= 0 ? (*place.strides)[lines_axis] * place.element_bytes : 0;
     // Where short lines lie apart, what comes next is a later line.
-    if (const std::int64_t line_bytes = length * place.element_bytes; stream.ahead == prefetch_bytes && stream.line_step > line_bytes && line_bytes != 0 && line_bytes <= 2 * prefetch_bytes) {
+    if (const std::int64_t line_bytes = length * place.element_bytes;
+        stream.ahead == prefetch_bytes && stream.line_step > line_bytes && line_bytes != 0 &&
+        line_bytes <= 2 * prefetch_bytes) {
       stream.ahead = stream.line_step * divide_up(prefetch_bytes, line_bytes);
     }
     if (stream.kind != Stream::Kind::indirect) continue;
@@ -133,7 +148,8 @@ void Worker::run(const BoundRegion& bound, const Sweep& sweep, std::byte* tile_s
   } while (advance(position_, block_.extents, outer));
 }
 
-void Worker::run_lines(const BoundRegion& bound, const Sweep& sweep, int lines_axis, std::int64_t length, std::byte* tile_scratch) {
+void Worker::run_lines(const BoundRegion& bound, const Sweep& sweep, int lines_axis, std::int64_t length,
+                       std::byte* tile_scratch) {
   const Routine routine{sweep.code, sweep.is_float64, std::span(streams_).subspan(slot_count_, sweep.operands.size())};
   const std::int64_t lines = lines_axis >= 0 ? block_.extents[lines_axis] : 1;
   if (bound.recipe.columns == 0 || sweep.reductions.empty()) return run_routine(routine, lines, length);
@@ -145,11 +161,13 @@ void Worker::run_lines(const BoundRegion& bound, const Sweep& sweep, int lines_a
   const std::vector<Term>& terms = bound.recipe.region.terms;
   for (std::int64_t done = 0; done < lines; done += most_lines_a_merge) {
     const std::int64_t count = std::min(lines - done, most_lines_a_merge);
-    for (const int reduction : sweep.reductions) clear_columns(terms[reduction].reduction, columns_of(reduction), length);
+    for (const int reduction : sweep.reductions)
+      clear_columns(terms[reduction].reduction, columns_of(reduction), length);
     run_routine(routine, count, length);
     for (const int reduction : sweep.reductions) {
       const std::int64_t first = offset_of(position_, bound.tiling.terms[reduction].strides);
-      merge_columns(terms[reduction].reduction, columns_of(reduction), count, totals_of(bound.tiling, reduction, tile_scratch, block_.piece).subspan(first, length));
+      merge_columns(terms[reduction].reduction, columns_of(reduction), count,
+                    totals_of(bound.tiling, reduction, tile_scratch, block_.piece).subspan(first, length));
     }
   }
 }

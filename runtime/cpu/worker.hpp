@@ -64,9 +64,11 @@ class alignas(64) Worker {
     int element_bytes;
   };
 
-  Place open(const BoundRegion& bound, const Sweep& sweep, const Operand& operand, std::byte* tile_scratch, Stream& stream) const;
+  Place open(const BoundRegion& bound, const Sweep& sweep, const Operand& operand, std::byte* tile_scratch,
+             Stream& stream) const;
   Place open_tensor(const BoundRegion& bound, const Sweep& sweep, const Operand& operand, Stream& stream) const;
-  void run_lines(const BoundRegion& bound, const Sweep& sweep, int lines_axis, std::int64_t length, std::byte* tile_scratch);
+  void run_lines(const BoundRegion& bound, const Sweep& sweep, int lines_axis, std::int64_t length,
+                 std::byte* tile_scratch);
 
   Allocation memory_;
   Block block_;

@@ -1,7 +1,5 @@
 #include "cuda/blueprint.hpp"
 
-
-
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
 #include "base/error.hpp"
@@ -15,7 +13,6 @@ namespace normrun::cuda {
 namespace {
 
 constexpr int most_variants = 4;
-
 
 /// The sizes for which tilings are chosen: the largest, and for ranges a few more down to the smallest.
 std::vector<Extents> sample_sizes(const Program& program, int symbol_count) {
@@ -45,15 +42,20 @@ double expected_microseconds(const LibraryCall& call, SymbolValues sizes) {
 
 class Planner {
  public:
-  Planner(const Program& program, const std::vector<std::string>& op_names, const Target& target, const Settings& settings)
-      : settings_(settings), target_(target), fusion_(fuse(program, settings.fuse, ProductSupport::fused)),
-        samples_(sample_sizes(program, fusion_.symbol_count)), arranger_(program, fusion_, op_names) {}
+  Planner(const Program& program, const std::vector<std::string>& op_names, const Target& target,
+          const Settings& settings)
+      : settings_(settings),
+        target_(target),
+        fusion_(fuse(program, settings.fuse, ProductSupport::fused)),
+        samples_(sample_sizes(program, fusion_.symbol_count)),
+        arranger_(program, fusion_, op_names) {}
 
   Blueprint plan() && {
     for (const Stage& stage : fusion_.stages) {
       operations_.push_back(std::holds_alternative<Region>(stage) ? plan_launch(stage) : plan_call(stage));
     }
-    return {std::move(arranger_).finish(settings_.streams, settings_.reuse), target_, std::move(operations_), fusion_.symbol_count, !settings_.swept_kernel};
+    return {std::move(arranger_).finish(settings_.streams, settings_.reuse), target_, std::move(operations_),
+            fusion_.symbol_count, !settings_.swept_kernel};
   }
 
  private:
@@ -63,7 +65,8 @@ class Planner {
     Outline::Kernel outline = arranger_.describe(stage);
     outline.tilings = {product != nullptr ? "by cuBLASLt" : "by NCCL"};
     outline.expected_microseconds = expected_microseconds(call, samples_.front());
-    return {call, arranger_.add(stage, outline, samples_.front(), product != nullptr ? product_scratch_bytes(*product, samples_.front()) : 0)};
+    return {call, arranger_.add(stage, outline, samples_.front(),
+                                product != nullptr ? product_scratch_bytes(*product, samples_.front()) : 0)};
   }
 
   Operation plan_launch(const Stage& stage) {
@@ -74,17 +77,19 @@ class Planner {
     for (Extents& sizes : samples_) add_variant(region, sizes, launch, outline);
     launch.variants.back().least_elements = 0;
     if (region.partial_count) {
-      launch.most_teams = std::ranges::max(map_to_vector(samples_, [&](const Extents& sizes) { return sizes[*region.partial_count]; }));
+      launch.most_teams =
+          std::ranges::max(map_to_vector(samples_, [&](const Extents& sizes) { return sizes[*region.partial_count]; }));
       samples_.front()[*region.partial_count] = launch.most_teams;
     }
     std::int64_t mailboxes = 0;
-    for (const Variant& variant : launch.variants) mailboxes = std::max(mailboxes, mailbox_bytes(variant.tiling, launch.load, target_));
+    for (const Variant& variant : launch.variants)
+      mailboxes = std::max(mailboxes, mailbox_bytes(variant.tiling, launch.load, target_));
     return {std::move(launch), arranger_.add(stage, std::move(outline), samples_.front(), mailboxes)};
   }
 
   void add_variant(const Region& region, Extents& sizes, Launch& launch, Outline::Kernel& outline) const {
     const std::vector<Tiling> ranked = rank_tilings(launch.load, target_, sizes);
-    
+
     ensure(!ranked.empty(), "no tiling fits a region");
     const bool is_swept = settings_.swept_kernel.value_or(count_of(operations_)) == count_of(operations_);
     const Tiling& tiling = ranked[is_swept ? settings_.candidate % ranked.size() : 0];

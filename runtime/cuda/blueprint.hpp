@@ -1,10 +1,10 @@
 #pragma once
 
+#include "compiler/arrangement.hpp"
 #include "compiler/memory.hpp"
 #include "cuda/card.hpp"
 #include "cuda/source.hpp"
 #include "device/executable.hpp"
-#include "compiler/arrangement.hpp"
 
 namespace normrun::cuda {
 
@@ -35,7 +35,6 @@ struct Launch {
   std::optional<int> partial_count{};
   /// The workspace has room for this many partials.
   std::int64_t most_teams = INT32_MAX;
-  
 
   int variant_for(SymbolValues sizes) const;
 };

@@ -6,9 +6,9 @@
 #include <bit>
 
 #include "base/algorithms.hpp"
+#include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "cuda/toolkit.hpp"
-#include "base/dtype.hpp"
 
 namespace normrun::cuda {
 namespace {
@@ -17,7 +17,8 @@ namespace {
 constexpr std::uint32_t best_alignment = 256;
 
 struct Functions {
-  SharedLibrary library{"cuBLASLt", toolkit_files({"libcublasLt.so.13", "libcublasLt.so.12"}), "matmul on a GPU needs it, so install the CUDA Toolkit"};
+  SharedLibrary library{"cuBLASLt", toolkit_files({"libcublasLt.so.13", "libcublasLt.so.12"}),
+                        "matmul on a GPU needs it, so install the CUDA Toolkit"};
   NORMRUN_IMPORT(cublasLtCreate);
   NORMRUN_IMPORT(cublasLtDestroy);
   NORMRUN_IMPORT(cublasLtGetStatusString);
@@ -37,16 +38,21 @@ const Functions& functions() {
 }
 
 void check(cublasStatus_t status, const char* action = "describe a matmul") {
-  if (status != CUBLAS_STATUS_SUCCESS) fail("cuBLASLt", "could not {}: {}", action, functions().cublasLtGetStatusString(status));
+  if (status != CUBLAS_STATUS_SUCCESS)
+    fail("cuBLASLt", "could not {}: {}", action, functions().cublasLtGetStatusString(status));
 }
 
 template <class Set, class Object, class Attribute, class Value>
 void set(Set setter, Object& object, Attribute attribute, Value value) {
-  check(setter(&object, attribute, &value, sizeof(Value)));  // NOLINT(bugprone-sizeof-expression): some values are pointers.
+  check(setter(&object, attribute, &value,
+               sizeof(Value)));  // NOLINT(bugprone-sizeof-expression): some values are pointers.
 }
 
 cudaDataType type_of(DType dtype) {
-  return dtype == DType::float16 ? CUDA_R_16F : dtype == DType::bfloat16 ? CUDA_R_16BF : dtype == DType::float32 ? CUDA_R_32F : CUDA_R_64F;
+  return dtype == DType::float16    ? CUDA_R_16F
+         : dtype == DType::bfloat16 ? CUDA_R_16BF
+         : dtype == DType::float32  ? CUDA_R_32F
+                                    : CUDA_R_64F;
 }
 
 std::uint32_t epilogue_code(const Epilogue& epilogue) {
@@ -60,12 +66,16 @@ std::uint32_t epilogue_code(const Epilogue& epilogue) {
 class LtMultiplier final : public Multiplier {
  public:
   LtMultiplier(const Product& product, SymbolValues largest)
-      : product_(product), is_double_(product.y.dtype == DType::float64), sizes_(largest.begin(), largest.end()),
+      : product_(product),
+        is_double_(product.y.dtype == DType::float64),
+        sizes_(largest.begin(), largest.end()),
         scratch_bytes_(product_scratch_bytes(product, largest) - best_alignment) {
     cublasLtHandle_t handle = nullptr;
     check(functions().cublasLtCreate(&handle), "start");
     handle_.reset(handle, functions().cublasLtDestroy);
-    check(functions().cublasLtMatmulDescInit_internal(&operation_, sizeof(operation_), is_double_ ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, is_double_ ? CUDA_R_64F : CUDA_R_32F));
+    check(functions().cublasLtMatmulDescInit_internal(&operation_, sizeof(operation_),
+                                                      is_double_ ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
+                                                      is_double_ ? CUDA_R_64F : CUDA_R_32F));
     describe(CUBLASLT_MATMUL_DESC_TRANSA, product.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     describe(CUBLASLT_MATMUL_DESC_TRANSB, product.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     describe(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_code(product.epilogue));
@@ -75,7 +85,8 @@ class LtMultiplier final : public Multiplier {
   void run(SymbolValues sizes, const ProductMemory& memory, void* stream) override {
     if (product_.epilogue.has_bias) describe(CUBLASLT_MATMUL_DESC_BIAS_POINTER, memory.addend);
     std::uintptr_t addresses = best_alignment;
-    for (const std::byte* pointer : {memory.a, memory.b, memory.addend, static_cast<const std::byte*>(memory.y)}) addresses |= std::bit_cast<std::uintptr_t>(pointer);
+    for (const std::byte* pointer : {memory.a, memory.b, memory.addend, static_cast<const std::byte*>(memory.y)})
+      addresses |= std::bit_cast<std::uintptr_t>(pointer);
     const std::uint32_t alignment = 1U << std::countr_zero(addresses);
     if (alignment != alignment_ || !std::equal(sizes.begin(), sizes.end(), sizes_.begin())) {
       std::ranges::copy(sizes, sizes_.begin());
@@ -84,24 +95,32 @@ class LtMultiplier final : public Multiplier {
     }
     const std::array precise{product_.epilogue.alpha, product_.epilogue.beta};
     const std::array single{static_cast<float>(precise[0]), static_cast<float>(precise[1])};
-    const auto factor = [&](int index) { return is_double_ ? static_cast<const void*>(&precise.at(index)) : &single.at(index); };
+    const auto factor = [&](int index) {
+      return is_double_ ? static_cast<const void*>(&precise.at(index)) : &single.at(index);
+    };
     std::byte* const scratch = memory.scratch + (-std::bit_cast<std::uintptr_t>(memory.scratch) % best_alignment);
-    check(functions().cublasLtMatmul(handle_.get(), &operation_, factor(0), memory.b, &b_, memory.a, &a_, factor(1), product_.c ? memory.addend : memory.y, &c_,
-                                     memory.y, &y_, &choice_.algo, scratch, scratch_bytes_, static_cast<cudaStream_t>(stream)),
+    check(functions().cublasLtMatmul(handle_.get(), &operation_, factor(0), memory.b, &b_, memory.a, &a_, factor(1),
+                                     product_.c ? memory.addend : memory.y, &c_, memory.y, &y_, &choice_.algo, scratch,
+                                     scratch_bytes_, static_cast<cudaStream_t>(stream)),
           "multiply");
   }
 
  private:
   template <class Value>
-  void describe(cublasLtMatmulDescAttributes_t attribute, Value value) { set(functions().cublasLtMatmulDescSetAttribute, operation_, attribute, value); }
+  void describe(cublasLtMatmulDescAttributes_t attribute, Value value) {
+    set(functions().cublasLtMatmulDescSetAttribute, operation_, attribute, value);
+  }
 
-  void lay_out(cublasLtMatrixLayoutOpaque_t& layout, const Matrices& matrices, const Size& rows, const Size& columns) const {
-    check(functions().cublasLtMatrixLayoutInit_internal(&layout, sizeof(layout), type_of(matrices.dtype), (matrices.transposed ? rows : columns).value(sizes_),
-                                                        (matrices.transposed ? columns : rows).value(sizes_), matrices.leading.value(sizes_)));
+  void lay_out(cublasLtMatrixLayoutOpaque_t& layout, const Matrices& matrices, const Size& rows,
+               const Size& columns) const {
+    check(functions().cublasLtMatrixLayoutInit_internal(
+        &layout, sizeof(layout), type_of(matrices.dtype), (matrices.transposed ? rows : columns).value(sizes_),
+        (matrices.transposed ? columns : rows).value(sizes_), matrices.leading.value(sizes_)));
     const auto batches = static_cast<std::int32_t>(product_.batches.value(sizes_));
     if (batches == 1) return;
     set(functions().cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, batches);
-    set(functions().cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrices.batch_stride.value(sizes_));
+    set(functions().cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+        matrices.batch_stride.value(sizes_));
   }
 
   void choose_algorithm() {
@@ -112,7 +131,9 @@ class LtMultiplier final : public Multiplier {
 
     cublasLtMatmulPreferenceOpaque_t preference{};
     check(functions().cublasLtMatmulPreferenceInit_internal(&preference, sizeof(preference)));
-    const auto prefer = [&](auto attribute, auto value) { set(functions().cublasLtMatmulPreferenceSetAttribute, preference, attribute, value); };
+    const auto prefer = [&](auto attribute, auto value) {
+      set(functions().cublasLtMatmulPreferenceSetAttribute, preference, attribute, value);
+    };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, scratch_bytes_);
     // The other schemes add partial products in the result's dtype.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
@@ -121,13 +142,16 @@ class LtMultiplier final : public Multiplier {
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(product_.c.value_or(product_.y)));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(product_.y));
     int found = 0;
-    check(functions().cublasLtMatmulAlgoGetHeuristic(handle_.get(), &operation_, &b_, &a_, &c_, &y_, &preference, 1, &choice_, &found), "choose a kernel");
+    check(functions().cublasLtMatmulAlgoGetHeuristic(handle_.get(), &operation_, &b_, &a_, &c_, &y_, &preference, 1,
+                                                     &choice_, &found),
+          "choose a kernel");
     if (found == 0) fail("cuBLASLt", "it has no kernel for this matmul");
   }
 
   /// That of every line of every matrix.
   std::uint32_t alignment_of(const Matrices& matrices) const {
-    const std::uint64_t distances = (matrices.leading.value(sizes_) | matrices.batch_stride.value(sizes_)) * bytes_of(matrices.dtype);
+    const std::uint64_t distances =
+        (matrices.leading.value(sizes_) | matrices.batch_stride.value(sizes_)) * bytes_of(matrices.dtype);
     return 1U << std::countr_zero(distances | alignment_);
   }
 

@@ -8,8 +8,8 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cuda/card.hpp"
-#include "cuda/driver.hpp"
 #include "cuda/cublaslt.hpp"
+#include "cuda/driver.hpp"
 
 namespace normrun::cuda {
 namespace {

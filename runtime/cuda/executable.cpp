@@ -8,8 +8,6 @@
 namespace normrun::cuda {
 namespace {
 
-
-
 class CudaExecutable final : public Executable {
  public:
   CudaExecutable(Loaded loaded, const Program& program, const Images& images) : loaded_(std::move(loaded)) {

@@ -8,7 +8,8 @@ namespace normrun::cuda {
 inline std::vector<std::string> toolkit_files(std::initializer_list<const char*> names) {
   std::vector<std::string> files;
   for (const char* name : names) {
-    for (const std::string folder : {"", NORMRUN_CUDA_LIBRARY_DIR "/", "/usr/local/cuda/lib64/"}) files.push_back(folder + name);
+    for (const std::string folder : {"", NORMRUN_CUDA_LIBRARY_DIR "/", "/usr/local/cuda/lib64/"})
+      files.push_back(folder + name);
   }
   return files;
 }

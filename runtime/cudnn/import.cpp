@@ -14,17 +14,22 @@ using Names = std::map<std::string, std::string>;
 
 /// The tags that are one op.
 const Names& plain_tags() {
-  static const Names tags{{"LAYER_NORM", "layernorm"}, {"LAYER_NORM_BPROP", "layernorm_backward"}, {"ADA_LAYER_NORM", "layernorm"},
-                          {"ADA_LAYER_NORM_BPROP", "layernorm_backward"}, {"RMS_NORM", "rmsnorm"}, {"RMS_NORM_BPROP", "rmsnorm_backward"},
-                          {"INSTANCE_NORM", "instancenorm"}, {"INSTANCE_NORM_BPROP", "instancenorm_backward"}, {"BATCHNORM", "batchnorm"},
-                          {"BATCHNORM_INFERENCE", "batchnorm_inference"}, {"DBN", "batchnorm_backward"}, {"GENSTATS", "genstats"},
-                          {"BN_FINALIZE", "bn_finalize"}, {"MATMUL", "matmul"}};
+  static const Names tags{{"LAYER_NORM", "layernorm"},       {"LAYER_NORM_BPROP", "layernorm_backward"},
+                          {"ADA_LAYER_NORM", "layernorm"},   {"ADA_LAYER_NORM_BPROP", "layernorm_backward"},
+                          {"RMS_NORM", "rmsnorm"},           {"RMS_NORM_BPROP", "rmsnorm_backward"},
+                          {"INSTANCE_NORM", "instancenorm"}, {"INSTANCE_NORM_BPROP", "instancenorm_backward"},
+                          {"BATCHNORM", "batchnorm"},        {"BATCHNORM_INFERENCE", "batchnorm_inference"},
+                          {"DBN", "batchnorm_backward"},     {"GENSTATS", "genstats"},
+                          {"BN_FINALIZE", "bn_finalize"},    {"MATMUL", "matmul"}};
   return tags;
 }
 
 std::string port_named(const std::string& port) {
-  static const Names others{{"PREV_RUNNING_MEAN", "running_mean"}, {"PREV_RUNNING_VAR", "running_variance"},
-                            {"NEXT_RUNNING_VAR", "next_running_variance"}, {"ACCUM_COUNT", "count"}, {"C", "y"}};
+  static const Names others{{"PREV_RUNNING_MEAN", "running_mean"},
+                            {"PREV_RUNNING_VAR", "running_variance"},
+                            {"NEXT_RUNNING_VAR", "next_running_variance"},
+                            {"ACCUM_COUNT", "count"},
+                            {"C", "y"}};
   return others.contains(port) ? others.at(port) : lowercase(port);
 }
 
@@ -37,9 +42,11 @@ Ports ports_of(const Field& node, const char* side) {
 void check_supported(const Field& node) {
   const std::string& tag = node.at("tag").text();
   if (!plain_tags().contains(tag) && tag != "POINTWISE" && tag != "REDUCTION") {
-    node.refuse("the tag {} is not supported; these are: POINTWISE, REDUCTION, {}", quote(tag), join(keys_of(plain_tags())));
+    node.refuse("the tag {} is not supported; these are: POINTWISE, REDUCTION, {}", quote(tag),
+                join(keys_of(plain_tags())));
   }
-  if (const auto peers = node.find("peer_stats"); peers && !peers->json().empty()) node.refuse(R"(peer_stats is not supported; a normrun graph uses "sync")");
+  if (const auto peers = node.find("peer_stats"); peers && !peers->json().empty())
+    node.refuse(R"(peer_stats is not supported; a normrun graph uses "sync")");
   for (const auto& [port, reference] : ports_of(node, "inputs")) {
     if (tag == "MATMUL" && port != "A" && port != "B") reference.refuse("the port {} is not supported", quote(port));
   }
@@ -57,7 +64,9 @@ void check_unnamed_scalars(const std::vector<Field>& nodes, const std::string& s
       append_once(roles, is_pointwise ? places.back() : port);
     }
   }
-  if (roles.size() > 1) refuse(source, "the scalars on {} have no names, and overwrote each other when the file was written; name them", join(places, " and "));
+  if (roles.size() > 1)
+    refuse(source, "the scalars on {} have no names, and overwrote each other when the file was written; name them",
+           join(places, " and "));
 }
 
 class Importer {
@@ -86,7 +95,9 @@ class Importer {
   }
 
  private:
-  static bool is_double(const Field& owner) { return owner.find("compute_data_type") && owner.at("compute_data_type").text() == "DOUBLE"; }
+  static bool is_double(const Field& owner) {
+    return owner.find("compute_data_type") && owner.at("compute_data_type").text() == "DOUBLE";
+  }
 
   void write_node(const Field& node) {
     Json keys = Json::object();
@@ -96,7 +107,8 @@ class Importer {
     const std::string& tag = node.at("tag").text();
     if (plain_tags().contains(tag)) return write_plain(node, tag);
 
-    const auto inputs = map_to_vector(ports_of(node, "inputs"), [&](const auto& port) { return tensors_.operand(port.second); });
+    const auto inputs =
+        map_to_vector(ports_of(node, "inputs"), [&](const auto& port) { return tensors_.operand(port.second); });
     const std::string name = tensors_.operand(node.at("outputs").at(tag == "POINTWISE" ? "OUT_0" : "Y"));
     writer_.set_stem(name);
     writer_.name_as(tag == "POINTWISE" ? write_pointwise(node, inputs, writer_) : write_reduction(node), name);
@@ -105,9 +117,11 @@ class Importer {
   void write_plain(const Field& node, const std::string& tag) {
     Json written = {{"op", plain_tags().at(tag)}, {"inputs", Json::object()}, {"outputs", Json::object()}};
     for (const char* side : {"inputs", "outputs"}) {
-      for (const auto& [port, reference] : ports_of(node, side)) written[side][port_named(port)] = tensors_.operand(reference);
+      for (const auto& [port, reference] : ports_of(node, side))
+        written[side][port_named(port)] = tensors_.operand(reference);
     }
-    if (tag.find("LAYER_NORM") != std::string::npos || tag.starts_with("RMS_NORM")) written["axes"] = normalized_axes(node, tag.starts_with("ADA"));
+    if (tag.find("LAYER_NORM") != std::string::npos || tag.starts_with("RMS_NORM"))
+      written["axes"] = normalized_axes(node, tag.starts_with("ADA"));
     writer_.add_node(std::move(written));
   }
 
@@ -124,7 +138,11 @@ class Importer {
   }
 
   Json write_reduction(const Field& node) {
-    static const Names modes{{"ADD", "reduce_sum"}, {"AVG", "reduce_mean"}, {"MIN", "reduce_min"}, {"MAX", "reduce_max"}, {"AMAX", "reduce_max"}};
+    static const Names modes{{"ADD", "reduce_sum"},
+                             {"AVG", "reduce_mean"},
+                             {"MIN", "reduce_min"},
+                             {"MAX", "reduce_max"},
+                             {"AMAX", "reduce_max"}};
     const std::string& mode = node.at("mode").text();
     if (!modes.contains(mode)) node.refuse("the REDUCTION mode {} is not supported", quote(mode));
     const Extents& dims = tensors_.dims(node.at("outputs").at("Y"));
@@ -144,12 +162,14 @@ class Importer {
       const Extents& own = tensors_.dims(reference);
       if (own.empty() && tensors_.operand(reference).is_string()) return;
       if (dims.size() < own.size()) dims.insert(dims.begin(), own.size() - dims.size(), 1);
-      std::transform(own.rbegin(), own.rend(), dims.rbegin(), dims.rbegin(), [](std::int64_t a, std::int64_t b) { return std::max(a, b); });
+      std::transform(own.rbegin(), own.rend(), dims.rbegin(), dims.rbegin(),
+                     [](std::int64_t a, std::int64_t b) { return std::max(a, b); });
     }
     tensors_.infer(node.at("outputs").at("OUT_0"), dims);
   }
 
-  Json document_ = {{"version", graph_version}, {"inputs", Json::object()}, {"nodes", Json::array()}, {"outputs", Json::object()}};
+  Json document_ = {
+      {"version", graph_version}, {"inputs", Json::object()}, {"nodes", Json::array()}, {"outputs", Json::object()}};
   Tensors tensors_;
   NodeWriter writer_;
 };
@@ -157,12 +177,13 @@ class Importer {
 }  // namespace
 
 bool is_frontend_graph(const Json& document) {
-  return document.is_object() && !document.contains("version") && (document.contains("json_version") || (document.contains("tensors") && document.contains("context")));
+  return document.is_object() && !document.contains("version") &&
+         (document.contains("json_version") || (document.contains("tensors") && document.contains("context")));
 }
 
 Json import_graph(const Json& document, const std::string& source) {
   const Field root(document, source);
-  
+
   const std::vector<Field> nodes = root.at("nodes").elements();
   std::ranges::for_each(nodes, check_supported);
   check_unnamed_scalars(nodes, source);

@@ -8,19 +8,44 @@ namespace {
 
 /// The modes that are one op with the same inputs.
 const std::map<std::string, std::string>& plain_modes() {
-  static const std::map<std::string, std::string> modes{
-      {"ADD", "add"}, {"SUB", "sub"}, {"MUL", "mul"}, {"DIV", "div"}, {"POW", "pow"}, {"MIN", "min"}, {"MAX", "max"},
-      {"CMP_GT", "gt"}, {"CMP_GE", "ge"}, {"CMP_LT", "lt"}, {"CMP_LE", "le"}, {"CMP_EQ", "eq"},
-      {"IDENTITY", "identity"}, {"NEG", "neg"}, {"ABS", "abs"}, {"SQRT", "sqrt"}, {"RSQRT", "rsqrt"}, {"RECIPROCAL", "reciprocal"},
-      {"EXP", "exp"}, {"LOG", "log"}, {"ERF", "erf"}, {"TANH_FWD", "tanh"}, {"TANH_BWD", "tanh_backward"},
-      {"SIGMOID_FWD", "sigmoid"}, {"SIGMOID_BWD", "sigmoid_backward"}, {"GELU_FWD", "gelu"}, {"GELU_BWD", "gelu_backward"}};
+  static const std::map<std::string, std::string> modes{{"ADD", "add"},
+                                                        {"SUB", "sub"},
+                                                        {"MUL", "mul"},
+                                                        {"DIV", "div"},
+                                                        {"POW", "pow"},
+                                                        {"MIN", "min"},
+                                                        {"MAX", "max"},
+                                                        {"CMP_GT", "gt"},
+                                                        {"CMP_GE", "ge"},
+                                                        {"CMP_LT", "lt"},
+                                                        {"CMP_LE", "le"},
+                                                        {"CMP_EQ", "eq"},
+                                                        {"IDENTITY", "identity"},
+                                                        {"NEG", "neg"},
+                                                        {"ABS", "abs"},
+                                                        {"SQRT", "sqrt"},
+                                                        {"RSQRT", "rsqrt"},
+                                                        {"RECIPROCAL", "reciprocal"},
+                                                        {"EXP", "exp"},
+                                                        {"LOG", "log"},
+                                                        {"ERF", "erf"},
+                                                        {"TANH_FWD", "tanh"},
+                                                        {"TANH_BWD", "tanh_backward"},
+                                                        {"SIGMOID_FWD", "sigmoid"},
+                                                        {"SIGMOID_BWD", "sigmoid_backward"},
+                                                        {"GELU_FWD", "gelu"},
+                                                        {"GELU_BWD", "gelu_backward"}};
   return modes;
 }
 
 class Mode {
  public:
   Mode(const Field& node, const std::vector<Json>& inputs, NodeWriter& writer)
-      : node_(node), mode_(node.at("mode").text()), inputs_(inputs), writer_(writer), is_backward_(mode_.ends_with("_BWD")) {}
+      : node_(node),
+        mode_(node.at("mode").text()),
+        inputs_(inputs),
+        writer_(writer),
+        is_backward_(mode_.ends_with("_BWD")) {}
 
   Json write() {
     if (plain_modes().contains(mode_)) return writer_.apply(plain_modes().at(mode_), inputs_);
@@ -39,14 +64,18 @@ class Mode {
  private:
   bool is_activation(const std::string& name) const { return mode_ == name + "_FWD" || mode_ == name + "_BWD"; }
   Json op(const char* name, const std::vector<Json>& inputs) { return writer_.apply(name, inputs); }
-  Json activation(const std::string& name, const Json& attributes = Json::object()) { return writer_.apply(is_backward_ ? name + "_backward" : name, inputs_, attributes); }
+  Json activation(const std::string& name, const Json& attributes = Json::object()) {
+    return writer_.apply(is_backward_ ? name + "_backward" : name, inputs_, attributes);
+  }
 
   const Json& input(std::size_t index) const {
     if (index >= inputs_.size()) node_.refuse("the mode {} needs the input IN_{}", mode_, index);
     return inputs_[index];
   }
 
-  std::optional<double> attribute(const char* key) const { return node_.find(key) ? std::optional(read_number(node_.at(key))) : std::nullopt; }
+  std::optional<double> attribute(const char* key) const {
+    return node_.find(key) ? std::optional(read_number(node_.at(key))) : std::nullopt;
+  }
 
   /// Below the lower clip it goes on with the slope, and above the upper one it is flat.
   Json relu() {
@@ -77,6 +106,8 @@ class Mode {
 
 }  // namespace
 
-Json write_pointwise(const Field& node, const std::vector<Json>& inputs, NodeWriter& writer) { return Mode(node, inputs, writer).write(); }
+Json write_pointwise(const Field& node, const std::vector<Json>& inputs, NodeWriter& writer) {
+  return Mode(node, inputs, writer).write();
+}
 
 }  // namespace normrun::cudnn

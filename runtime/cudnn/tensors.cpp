@@ -13,13 +13,15 @@ bool is_set(const Field& owner, const std::string& key) { return owner.find(key)
 
 Extents read_sizes(const Field& owner, const std::string& key) {
   const auto sizes = owner.find(key);
-  if (sizes && count_of(sizes->json()) > highest_rank) sizes->refuse("rank {} is over the limit of {}", sizes->json().size(), highest_rank);
+  if (sizes && count_of(sizes->json()) > highest_rank)
+    sizes->refuse("rank {} is over the limit of {}", sizes->json().size(), highest_rank);
   return sizes ? map_to_vector(sizes->elements(), [](const Field& size) { return size.integer_from(0); }) : Extents();
 }
 
 std::string dtype_named(const Field& tensor, const std::string& type) {
-  const std::map<std::string, std::string> names{{"FLOAT", "float32"}, {"DOUBLE", "float64"}, {"HALF", "float16"}, {"BFLOAT16", "bfloat16"},
-                                                 {"FP8_E4M3", "float8_e4m3fn"}, {"FP8_E5M2", "float8_e5m2"}, {"INT32", "int32"}, {"INT64", "int64"}};
+  const std::map<std::string, std::string> names{
+      {"FLOAT", "float32"},          {"DOUBLE", "float64"},       {"HALF", "float16"}, {"BFLOAT16", "bfloat16"},
+      {"FP8_E4M3", "float8_e4m3fn"}, {"FP8_E5M2", "float8_e5m2"}, {"INT32", "int32"},  {"INT64", "int64"}};
   if (type == "BOOLEAN") tensor.refuse("a BOOLEAN input or output is not supported: cuDNN packs those 8 to a byte");
   if (type.empty()) tensor.refuse("it has no data_type, and the context gives none");
   if (!names.contains(type)) tensor.refuse("{}", unknown("data_type", type, keys_of(names)));
@@ -32,7 +34,8 @@ double read_number(const Field& field) {
   if (!field.json().is_string()) return field.number();
   const std::string& digits = field.text();
   std::uint32_t bits = 0;
-  if (digits.size() != 8 || *std::from_chars(digits.data(), digits.data() + 8, bits, 16).ptr != '\0') field.expected("a number or 8 hexadecimal digits");
+  if (digits.size() != 8 || *std::from_chars(digits.data(), digits.data() + 8, bits, 16).ptr != '\0')
+    field.expected("a number or 8 hexadecimal digits");
   const auto value = std::bit_cast<float>(bits);
   if (std::isnan(value)) field.refuse("NaN is not supported as a scalar");
   // JSON has no infinity, and this becomes one in float32.
@@ -55,7 +58,9 @@ std::set<std::string> Tensors::names() const {
   return all;
 }
 
-std::string Tensors::key_of(const Field& reference) { return reference.json().is_number() ? std::to_string(reference.integer()) : reference.text(); }
+std::string Tensors::key_of(const Field& reference) {
+  return reference.json().is_number() ? std::to_string(reference.integer()) : reference.text();
+}
 
 const Tensors::Entry& Tensors::find(const Field& reference) const {
   const auto entry = entries_.find(key_of(reference));
@@ -83,7 +88,8 @@ std::string Tensors::type_of(const Entry& entry) const {
 
 Json Tensors::bound_spec(const Entry& entry) const {
   const Field& field = entry.field;
-  if (const auto order = field.find("reordering_type"); order && order->text() != "NONE") order->refuse("{} is not supported", quote(order->text()));
+  if (const auto order = field.find("reordering_type"); order && order->text() != "NONE")
+    order->refuse("{} is not supported", quote(order->text()));
   Json spec = {{"dtype", dtype_named(field, type_of(entry))}};
   if (is_set(field, "uid_assigned")) spec["uid"] = field.at("uid").integer();
   const Extents dims = read_sizes(field, "dim");
@@ -91,7 +97,9 @@ Json Tensors::bound_spec(const Entry& entry) const {
   if (!dims.empty()) spec["shape"] = dims;
   if (strides.empty() || dims.empty()) return spec;
   const auto matches = [&](const Shape& usual) {
-    return strides.size() == dims.size() && std::ranges::all_of(indices(0, count_of(dims)), [&](int axis) { return dims[axis] == 1 || usual[axis] == strides[axis]; });
+    return strides.size() == dims.size() && std::ranges::all_of(indices(0, count_of(dims)), [&](int axis) {
+             return dims[axis] == 1 || usual[axis] == strides[axis];
+           });
   };
   const Shape shape(dims.begin(), dims.end());
   if (matches(contiguous_strides(shape))) {
@@ -121,7 +129,8 @@ void Tensors::declare_produced(const Field& reference, Json& document) const {
   }
   // Left undeclared, a tensor is carried in float32 or better.
   const std::string type = type_of(entry);
-  if (!type.empty() && type != "FLOAT" && !type.starts_with("INT")) document["intermediates"][entry.name] = {{"dtype", type == "BOOLEAN" ? "bool" : dtype_named(entry.field, type)}};
+  if (!type.empty() && type != "FLOAT" && !type.starts_with("INT"))
+    document["intermediates"][entry.name] = {{"dtype", type == "BOOLEAN" ? "bool" : dtype_named(entry.field, type)}};
 }
 
 }  // namespace normrun::cudnn

@@ -23,13 +23,17 @@ class Multiplier {
 
 /// Runs a call, with `multiplier` if it is a product. `address_of` takes a buffer.
 template <class AddressOf>
-void run_call(const LibraryCall& work, Multiplier* multiplier, const Call& call, void* stream, AddressOf address_of, int scratch = -1) {
+void run_call(const LibraryCall& work, Multiplier* multiplier, const Call& call, void* stream, AddressOf address_of,
+              int scratch = -1) {
   if (const auto* exchange = std::get_if<Exchange>(&work.work)) {
-    return call.ranks->exchange(exchange->collective, exchange->dtype, address_of(work.reads[0]), address_of(work.write),
-                                exchange->elements.value(call.sizes), stream);
+    return call.ranks->exchange(exchange->collective, exchange->dtype, address_of(work.reads[0]),
+                                address_of(work.write), exchange->elements.value(call.sizes), stream);
   }
-  multiplier->run(call.sizes, {address_of(work.reads[0]), address_of(work.reads[1]), work.reads.size() > 2 ? address_of(work.reads[2]) : nullptr,
-                   address_of(work.write), scratch >= 0 ? address_of(scratch) : nullptr}, stream);
+  multiplier->run(call.sizes,
+                  {address_of(work.reads[0]), address_of(work.reads[1]),
+                   work.reads.size() > 2 ? address_of(work.reads[2]) : nullptr, address_of(work.write),
+                   scratch >= 0 ? address_of(scratch) : nullptr},
+                  stream);
 }
 
 }  // namespace normrun

@@ -18,7 +18,8 @@ constexpr std::string_view inference = "_inference";
 
 }  // namespace
 
-BackwardPass::BackwardPass(const Model& model, const Program& program, NodeWriter& writer, ForwardValues& forward, const std::vector<ValueId>& inputs)
+BackwardPass::BackwardPass(const Model& model, const Program& program, NodeWriter& writer, ForwardValues& forward,
+                           const std::vector<ValueId>& inputs)
     : model_(model), program_(program), writer_(writer), forward_(forward), is_active_(program.instructions.size()) {
   for (const NamedValue& tensor : program.tensors) values_.emplace(tensor.name, tensor.value);
   for (const ValueId input : inputs) is_active_[input] = true;
@@ -86,7 +87,8 @@ Json BackwardPass::saved_statistics(const Node& node) {
     if (role != "mean" && role != "inv_variance") continue;
     if (name && program_[value_of(*name)].primitive == Primitive::cast) {
       const Instruction& rounding = program_[value_of(*name)];
-      if (rounding.dtype != DType::float64 && rounding.dtype != program_[rounding.operands[0]].dtype) return Json::object();
+      if (rounding.dtype != DType::float64 && rounding.dtype != program_[rounding.operands[0]].dtype)
+        return Json::object();
     }
     statistics[role] = outputs[role] = name ? *name : writer_.fresh_name(*node.outputs[0] + "." + role);
   }
@@ -99,7 +101,8 @@ void BackwardPass::write_backward_op(const Node& node, const Signature& backward
   const ValueId y = value_of(*node.outputs[0]);
   const auto* x = std::get_if<std::string>(&node.inputs.front());
   const Shape shape = x != nullptr ? program_[value_of(*x)].shape : program_[y].shape;
-  writer_.set_common_keys(original.contains("compute_dtype") ? Json{{"compute_dtype", original["compute_dtype"]}} : Json::object());
+  writer_.set_common_keys(original.contains("compute_dtype") ? Json{{"compute_dtype", original["compute_dtype"]}}
+                                                             : Json::object());
 
   Json written = {{"op", backward.name}, {"inputs", saved_statistics(node)}};
   const bool needs_epsilon = written["inputs"].empty();
@@ -134,11 +137,12 @@ void BackwardPass::write_backward_op(const Node& node, const Signature& backward
 
 void BackwardPass::write_primitive(const Node& node, ValueId value) {
   const Instruction& instruction = program_[value];
-  
+
   if (const auto sync = find_named(node.op->attributes, "sync"); sync && std::get<bool>(node.attributes[*sync])) {
     refuse(model_.place_of(node), "with sync, only the gradients of batchnorm's y by x, scale and bias can be derived");
   }
-  const bool is_precise = instruction.dtype == DType::float64 && writer_.document().value("compute_dtype", "") == "float32";
+  const bool is_precise =
+      instruction.dtype == DType::float64 && writer_.document().value("compute_dtype", "") == "float32";
   writer_.set_common_keys(is_precise ? Json{{"compute_dtype", "float64"}} : Json::object());
   const Derivation derivation{program_, forward_, writer_, value, take_gradient(value), is_active_};
   for (int side = 0; side < count_of(instruction.operands); ++side) {

@@ -9,7 +9,8 @@ namespace normrun {
 class BackwardPass {
  public:
   /// `program` is `lower_in_general`'s, and `inputs` are the values by which it is differentiated.
-  BackwardPass(const Model& model, const Program& program, NodeWriter& writer, ForwardValues& forward, const std::vector<ValueId>& inputs);
+  BackwardPass(const Model& model, const Program& program, NodeWriter& writer, ForwardValues& forward,
+               const std::vector<ValueId>& inputs);
 
   ValueId value_of(const std::string& tensor) const { return values_.at(tensor); }
   void add_gradient(ValueId value, const Json& gradient);

@@ -9,13 +9,14 @@ namespace normrun {
 namespace {
 
 /// In the order of `Function`.
-constexpr std::array function_ops{"add", "sub", "mul", "div", "pow", "min", "max", "gt", "ge", "eq", "where",
-                                  "neg", "abs", "sqrt", "rsqrt", "exp", "log", "erf", "tanh", "sigmoid"};
+constexpr std::array function_ops{"add",   "sub", "mul", "div",  "pow",   "min", "max", "gt",  "ge",   "eq",
+                                  "where", "neg", "abs", "sqrt", "rsqrt", "exp", "log", "erf", "tanh", "sigmoid"};
 static_assert(function_ops.size() == static_cast<std::size_t>(Function::sigmoid) + 1);
 
 }  // namespace
 
-ForwardValues::ForwardValues(const Program& program, NodeWriter& writer, std::string source) : program_(program), writer_(writer), source_(std::move(source)) {
+ForwardValues::ForwardValues(const Program& program, NodeWriter& writer, std::string source)
+    : program_(program), writer_(writer), source_(std::move(source)) {
   for (const NamedValue& tensor : program.tensors) operands_.emplace(tensor.value, tensor.name);
 }
 
@@ -35,11 +36,15 @@ Json ForwardValues::write(const Instruction& instruction) {
   switch (instruction.primitive) {
     case Primitive::constant: {
       // JSON has no infinity and no NaN.
-      const Json value = std::isfinite(instruction.number) ? Json(instruction.number) : writer_.apply("div", {std::isnan(instruction.number) ? 0 : std::copysign(1.0, instruction.number), 0});
+      const Json value =
+          std::isfinite(instruction.number)
+              ? Json(instruction.number)
+              : writer_.apply("div", {std::isnan(instruction.number) ? 0 : std::copysign(1.0, instruction.number), 0});
       return instruction.shape.empty() ? value : writer_.apply("mul", {ones(instruction.shape), value});
     }
     case Primitive::size: return number(instruction.size);
-    case Primitive::pointwise: return writer_.apply(function_ops.at(static_cast<std::size_t>(instruction.function)), operands);
+    case Primitive::pointwise:
+      return writer_.apply(function_ops.at(static_cast<std::size_t>(instruction.function)), operands);
     case Primitive::reshape: return reshaped(operands[0], program_[instruction.operands[0]].shape, instruction.shape);
     case Primitive::transpose: return writer_.apply("transpose", operands, {{"perm", instruction.axes}});
     case Primitive::reduce: return write_reduction(instruction);
@@ -51,7 +56,8 @@ Json ForwardValues::write(const Instruction& instruction) {
     }
     default: break;
   }
-  ensure(instruction.primitive == Primitive::collective && instruction.collective == Collective::sum, "a value has no op");
+  ensure(instruction.primitive == Primitive::collective && instruction.collective == Collective::sum,
+         "a value has no op");
   return writer_.apply("all_reduce", operands);
 }
 
@@ -86,7 +92,9 @@ Json ForwardValues::ones(const Shape& shape) {
   return ones_[shape] = reshaped(name, factors, shape);
 }
 
-Json ForwardValues::number(const Size& size) { return size.is_static() ? Json(size.factor()) : writer_.apply("reduce_sum", {ones({size})}, {{"keepdims", false}}); }
+Json ForwardValues::number(const Size& size) {
+  return size.is_static() ? Json(size.factor()) : writer_.apply("reduce_sum", {ones({size})}, {{"keepdims", false}});
+}
 
 Json ForwardValues::declared_shape(const Shape& shape) {
   return map_to_vector(shape, [&](const Size& size) -> Json {
@@ -101,7 +109,8 @@ Json ForwardValues::declared_shape(const Shape& shape) {
 Json ForwardValues::reshaped(const Json& operand, const Shape& from, const Shape& to) {
   if (from == to) return operand;
   const auto dims = map_to_vector(to, [&](const Size& size) { return dim(size).is_null() ? Json(-1) : dim(size); });
-  if (std::ranges::count(dims, Json(-1)) > 1) refuse(source_, "a gradient needs a shape in which two axes are products of symbols, which a reshape cannot name");
+  if (std::ranges::count(dims, Json(-1)) > 1)
+    refuse(source_, "a gradient needs a shape in which two axes are products of symbols, which a reshape cannot name");
   return writer_.apply("reshape", {operand}, {{"shape", dims}});
 }
 

@@ -12,7 +12,8 @@
 namespace normrun {
 namespace {
 
-void check_names(const Model& model, const std::vector<std::string>& names, const TensorSpecs& specs, const char* role) {
+void check_names(const Model& model, const std::vector<std::string>& names, const TensorSpecs& specs,
+                 const char* role) {
   if (names.empty()) refuse(model.source, "a gradient needs at least one {}", role);
   for (const std::string& name : names) {
     if (!specs.contains(name)) refuse(model.source, "{}", unknown(role, name, keys_of(specs)));
@@ -35,23 +36,32 @@ void drop_outputs(Json& document) {
 class Differentiator {
  public:
   Differentiator(Json& document, const Model& model)
-      : document_(document), model_(model), program_(lower_in_general(model)), writer_(document, tensor_names()), forward_(program_, writer_, model.source) {}
+      : document_(document),
+        model_(model),
+        program_(lower_in_general(model)),
+        writer_(document, tensor_names()),
+        forward_(program_, writer_, model.source) {}
 
   void write(const std::vector<std::string>& of, const std::vector<std::string>& wrt, const GradOptions& options) {
     const bool updates = options.optimizer != Optimizer::none;
-    const bool is_loss = of.size() == 1 && !options.backward_only && element_count(program_[tensor(of[0]).value].shape) == 1;
+    const bool is_loss =
+        of.size() == 1 && !options.backward_only && element_count(program_[tensor(of[0]).value].shape) == 1;
     for (const std::string& name : of) claim_gradient(name, !is_loss);
     for (const std::string& name : wrt) claim_gradient(name, !updates);
 
-    BackwardPass pass(model_, program_, writer_, forward_, map_to_vector(wrt, [&](const std::string& name) { return tensor(name).value; }));
+    BackwardPass pass(model_, program_, writer_, forward_,
+                      map_to_vector(wrt, [&](const std::string& name) { return tensor(name).value; }));
     for (const std::string& name : of) {
       const Shape& shape = program_[tensor(name).value].shape;
-      if (!is_loss) (document_["inputs"]["grad_" + name] = gradient_spec(name))["shape"] = forward_.declared_shape(shape);
+      if (!is_loss)
+        (document_["inputs"]["grad_" + name] = gradient_spec(name))["shape"] = forward_.declared_shape(shape);
       pass.add_gradient(tensor(name).value, is_loss ? forward_.ones(shape) : Json("grad_" + name));
     }
     pass.run();
 
-    const auto gradients = map_to_vector(wrt, [&](const std::string& name) { return std::pair(name, or_zeros(name, pass.take_gradient(tensor(name).value))); });
+    const auto gradients = map_to_vector(wrt, [&](const std::string& name) {
+      return std::pair(name, or_zeros(name, pass.take_gradient(tensor(name).value)));
+    });
     if (updates) return write_optimizer(writer_, gradients, options, model_.source);
     for (const auto& [name, gradient] : gradients) {
       // A tensor that serves twice must not be rounded for its second reader.
@@ -68,15 +78,20 @@ class Differentiator {
     return names;
   }
 
-  const NamedValue& tensor(const std::string& name) const { return *std::ranges::find(program_.tensors, name, &NamedValue::name); }
+  const NamedValue& tensor(const std::string& name) const {
+    return *std::ranges::find(program_.tensors, name, &NamedValue::name);
+  }
 
   void claim_gradient(const std::string& name, bool is_needed) {
-    if (is_needed && !writer_.claim("grad_" + name)) refuse(model_.source, "the gradient of {} needs the name {}, which the graph uses", quote(name), quote("grad_" + name));
+    if (is_needed && !writer_.claim("grad_" + name))
+      refuse(model_.source, "the gradient of {} needs the name {}, which the graph uses", quote(name),
+             quote("grad_" + name));
   }
 
   Json gradient_spec(const std::string& name) const {
     Json spec = {{"dtype", name_of(*(model_.inputs.contains(name) ? model_.inputs : model_.outputs).at(name).dtype)}};
-    if (program_[tensor(name).value].shape.size() > 2) spec["layout"] = tensor(name).channels_last ? "channels_last" : "contiguous";
+    if (program_[tensor(name).value].shape.size() > 2)
+      spec["layout"] = tensor(name).channels_last ? "channels_last" : "contiguous";
     return spec;
   }
 
@@ -95,7 +110,8 @@ class Differentiator {
 
 }  // namespace
 
-Json differentiate(Json document, const Model& model, const std::vector<std::string>& of, const std::vector<std::string>& wrt, const GradOptions& options) {
+Json differentiate(Json document, const Model& model, const std::vector<std::string>& of,
+                   const std::vector<std::string>& wrt, const GradOptions& options) {
   check_names(model, of, model.outputs, "output");
   check_names(model, wrt, model.inputs, "input");
   // New inputs must not change it.

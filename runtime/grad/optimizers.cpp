@@ -8,20 +8,26 @@ namespace normrun {
 namespace {
 
 void check_options(const GradOptions& options) {
-  for (const auto& [name, value] : {std::pair("learning rate", options.learning_rate), {"weight decay", options.weight_decay}, {"momentum", options.momentum}, {"epsilon", options.epsilon}}) {
+  for (const auto& [name, value] : {std::pair("learning rate", options.learning_rate),
+                                    {"weight decay", options.weight_decay},
+                                    {"momentum", options.momentum},
+                                    {"epsilon", options.epsilon}}) {
     if (!(value >= 0 && std::isfinite(value))) refuse(name, "{} must be finite, and 0 or more", value);
   }
   for (const auto& [name, value] : {std::pair("beta1", options.beta1), {"beta2", options.beta2}}) {
     if (!(value >= 0 && value < 1)) refuse(name, "{} must be 0 or more, and below 1", value);
   }
-  if (options.optimizer == Optimizer::adamw && options.momentum != 0) refuse("momentum", "it is for SGD; AdamW has beta1");
+  if (options.optimizer == Optimizer::adamw && options.momentum != 0)
+    refuse("momentum", "it is for SGD; AdamW has beta1");
 }
 
 class Updater {
  public:
-  Updater(NodeWriter& writer, const GradOptions& options, const std::string& source) : writer_(writer), options_(options), source_(source) {
+  Updater(NodeWriter& writer, const GradOptions& options, const std::string& source)
+      : writer_(writer), options_(options), source_(source) {
     const std::string precision = writer.document()["compute_dtype"];
-    rate_ = add_input("learning_rate", {{"shape", Json::array()}, {"dtype", precision}, {"host", true}}, options.learning_rate);
+    rate_ = add_input("learning_rate", {{"shape", Json::array()}, {"dtype", precision}, {"host", true}},
+                      options.learning_rate);
     if (options.optimizer != Optimizer::adamw) return;
     const std::string before = add_input("step", {{"shape", Json::array()}, {"dtype", "float64"}}, 0);
     // In float32, 1 - beta^step would lose most of its digits at first.
@@ -85,7 +91,9 @@ class Updater {
     const Json mean = average("exp_avg", options_.beta1, gradient);
     const Json square = average("exp_avg_sq", options_.beta2, op("mul", gradient, gradient));
     const Json deviation = op("add", op("mul", writer_.apply("sqrt", {square}), deviation_factor_), options_.epsilon);
-    const Json decayed = options_.weight_decay == 0 ? Json(name) : op("mul", name, op("sub", 1, op("mul", rate_, options_.weight_decay)));
+    const Json decayed = options_.weight_decay == 0
+                             ? Json(name)
+                             : op("mul", name, op("sub", 1, op("mul", rate_, options_.weight_decay)));
     return op("sub", decayed, op("mul", op("div", mean, deviation), step_size_));
   }
 
@@ -99,7 +107,8 @@ class Updater {
 
 }  // namespace
 
-void write_optimizer(NodeWriter& writer, const std::vector<std::pair<std::string, Json>>& gradients, const GradOptions& options, const std::string& source) {
+void write_optimizer(NodeWriter& writer, const std::vector<std::pair<std::string, Json>>& gradients,
+                     const GradOptions& options, const std::string& source) {
   check_options(options);
   Updater updater(writer, options, source);
   for (const auto& [name, gradient] : gradients) updater.step(name, gradient);

@@ -11,11 +11,16 @@ namespace {
 class Rules {
  public:
   Rules(const Derivation& derivation, int side)
-      : given_(derivation), instruction_(derivation.program[derivation.value]), side_(side), shape_(shape_of(side)), gradient_(derivation.gradient) {}
+      : given_(derivation),
+        instruction_(derivation.program[derivation.value]),
+        side_(side),
+        shape_(shape_of(side)),
+        gradient_(derivation.gradient) {}
 
   Json apply() {
     switch (instruction_.primitive) {
-      case Primitive::pointwise: return summed_to_shape(instruction_.operands.size() == 1 ? unary() : binary(), instruction_.shape);
+      case Primitive::pointwise:
+        return summed_to_shape(instruction_.operands.size() == 1 ? unary() : binary(), instruction_.shape);
       case Primitive::reshape: return given_.forward.reshaped(gradient_, instruction_.shape, shape_);
       case Primitive::transpose: return transposed_back();
       case Primitive::reduce: return reduction();
@@ -29,7 +34,9 @@ class Rules {
   const Shape& shape_of(int side) const { return given_.program[instruction_.operands[side]].shape; }
   Json input(int side) { return given_.forward.operand(instruction_.operands[side]); }
   Json result() { return given_.forward.operand(given_.value); }
-  Json op(const char* name, const std::vector<Json>& inputs, const Json& attributes = Json::object()) { return given_.writer.apply(name, inputs, attributes); }
+  Json op(const char* name, const std::vector<Json>& inputs, const Json& attributes = Json::object()) {
+    return given_.writer.apply(name, inputs, attributes);
+  }
   Json times(const Json& factor) { return op("mul", {gradient_, factor}); }
 
   /// Undoes the broadcast from the operand's shape to `from`.
@@ -37,8 +44,10 @@ class Rules {
     const int leading = count_of(from) - count_of(shape_);
     std::vector<int> axes = indices(0, count_of(from));
     std::erase_if(axes, [&](int axis) { return from[axis] == 1 || (axis >= leading && shape_[axis - leading] != 1); });
-    if (leading > 0 && axes == indices(0, leading)) return op("reduce_sum", {gradient}, {{"axes", axes}, {"keepdims", false}});
-    return given_.forward.reshaped(axes.empty() ? gradient : op("reduce_sum", {gradient}, {{"axes", axes}}), reduced_shape(from, axes), shape_);
+    if (leading > 0 && axes == indices(0, leading))
+      return op("reduce_sum", {gradient}, {{"axes", axes}, {"keepdims", false}});
+    return given_.forward.reshaped(axes.empty() ? gradient : op("reduce_sum", {gradient}, {{"axes", axes}}),
+                                   reduced_shape(from, axes), shape_);
   }
 
   Json unary() {
@@ -49,7 +58,8 @@ class Rules {
       case Function::rsqrt: return times(op("mul", {op("pow", {result(), 3}), -0.5}));
       case Function::exp: return times(result());
       case Function::log: return op("div", {gradient_, input(0)});
-      case Function::erf: return times(op("mul", {op("exp", {op("neg", {op("pow", {input(0), 2})})}), 2 * std::numbers::inv_sqrtpi}));
+      case Function::erf:
+        return times(op("mul", {op("exp", {op("neg", {op("pow", {input(0), 2})})}), 2 * std::numbers::inv_sqrtpi}));
       case Function::tanh: return op("tanh_backward", {gradient_, input(0)});
       default: return op("sigmoid_backward", {gradient_, input(0)});
     }
@@ -60,7 +70,8 @@ class Rules {
       case Function::add: return gradient_;
       case Function::sub: return side_ == 0 ? gradient_ : op("neg", {gradient_});
       case Function::mul: return times(input(1 - side_));
-      case Function::div: return side_ == 0 ? op("div", {gradient_, input(1)}) : times(op("div", {result(), op("neg", {input(1)})}));
+      case Function::div:
+        return side_ == 0 ? op("div", {gradient_, input(1)}) : times(op("div", {result(), op("neg", {input(1)})}));
       case Function::pow: return power();
       case Function::min: return extreme("lt", "le");
       case Function::max: return extreme("gt", "ge");
@@ -70,7 +81,8 @@ class Rules {
 
   /// 0 where the formulas would multiply 0 by an infinity.
   Json power() {
-    const Json slope = side_ == 0 ? op("mul", {input(1), op("pow", {input(0), op("sub", {input(1), 1})})}) : op("mul", {result(), op("log", {input(0)})});
+    const Json slope = side_ == 0 ? op("mul", {input(1), op("pow", {input(0), op("sub", {input(1), 1})})})
+                                  : op("mul", {result(), op("log", {input(0)})});
     return times(op("where", {input(1 - side_), slope, 0}));
   }
 
@@ -138,7 +150,8 @@ class Rules {
 bool is_differentiable(const Instruction& instruction, int operand) {
   if (instruction.primitive != Primitive::pointwise) return is_float(instruction.dtype);
   const Function function = instruction.function;
-  return function != Function::greater && function != Function::greater_equal && function != Function::equal && (function != Function::where || operand != 0);
+  return function != Function::greater && function != Function::greater_equal && function != Function::equal &&
+         (function != Function::where || operand != 0);
 }
 
 Json operand_gradient(const Derivation& derivation, int operand) { return Rules(derivation, operand).apply(); }

@@ -6,7 +6,9 @@ namespace {
 /// Does the arithmetic of its lifetime in float64.
 class InFloat64 {
  public:
-  explicit InFloat64(Builder& builder) : builder_(builder), before_(builder.precision()) { builder.set_precision(DType::float64); }
+  explicit InFloat64(Builder& builder) : builder_(builder), before_(builder.precision()) {
+    builder.set_precision(DType::float64);
+  }
   InFloat64(const InFloat64&) = delete;
   InFloat64& operator=(const InFloat64&) = delete;
   ~InFloat64() { builder_.set_precision(before_); }
@@ -16,7 +18,9 @@ class InFloat64 {
   DType before_;
 };
 
-Value is_part(Builder& builder, int part) { return call(Function::equal, {reshape(builder.ordinals(3), {3, 1}), static_cast<double>(part)}); }
+Value is_part(Builder& builder, int part) {
+  return call(Function::equal, {reshape(builder.ordinals(3), {3, 1}), static_cast<double>(part)});
+}
 
 /// One message of shape [3, elements].
 Value packed(const std::array<Value, 3>& parts) {
@@ -26,14 +30,17 @@ Value packed(const std::array<Value, 3>& parts) {
   return where(is_part(builder, 0), flat(0), rest).named("message");
 }
 
-Value unpacked(Value messages, int part) { return sum(where(is_part(messages.builder(), part), messages, 0), {messages.rank() - 2}); }
+Value unpacked(Value messages, int part) {
+  return sum(where(is_part(messages.builder(), part), messages, 0), {messages.rank() - 2});
+}
 
 }  // namespace
 
 Moments merge_across_ranks(const Moments& own) {
   Builder& builder = own.mean.builder();
   const InFloat64 precise(builder);
-  const Value messages = builder.collective(Collective::gather, packed({own.count, own.mean, own.variance * own.count}));
+  const Value messages =
+      builder.collective(Collective::gather, packed({own.count, own.mean, own.variance * own.count}));
   const Value counts = unpacked(messages, 0).named("counts");
   const Value means = unpacked(messages, 1).named("means");
   const Value squares = unpacked(messages, 2).named("squares");

@@ -17,8 +17,6 @@ struct Activation {
 constexpr double sqrt_half = std::numbers::sqrt2 / 2;
 constexpr double inv_sqrt_two_pi = std::numbers::inv_sqrtpi * sqrt_half;
 
-
-
 bool approximates(const NodeContext& node) { return node.attribute<std::string>("approximate") == "tanh"; }
 
 Value gelu_gate(const NodeContext& node, Value x) {

@@ -51,8 +51,6 @@ std::vector<Symbol> sized_symbols(const Model& model, const SymbolRanges& dims) 
   });
 }
 
-
-
 /// Arithmetic on float64 sums stays in float64 until it meets a larger tensor.
 DType node_precision(const Scope& scope, const Node& node, DType fallback) {
   if (node.compute_dtype) return *node.compute_dtype;
@@ -117,7 +115,8 @@ std::vector<bool> find_live_nodes(const Model& model) {
   return live;
 }
 
-Program lower_with(const Model& model, const std::vector<Symbol>& symbols, const Names& symbolic, bool fuse, int ranks) {
+Program lower_with(const Model& model, const std::vector<Symbol>& symbols, const Names& symbolic, bool fuse,
+                   int ranks) {
   Program program;
   program.ranks = ranks;
   program.symbols = symbols;
@@ -141,7 +140,8 @@ Program lower_with(const Model& model, const std::vector<Symbol>& symbols, const
 }  // namespace
 
 DType graph_precision(const Model& model) {
-  const bool has_float64 = std::ranges::any_of(model.inputs, [](const auto& entry) { return entry.second.dtype == DType::float64; });
+  const bool has_float64 =
+      std::ranges::any_of(model.inputs, [](const auto& entry) { return entry.second.dtype == DType::float64; });
   return model.compute_dtype.value_or(has_float64 ? DType::float64 : DType::float32);
 }
 

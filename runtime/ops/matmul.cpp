@@ -18,7 +18,8 @@ std::optional<DType> declared_dtype(const NodeContext& node) {
   const LoweredTensor& a = *node.tensor("a");
   const LoweredTensor& b = *node.tensor("b");
   if (a.declared && b.declared && a.value.dtype() != b.value.dtype()) {
-    node.refuse("b", "its dtype {} differs from a's dtype {}; convert one with identity", name_of(b.value.dtype()), name_of(a.value.dtype()));
+    node.refuse("b", "its dtype {} differs from a's dtype {}; convert one with identity", name_of(b.value.dtype()),
+                name_of(a.value.dtype()));
   }
   return a.declared ? a.value.dtype() : b.declared ? std::optional(b.value.dtype()) : std::nullopt;
 }
@@ -39,7 +40,8 @@ Value prepared(const NodeContext& node, const char* port, const Shape& batch) {
   }
   DType dtype = builder.precision();
   // bfloat16 holds every value of the one-byte dtypes.
-  if (declared && dtype == DType::float32 && bytes_of(*declared) <= 2) dtype = bytes_of(*declared) == 2 ? *declared : DType::bfloat16;
+  if (declared && dtype == DType::float32 && bytes_of(*declared) <= 2)
+    dtype = bytes_of(*declared) == 2 ? *declared : DType::bfloat16;
   return value.dtype() == dtype ? value : builder.cast(value, dtype);
 }
 
@@ -47,10 +49,13 @@ void matmul(NodeContext& node) {
   const Shape a = matrices(node, "a").shape();
   const Shape b = matrices(node, "b").shape();
   if (a.back() != b.end()[-2]) {
-    node.refuse("b", "shape {} does not fit a's shape {}: it needs as many rows as a has columns", node.describe(b), node.describe(a));
+    node.refuse("b", "shape {} does not fit a's shape {}: it needs as many rows as a has columns", node.describe(b),
+                node.describe(a));
   }
   const std::optional<Shape> batch = broadcast(batch_of(a), batch_of(b));
-  if (!batch) node.refuse("b", "the batch axes of shape {} do not broadcast with those of a's shape {}", node.describe(b), node.describe(a));
+  if (!batch)
+    node.refuse("b", "the batch axes of shape {} do not broadcast with those of a's shape {}", node.describe(b),
+                node.describe(a));
   Shape shape = *batch;
   shape.insert(shape.end(), {a.end()[-2], b.back()});
 
@@ -58,7 +63,9 @@ void matmul(NodeContext& node) {
   Value y = node.builder().matmul(left, prepared(node, "b", *batch), shape).named("product") * node.scalar("alpha");
   const Value beta = node.scalar("beta");
   if (const MaybeValue c = node.find("c")) {
-    if (broadcast(c->shape(), shape) != shape) node.refuse("c", "shape {} does not broadcast to the product's shape {}", node.describe(c->shape()), node.describe(shape));
+    if (broadcast(c->shape(), shape) != shape)
+      node.refuse("c", "shape {} does not broadcast to the product's shape {}", node.describe(c->shape()),
+                  node.describe(shape));
     if (beta.literal() != 0.0) y = y + (beta.literal() == 1.0 ? *c : *c * beta);
   }
   node.output("y", y);

@@ -9,7 +9,8 @@ Value inverse_deviation(const NodeContext& node, Value variance) {
 }
 
 Moments moments_of(const Norm& norm) {
-  const Moments own{count_along(norm.x, norm.axes), reduce(Reduction::mean, norm.x, norm.axes, norm.batch_invariant).named("mean"),
+  const Moments own{count_along(norm.x, norm.axes),
+                    reduce(Reduction::mean, norm.x, norm.axes, norm.batch_invariant).named("mean"),
                     reduce(Reduction::variance, norm.x, norm.axes, norm.batch_invariant).named("variance")};
   return norm.sync ? merge_across_ranks(own) : own;
 }

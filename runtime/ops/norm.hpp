@@ -1,8 +1,8 @@
 #pragma once
 
+#include "ops/across_ranks.hpp"
 #include "ops/node_context.hpp"
 #include "ops/op.hpp"
-#include "ops/across_ranks.hpp"
 
 /// The formulas that all norms share.
 namespace normrun {

@@ -80,7 +80,8 @@ std::vector<Op> pointwise_ops() {
         .inputs = {{"condition"}, {"a"}, {"b"}},
         .outputs = {"y"}},
        select},
-      unary("all_reduce", "The sum of x over all ranks: x itself in one process.", [](Value x) { return x.builder().collective(Collective::sum, x); }),
+      unary("all_reduce", "The sum of x over all ranks: x itself in one process.",
+            [](Value x) { return x.builder().collective(Collective::sum, x); }),
   };
 }
 

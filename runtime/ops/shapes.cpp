@@ -28,8 +28,6 @@ Op reduction(const char* name, const std::string& what, Reduction kind, bool ave
           lower};
 }
 
-
-
 void lower_reshape(NodeContext& node) {
   const Value x = node.input("x");
   const Shape given = node.scope().resolve(node.attribute<std::vector<Dim>>("shape"));

@@ -47,15 +47,21 @@ Value Builder::size(const Size& size) {
 
 Value Builder::ordinals(int count) {
   if (!ordinals_.contains(count)) {
-    program_.bindings.push_back({.name = "", .role = Binding::Role::constant, .dtype = DType::float32, .shape = {count}, .strides = {1},
-                                 .elements = map_to_vector(indices(0, count), [](int index) -> double { return index; })});
+    program_.bindings.push_back(
+        {.name = "",
+         .role = Binding::Role::constant,
+         .dtype = DType::float32,
+         .shape = {count},
+         .strides = {1},
+         .elements = map_to_vector(indices(0, count), [](int index) -> double { return index; })});
     ordinals_[count] = program_.bindings.back().value = input(count_of(program_.bindings) - 1).named("ordinal").id();
   }
   return {*this, ordinals_[count]};
 }
 
 Value Builder::expand(Value x, const Shape& shape) {
-  if (const Instruction source = (*this)[x.id()]; source.primitive == Primitive::constant) return constant(source.number, shape, source.dtype);
+  if (const Instruction source = (*this)[x.id()]; source.primitive == Primitive::constant)
+    return constant(source.number, shape, source.dtype);
   return x.shape() == shape ? x : x * constant(1, shape);
 }
 
@@ -72,7 +78,7 @@ Value Builder::pointwise(Function function, const std::vector<Value>& operands) 
     literals.resize(3);
     return constant(apply(function, literals[0], literals[1], literals[2]), shape);
   }
-  
+
   const bool scales_by_one = (function == Function::mul || function == Function::div) && operands[1].literal() == 1.0;
   if (scales_by_one && shape == operands[0].shape() && operands[0].dtype() == precision_) return operands[0];
   return add({.primitive = Primitive::pointwise,
@@ -116,7 +122,8 @@ Value Builder::reduce(Reduction reduction, Value x, std::vector<int> axes, bool 
   std::erase_if(axes, [&](int axis) { return from[axis] == 1; });
   // x - x keeps a NaN, which a plain 0 would lose.
   if (axes.empty()) return reduction == Reduction::variance ? x - x : x;
-  if (const Instruction source = (*this)[x.id()]; reduction == Reduction::sum && source.primitive == Primitive::constant) {
+  if (const Instruction source = (*this)[x.id()];
+      reduction == Reduction::sum && source.primitive == Primitive::constant) {
     return expand(size(extent_of(from, axes)) * source.number, shape);
   }
   std::ranges::sort(axes);
@@ -141,7 +148,12 @@ Value Builder::collective(Collective collective, Value x) {
   if (program_.ranks == 1 || element_count(extents(shape)) == 0) return reshape(x, shape);
   // Never shared: operands that are equal on a rank with an empty batch differ on the others.
   program_.collectives.push_back(count_of(program_.instructions));
-  program_.instructions.push_back({.primitive = Primitive::collective, .dtype = precision_, .shape = shape, .operands = {x.id()}, .collective = collective, .node = node_});
+  program_.instructions.push_back({.primitive = Primitive::collective,
+                                   .dtype = precision_,
+                                   .shape = shape,
+                                   .operands = {x.id()},
+                                   .collective = collective,
+                                   .node = node_});
   return {*this, program_.collectives.back()};
 }
 

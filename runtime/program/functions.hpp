@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cmath>
-#include <string_view>
 #include <numbers>
+#include <string_view>
 
 namespace normrun {
 

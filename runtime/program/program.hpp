@@ -21,9 +21,9 @@ enum class Primitive {
   pointwise,  ///< `function` of the operands, broadcast.
   cast,       ///< The operand rounded to `dtype`.
   reshape,
-  transpose,  ///< Axis i is the operand's `axes[i]`.
-  reduce,     ///< `reduction` over `axes`, which stay as 1s.
-  matmul,  ///< Over the last two axes. An operand has all of the result's batch axes, or only 1s there.
+  transpose,   ///< Axis i is the operand's `axes[i]`.
+  reduce,      ///< `reduction` over `axes`, which stay as 1s.
+  matmul,      ///< Over the last two axes. An operand has all of the result's batch axes, or only 1s there.
   collective,  ///< `collective` of the operand.
 };
 

@@ -13,7 +13,8 @@ namespace {
 /// One that the application has loaded comes first; then the family whose launcher started this process.
 std::vector<std::string> library_files() {
   std::vector<std::string> files{"libmpi.so.40", "libmpi.so.12", "libmpich.so.12"};
-  if (std::getenv("PMI_RANK") != nullptr) std::ranges::rotate(files, files.begin() + 1);  // NOLINT(concurrency-mt-unsafe)
+  if (std::getenv("PMI_RANK") != nullptr)
+    std::ranges::rotate(files, files.begin() + 1);  // NOLINT(concurrency-mt-unsafe)
   std::stable_partition(files.begin(), files.end(), SharedLibrary::is_loaded);
   return files;
 }
@@ -62,7 +63,8 @@ class MpiRanks final : public Ranks {
 
   int count() const override { return count_; }
 
-  void exchange(Collective collective, DType dtype, const void* from, void* to, std::int64_t elements, void* /*stream*/) const override {
+  void exchange(Collective collective, DType dtype, const void* from, void* to, std::int64_t elements,
+                void* /*stream*/) const override {
     if (elements > INT32_MAX) refuse("all_reduce", "{} elements are over MPI's limit of 2^31 - 1", elements);
     const Handle type = dtype == DType::float64 ? library().float64 : library().float32;
     const auto length = static_cast<int>(elements);
@@ -99,7 +101,9 @@ int rank_in(Handle communicator) {
 std::vector<std::string> gather(Handle communicator, const std::string& own) {
   const int count = MpiRanks(communicator).count();
   std::string all(own.size() * count, '\0');
-  check(library().all_gather(own.data(), count_of(own), library().byte, all.data(), count_of(own), library().byte, communicator), "reach the other ranks");
+  check(library().all_gather(own.data(), count_of(own), library().byte, all.data(), count_of(own), library().byte,
+                             communicator),
+        "reach the other ranks");
   return map_to_vector(indices(0, count), [&](int rank) { return all.substr(rank * own.size(), own.size()); });
 }
 

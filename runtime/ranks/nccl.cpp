@@ -37,11 +37,14 @@ void check(int result, const char* action) {
 
 class NcclRanks final : public Ranks {
  public:
-  explicit NcclRanks(void* communicator) : communicator_(communicator) { check(library().count(communicator, &count_), "count the ranks"); }
+  explicit NcclRanks(void* communicator) : communicator_(communicator) {
+    check(library().count(communicator, &count_), "count the ranks");
+  }
 
   int count() const override { return count_; }
 
-  void exchange(Collective collective, DType dtype, const void* from, void* to, std::int64_t elements, void* stream) const override {
+  void exchange(Collective collective, DType dtype, const void* from, void* to, std::int64_t elements,
+                void* stream) const override {
     const int type = dtype == DType::float64 ? float64 : float32;
     check(collective == Collective::sum ? library().all_reduce(from, to, elements, type, sum, communicator_, stream)
                                         : library().all_gather(from, to, elements, type, communicator_, stream),

@@ -90,24 +90,27 @@ Array multiply(const Array& a, const Array& b, const Extents& extents) {
   const std::int64_t columns = extents.back();
   const std::int64_t depth = a.extents.back();
   Array result = Array::of(extents);
-  parallel_for(element_count(extents) / columns, divide_up(element_grain, columns * depth), [&](std::int64_t first, std::int64_t end) {
-    for (std::int64_t row = first; row < end; ++row) {
-      // An operand without batch axes starts over.
-      const double* const left = &a.values[row * depth % element_count(a.extents)];
-      const double* const right = &b.values[row / rows * depth * columns % element_count(b.extents)];
-      double* const sums = &result.values[row * columns];
-      std::fill_n(sums, columns, 0);
-      for (std::int64_t step = 0; step < depth; ++step) {
-        for (std::int64_t column = 0; column < columns; ++column) sums[column] += left[step] * right[step * columns + column];
-      }
-    }
-  });
+  parallel_for(element_count(extents) / columns, divide_up(element_grain, columns * depth),
+               [&](std::int64_t first, std::int64_t end) {
+                 for (std::int64_t row = first; row < end; ++row) {
+                   // An operand without batch axes starts over.
+                   const double* const left = &a.values[row * depth % element_count(a.extents)];
+                   const double* const right = &b.values[row / rows * depth * columns % element_count(b.extents)];
+                   double* const sums = &result.values[row * columns];
+                   std::fill_n(sums, columns, 0);
+                   for (std::int64_t step = 0; step < depth; ++step) {
+                     for (std::int64_t column = 0; column < columns; ++column)
+                       sums[column] += left[step] * right[step * columns + column];
+                   }
+                 }
+               });
   return result;
 }
 
 Array exchange(Collective collective, const Array& own, const Extents& extents, const Ranks& ranks) {
   Array result = Array::of(extents);
-  ranks.exchange(collective, DType::float64, own.values.get(), result.values.get(), element_count(own.extents), nullptr);
+  ranks.exchange(collective, DType::float64, own.values.get(), result.values.get(), element_count(own.extents),
+                 nullptr);
   return result;
 }
 

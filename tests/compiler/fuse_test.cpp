@@ -30,7 +30,8 @@ TEST_CASE("the benchmark graphs fuse whole", "[compiler]") {
     INFO(name);
     const Outline outline = outline_for(Graph::load(file));
     const bool sums_over_rows = mentions(name, {"row_d"}) || mentions(name, {"_din_"}) || mentions(name, {"_dgn_"});
-    CHECK(outline.kernels.size() == (sums_over_rows || mentions(name, {"qk_norm"}) || mentions(name, {"gemm_layernorm"}) ? 2 : 1));
+    CHECK(outline.kernels.size() ==
+          (sums_over_rows || mentions(name, {"qk_norm"}) || mentions(name, {"gemm_layernorm"}) ? 2 : 1));
     if (name.starts_with("row_") && !sums_over_rows) CHECK(outline.workspace_bytes == 0);
   }
 }

@@ -1,10 +1,10 @@
 // The cpu device against the reference, under each instruction set that this machine has.
+#include "base/algorithms.hpp"
+#include "base/dtype.hpp"
 #include "cpu/routine.hpp"
 #include "support/catch.hpp"
 #include "support/checks.hpp"
 #include "support/random_graph.hpp"
-#include "base/algorithms.hpp"
-#include "base/dtype.hpp"
 
 using namespace normrun;
 using namespace testing;
@@ -38,13 +38,16 @@ HostTensor run_on(const char* device, const Graph& graph, const HostTensor& x) {
 HostTensor every_value(DType dtype, bool nudges) {
   const std::int64_t count = std::int64_t{1} << 8 * bytes_of(dtype);
   HostTensor codes(dtype, {count});
-  for (std::int64_t code = 0; code < count; ++code) std::memcpy(&codes.bytes[code * bytes_of(dtype)], &code, bytes_of(dtype));
+  for (std::int64_t code = 0; code < count; ++code)
+    std::memcpy(&codes.bytes[code * bytes_of(dtype)], &code, bytes_of(dtype));
   if (!nudges) return codes;
   HostTensor values(DType::float32, {4 * count});
   for (std::int64_t code = 0; code < count; ++code) {
     const auto middle = static_cast<float>((codes.at(code) + codes.at((code + 1) % count)) / 2);
     int index = 0;
-    for (const double value : {codes.at(code), double{middle}, double{std::nextafter(middle, 0.0F)}, double{std::nextafter(middle, 2 * middle)}}) values.set(4 * code + index++, value);
+    for (const double value : {codes.at(code), double{middle}, double{std::nextafter(middle, 0.0F)},
+                               double{std::nextafter(middle, 2 * middle)}})
+      values.set(4 * code + index++, value);
   }
   std::memset(values.bytes.data(), 0xff, 4);
   return values;
@@ -58,7 +61,8 @@ TEST_CASE("random graphs on the cpu", "[cpu]") {
     for (unsigned seed = first; seed < first + setting("NORMRUN_SEEDS", 200); ++seed) {
       const Graph graph = random_graph(seed, seed % 40 == 39);
       INFO("seed " << seed << "\n" << graph.to_json());
-      CHECK(mismatch(on_cpu(graph, {.fuse = seed % 11 != 0, .reuse = seed % 7 != 0}), seed % 5 == 0 ? 1 : 0) == no_mismatch);
+      CHECK(mismatch(on_cpu(graph, {.fuse = seed % 11 != 0, .reuse = seed % 7 != 0}), seed % 5 == 0 ? 1 : 0) ==
+            no_mismatch);
     }
   });
 }
@@ -76,7 +80,8 @@ TEST_CASE("bits depend on neither threads nor alignment", "[cpu]") {
 
 TEST_CASE("conversions give exactly the reference's values", "[cpu]") {
   for_each_instruction_set([] {
-    for (const DType narrow : {DType::float16, DType::bfloat16, DType::float8_e4m3fn, DType::float8_e5m2, DType::boolean}) {
+    for (const DType narrow :
+         {DType::float16, DType::bfloat16, DType::float8_e4m3fn, DType::float8_e5m2, DType::boolean}) {
       for (const bool down : {true, false}) {
         INFO(name_of(narrow) << (down ? " down" : " up"));
         const HostTensor x = every_value(narrow, down);
@@ -98,7 +103,8 @@ TEST_CASE("functions are close over the whole range, infinities and NaN included
       const HostTensor got = run_on("cpu", graph, x);
       const HostTensor want = run_on("reference", graph, x);
       const auto is_off = [&](int index) {
-        const bool is_same = got.at(index) == want.at(index) || (std::isnan(got.at(index)) && std::isnan(want.at(index)));
+        const bool is_same =
+            got.at(index) == want.at(index) || (std::isnan(got.at(index)) && std::isnan(want.at(index)));
         return !is_same && !(std::fabs(got.at(index) - want.at(index)) <= 2e-6 * std::fabs(want.at(index)) + 1e-37);
       };
       CHECK(std::ranges::count_if(indices(0, static_cast<int>(x.elements())), is_off) == 0);

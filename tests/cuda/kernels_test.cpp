@@ -92,7 +92,8 @@ void check_forms(const Provisions& card) {
   }
 }
 
-void check_rows_keep_their_bits(const Provisions& card, std::initializer_list<std::int64_t> batches, const std::string& device = "auto") {
+void check_rows_keep_their_bits(const Provisions& card, std::initializer_list<std::int64_t> batches,
+                                const std::string& device = "auto") {
   for (const int width : {1001, 4096}) {
     const Graph graph = norm_graph("layernorm", std::to_string(width), "contiguous");
     const Job single = job_on(card, graph, {.device = device});

@@ -160,7 +160,9 @@ class Generator {
   Known product(Known x) {
     const std::int64_t depth = std::exchange(x.shape.back(), pick({8, 33, 64}));
     const Tensor weight = graph_.mul(input({{}, {x.shape.back(), depth}, false}), 1 / std::sqrt(depth));
-    return {graph_.matmul(graph_.identity(x.tensor), graph_.transpose(weight, {1, 0}), {maybe({{}, {x.shape.back()}, false})}), x.shape, x.batched};
+    return {graph_.matmul(graph_.identity(x.tensor), graph_.transpose(weight, {1, 0}),
+                          {maybe({{}, {x.shape.back()}, false})}),
+            x.shape, x.batched};
   }
 
   Known reduction(const Known& x) {

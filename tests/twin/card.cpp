@@ -120,7 +120,9 @@ class PretendCard final : public Card {
     if (!runs_) return std::make_shared<IdleKernel>();
     return std::make_shared<TwinKernel>(image, shape);
   }
-  std::unique_ptr<Multiplier> make_multiplier(const Product& product, SymbolValues /*largest*/) const override { return std::make_unique<PlainMultiplier>(product); }
+  std::unique_ptr<Multiplier> make_multiplier(const Product& product, SymbolValues /*largest*/) const override {
+    return std::make_unique<PlainMultiplier>(product);
+  }
   Handle create_stream() const override { return std::make_shared<int>(); }
   Handle create_event(bool /*timed*/) const override { return std::make_shared<int>(); }
   bool enter(const char* /*label*/) const override { return false; }

@@ -1,10 +1,10 @@
 // The commands that write one graph file from another.
 #include "api/plan_file.hpp"
+#include "base/algorithms.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "commands.hpp"
 #include "table.hpp"
-#include "base/algorithms.hpp"
 
 namespace normrun::tool {
 namespace {
@@ -17,7 +17,8 @@ ExitStatus save(const Graph& graph, const Arguments& arguments) {
   if (arguments.json) {
     print_json({{"hash", graph.hash()}, {"inputs", keys_of(model->inputs)}, {"outputs", keys_of(model->outputs)}});
   } else {
-    fmt::print("wrote {}, with the outputs {}\n", printable(arguments.output.string()), printable(join(keys_of(model->outputs))));
+    fmt::print("wrote {}, with the outputs {}\n", printable(arguments.output.string()),
+               printable(join(keys_of(model->outputs))));
   }
   return done;
 }
@@ -38,13 +39,16 @@ std::vector<std::string> names_in(const std::vector<std::string>& words, const T
 
 void check_not_overwritten(const Arguments& arguments) {
   std::error_code ignored;
-  if (std::filesystem::equivalent(arguments.paths[0], arguments.output, ignored)) refuse("--output", "it is the file being read");
+  if (std::filesystem::equivalent(arguments.paths[0], arguments.output, ignored))
+    refuse("--output", "it is the file being read");
 }
 
 ExitStatus grad(const Arguments& arguments) {
   const Graph graph = open_source(arguments.paths[0], arguments.options).graph;
   const auto model = Internals::model_of(graph);
-  return save(graph.grad(names_in(arguments.of, model->outputs), names_in(arguments.wrt, model->inputs), arguments.grad), arguments);
+  return save(
+      graph.grad(names_in(arguments.of, model->outputs), names_in(arguments.wrt, model->inputs), arguments.grad),
+      arguments);
 }
 
 ExitStatus import_graph(const Arguments& arguments) { return save(Graph::load(arguments.paths[0]), arguments); }

@@ -77,11 +77,19 @@ void add_grad_options(CLI::App& command, Arguments& arguments) {
   command.add_option("--wrt", arguments.wrt, "Inputs, with commas between")->required()->allow_extra_args(false);
   command.add_option("--output", arguments.output, "The new graph file")->required();
   command.add_flag("--backward-only", options.backward_only, "Drop the graph's own outputs");
-  const auto choose = [&](const std::string& name) { options.optimizer = name == "sgd" ? Optimizer::sgd : Optimizer::adamw; };
-  CLI::Option* const optimizer = command.add_option_function<std::string>("--optimizer", choose, "Update the inputs, in place of giving their gradients")
-      ->transform(CLI::IsMember({"sgd", "adamw"}, CLI::ignore_case));
-  for (const auto& [name, value] : {std::pair("--learning-rate", &options.learning_rate), {"--weight-decay", &options.weight_decay}, {"--momentum", &options.momentum},
-                                    {"--beta1", &options.beta1}, {"--beta2", &options.beta2}, {"--epsilon", &options.epsilon}}) {
+  const auto choose = [&](const std::string& name) {
+    options.optimizer = name == "sgd" ? Optimizer::sgd : Optimizer::adamw;
+  };
+  CLI::Option* const optimizer = command
+                                     .add_option_function<std::string>(
+                                         "--optimizer", choose, "Update the inputs, in place of giving their gradients")
+                                     ->transform(CLI::IsMember({"sgd", "adamw"}, CLI::ignore_case));
+  for (const auto& [name, value] : {std::pair("--learning-rate", &options.learning_rate),
+                                    {"--weight-decay", &options.weight_decay},
+                                    {"--momentum", &options.momentum},
+                                    {"--beta1", &options.beta1},
+                                    {"--beta2", &options.beta2},
+                                    {"--epsilon", &options.epsilon}}) {
     command.add_option(name, *value)->capture_default_str()->needs(optimizer);
   }
 }
@@ -129,7 +137,10 @@ void declare_commands(CLI::App& app, Arguments& arguments, RawOptions& raw, Comm
 
   add_grad_options(with_graph(add("grad", "Write a graph that also gives gradients", grad)), arguments);
   CLI::App& importing = add("import", "Turn the JSON of cuDNN's frontend into a graph file", import_graph);
-  importing.add_option("FILE", arguments.paths, "What graph.print() wrote")->required()->expected(1)->allow_extra_args(false);
+  importing.add_option("FILE", arguments.paths, "What graph.print() wrote")
+      ->required()
+      ->expected(1)
+      ->allow_extra_args(false);
   importing.add_option("--output", arguments.output, "The graph file")->required();
 
   add("cache", "List or clear the cache", cache)

@@ -36,7 +36,8 @@ void print_plan(const Plan& plan) {
                {"kernels", std::to_string(outline.kernels.size())},
                {"streams", std::to_string(outline.streams)},
                {"workspace", format_bytes(outline.workspace_bytes)}});
-  if (plan.device() == "reference") fmt::print("\nThe reference device has no kernels. Add --arch sm_90 to see the plan for a GPU.\n");
+  if (plan.device() == "reference")
+    fmt::print("\nThe reference device has no kernels. Add --arch sm_90 to see the plan for a GPU.\n");
   for (int index = 0; index < count_of(outline.kernels); ++index)
     print_kernel(index, outline.kernels[index], *state.model);
   if (outline.buffers.empty()) return;

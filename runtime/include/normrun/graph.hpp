@@ -32,7 +32,8 @@ class NORMRUN_API Graph {
 
   /// This graph with the gradients of the outputs `of` by the inputs `wrt`. It takes an input "grad_NAME" for each of
   /// `of` but a lone scalar, and gives an output "grad_NAME" for each of `wrt`.
-  Graph grad(const std::vector<std::string>& of, const std::vector<std::string>& wrt, const GradOptions& options = {}) const;
+  Graph grad(const std::vector<std::string>& of, const std::vector<std::string>& wrt,
+             const GradOptions& options = {}) const;
 
   /// Returns the name, for use in shapes.
   Dim symbol(const std::string& name, std::int64_t default_size);
@@ -64,7 +65,9 @@ class NORMRUN_API Graph {
   Gradients groupnorm_backward(Tensor dy, Tensor x, std::int64_t groups, Port scale = {}, Port mean = {},
                                Port inv_variance = {}, const NormOptions& options = {});
 
-  Tensor matmul(Tensor a, Tensor b, const MatmulOptions& options = {}) { return apply("matmul", {a, b, options.c, options.alpha, options.beta}); }
+  Tensor matmul(Tensor a, Tensor b, const MatmulOptions& options = {}) {
+    return apply("matmul", {a, b, options.c, options.alpha, options.beta});
+  }
 
   Tensor add(Port a, Port b) { return apply("add", {a, b}); }
   Tensor sub(Port a, Port b) { return apply("sub", {a, b}); }
