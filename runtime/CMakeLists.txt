@@ -47,5 +47,8 @@ set_target_properties(normrun PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${
 # Tensor files, comparison and timing: what the program and the tests add to the library.
 file(GLOB harness_sources CONFIGURE_DEPENDS harness/*.cpp io/*.cpp)
 add_library(normrun_harness STATIC EXCLUDE_FROM_ALL ${harness_sources})
-target_link_libraries(normrun_harness PUBLIC normrun_core)
+if(NORMRUN_PROGRAM OR NORMRUN_TESTS OR NORMRUN_PYTHON)
+  find_package(ZLIB REQUIRED)
+  target_link_libraries(normrun_harness PUBLIC normrun_core PRIVATE ZLIB::ZLIB)
+endif()
 normrun_precompile(normrun_harness)

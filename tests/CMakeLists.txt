@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
-list(FILTER sources EXCLUDE REGEX "/benchmarks/")
+list(FILTER sources EXCLUDE REGEX "/(benchmarks|fuzz)/")
 add_executable(normrun_tests ${sources})
 target_include_directories(normrun_tests PRIVATE .)
 target_link_libraries(normrun_tests PRIVATE normrun_harness Catch2::Catch2)
@@ -17,13 +17,18 @@ add_executable(normrun_overheads benchmarks/overheads.cpp)
 target_link_libraries(normrun_overheads PRIVATE normrun_harness)
 
 # Each tag is one CTest test, so that those which need a GPU or NVRTC can be reported as skipped.
-foreach(tag twin-random twin-forms twin-corpus twin-sizes nvrtc cpu base graph compiler cache api
+foreach(tag twin-random twin-forms twin-corpus twin-sizes nvrtc cpu base graph compiler cache api harness faults
             gpu-random gpu-forms gpu-corpus gpu-sizes gpu-streams gpu-api)
   add_test(NAME ${tag} COMMAND normrun_tests [${tag}])
   set_tests_properties(${tag} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
 
-add_test(NAME corpus COMMAND normrun_program corpus ${PROJECT_SOURCE_DIR}/graphs/corpus --device reference)
+foreach(device reference cpu)
+  add_test(NAME corpus-${device} COMMAND normrun_program corpus ${PROJECT_SOURCE_DIR}/graphs/corpus --device ${device} --paranoid)
+endforeach()
 add_test(NAME installed COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/installed/check ${PROJECT_BINARY_DIR})
-add_test(NAME program COMMAND ${PROJECT_SOURCE_DIR}/.venv/bin/pytest -q -p no:cacheprovider WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-set_tests_properties(program PROPERTIES ENVIRONMENT NORMRUN=$<TARGET_FILE:normrun_program>)
+foreach(folder program python)
+  add_test(NAME ${folder} COMMAND ${PROJECT_SOURCE_DIR}/.venv/bin/pytest -q -rs -p no:cacheprovider tests/${folder}
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${folder} PROPERTIES ENVIRONMENT "NORMRUN=$<TARGET_FILE:normrun_program>;PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+endforeach()

@@ -62,8 +62,8 @@ void set_option(normrun::Options& options, const std::string& key, const std::st
   const std::map<std::string, std::function<void()>> setters{
       {"device", [&] { options.device = value; }},       {"arch", [&] { options.arch = value; }},
       {"cache_dir", [&] { options.cache_dir = value; }}, {"streams", [&] { options.streams = number(); }},
-      {"fuse", [&] { options.fuse = flag(); }},          {"reuse", [&] { options.reuse = flag(); }},
-      {"cache", [&] { options.cache = flag(); }}};
+      {"threads", [&] { options.threads = number(); }},  {"fuse", [&] { options.fuse = flag(); }},
+      {"reuse", [&] { options.reuse = flag(); }},        {"cache", [&] { options.cache = flag(); }}};
   if (!setters.contains(key)) normrun::refuse("", "{}", normrun::unknown("option", key, normrun::keys_of(setters)));
   setters.at(key)();
 }
@@ -85,6 +85,10 @@ normrun_status normrun_options_set(normrun_options* options, const char* key, co
 
 normrun_status normrun_options_set_dim(normrun_options* options, const char* symbol, int64_t least, int64_t most) {
   return guarded([&] { given(options, "options")->dims[given(symbol, "symbol")] = {least, most}; });
+}
+
+normrun_status normrun_options_set_communicator(normrun_options* options, void* nccl, uintptr_t mpi) {
+  return guarded([&] { given(options, "options")->communicator = {nccl, mpi}; });
 }
 
 void normrun_options_destroy(normrun_options* options) { delete options; }

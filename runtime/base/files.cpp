@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <array>
 #include <cerrno>
 #include <random>
@@ -15,6 +17,17 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string errno_text() { return std::generic_category().message(errno); }
+
+std::string link_to(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
+
+/// Null where the file system has no such files.
+FileHandle open_nameless(const Path& folder) {
+  const int descriptor = open(folder.empty() ? "." : folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+  if (descriptor < 0) return nullptr;
+  FileHandle file(access(link_to(descriptor).c_str(), F_OK) == 0 ? fdopen(descriptor, "wb") : nullptr);
+  if (!file) close(descriptor);
+  return file;
+}
 
 FileHandle open_for_reading(const Path& path) {
   std::error_code ignored;
@@ -82,10 +95,13 @@ OutputFile::OutputFile(const Path& path) : target_(path) {
   if (fs::is_regular_file(old) || !fs::exists(old)) {
     std::random_device random;
     temporary_ = target_.parent_path() / fmt::format(".normrun-{:08x}{:08x}.part", random(), random());
+    file_ = open_nameless(target_.parent_path());
+    is_nameless_ = file_ != nullptr;
   }
-  file_.reset(temporary_.empty() ? std::fopen(path.c_str(), "wbe") : std::fopen(temporary_.c_str(), "wbxe"));
+  if (!file_)
+    file_.reset(temporary_.empty() ? std::fopen(path.c_str(), "wbe") : std::fopen(temporary_.c_str(), "wbxe"));
   if (!file_) fail_with_errno();
-  if (fs::is_regular_file(old)) fs::permissions(temporary_, old.permissions(), ignored);
+  if (fs::is_regular_file(old)) fchmod(fileno(file_.get()), static_cast<mode_t>(old.permissions()));
 }
 
 OutputFile::~OutputFile() {
@@ -98,6 +114,9 @@ void OutputFile::write(std::string_view bytes) {
 }
 
 void OutputFile::commit() {
+  if (is_nameless_ && (std::fflush(file_.get()) != 0 || linkat(AT_FDCWD, link_to(fileno(file_.get())).c_str(), AT_FDCWD,
+                                                               temporary_.c_str(), AT_SYMLINK_FOLLOW) != 0))
+    fail_with_errno();
   if (std::fclose(file_.release()) != 0) fail_with_errno();
   if (!temporary_.empty() && std::rename(temporary_.c_str(), target_.c_str()) != 0) fail_with_errno();
   temporary_.clear();

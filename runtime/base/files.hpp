@@ -58,6 +58,8 @@ class OutputFile {
 
   Path target_;
   Path temporary_;  ///< Empty where the target is a device or a pipe, which is written directly.
+  /// The file gets that name only at `commit`, so that a process that is killed leaves nothing behind.
+  bool is_nameless_ = false;
   FileHandle file_;
 };
 

@@ -36,7 +36,8 @@ std::optional<Opcode> store_opcode(DType dtype, bool in_float64) {
     case DType::boolean: return Opcode::store_boolean;
     case DType::float8_e4m3fn: return Opcode::store_float8_e4m3;
     case DType::float8_e5m2: return Opcode::store_float8_e5m2;
-    default: return Opcode::store;
+    case DType::float32: return Opcode::store;
+    default: return std::nullopt;
   }
 }
 

@@ -54,6 +54,11 @@ using Agenda = std::map<Order, Duties>;
 
 Duties& duties_at(Agenda& agenda, int level, AxisSet axes) { return agenda[{level, std::popcount(axes), axes}]; }
 
+/// Where several columns hold one element, its old value must be read for all of them before it is overwritten.
+int level_of(const Recipe& recipe, const Store& store) {
+  return recipe.levels[store.term] + (store.in_place && recipe.widened(store.axes) != store.axes ? 1 : 0);
+}
+
 void keep_what_crosses_sweeps(Recipe& recipe, Agenda& agenda) {
   const Region& region = recipe.region;
   const auto read = [&](int term, int level, AxisSet axes) {
@@ -69,7 +74,7 @@ void keep_what_crosses_sweeps(Recipe& recipe, Agenda& agenda) {
     for (const int operand : term.operands)
       read(operand, recipe.levels[index], term.kind == Term::Kind::reduce ? region.all_axes() : recipe.axes_of(index));
   }
-  for (const Store& store : region.stores) read(store.term, recipe.levels[store.term], recipe.widened(store.axes));
+  for (const Store& store : region.stores) read(store.term, level_of(recipe, store), recipe.widened(store.axes));
 }
 
 Agenda draw_agenda(Recipe& recipe) {
@@ -92,7 +97,7 @@ Agenda draw_agenda(Recipe& recipe) {
     const Store& store = region.stores[index];
     // Each pass reads full-size inputs again, so only the last may overwrite one.
     const bool waits = store.in_place && region.is_full(axes_of(store));
-    duties_at(agenda, waits ? last_pass : recipe.levels[store.term], axes_of(store)).stores.push_back(index);
+    duties_at(agenda, waits ? last_pass : level_of(recipe, store), axes_of(store)).stores.push_back(index);
   }
   keep_what_crosses_sweeps(recipe, agenda);
   return agenda;

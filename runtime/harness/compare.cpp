@@ -41,7 +41,8 @@ Extents unravel(std::int64_t index, const Extents& shape) {
 
 }  // namespace
 
-Comparison compare(const std::string& name, const HostTensor& got, const HostTensor& want, const Tolerance& tolerance) {
+Comparison compare(const std::string& name, const HostTensor& got, const HostTensor& want, const Tolerance& tolerance,
+                   const Sample* sample) {
   if (got.shape != want.shape)
     return {name, fmt::format("its shape is {}, and {} was expected", format_list(got.shape), format_list(want.shape)),
             HUGE_VAL};
@@ -73,9 +74,11 @@ Comparison compare(const std::string& name, const HostTensor& got, const HostTen
                     largest > 0 && largest <= allowed(largest) && expected.nans + expected.infinities == 0};
   if (misses != 0) {
     const std::int64_t index = -worst.second;
+    Extents position = unravel(index, want.shape);
+    if (sample != nullptr) position[sample->axis] = sample->places[position[sample->axis]];
     result.failure =
         fmt::format("{} of {} elements differ; the worst, at {}, is {:.9g} against {:.9g}, with {:.3g} allowed", misses,
-                    want.elements(), format_list(unravel(index, want.shape)), got.at(index), want.at(index),
+                    want.elements(), format_list(position), got.at(index), want.at(index),
                     std::isfinite(want.at(index)) ? allowed(want.at(index)) : 0);
   }
   return result;

@@ -20,11 +20,20 @@ struct Comparison {
   double worst = 0;
   /// The expected values are so small that zeros would pass too.
   bool zeros_would_pass = false;
+  /// Which part was compared, if not all.
+  std::string sample{};
+};
+
+/// The places along one axis that were taken from a larger tensor.
+struct Sample {
+  int axis;
+  Extents places;
 };
 
 /// Each element must have |got - want| <= rtol * |want| + atol * max(1, the largest finite |want|).
 /// NaN and infinities must match.
-Comparison compare(const std::string& name, const HostTensor& got, const HostTensor& want, const Tolerance& tolerance);
+Comparison compare(const std::string& name, const HostTensor& got, const HostTensor& want, const Tolerance& tolerance,
+                   const Sample* sample = nullptr);
 
 /// One comparison for each tensor of `want` that `got` has too.
 std::vector<Comparison> compare_all(const HostTensors& got, const HostTensors& want, const Tolerance& tolerance);

@@ -1,92 +1,146 @@
 #include "harness/corpus.hpp"
 
-#include <chrono>
+#include <thread>
 
+#include "base/error.hpp"
 #include "base/field.hpp"
 #include "base/text.hpp"
+#include "harness/against_reference.hpp"
+#include "harness/finite.hpp"
+#include "harness/paranoid.hpp"
 
 namespace normrun {
 namespace {
 
 namespace fs = std::filesystem;
 
-struct Case {
+/// What case.json says.
+struct CaseSpec {
   Tolerance tolerance;
   std::int64_t steps = 1;
+  std::uint64_t seed = 0;
+  std::optional<std::string> skip;
   /// The words that the refusal must contain, if the graph must be refused.
   std::optional<std::vector<std::string>> error;
 };
 
-Case read_case(const Path& file) {
-  Case result;
-  if (!fs::exists(file)) return result;
+CaseSpec read_spec(const Path& file) {
+  CaseSpec spec;
+  if (!fs::exists(file)) return spec;
   const std::string place = printable(file.string());
   const Json document = parse_json(read_file(file, largest_graph_bytes), place);
   const Field root(document, place);
-  root.allow_only({"rtol", "atol", "steps", "error", "doc"});
-  if (const auto rtol = root.find("rtol")) result.tolerance.rtol = rtol->number();
-  if (const auto atol = root.find("atol")) result.tolerance.atol = atol->number();
-  if (const auto steps = root.find("steps")) result.steps = steps->integer_from(1);
-  if (const auto error = root.find("error")) {
-    result.error = map_to_vector(error->json().is_array() ? error->elements() : std::vector{*error},
-                                 [](const Field& word) { return word.text(); });
+  root.allow_only({"rtol", "atol", "steps", "seed", "skip", "error", "doc"});
+  for (const auto& [key, tolerance] : {std::pair("rtol", &spec.tolerance.rtol), {"atol", &spec.tolerance.atol}}) {
+    if (const auto field = root.find(key); field && tolerance->emplace(field->number()) < 0)
+      field->expected("0 or more");
   }
+  if (const auto steps = root.find("steps")) spec.steps = steps->integer_from(1);
+  if (const auto seed = root.find("seed")) spec.seed = seed->integer_from(0);
+  if (const auto skip = root.find("skip")) spec.skip = printable(skip->text());
+  if (const auto error = root.find("error")) {
+    spec.error = map_to_vector(error->json().is_array() ? error->elements() : std::vector{*error},
+                               [](const Field& word) { return word.text(); });
+  }
+  return spec;
+}
+
+/// A link that leads nowhere counts, so that it is reported instead of being replaced by draws.
+std::optional<Path> find_tensors(const Path& folder, const std::string& stem) {
+  for (const char* ending : {".safetensors", ".npz"}) {
+    if (const Path file = folder / (stem + ending); fs::exists(fs::symlink_status(file))) return file;
+  }
+  return std::nullopt;
+}
+
+void time_case(const Job& job, const CaseSettings& settings, CaseResult& result) {
+  constexpr int most_rounds = 5;
+  Session session(job.plan(), job.sizes());
+  session.load(job.inputs());
+  const Device& device = *Internals::state_of(job.plan()).prepared->device;
+  for (int round = 1; round <= most_rounds; ++round) {
+    std::vector<double> samples = device.time([&](void* stream) { session.executor().execute(stream); });
+    std::ranges::sort(samples);
+    result.microseconds = samples[samples.size() / 2];
+    result.spread = samples[samples.size() * 3 / 4] - samples[samples.size() / 4];
+    if (result.microseconds <= settings.allowed_microseconds.value_or(HUGE_VAL)) return;
+    // Whatever else slowed the machine gets time to pass.
+    std::this_thread::sleep_for(std::chrono::milliseconds(20 * round));
+  }
+}
+
+CaseResult judge_values(const Path& folder, const CaseSpec& spec, const CaseSettings& settings) {
+  Source source = open_source(folder / "graph.json", settings.options);
+  source.provisions = settings.provisions;
+  InputSources inputs{.seed = spec.seed};
+  if (const auto file = find_tensors(folder, "inputs")) inputs.specs = {file->string()};
+  const Job job(source, inputs);
+  const HostTensors got = job.run(spec.steps);
+  if (spec.error) return {Status::failed, "the graph should have been refused, and ran"};
+
+  std::optional<Path> expected = find_tensors(folder, "expected");
+  if (settings.record)
+    write_tensor_file(expected.emplace(expected.value_or(folder / "expected.safetensors")),
+                      job.run_reference(spec.steps));
+  std::vector<std::string> failures;
+  for (const Comparison& comparison : expected ? compare_all(got, job.read_expected(*expected), spec.tolerance)
+                                               : compare_with_reference(job, got, spec.steps, spec.tolerance)) {
+    if (!comparison.failure.empty()) failures.push_back(quote(comparison.name) + ": " + comparison.failure);
+  }
+  if (settings.paranoid) failures.push_back(find_memory_fault(job, spec.steps));
+  if (settings.check_finite) failures.push_back(find_non_finite(job, spec.steps));
+  std::erase(failures, "");
+  CaseResult result{failures.empty() ? Status::passed : Status::failed, join(failures, "; ")};
+  if (settings.times && failures.empty()) time_case(job, settings, result);
   return result;
 }
 
-std::string judge_values(const Path& folder, const Case& spec, const Options& options, const Provisions& provisions) {
-  const Path inputs = folder / "inputs.safetensors";
-  const Path expected = folder / "expected.safetensors";
-  Source source = open_source(folder / "graph.json", options);
-  source.provisions = provisions;
-  const Job job(source, fs::exists(inputs) ? std::vector{inputs.string()} : std::vector<std::string>{}, 0);
-  const HostTensors got = job.run(spec.steps);
-  if (spec.error) return "the graph should have been refused, and ran";
-  for (const Comparison& comparison : compare_all(
-           got, fs::exists(expected) ? job.read_expected(expected) : job.run_reference(spec.steps), spec.tolerance)) {
-    if (!comparison.failure.empty()) return quote(comparison.name) + ": " + comparison.failure;
-  }
-  return {};
-}
-
-std::string judge_refusal(const Path& folder, const Case& spec, const Error& error) {
-  if (!spec.error || error.kind() != ErrorKind::bad_input) return error.what();
+CaseResult judge_refusal(const Path& folder, const CaseSpec& spec, const Error& error) {
+  if (!spec.error || error.kind() != ErrorKind::bad_input)
+    return {Status::failed, error.what(), error.kind() == ErrorKind::resource};
   // The folder's own name must not supply the words.
   std::string message = error.what();
   if (const std::string path = printable(folder.string()); message.starts_with(path)) message.erase(0, path.size());
   for (const std::string& word : *spec.error) {
     if (lowercase(message).find(lowercase(word)) == std::string::npos)
-      return fmt::format("the refusal lacks {}: {}", quote(word), error.what());
+      return {Status::failed, fmt::format("the refusal lacks {}: {}", quote(word), error.what())};
   }
   return {};
 }
 
 }  // namespace
 
-std::vector<Path> find_cases(const std::vector<Path>& roots) {
-  std::vector<Path> folders;
+std::vector<Case> find_cases(const std::vector<Path>& roots) {
+  // By real path, so that a case that is reached twice runs once.
+  std::map<Path, Case> cases;
   for (const Path& root : roots) {
     if (!fs::is_directory(root)) refuse(printable(root.string()), "is not a folder");
+    const auto add = [&](const Path& folder, const Path& below) {
+      if (!fs::exists(fs::symlink_status(folder / "graph.json"))) return;
+      const Path own = fs::canonical(root).filename();
+      cases.try_emplace(fs::canonical(folder), Case{folder, (below.empty()      ? own
+                                                             : roots.size() > 1 ? own / below
+                                                                                : below)
+                                                                .string()});
+    };
+    add(root, {});
     for (const fs::directory_entry& entry : fs::recursive_directory_iterator(root)) {
-      if (entry.path().filename() == "graph.json") folders.push_back(entry.path().parent_path());
+      if (entry.is_directory()) add(entry.path(), entry.path().lexically_relative(root));
     }
   }
-  std::ranges::sort(folders);
-  folders.erase(std::unique(folders.begin(), folders.end()), folders.end());
-  return folders;
+  return map_to_vector(cases, [](const auto& entry) { return entry.second; });
 }
 
-CaseResult run_case(const Path& folder, const Options& options, const Provisions& provisions) {
-  const auto start = std::chrono::steady_clock::now();
-  Case spec;
-  std::string failure;
+CaseResult run_case(const Path& folder, const CaseSettings& settings) {
+  CaseSpec spec;
   try {
-    spec = read_case(folder / "case.json");
-    failure = judge_values(folder, spec, options, provisions);
+    spec = read_spec(folder / "case.json");
+    return spec.skip ? CaseResult{Status::skipped, *spec.skip} : judge_values(folder, spec, settings);
   } catch (const Error& error) {
-    failure = judge_refusal(folder, spec, error);
+    return judge_refusal(folder, spec, error);
+  } catch (const std::bad_alloc&) {
+    return {Status::failed, "out of memory", true};
   }
-  return {folder, failure, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count()};
 }
 
 }  // namespace normrun

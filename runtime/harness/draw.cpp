@@ -31,13 +31,13 @@ double draw_one(const Draw& draw, std::uint64_t bits) {
 
 }  // namespace
 
-HostTensor draw_input(const Binding& input, const Extents& shape, std::uint64_t seed) {
+HostTensor draw_input(const Binding& input, const Extents& shape, std::uint64_t seed, std::int64_t first_index) {
   const std::uint64_t key = std::stoull(hash_of(std::to_string(seed) + " " + input.name).substr(0, 16), nullptr, 16);
   const Draw draw = input.init.value_or(Draw{});
   HostTensor tensor(input.dtype, shape);
   parallel_for(tensor.elements(), element_grain, [&](std::int64_t first, std::int64_t end) {
     for (std::int64_t index = first; index < end; ++index) {
-      double value = draw_one(draw, random_bits(key, index));
+      double value = draw_one(draw, random_bits(key, first_index + index));
       if (input.non_negative && !input.init) value = std::fabs(value);
       tensor.set(index, input.dtype == DType::boolean ? static_cast<double>(value > 0) : value);
     }

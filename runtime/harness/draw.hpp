@@ -6,6 +6,7 @@
 namespace normrun {
 
 /// An input as its `init` says. Each element depends on the seed, the input's name and its own index alone.
-HostTensor draw_input(const Binding& input, const Extents& shape, std::uint64_t seed);
+/// Indices start at `first_index`.
+HostTensor draw_input(const Binding& input, const Extents& shape, std::uint64_t seed, std::int64_t first_index = 0);
 
 }  // namespace normrun

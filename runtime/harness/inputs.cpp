@@ -32,8 +32,8 @@ Extents without_ones(Extents shape) {
 
 }  // namespace
 
-Inputs::Inputs(const Model& model, const std::vector<std::string>& specs, std::uint64_t seed)
-    : model_(model), seed_(seed) {
+Inputs::Inputs(const Model& model, const InputSources& sources) : model_(model), seed_(sources.seed) {
+  const std::vector<std::string>& specs = sources.specs;
   std::vector<std::pair<std::string, std::string>> named;
   for (const std::string& spec : specs) {
     if (exists(spec) || spec.find('=') == std::string::npos) {
@@ -47,6 +47,7 @@ Inputs::Inputs(const Model& model, const std::vector<std::string>& specs, std::u
     named.emplace_back(spec.substr(0, cut), spec.substr(cut + 1));
   }
   for (const auto& [name, location] : named) add_named(name, location);
+  if (!sources.resume.empty()) add_state(sources.resume);
   for (const auto& [name, input] : model.inputs) {
     if (specs.empty() || input.init || input.value || stored_.contains(name)) continue;
     refuse(input.place, R"(no --input gives it, and it has no "init" to be drawn from)");
@@ -64,13 +65,28 @@ void Inputs::add_file(const std::string& path) {
   }
   if (is_used || std::ranges::all_of(model_.inputs, [](const auto& input) { return input.second.value.has_value(); }))
     return;
-  const bool is_nameless = lowercase(Path(path).extension().string()) == ".npy";
+  const bool is_nameless = is_npy(path);
   if (is_nameless && model_.inputs.size() == 1) return add_named(model_.inputs.begin()->first, path);
   const std::string cause =
       fmt::format("none of its tensors is named like an input ({}); use --input NAME=FILE or NAME=FILE:KEY",
                   printable(join(keys_of(model_.inputs))));
   if (is_nameless) refuse(printable(path), "{}", cause);
   log(LogLevel::warning, printable(path) + ": " + cause);
+}
+
+void Inputs::add_state(const Path& path) {
+  const std::vector<StoredTensor> tensors = open_tensor_file(path);
+  if (std::ranges::none_of(model_.outputs, [](const auto& output) { return output.second.updates.has_value(); }))
+    refuse("--resume", R"(no output of {} has "updates", so there is nothing to resume)", model_.source);
+  for (const auto& [name, output] : model_.outputs) {
+    if (!output.updates) continue;
+    const auto found = is_npy(path) && model_.outputs.size() == 1
+                           ? tensors.begin()
+                           : std::ranges::find(tensors, name, &StoredTensor::name);
+    if (found == tensors.end())
+      refuse(printable(path.string()), "it lacks the output {}, which updates {}", quote(name), quote(*output.updates));
+    stored_.insert_or_assign(*output.updates, *found);
+  }
 }
 
 void Inputs::add_named(const std::string& name, const std::string& location) {
@@ -120,22 +136,33 @@ Sizes Inputs::settle_sizes(Source& source) const {
 }
 
 HostTensor Inputs::get(const Binding& input, const Extents& shape) const {
+  HostTensor tensor(input.dtype, shape);
+  feed(input, shape,
+       [&](const TensorPiece& piece) { scatter(piece, shape, tensor.bytes.data(), contiguous_strides(shape)); });
+  return tensor;
+}
+
+void Inputs::feed(const Binding& input, const Extents& shape, const TakePiece& take) const {
   const auto found = stored_.find(input.name);
-  if (found == stored_.end()) return draw_input(input, shape, seed_);
+  if (found == stored_.end()) {
+    constexpr std::int64_t elements_a_draw = 1 << 22;
+    for (std::int64_t first = 0; first < element_count(shape); first += elements_a_draw)
+      take({draw_input(input, {std::min(elements_a_draw, element_count(shape) - first)}, seed_, first), first});
+    return;
+  }
   const StoredTensor& stored = found->second;
   if (without_ones(stored.shape) != without_ones(shape)) {
     refuse(stored.place(), "its shape is {}, but the input {} is {}; files hold the logical shape, whatever the layout",
            format_list(stored.shape), quote(input.name), format_list(shape));
   }
-  HostTensor tensor = stored.read();
-  tensor.shape = shape;
-  if (tensor.dtype == input.dtype) return tensor;
   bool lossy = false;
-  HostTensor result = converted(tensor, input.dtype, &lossy);
+  stored.for_each_piece([&](const TensorPiece& piece) {
+    if (piece.values.dtype == input.dtype) return take(piece);
+    take({converted(piece.values, input.dtype, &lossy), piece.first, piece.column_major});
+  });
   if (lossy)
-    log(LogLevel::warning, fmt::format("{}: converting {} to {} loses precision", stored.place(), name_of(tensor.dtype),
-                                       name_of(input.dtype)));
-  return result;
+    log(LogLevel::warning, fmt::format("{}: converting {} to {} loses precision", stored.place(),
+                                       name_of(*stored.dtype), name_of(input.dtype)));
 }
 
 }  // namespace normrun

@@ -7,11 +7,21 @@ namespace normrun {
 
 using Sizes = std::map<std::string, std::int64_t>;
 
+struct InputSources {
+  /// Each is FILE, NAME=FILE or NAME=FILE:KEY.
+  std::vector<std::string> specs{};
+  std::uint64_t seed = 0;
+  /// An earlier run's outputs, which replace the inputs that they update.
+  Path resume{};
+};
+
 /// Where a run's inputs come from: files, or draws.
 class Inputs {
  public:
-  /// Each of `specs` is FILE, NAME=FILE or NAME=FILE:KEY. Only headers are read.
-  Inputs(const Model& model, const std::vector<std::string>& specs, std::uint64_t seed);
+  /// Only headers are read.
+  Inputs(const Model& model, const InputSources& sources);
+
+  std::uint64_t seed() const { return seed_; }
 
   /// The size of each symbol for this run, from the files' shapes, the options and the defaults.
   /// Symbols that the options leave open are entered there.
@@ -19,9 +29,12 @@ class Inputs {
 
   /// The input in the graph's dtype. `shape` is what the graph expects.
   HostTensor get(const Binding& input, const Extents& shape) const;
+  /// The same a piece at a time, so that it is never in memory twice.
+  void feed(const Binding& input, const Extents& shape, const TakePiece& take) const;
 
  private:
   void add_file(const std::string& path);
+  void add_state(const Path& path);
   void add_named(const std::string& name, const std::string& location);
 
   const Model& model_;

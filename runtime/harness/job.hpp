@@ -8,7 +8,7 @@ namespace normrun {
 /// A graph or plan file with its inputs, compiled at the sizes that they settle.
 class Job {
  public:
-  Job(Source source, const std::vector<std::string>& input_specs, std::uint64_t seed);
+  explicit Job(Source source, const InputSources& sources = {});
 
   const Source& source() const { return source_; }
   const Inputs& inputs() const { return inputs_; }
@@ -16,7 +16,8 @@ class Job {
   const Plan& plan() const { return plan_; }
 
   HostTensors run(std::int64_t steps) const { return run_steps(plan_, sizes_, inputs_, steps); }
-  HostTensors run_reference(std::int64_t steps) const;
+  Plan reference_plan() const;
+  HostTensors run_reference(std::int64_t steps) const { return run_steps(reference_plan(), sizes_, inputs_, steps); }
   /// Those tensors of the file that are named like outputs. A file with none is refused.
   HostTensors read_expected(const Path& file) const;
 

@@ -6,7 +6,6 @@
 namespace normrun {
 namespace {
 
-/// The tensors that need memory.
 std::vector<Slot> bound_slots(const Plan& plan) {
   std::vector<Slot> slots = plan.inputs();
   append_all(slots, plan.outputs());
@@ -19,11 +18,8 @@ std::map<Slot, Allocation> allocate_tensors(const Plan& plan, const Sizes& sizes
   if (!state.prepared->device) refuse("--arch", "a plan for an architecture alone cannot run");
   const Device& device = *state.prepared->device;
   device.require_memory(Session::bytes_for(plan));
-  const Extents values =
-      map_to_vector(state.program().symbols, [&](const Symbol& symbol) { return sizes.at(symbol.name); });
   std::map<Slot, Allocation> memory;
-  for (const Slot slot : bound_slots(plan)) {
-    const TensorInfo info = state.tensor(slot, values);
+  for (const auto& [slot, info] : Session::bound_tensors(plan, sizes)) {
     const std::int64_t skipped = std::int64_t{misalignment} * bytes_of(info.dtype);
     const Allocation whole = device.allocate(std::max<std::int64_t>(skipped + info.bytes, 1));
     memory.emplace(slot, Allocation(whole, whole.get() + skipped));
@@ -68,8 +64,33 @@ Session Session::with_plan(const Plan& plan) const {
 }
 
 void Session::load(const Inputs& inputs) {
-  for (const Slot slot : plan_.inputs())
-    upload(slot, inputs.get(Internals::state_of(plan_).binding(slot), executor_.tensor(slot).shape));
+  for (const Slot slot : plan_.inputs()) load(slot, inputs);
+}
+
+void Session::load(Slot slot, const Inputs& inputs) {
+  const TensorInfo info = executor_.tensor(slot);
+  const bool is_contiguous = info.strides == contiguous_strides(info.shape);
+  const bool is_host = dynamic_cast<const Host*>(&device()) != nullptr;
+  std::vector<std::byte> laid_out;
+  inputs.feed(Internals::state_of(plan_).binding(slot), info.shape, [&](const TensorPiece& piece) {
+    if (info.host) return upload(slot, piece.values);
+    std::byte* const memory = memory_.at(slot).get();
+    if (is_contiguous && !piece.column_major)
+      return device().upload(memory + piece.first * bytes_of(info.dtype), piece.values.bytes.data(),
+                             std::ssize(piece.values.bytes));
+    if (!is_host) laid_out.resize(info.bytes);
+    scatter(piece, info.shape, is_host ? memory : laid_out.data(), info.strides);
+  });
+  if (!laid_out.empty()) device().upload(memory_.at(slot).get(), laid_out.data(), info.bytes);
+}
+
+std::map<Slot, TensorInfo> Session::bound_tensors(const Plan& plan, const Sizes& sizes) {
+  const Internals::PlanState& state = Internals::state_of(plan);
+  const Extents values =
+      map_to_vector(state.program().symbols, [&](const Symbol& symbol) { return sizes.at(symbol.name); });
+  std::map<Slot, TensorInfo> tensors;
+  for (const Slot slot : bound_slots(plan)) tensors.emplace(slot, state.tensor(slot, values));
+  return tensors;
 }
 
 HostTensor Session::download(Slot slot) const {

@@ -9,6 +9,8 @@ class Session {
  public:
   /// `misalignment` moves every tensor that many elements off its aligned address.
   Session(const Plan& plan, const Sizes& sizes, int misalignment = 0);
+  /// `memory` is for each of `bound_tensors`.
+  Session(const Plan& plan, Sizes sizes, std::map<Slot, Allocation> memory);
 
   Executor& executor() { return executor_; }
   void upload(Slot slot, const HostTensor& tensor);
@@ -22,11 +24,13 @@ class Session {
   HostTensor download(Slot slot) const;
   HostTensors outputs() const;
 
+  /// The tensors that need memory.
+  static std::map<Slot, TensorInfo> bound_tensors(const Plan& plan, const Sizes& sizes);
   /// Device memory that one session of this plan takes.
   static std::int64_t bytes_for(const Plan& plan);
 
  private:
-  Session(const Plan& plan, Sizes sizes, std::map<Slot, Allocation> memory);
+  void load(Slot slot, const Inputs& inputs);
   const Device& device() const { return *Internals::state_of(plan_).prepared->device; }
 
   Plan plan_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 
@@ -25,11 +26,20 @@ struct HostTensor {
 
 using HostTensors = std::map<std::string, HostTensor>;
 
+/// A tensor's elements from `first` on, counted in logical order or, if `column_major`, with the first axis fastest.
+struct TensorPiece {
+  HostTensor values;
+  std::int64_t first = 0;
+  bool column_major = false;
+};
+using TakePiece = std::function<void(const TensorPiece&)>;
+
 /// `lossy`, if given, is set where some value changes.
 HostTensor converted(const HostTensor& tensor, DType dtype, bool* lossy = nullptr);
 
 /// Copies between a tensor and memory that holds the same elements under `strides`.
 void scatter(const HostTensor& from, std::byte* to, const Extents& strides);
+void scatter(const TensorPiece& from, const Extents& shape, std::byte* to, const Extents& strides);
 void gather(HostTensor& to, const std::byte* from, const Extents& strides);
 
 }  // namespace normrun

@@ -51,10 +51,12 @@ std::vector<StoredTensor> open_safetensors(const std::shared_ptr<const InputFile
     };
     const Extents range = numbers(entry.at("data_offsets"));
     if (range.size() != 2 || range[1] < range[0]) entry.at("data_offsets").expected("[begin, end]");
-    StoredTensor& tensor =
-        tensors.emplace_back(StoredTensor{file, name, numbers(entry.at("shape")), entry.at("dtype").text()});
-    tensor.offset = data_start + std::min(range[0], INT64_MAX - data_start);
-    tensor.length = range[1] - range[0];
+    StoredTensor& tensor = tensors.emplace_back(
+        StoredTensor{{file, data_start + std::min(range[0], INT64_MAX - data_start), range[1] - range[0]},
+                     name,
+                     numbers(entry.at("shape")),
+                     entry.at("dtype").text()});
+
     if (const auto* spelling = std::ranges::find(spellings, tensor.dtype_name, &Spelling::name);
         spelling != spellings.end()) {
       tensor.dtype = spelling->dtype;

@@ -27,39 +27,59 @@ void swap_bytes(Bytes& bytes, int size) {
   for (auto element = bytes.begin(); element != bytes.end(); element += size) std::reverse(element, element + size);
 }
 
-HostTensor read_in_file_order(const StoredTensor& stored) {
+int bytes_in_file(const StoredTensor& stored) {
+  return stored.other_integer != 0 ? std::abs(stored.other_integer) : bytes_of(*stored.dtype);
+}
+
+/// Refuses what cannot be read, and leaves the reader at the first element.
+PartReader open_elements(const StoredTensor& stored) {
   if (!stored.dtype) refuse(stored.place(), "its dtype {} is not one that normrun reads", quote(stored.dtype_name));
-  const int size = stored.other_integer != 0 ? std::abs(stored.other_integer) : bytes_of(*stored.dtype);
-  const std::int64_t length = saturating_product(element_count(stored.shape), size);
-  if (stored.length.value_or(length) != length) {
-    refuse(stored.place(), "it has {} bytes, but {} {} needs {}", *stored.length, printable(stored.dtype_name),
+  if (stored.shape.size() > highest_rank)
+    refuse(stored.place(), "its rank {} is over the limit of {}", stored.shape.size(), highest_rank);
+  const std::int64_t length = saturating_product(element_count(stored.shape), bytes_in_file(stored));
+  if (stored.header_bytes == 0 && stored.part.bytes != length) {
+    refuse(stored.place(), "it has {} bytes, but {} {} needs {}", stored.part.bytes, printable(stored.dtype_name),
            format_list(stored.shape), length);
   }
-  stored.file->require(stored.offset, length);
+  PartReader reader(stored.part);
+  reader.read(stored.header_bytes);
+  reader.require(length);
+  return reader;
+}
+
+HostTensor read_elements(const StoredTensor& stored, PartReader& reader, std::int64_t count) {
+  const int size = bytes_in_file(stored);
   if (stored.other_integer != 0) {
-    std::string bytes = stored.file->read(stored.offset, length);
+    std::string bytes = reader.read(count * size);
     if (stored.big_endian) swap_bytes(bytes, size);
-    return widened(stored.shape, bytes, stored.other_integer);
+    return widened({count}, bytes, stored.other_integer);
   }
-  HostTensor tensor(*stored.dtype, stored.shape);
-  stored.file->read(stored.offset, length, tensor.bytes.data());
+  HostTensor tensor(*stored.dtype, {count});
+  reader.read(count * size, tensor.bytes.data());
   if (stored.big_endian) swap_bytes(tensor.bytes, size);
   return tensor;
 }
 
-bool is_npy(const Path& path) { return lowercase(path.extension().string()) == ".npy"; }
+bool is_npz(const Path& path) { return lowercase(path.extension().string()) == ".npz"; }
 
 }  // namespace
 
-std::string StoredTensor::place() const { return file->name() + ", tensor " + quote(name); }
+bool is_npy(const Path& path) { return lowercase(path.extension().string()) == ".npy"; }
+
+std::string StoredTensor::place() const { return part.file->name() + ", tensor " + quote(name); }
+
+void StoredTensor::for_each_piece(const TakePiece& take) const {
+  constexpr std::int64_t elements_a_piece = 1 << 18;
+  PartReader reader = open_elements(*this);
+  for (std::int64_t first = 0; first < element_count(shape); first += elements_a_piece)
+    take({read_elements(*this, reader, std::min(elements_a_piece, element_count(shape) - first)), first, column_major});
+}
 
 HostTensor StoredTensor::read() const {
-  HostTensor stored = read_in_file_order(*this);
-  if (!column_major) return stored;
-  Extents strides = contiguous_strides(Extents(shape.rbegin(), shape.rend()));
-  std::ranges::reverse(strides);
-  HostTensor tensor(stored.dtype, shape);
-  gather(tensor, stored.bytes.data(), strides);
+  open_elements(*this);  // A damaged header must not cause an allocation.
+  HostTensor tensor(*dtype, shape);
+  for_each_piece(
+      [&](const TensorPiece& piece) { scatter(piece, shape, tensor.bytes.data(), contiguous_strides(shape)); });
   return tensor;
 }
 
@@ -67,21 +87,24 @@ std::vector<StoredTensor> open_tensor_file(const Path& path) {
   const auto file = std::make_shared<InputFile>(path);
   if (file->size() == 0) refuse(file->name(), "is empty");
   const std::string start = file->read(0, std::min<std::int64_t>(file->size(), 24));
-  if (start.starts_with(npy_magic)) return {open_npy(file, path.stem().string())};
-  if (start.starts_with("PK\3\4"))
-    refuse(file->name(), "is a zip archive (.npz or a PyTorch checkpoint); save the tensors as .safetensors or .npy");
+  if (start.starts_with(npy_magic)) return {open_npy({file, 0, file->size()}, path.stem().string())};
+  if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return open_npz(file);
   if (start.starts_with("version https://git-lfs"))
     refuse(file->name(), "is a Git LFS pointer, not the data; fetch it with git lfs pull");
-  if (start.size() <= 8 || start[8] != '{') refuse(file->name(), "is neither a .safetensors nor a .npy file");
+  if (start.size() <= 8 || start[8] != '{') refuse(file->name(), "is not a .safetensors, .npy or .npz file");
   return open_safetensors(file);
 }
 
 void check_tensor_path(const Path& path, const std::vector<std::string>& names) {
   const std::string place = printable(path.string());
-  if (lowercase(path.extension().string()) == ".npz") refuse(place, ".npz files are not written; use .safetensors");
+  for (const std::string& name : names) {
+    constexpr std::size_t longest_zip_name = 65'000;
+    if (is_npz(path) && (name.size() > longest_zip_name || contains(name, '\0')))
+      refuse(place, "a .npz file cannot hold the name {}; use .safetensors", quote(name));
+  }
   if (is_npy(path) && names.size() != 1)
     refuse(place, "a .npy file holds one tensor, and the graph has {} outputs; use .safetensors", names.size());
-  if (!is_npy(path) && contains(names, safetensors_metadata))
+  if (!is_npy(path) && !is_npz(path) && contains(names, safetensors_metadata))
     refuse(place, "safetensors reserves the name {}", safetensors_metadata);
 }
 
@@ -90,6 +113,8 @@ void write_tensor_file(const Path& path, const HostTensors& tensors) {
   OutputFile file(path);
   if (is_npy(path)) {
     write_npy(file, tensors.begin()->second);
+  } else if (is_npz(path)) {
+    write_npz(file, tensors);
   } else {
     write_safetensors(file, tensors);
   }

@@ -1,13 +1,14 @@
 #pragma once
 
 #include "base/files.hpp"
+#include "io/file_part.hpp"
 #include "io/host_tensor.hpp"
 
 namespace normrun {
 
 /// A tensor in a file, of which only the header has been read.
 struct StoredTensor {
-  std::shared_ptr<const InputFile> file;
+  FilePart part;
   std::string name;
   Extents shape{};
   /// As the file spells it, and what that is here. A tensor of another dtype is an error only if it is read.
@@ -15,16 +16,21 @@ struct StoredTensor {
   std::optional<DType> dtype{};
   /// For an integer type that graphs do not have, which is widened to int64: its size, negative if it is signed.
   int other_integer = 0;
-  std::int64_t offset = 0;
-  std::optional<std::int64_t> length{};
+  /// The bytes of `part` that come before the elements. With none, the elements must fill it.
+  std::int64_t header_bytes = 0;
   bool big_endian = false;
   bool column_major = false;
 
   std::string place() const;
   HostTensor read() const;
+  void for_each_piece(const TakePiece& take) const;
 };
 
-/// The tensors of a .safetensors or .npy file, told apart by content. That of a .npy file is named after the file.
+/// By its ending. Such a file holds one tensor, with no name of its own.
+bool is_npy(const Path& path);
+
+/// The tensors of a .safetensors, .npy or .npz file, told apart by content. That of a .npy file is named after the
+/// file.
 std::vector<StoredTensor> open_tensor_file(const Path& path);
 
 /// Refuses a path whose format, told by its ending, cannot hold these tensors.

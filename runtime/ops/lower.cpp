@@ -100,21 +100,6 @@ void lower_node(Scope& scope, int index, DType precision) {
   }
 }
 
-/// Which nodes reach an output. Unlike the same question of values, it has one answer on all ranks.
-std::vector<bool> find_live_nodes(const Model& model) {
-  const std::vector<std::string> outputs = keys_of(model.outputs);
-  Names needed(outputs.begin(), outputs.end());
-  std::vector<bool> live(model.nodes.size());
-  for (int index = count_of(live) - 1; index >= 0; --index) {
-    const Node& node = model.nodes[index];
-    live[index] = std::ranges::any_of(node.outputs, [&](const auto& name) { return name && needed.contains(*name); });
-    for (const Operand& operand : node.inputs) {
-      if (const auto* name = std::get_if<std::string>(&operand); name != nullptr && live[index]) needed.insert(*name);
-    }
-  }
-  return live;
-}
-
 Program lower_with(const Model& model, const std::vector<Symbol>& symbols, const Names& symbolic, bool fuse,
                    int ranks) {
   Program program;
@@ -138,6 +123,20 @@ Program lower_with(const Model& model, const std::vector<Symbol>& symbols, const
 }
 
 }  // namespace
+
+std::vector<bool> find_live_nodes(const Model& model) {
+  const std::vector<std::string> outputs = keys_of(model.outputs);
+  Names needed(outputs.begin(), outputs.end());
+  std::vector<bool> live(model.nodes.size());
+  for (int index = count_of(live) - 1; index >= 0; --index) {
+    const Node& node = model.nodes[index];
+    live[index] = std::ranges::any_of(node.outputs, [&](const auto& name) { return name && needed.contains(*name); });
+    for (const Operand& operand : node.inputs) {
+      if (const auto* name = std::get_if<std::string>(&operand); name != nullptr && live[index]) needed.insert(*name);
+    }
+  }
+  return live;
+}
 
 DType graph_precision(const Model& model) {
   const bool has_float64 =

@@ -13,6 +13,9 @@ using SymbolRanges = std::map<std::string, std::pair<std::int64_t, std::int64_t>
 /// where the graph allows it, so that kernels serve any batch. With `fuse` off, nodes share no work.
 Program lower(const Model& model, const SymbolRanges& dims, bool fuse, int ranks = 1);
 DType graph_precision(const Model& model);
+
+/// Which nodes reach an output. Unlike the same question of values, it has one answer on all ranks.
+std::vector<bool> find_live_nodes(const Model& model);
 /// For writing other graphs: nodes share no work, collectives stay, and all symbols stay symbolic that can.
 Program lower_in_general(const Model& model);
 

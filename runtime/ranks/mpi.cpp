@@ -13,8 +13,7 @@ namespace {
 /// One that the application has loaded comes first; then the family whose launcher started this process.
 std::vector<std::string> library_files() {
   std::vector<std::string> files{"libmpi.so.40", "libmpi.so.12", "libmpich.so.12"};
-  if (std::getenv("PMI_RANK") != nullptr)
-    std::ranges::rotate(files, files.begin() + 1);  // NOLINT(concurrency-mt-unsafe)
+  if (std::getenv("PMI_RANK") != nullptr) std::swap(files.front(), files.back());  // NOLINT(concurrency-mt-unsafe)
   std::stable_partition(files.begin(), files.end(), SharedLibrary::is_loaded);
   return files;
 }

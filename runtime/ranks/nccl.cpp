@@ -7,7 +7,7 @@ namespace normrun::nccl {
 namespace {
 
 struct Id {
-  std::array<char, 128> bytes;
+  std::array<char, id_bytes> bytes;
 };
 
 constexpr int float32 = 7;

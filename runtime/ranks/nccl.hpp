@@ -11,6 +11,8 @@ namespace normrun::nccl {
 /// `communicator` is an ncclComm_t.
 std::shared_ptr<const Ranks> ranks_of(void* communicator);
 
+constexpr int id_bytes = 128;
+
 /// What one rank makes, and all bring to `join`.
 std::string new_id();
 /// A communicator on the calling thread's current GPU.

@@ -127,6 +127,7 @@ TEST_CASE("a graph has a method for every op", "[api]") {
                                     g.instancenorm_backward(x, x).dx,
                                     g.groupnorm(x, 2).y,
                                     g.groupnorm_backward(x, x, 2).dx,
+                                    g.matmul(x, g.transpose(x, {0, 2, 1})),
                                     g.add(x, 1),
                                     g.sub(1, x),
                                     g.mul(x, x),

@@ -52,7 +52,7 @@ void time_preparing(const Path& file) {
 
 /// The same launch, with and without all that `execute` does around it.
 void time_launches(const Path& file) {
-  const Job job(open_source(file, {.device = "cuda"}), {}, 0);
+  const Job job(open_source(file, {.device = "cuda"}));
   const Internals::PlanState& state = Internals::state_of(job.plan());
   const auto card = cuda::open_card(0);
   const cuda::Blueprint blueprint =
@@ -84,7 +84,7 @@ void time_launches(const Path& file) {
 
 void time_streams(const Path& file) {
   const auto times = map_to_vector(std::array{1, 8}, [&](int streams) {
-    const Job job(open_source(file, {.device = "cuda", .streams = streams}), {}, 0);
+    const Job job(open_source(file, {.device = "cuda", .streams = streams}));
     return Benchmark(job).median_microseconds();
   });
   fmt::print("eight branches in a CUDA graph: {:.2f} us on one stream, {:.2f} us on eight ({:.2f} times)\n", times[0],

@@ -93,6 +93,30 @@ TEST_CASE("conversions give exactly the reference's values", "[cpu]") {
   });
 }
 
+TEST_CASE("a small tensor beside a large one is updated once", "[cpu]") {
+  for (const Layout layout : {Layout::contiguous, Layout::channels_last}) {
+    Graph graph;
+    const Tensor x = graph.input("x", {7, 8, 5, 5}, DType::float32, {.layout = layout});
+    const Tensor step = graph.exp(graph.input("step", {8, 1, 1}, DType::float32));
+    const Tensor total = graph.input("total", {8, 1, 1}, DType::float32);
+    graph.output("y", graph.mul(x, step), DType::float32);
+    graph.output("next", graph.add(total, step), DType::float32, {.updates = total});
+    CHECK(mismatch(on_cpu(graph), 0, 3) == no_mismatch);
+  }
+}
+
+TEST_CASE("every dtype converts to every other", "[cpu]") {
+  for (const std::string& from : dtype_names()) {
+    for (const std::string& to : dtype_names()) {
+      if (is_integer(*find_dtype(to))) continue;
+      INFO(from << " to " << to);
+      Graph graph;
+      graph.output("y", graph.input("x", {3, 77}, *find_dtype(from)), *find_dtype(to));
+      CHECK(mismatch(on_cpu(graph)) == no_mismatch);
+    }
+  }
+}
+
 TEST_CASE("functions are close over the whole range, infinities and NaN included", "[cpu]") {
   const HostTensor x = every_value(DType::bfloat16, false);
   for_each_instruction_set([&] {

@@ -135,12 +135,14 @@ void check_ranges(const Provisions& card, std::int64_t most, const std::string& 
 
 void check_corpus(const Provisions& card) {
   const char* chosen = std::getenv("NORMRUN_CORPUS");  // NOLINT(concurrency-mt-unsafe)
-  const std::vector<Path> folders = find_cases({chosen != nullptr ? chosen : in_source("graphs/corpus")});
-  REQUIRE(!folders.empty());
-  for (const Path& folder : folders) {
-    const CaseResult result = run_case(folder, {}, card);
-    INFO(folder << ": " << result.failure);
-    CHECK(result.failure.empty());
+  const std::vector<Case> cases = find_cases({chosen != nullptr ? chosen : in_source("graphs/corpus")});
+  REQUIRE(!cases.empty());
+  for (const Case& one : cases) {
+    // The twin takes a second to build each kernel, and the cases from PyTorch repeat what its random graphs cover.
+    if (card.card->name() == "twin" && one.name.starts_with("pytorch/")) continue;
+    const CaseResult result = run_case(one.folder, {.provisions = card});
+    INFO(one.name << ": " << result.message);
+    CHECK(result.status == Status::passed);
   }
 }
 

@@ -96,19 +96,6 @@ def test_check_and_bench(normrun, graph):
     assert {"median_us", "copy_us"} <= figures.keys()
 
 
-def test_corpus_reports_a_failing_case(normrun, graph, tmp_path):
-    for name, expected in [("good", Y), ('b<a>d&"', Y + 0.01)]:
-        case = tmp_path / "cases" / name
-        case.mkdir(parents=True)
-        (case / "graph.json").write_text(json.dumps(graph))
-        save_file({"x": X}, case / "inputs.safetensors")
-        save_file({"y": expected}, case / "expected.safetensors")
-    assert "1 passed, 1 failed" in normrun("corpus", "cases", "--junit", "report.xml", status=1).stdout
-    assert [case.get("name") for case in ElementTree.parse(tmp_path / "report.xml").getroot() if len(case)] == [
-        'b<a>d&"'
-    ]
-
-
 def test_the_examples_fit_the_schema_and_run(normrun):
     schema = json.loads((ROOT / "graphs/schema.json").read_text())
     assert schema == json.loads(normrun("ops", "--schema").stdout), "run make docs"

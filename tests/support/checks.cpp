@@ -106,7 +106,7 @@ bool same_bits(const HostTensors& left, const HostTensors& right) {
 Job job_on(const Provisions& provisions, const Graph& graph, Options options, int candidate) {
   Source source{graph, std::move(options), provisions};
   source.provisions.candidate = candidate;
-  return {source, {}, 1};
+  return Job(source, {.seed = 1});
 }
 
 const Outline& outline_of(const Plan& plan) { return Internals::state_of(plan).prepared->executable->outline(); }

@@ -244,15 +244,21 @@ class Generator {
                                           : graph_.instancenorm(x.tensor, scale, bias, {0.1});
       return forward_result(x, result.y, result.inv_variance);
     }
-    const BatchNormOptions options{.epsilon = 0.1, .running_variance = input(channels)};
+    const bool updates = chance(2);
+    const Tensor running = updates ? graph_.input(fresh("in"), dims_of(channels), DType::float32) : input(channels);
+    const auto finish = [&](Tensor y, Tensor next) -> Known {
+      if (!updates) return forward_result(x, y, next);
+      graph_.output(fresh("next"), next, DType::float32, {.updates = running});
+      return {y, x.shape, x.batched};
+    };
+    const BatchNormOptions options{.epsilon = 0.1, .running_variance = running};
     if (kind == 1) {
       const BatchNormalized result = graph_.batchnorm(x.tensor, scale, bias, options);
-      return forward_result(x, result.y, result.next_running_variance);
+      return finish(result.y, result.next_running_variance);
     }
     const Sums sums = graph_.genstats(x.tensor);
     const Finalized result = graph_.bn_finalize(sums.sum, sums.sq_sum, sums.count, scale, bias, options);
-    return forward_result(x, graph_.add(graph_.mul(x.tensor, result.eq_scale), result.eq_bias),
-                          result.next_running_variance);
+    return finish(graph_.add(graph_.mul(x.tensor, result.eq_scale), result.eq_bias), result.next_running_variance);
   }
 
   std::mt19937 random_;

@@ -11,7 +11,7 @@ namespace {
 const Outline& outline_of(const Plan& plan) { return Internals::state_of(plan).prepared->executable->outline(); }
 
 /// Times the whole graph with each candidate tiling of its largest kernel. It changes no plan and no choice.
-Json sweep(const Job& job, const Benchmark* benchmark, int limit) {
+Json sweep(const Job& job, const Benchmark& benchmark, int limit) {
   const std::vector<Outline::Kernel>& kernels = outline_of(job.plan()).kernels;
   if (kernels.empty()) return Json::array();
   const auto largest =
@@ -31,22 +31,19 @@ Json sweep(const Job& job, const Benchmark* benchmark, int limit) {
     const Outline::Kernel& kernel = outline_of(*plan).kernels[largest];
     return Json{{"tiling", kernel.tilings.front()},
                 {"expected_us", kernel.expected_microseconds},
-                {"median_us", benchmark ? benchmark->median_microseconds(*plan) : 0}};
+                {"median_us", benchmark.median_microseconds(*plan)}};
   });
 }
 
 Json measure(const Path& path, const Arguments& arguments) {
-  Options options = arguments.options;
-  if (std::getenv("X_PRE")) options.arch = "sm_90";
-  const Job job(open_source(path, options), {}, 0);
-  if (std::getenv("X_PRE")) return sweep(job, nullptr, arguments.sweep);
+  const Job job(open_source(path, arguments.options));
   Benchmark benchmark(job);
   Json result = {{"graph", path.string()},
                  {"device", Internals::state_of(job.plan()).prepared->device->description()},
                  {"bytes", benchmark.bytes()},
                  {"median_us", benchmark.median_microseconds()},
                  {"copy_us", benchmark.copy_microseconds()}};
-  if (arguments.sweep != 0) result["sweep"] = sweep(job, &benchmark, arguments.sweep);
+  if (arguments.sweep != 0) result["sweep"] = sweep(job, benchmark, arguments.sweep);
   return result;
 }
 

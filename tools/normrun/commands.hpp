@@ -4,31 +4,55 @@
 
 #include "base/files.hpp"
 #include "harness/compare.hpp"
+#include "harness/inputs.hpp"
 
 namespace normrun::tool {
 
 enum ExitStatus { done = 0, comparison_failed = 1, bad_input = 2, resource_failed = 3 };
 
+ExitStatus status_for(const std::exception& error);
+
+struct CorpusArguments {
+  std::vector<std::string> filters;
+  std::vector<std::string> excluded;
+  /// Counted from 1.
+  int shard = 1;
+  int shards = 1;
+  int jobs = 1;
+  double most_seconds = 300;
+  bool record = false;
+  Path junit;
+  Path report;
+  Path baseline;
+};
+
 /// The command line, parsed. Each subcommand reads the fields that it declares.
 struct Arguments {
+  /// As it was called.
+  std::string program;
   Options options;
   bool json = false;
 
   std::vector<Path> paths;
-  std::vector<std::string> inputs;
+  InputSources inputs;
   Path output;
   Path expect;
   Path trace;
   bool verify = false;
   Tolerance tolerance;
   std::int64_t steps = 1;
-  std::uint64_t seed = 0;
+  std::vector<std::string> watched;
+  std::int64_t watch_every = 1;
+  bool paranoid = false;
+  bool check_finite = false;
 
   Path source_folder;
   Path dot;
+  int ranks = 0;
   /// How many candidates to time.
   int sweep = 0;
-  Path junit;
+
+  CorpusArguments corpus;
   std::vector<std::string> of;
   std::vector<std::string> wrt;
   GradOptions grad;
@@ -37,8 +61,8 @@ struct Arguments {
   bool schema = false;
 };
 
-/// Refuses an `--output` that is the file being read.
-void check_not_overwritten(const Arguments& arguments);
+/// Refuses an output that is the graph being read.
+void check_not_overwritten(const Path& graph, const Path& output);
 
 ExitStatus run(const Arguments& arguments);
 ExitStatus check(const Arguments& arguments);

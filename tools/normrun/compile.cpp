@@ -6,7 +6,7 @@
 namespace normrun::tool {
 
 ExitStatus compile(const Arguments& arguments) {
-  check_not_overwritten(arguments);
+  check_not_overwritten(arguments.paths[0], arguments.output);
   const Plan plan = Plan::load(arguments.paths[0], arguments.options);
   plan.save(arguments.output);
   if (arguments.json) {

@@ -10,7 +10,7 @@ namespace normrun::tool {
 namespace {
 
 ExitStatus save(const Graph& graph, const Arguments& arguments) {
-  check_not_overwritten(arguments);
+  check_not_overwritten(arguments.paths[0], arguments.output);
   graph.validate();
   graph.save(arguments.output);
   const auto model = Internals::model_of(graph);
@@ -37,10 +37,10 @@ std::vector<std::string> names_in(const std::vector<std::string>& words, const T
 
 }  // namespace
 
-void check_not_overwritten(const Arguments& arguments) {
+void check_not_overwritten(const Path& graph, const Path& output) {
   std::error_code ignored;
-  if (std::filesystem::equivalent(arguments.paths[0], arguments.output, ignored))
-    refuse("--output", "it is the file being read");
+  if (std::filesystem::equivalent(graph, output, ignored))
+    refuse(printable(output.string()), "it is the file being read, and is not overwritten");
 }
 
 ExitStatus grad(const Arguments& arguments) {

@@ -1,74 +1,175 @@
-#include "harness/corpus.hpp"
+#include <fnmatch.h>
+
+#include <thread>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
 #include "commands.hpp"
+#include "corpus_report.hpp"
+#include "isolation.hpp"
+#include "progress.hpp"
 #include "table.hpp"
 
 namespace normrun::tool {
 namespace {
 
-std::string xml_text(const std::string& text) {
-  // The trip through JSON replaces bytes that are not UTF-8.
-  std::string escaped;
-  for (const char letter : Json::parse(to_text(printable(text))).get<std::string>()) {
-    escaped += contains(std::string_view("<>&\"'"), letter) ? fmt::format("&#{};", static_cast<int>(letter))
-                                                            : std::string{letter};
-  }
-  return escaped;
+bool matches_any(const std::vector<std::string>& patterns, const std::string& name) {
+  return std::ranges::any_of(patterns, [&](const std::string& pattern) {
+    return name.find(pattern) != std::string::npos || fnmatch(("*" + pattern + "*").c_str(), name.c_str(), 0) == 0;
+  });
 }
 
-std::string junit_report(const std::vector<CaseResult>& results, std::int64_t failed) {
-  std::string text = fmt::format(
-      "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuite name=\"normrun corpus\" tests=\"{}\" failures=\"{}\">\n",
-      results.size(), failed);
-  for (const CaseResult& result : results) {
-    text += fmt::format(R"(  <testcase classname="{}" name="{}" time="{:.3f}">)",
-                        xml_text(result.folder.parent_path().string()), xml_text(result.folder.filename().string()),
-                        result.seconds);
-    if (!result.failure.empty()) text += fmt::format(R"(<failure message="{}"/>)", xml_text(result.failure));
-    text += "</testcase>\n";
-  }
-  return text + "</testsuite>\n";
+std::vector<Case> select_cases(const Arguments& arguments) {
+  const CorpusArguments& asked = arguments.corpus;
+  std::vector<Case> cases = find_cases(arguments.paths);
+  const std::string place = printable(arguments.paths[0].string());
+  const std::size_t found = cases.size();
+  if (found == 0) refuse(place, "no folder at or below it holds a graph.json");
+  std::erase_if(cases, [&](const Case& one) {
+    return (!asked.filters.empty() && !matches_any(asked.filters, one.name)) || matches_any(asked.excluded, one.name);
+  });
+  std::vector<Case> shard;
+  for (int index = asked.shard - 1; index < count_of(cases); index += asked.shards) shard.push_back(cases[index]);
+  if (shard.empty()) refuse(place, "the filters and the shard leave none of the {} cases", found);
+  return shard;
 }
+
+struct ChosenDevice {
+  std::string name;
+  std::string description;
+};
 
 /// Settles `auto` once, and fails at once if a device that was asked for is missing.
-std::string settle_device(const Options& options) {
-  Graph graph;
-  graph.output("y", graph.identity(graph.input("x", {0}, DType::float32)), DType::float32);
-  return Plan::compile(graph, {.device = options.device, .cache = false}).device();
+ChosenDevice settle_device(const Options& options) {
+  const auto probe = [&](int /*task*/) -> Reply {
+    try {
+      Graph graph;
+      graph.output("y", graph.identity(graph.input("x", {0}, DType::float32)), DType::float32);
+      const Plan plan = Plan::compile(
+          graph, {.device = options.device, .streams = options.streams, .cache = false, .threads = options.threads});
+      return {to_text(
+          {{"name", plan.device()}, {"description", Internals::state_of(plan).prepared->device->description()}})};
+    } catch (const Error& error) {
+      return {to_text({{"error", error.what()}, {"kind", error.kind()}})};
+    }
+  };
+  Json answer;
+  run_isolated(1, {}, probe, [&](int /*task*/, const Outcome& outcome) {
+    if (outcome.end != Outcome::End::replied) fail("device " + printable(options.device), "{}", outcome.text);
+    answer = Json::parse(outcome.text);
+  });
+  if (answer.contains("error")) throw Error(answer["kind"], "", answer["error"]);
+  return {answer["name"], answer["description"]};
+}
+
+std::string for_shell(const std::string& word) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || contains(std::string_view("_-./:=+"), letter);
+  };
+  if (std::ranges::all_of(word, is_plain)) return word;
+  const bool needs_escapes = printable(word) != word;
+  std::string quoted = needs_escapes ? "$'" : "'";
+  for (const char letter : word) {
+    if (needs_escapes && !is_plain(letter))
+      quoted += fmt::format("\\x{:02x}", static_cast<unsigned char>(letter));
+    else
+      quoted += letter == '\'' ? R"('\'')" : std::string{letter};
+  }
+  return quoted + "'";
+}
+
+std::string repeat_command(const Path& folder, const CaseSettings& settings, const std::string& program) {
+  const Options& options = settings.options;
+  std::vector<std::string> words{program, "corpus", (folder.string().starts_with('-') ? "." / folder : folder).string(),
+                                 "--device", options.device};
+  for (const auto& [name, range] : options.dims)
+    words.push_back(fmt::format("--dim={}={}..{}", name, range.least, range.most));
+  if (options.streams != Options{}.streams) words.push_back(fmt::format("--streams={}", options.streams));
+  for (const auto& [flag, is_given] : {std::pair("--no-fuse", !options.fuse),
+                                       {"--no-reuse", !options.reuse},
+                                       {"--paranoid", settings.paranoid},
+                                       {"--check-finite", settings.check_finite}}) {
+    if (is_given) words.emplace_back(flag);
+  }
+  return join(map_to_vector(words, for_shell), " ");
+}
+
+CaseResult result_of(const Outcome& outcome) {
+  if (outcome.end != Outcome::End::replied)
+    return {outcome.end == Outcome::End::crashed ? Status::crashed : Status::timed_out, outcome.text};
+  const Json reply = Json::parse(outcome.text);
+  return {reply[0], reply[1], false, reply[2], reply[3]};
+}
+
+void print_case(const CaseReport& report) {
+  constexpr std::array labels{"", "FAIL", "SKIP", "CRASH", "TIMEOUT"};
+  const std::string folder = printable(report.subject.folder.string());
+  const CaseResult& result = report.result;
+  if (report.slower_than)
+    fmt::print("SLOWER {}: {:.1f} us against {:.1f}\n", folder, result.microseconds, *report.slower_than);
+  if (result.status != Status::passed)
+    fmt::print("{} {}: {}\n", labels.at(static_cast<int>(result.status)), folder, result.message);
+  if (result.status != Status::passed && result.status != Status::skipped) fmt::print("  repeat: {}\n", report.repeat);
+  static_cast<void>(std::fflush(stdout));
+}
+
+CaseSettings settings_for(const Arguments& arguments) {
+  const CorpusArguments& asked = arguments.corpus;
+  CaseSettings settings{arguments.options, {}, arguments.paranoid, arguments.check_finite, asked.record};
+  settings.times = arguments.json || !asked.report.empty() || !asked.baseline.empty();
+  // Threads that wait for each other do so by spinning, so jobs must not share processors.
+  if (settings.options.threads == 0 && asked.jobs > 1)
+    settings.options.threads = std::max(static_cast<int>(std::thread::hardware_concurrency()) / asked.jobs, 1);
+  return settings;
 }
 
 }  // namespace
 
 ExitStatus corpus(const Arguments& arguments) {
-  const std::vector<Path> folders = find_cases(arguments.paths);
-  if (folders.empty()) refuse(printable(arguments.paths[0].string()), "no folder at or below it holds a graph.json");
-  if (!arguments.junit.empty()) check_writable(arguments.junit);
-  Options options = arguments.options;
-  options.device = settle_device(options);
-  if (!arguments.json) fmt::print("device: {}\n", options.device);
+  const CorpusArguments& asked = arguments.corpus;
+  const std::vector<Case> cases = select_cases(arguments);
+  for (const Path& file : {asked.junit, asked.report}) {
+    if (!file.empty()) check_writable(file);
+  }
+  CaseSettings settings = settings_for(arguments);
+  const ChosenDevice device = settle_device(settings.options);
+  settings.options.device = device.name;
+  const Baseline baseline = asked.baseline.empty() ? Baseline() : Baseline(asked.baseline, device.description);
+  if (!asked.baseline.empty() &&
+      std::ranges::none_of(cases, [&](const Case& one) { return baseline.microseconds(one.name).has_value(); }))
+    refuse(printable(asked.baseline.string()), "it has a time for none of these cases");
+  if (!arguments.json) fmt::print("device: {}\n", device.description);
 
-  std::vector<CaseResult> results;
-  Json cases = Json::array();
-  for (const Path& folder : folders) {
-    const CaseResult& result = results.emplace_back(run_case(folder, options));
-    cases.push_back({{"folder", folder.string()},
-                     {"passed", result.failure.empty()},
-                     {"failure", result.failure},
-                     {"seconds", result.seconds}});
-    if (!arguments.json && !result.failure.empty())
-      fmt::print("FAIL {}: {}\n", printable(folder.string()), result.failure);
-  }
-  const auto failed = std::ranges::count_if(results, [](const CaseResult& result) { return !result.failure.empty(); });
-  if (!arguments.junit.empty()) write_file(arguments.junit, junit_report(results, failed));
-  if (arguments.json) {
-    print_json(
-        {{"device", options.device}, {"passed", count_of(results) - failed}, {"failed", failed}, {"cases", cases}});
-  } else {
-    fmt::print("{} passed, {} failed\n", count_of(results) - failed, failed);
-  }
-  return failed == 0 ? done : comparison_failed;
+  CorpusReport report{device.description, map_to_vector(cases, [](const Case& one) { return CaseReport{one}; })};
+  Progress progress("case", count_of(cases));
+  int finished = 0;
+  const auto work = [&](int index) {
+    settings.allowed_microseconds = baseline.allowed_microseconds(cases[index].name);
+    const CaseResult result = run_case(cases[index].folder, settings);
+    return Reply{to_text({result.status, result.message, result.microseconds, result.spread}), result.is_tainted};
+  };
+  run_isolated(count_of(cases), {asked.jobs, asked.most_seconds}, work, [&](int index, const Outcome& outcome) {
+    const Case& subject = cases[index];
+    CaseReport& own = report.cases[index] = {subject, result_of(outcome), outcome.seconds,
+                                             repeat_command(subject.folder, settings, arguments.program)};
+    if (own.result.microseconds > baseline.allowed_microseconds(subject.name).value_or(HUGE_VAL))
+      own.slower_than = baseline.microseconds(subject.name);
+    if (!arguments.json && (own.slower_than || own.result.status != Status::passed)) {
+      progress.clear();
+      print_case(own);
+    }
+    progress.show(++finished);
+  });
+  progress.clear();
+
+  if (!asked.junit.empty()) write_file(asked.junit, report.junit());
+  if (!asked.report.empty()) write_file(asked.report, to_text(report.json()) + "\n");
+  fmt::print("{}\n", arguments.json ? to_text(report.json()) : report.summary());
+  const bool ran_any = report.count(Status::skipped) < count_of(cases);
+  if (!ran_any) log(LogLevel::warning, "every case was skipped, which counts as a failure");
+  const bool all_passed = report.count(Status::passed) + report.count(Status::skipped) == count_of(cases);
+  return ran_any && all_passed && report.count_slower() == 0 ? done : comparison_failed;
 }
 
 }  // namespace normrun::tool

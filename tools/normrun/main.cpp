@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <csignal>
 #include <normrun/log.hpp>
 
 #include "base/algorithms.hpp"
@@ -55,8 +56,38 @@ void add_shared_options(CLI::App& command, Arguments& arguments, RawOptions& raw
   group.add_flag("-v,--verbose", raw.verbose, "Log cache misses, and each kernel's registers");
 }
 
+void add_checks(CLI::App& command, Arguments& arguments) {
+  command.add_flag("--paranoid", arguments.paranoid,
+                   "Also run in poisoned, guarded and misaligned memory, and compare the bits");
+  command.add_flag("--check-finite", arguments.check_finite, "Name the first node that makes a NaN or an infinity");
+}
+
+void add_corpus_options(CLI::App& command, Arguments& arguments) {
+  CorpusArguments& corpus = arguments.corpus;
+  const auto choose_shard = [&](const std::string& text) {
+    const char* const end = text.data() + text.size();
+    const char* const slash = std::from_chars(text.data(), end, corpus.shard).ptr;
+    if (slash == text.data() || *slash != '/' || slash + 1 == end ||
+        std::from_chars(slash + 1, end, corpus.shards).ptr != end || corpus.shard < 1 || corpus.shard > corpus.shards)
+      refuse("--shard " + printable(text), "expected K/N, with K from 1 to N");
+  };
+  command.add_option("DIR", arguments.paths, "Folders")->required();
+  command.add_option("--filter", corpus.filters, "Only cases whose name holds this pattern")->allow_extra_args(false);
+  command.add_option("--exclude", corpus.excluded, "No cases whose name holds this pattern")->allow_extra_args(false);
+  command.add_option_function<std::string>("--shard", choose_shard, "K/N: the Kth of N equal parts");
+  command.add_option("-j,--jobs", corpus.jobs, "Cases to run at once")->check(CLI::Range(1, 256));
+  command.add_option("--timeout", corpus.most_seconds, "Seconds for one case; 0 for no limit (default 300)")
+      ->check(CLI::NonNegativeNumber);
+  command.add_option("--junit", corpus.junit, "Write a JUnit XML report");
+  command.add_option("--report", corpus.report, "Write a JSON report, with timings");
+  command.add_option("--baseline", corpus.baseline, "Flag the cases that are slower than in this JSON report");
+  command.add_flag("--record", corpus.record, "Write each case's expected file, from the reference device");
+  add_checks(command, arguments);
+}
+
 void add_run_options(CLI::App& command, Arguments& arguments) {
-  command.add_option("--input", arguments.inputs, "FILE, NAME=FILE or NAME=FILE:KEY (.safetensors or .npy)")
+  command
+      .add_option("--input", arguments.inputs.specs, "FILE, NAME=FILE or NAME=FILE:KEY (.safetensors, .npy or .npz)")
       ->allow_extra_args(false);
   command.add_option("--output", arguments.output, "Write the outputs here");
   command.add_option("--expect", arguments.expect, "Compare the outputs with this file");
@@ -67,7 +98,12 @@ void add_run_options(CLI::App& command, Arguments& arguments) {
       ->check(CLI::NonNegativeNumber);
   command.add_option("--steps", arguments.steps, "Repeat the run, carrying updates")
       ->check(CLI::Range(std::int64_t{1}, INT64_MAX));
-  command.add_option("--seed", arguments.seed, "For the inputs that are drawn");
+  command.add_option("--resume", arguments.inputs.resume, "Take the updated inputs from an earlier run's --output");
+  command.add_option("--watch", arguments.watched, "Print this scalar output as the steps go")->allow_extra_args(false);
+  command.add_option("--watch-every", arguments.watch_every, "Steps between two such lines (default 1)")
+      ->check(CLI::Range(std::int64_t{1}, INT64_MAX));
+  command.add_option("--seed", arguments.inputs.seed, "For the inputs that are drawn");
+  add_checks(command, arguments);
   command.add_option("--trace", arguments.trace, "Write a timeline of the last step, for Perfetto");
 }
 
@@ -119,6 +155,7 @@ void declare_commands(CLI::App& app, Arguments& arguments, RawOptions& raw, Comm
   planning.add_option("--arch", arguments.options.arch, arch_help);
   planning.add_option("--source", arguments.source_folder,
                       "Write the generated CUDA source and its headers into this folder");
+  planning.add_option("--ranks", arguments.ranks, "Plan for this many ranks")->check(CLI::Range(1, 1 << 16));
   planning.add_option("--dot", arguments.dot, "Draw nodes, kernels and streams for Graphviz");
 
   CLI::App& timing = add("bench", "Time graphs beside a copy of the same bytes", bench);
@@ -127,9 +164,7 @@ void declare_commands(CLI::App& app, Arguments& arguments, RawOptions& raw, Comm
   timing.add_option("--sweep-limit", raw.sweep_limit, "How many of them, the most promising first (default 24)")
       ->check(CLI::PositiveNumber);
 
-  CLI::App& cases = add("corpus", "Run every case folder below each DIR", corpus);
-  cases.add_option("DIR", arguments.paths, "Folders")->required();
-  cases.add_option("--junit", arguments.junit, "Write a JUnit XML report");
+  add_corpus_options(add("corpus", "Run every case folder below each DIR", corpus), arguments);
 
   CLI::App& compiling = with_graph(add("compile", "Write a plan file, which runs with the driver alone", compile));
   compiling.add_option("--arch", arguments.options.arch, arch_help);
@@ -160,6 +195,7 @@ int run_command_line(int count, char** words) {
   CLI::App app("Runs normalization graphs as fused CUDA kernels.", "normrun");
   app.set_version_flag("--version", NORMRUN_VERSION);
   Arguments arguments;
+  arguments.program = words[0];
   RawOptions raw;
   Command command = nullptr;
   declare_commands(app, arguments, raw, command);
@@ -190,15 +226,20 @@ int report(const char* message, ExitStatus status) {
 }  // namespace
 }  // namespace normrun::tool
 
+normrun::tool::ExitStatus normrun::tool::status_for(const std::exception& error) {
+  const auto* own = dynamic_cast<const Error*>(&error);
+  return own != nullptr && own->kind() == ErrorKind::bad_input ? bad_input : resource_failed;
+}
+
 int main(int count, char** words) {
   using namespace normrun::tool;
+  // A limit on the size of files then fails the write, as a full disk does.
+  static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
   try {
     return run_command_line(count, words);
-  } catch (const normrun::Error& error) {
-    return report(error.what(), error.kind() == normrun::ErrorKind::bad_input ? bad_input : resource_failed);
   } catch (const std::bad_alloc&) {
     return report("out of memory", resource_failed);
   } catch (const std::exception& error) {
-    return report(error.what(), resource_failed);
+    return report(error.what(), status_for(error));
   }
 }

@@ -4,6 +4,7 @@
 #include "commands.hpp"
 #include "dot.hpp"
 #include "table.hpp"
+#include "world.hpp"
 
 namespace normrun::tool {
 namespace {
@@ -66,7 +67,9 @@ void write_sources(const Outline& outline, const Path& folder) {
 }  // namespace
 
 ExitStatus plan(const Arguments& arguments) {
-  const Plan compiled = Plan::load(arguments.paths[0], arguments.options);
+  Source source = open_source(arguments.paths[0], arguments.options);
+  source.provisions.ranks = arguments.ranks != 0 ? arguments.ranks : launched_ranks();
+  const Plan compiled = source.compile();
   const Internals::PlanState& state = Internals::state_of(compiled);
   const Outline& outline = state.prepared->executable->outline();
   if (!arguments.source_folder.empty()) write_sources(outline, arguments.source_folder);

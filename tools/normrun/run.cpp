@@ -3,8 +3,14 @@
 #include "base/text.hpp"
 #include "commands.hpp"
 #include "harness/job.hpp"
-#include "harness/summary.hpp"
+
+#include "harness/against_reference.hpp"
+#include "harness/finite.hpp"
+#include "harness/paranoid.hpp"
+#include "progress.hpp"
+#include "run_report.hpp"
 #include "table.hpp"
+#include "world.hpp"
 
 namespace normrun::tool {
 namespace {
@@ -33,100 +39,59 @@ Json timeline(const Outline& outline, const std::vector<Interval>& intervals) {
   return {{"traceEvents", events}, {"displayTimeUnit", "ns"}};
 }
 
-HostTensors execute(const Job& job, const Arguments& arguments) {
-  if (arguments.trace.empty()) return job.run(arguments.steps);
+/// What can be refused is refused before the run, which may be long.
+void check_arguments(const Job& job, const Arguments& arguments) {
+  const std::vector<std::string> outputs = keys_of(Internals::state_of(job.plan()).model->outputs);
+  if (!arguments.output.empty()) check_tensor_path(arguments.output, outputs);
+  for (const Path& file : {arguments.output, arguments.trace}) {
+    if (file.empty()) continue;
+    check_not_overwritten(arguments.paths[0], file);
+    check_writable(file);
+  }
+  for (const std::string& name : arguments.watched) {
+    if (!contains(outputs, name)) refuse("--watch", "{}", unknown("output", name, outputs));
+    const Extents shape = job.plan().tensor(job.plan().slot(name)).shape;
+    if (element_count(shape) != 1)
+      refuse("--watch", "{} has shape {}, and only a scalar can be watched", quote(name), format_list(shape));
+  }
+}
+
+HostTensors execute(const Job& job, const Arguments& arguments, RunReport& report) {
   Session session(job.plan(), job.sizes());
   session.load(job.inputs());
-  for (std::int64_t step = 1; step < arguments.steps; ++step) session.executor().execute();
-  const Outline& outline = Internals::state_of(job.plan()).prepared->executable->outline();
-  write_file(arguments.trace, to_text(timeline(outline, Internals::trace(session.executor()))));
+  Progress progress("step", arguments.steps);
+  for (std::int64_t step = 1; step <= arguments.steps; ++step) {
+    const bool is_last = step == arguments.steps;
+    if (is_last && !arguments.trace.empty()) {
+      const Outline& outline = Internals::state_of(job.plan()).prepared->executable->outline();
+      write_file(arguments.trace, to_text(timeline(outline, Internals::trace(session.executor()))));
+    } else {
+      session.executor().execute();
+    }
+    if (!arguments.watched.empty() && (is_last || step % arguments.watch_every == 0)) {
+      std::string line = fmt::format("step {}", step);
+      for (const std::string& name : arguments.watched) {
+        const double value = session.download(job.plan().slot(name)).at(0);
+        report.add_watched(name, value);
+        line += fmt::format("  {} {:.8g}", printable(name), value);
+      }
+      progress.clear();
+      fmt::print(arguments.json ? stderr : stdout, "{}\n", line);
+      static_cast<void>(std::fflush(stdout));
+    }
+    progress.show(step);
+  }
   return session.outputs();
 }
 
-/// What the run has to say, as text and as JSON.
-class Report {
- public:
-  explicit Report(const Job& job) {
-    const Internals::PlanState& state = Internals::state_of(job.plan());
-    device_ = state.prepared->device->description();
-    json_ = {{"device", job.plan().device()},
-             {"hash", state.hash},
-             {"cache", state.cache_hit ? "hit" : "miss"},
-             {"compiled", state.compiled},
-             {"comparisons", Json::array()}};
-  }
-
-  void add_output(const std::string& name, const HostTensor& tensor) {
-    const Summary summary = summarize(tensor);
-    json_["outputs"][name] = {{"dtype", name_of(tensor.dtype)},
-                              {"shape", tensor.shape},
-                              {"min", summary.min},
-                              {"max", summary.max},
-                              {"mean", summary.mean},
-                              {"std", summary.deviation},
-                              {"nans", summary.nans},
-                              {"infinities", summary.infinities}};
-    Row& row = rows_.emplace_back(Row{name, name_of(tensor.dtype), format_list(tensor.shape)});
-    const bool has_finite = tensor.elements() > summary.nans + summary.infinities;
-    for (const double figure : {summary.min, summary.max, summary.mean, summary.deviation})
-      row.push_back(has_finite ? fmt::format("{:.6g}", figure) : "-");
-    if (summary.nans != 0) row.push_back(fmt::format("{} NaN", summary.nans));
-    if (summary.infinities != 0) row.push_back(fmt::format("{} infinite", summary.infinities));
-  }
-
-  void add_comparisons(const std::string& against, const std::vector<Comparison>& comparisons) {
-    for (const Comparison& comparison : comparisons) {
-      const bool passed = comparison.failure.empty();
-      passed_ = passed_ && passed;
-      json_["comparisons"].push_back({{"output", comparison.name},
-                                      {"against", against},
-                                      {"passed", passed},
-                                      {"failure", comparison.failure},
-                                      {"worst", comparison.worst}});
-      verdicts_.push_back(
-          passed ? fmt::format("ok    {} matches {} (worst error {:.2f} of the tolerance)", quote(comparison.name),
-                               against, comparison.worst)
-                 : fmt::format("FAIL  {} differs from {}: {}", quote(comparison.name), against, comparison.failure));
-      if (comparison.zeros_would_pass)
-        log(LogLevel::warning, quote(comparison.name) + " is so small that all zeros would pass; lower --atol");
-    }
-  }
-
-  ExitStatus print(bool as_json) {
-    json_["passed"] = passed_;
-    if (as_json) {
-      print_json(json_);
-    } else {
-      fmt::print("device: {}\n", device_);
-      print_table(rows_);
-      for (const std::string& verdict : verdicts_) fmt::print("{}\n", verdict);
-    }
-    return passed_ ? done : comparison_failed;
-  }
-
-  bool passed() const { return passed_; }
-
- private:
-  std::string device_;
-  Json json_;
-  std::vector<Row> rows_{{"output", "dtype", "shape", "min", "max", "mean", "std"}};
-  std::vector<std::string> verdicts_;
-  bool passed_ = true;
-};
-
-}  // namespace
-
-ExitStatus run(const Arguments& arguments) {
-  const Job job(open_source(arguments.paths[0], arguments.options), arguments.inputs, arguments.seed);
-  // What can be refused is refused before the run, which may be long.
-  if (!arguments.output.empty()) {
-    check_tensor_path(arguments.output, keys_of(Internals::state_of(job.plan()).model->outputs));
-    check_writable(arguments.output);
-  }
+ExitStatus run_rank(const Arguments& arguments, const World& world) {
+  const Job job(open_source(arguments.paths[0], arguments.options), arguments.inputs);
+  check_arguments(job, arguments);
   const HostTensors expected = arguments.expect.empty() ? HostTensors{} : job.read_expected(arguments.expect);
-  const HostTensors outputs = execute(job, arguments);
+  world.agree_on(job, arguments);
 
-  Report report(job);
+  RunReport report(job, world.rank(), world.count());
+  const HostTensors outputs = execute(job, arguments, report);
   for (const auto& [name, tensor] : outputs) {
     report.add_output(name, tensor);
     if (!expected.empty() && !expected.contains(name))
@@ -134,8 +99,15 @@ ExitStatus run(const Arguments& arguments) {
   }
   report.add_comparisons(printable(arguments.expect.string()), compare_all(outputs, expected, arguments.tolerance));
   if (arguments.verify)
-    report.add_comparisons("the reference",
-                           compare_all(outputs, job.run_reference(arguments.steps), arguments.tolerance));
+    report.add_comparisons("the reference", compare_with_reference(job, outputs, arguments.steps, arguments.tolerance));
+  for (const auto& [name, is_asked, check] : {std::tuple("paranoid", arguments.paranoid, &find_memory_fault),
+                                              {"check-finite", arguments.check_finite, &find_non_finite}}) {
+    if (!is_asked) continue;
+    const std::string failure = check(job, arguments.steps);
+    // A check stops at its first finding, and would leave the other ranks waiting.
+    if (!failure.empty() && world.count() > 1) world.abort(failure.c_str(), comparison_failed);
+    report.add_check(name, failure);
+  }
 
   // Results that failed are still worth a look, but must not replace a file that is there.
   if (!report.passed() && std::filesystem::is_regular_file(arguments.output)) {
@@ -144,6 +116,21 @@ ExitStatus run(const Arguments& arguments) {
     write_tensor_file(arguments.output, outputs);
   }
   return report.print(arguments.json);
+}
+
+}  // namespace
+
+ExitStatus run(const Arguments& arguments) {
+  World world;
+  try {
+    const ExitStatus status = run_rank(world.join(arguments), world);
+    static_cast<void>(std::fflush(stdout));
+    world.leave();
+    return status;
+  } catch (const std::exception& error) {
+    if (world.count() > 1) world.abort(error.what(), status_for(error));
+    throw;
+  }
 }
 
 }  // namespace normrun::tool

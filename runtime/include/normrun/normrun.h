@@ -19,11 +19,13 @@ typedef struct normrun_executor normrun_executor;
 /* The message of this thread's last failed call. It lasts until the next one fails. */
 NORMRUN_API const char* normrun_last_error(void);
 
-/* Keys: "device", "arch", "cache_dir", "streams", and "fuse", "reuse" and "cache" with "true" or "false". */
+/* Keys: "device", "arch", "cache_dir", "streams", "threads", and "fuse", "reuse" and "cache" with "true" or "false". */
 NORMRUN_API normrun_status normrun_options_create(normrun_options** options);
 NORMRUN_API normrun_status normrun_options_set(normrun_options* options, const char* key, const char* value);
 NORMRUN_API normrun_status normrun_options_set_dim(normrun_options* options, const char* symbol, int64_t least,
                                                    int64_t most);
+/* An ncclComm_t for the cuda device, or an MPI_Comm for the others. It must outlive the plan. */
+NORMRUN_API normrun_status normrun_options_set_communicator(normrun_options* options, void* nccl, uintptr_t mpi);
 NORMRUN_API void normrun_options_destroy(normrun_options* options);
 
 /* `options` may be NULL. */

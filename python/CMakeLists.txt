@@ -1,0 +1,23 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+# The project's warnings are not for nanobind's own sources.
+get_directory_property(warnings COMPILE_OPTIONS)
+set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
+find_package(nanobind 2.10 CONFIG REQUIRED)
+
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS bindings/arrays.cpp bindings/module.cpp)
+target_compile_options(_core PRIVATE ${warnings} -Wno-pedantic)
+target_link_libraries(_core PRIVATE normrun_harness normrun_core)
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF)
+install(TARGETS _core LIBRARY DESTINATION normrun COMPONENT python EXCLUDE_FROM_ALL)
+if(SKBUILD)
+  install(TARGETS normrun_program RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+endif()
+
+# With this folder on PYTHONPATH, the package runs from the source tree.
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/normrun)
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/normrun)
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} normrun/*.py normrun/onnx)
+foreach(module ${modules})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${module} ${CMAKE_CURRENT_BINARY_DIR}/${module} SYMBOLIC)
+endforeach()

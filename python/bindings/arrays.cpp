@@ -1,0 +1,99 @@
+#include "arrays.hpp"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+
+#include "base/error.hpp"
+#include "cuda/card.hpp"
+#include "io/tensor_file.hpp"
+
+namespace normrun::python {
+namespace {
+
+namespace nb = nanobind;
+
+/// DLPack's type codes.
+constexpr std::array<std::pair<DType, std::uint8_t>, 9> type_codes{{{DType::float16, 2},
+                                                                    {DType::bfloat16, 4},
+                                                                    {DType::float32, 2},
+                                                                    {DType::float64, 2},
+                                                                    {DType::float8_e4m3fn, 10},
+                                                                    {DType::float8_e5m2, 12},
+                                                                    {DType::boolean, 6},
+                                                                    {DType::int32, 0},
+                                                                    {DType::int64, 0}}};
+
+nb::dlpack::dtype to_dlpack(DType dtype) {
+  const auto* entry = std::ranges::find(type_codes, dtype, &std::pair<DType, std::uint8_t>::first);
+  return {entry->second, static_cast<std::uint8_t>(8 * bytes_of(dtype)), 1};
+}
+
+/// Its address, shape, strides, dtype and device.
+nb::tuple view(const nb::ndarray<nb::ro>& array) {
+  const auto* known =
+      std::ranges::find(type_codes, array.dtype(), [](const auto& entry) { return to_dlpack(entry.first); });
+  const std::string dtype = known != type_codes.end()
+                                ? name_of(known->first)
+                                : fmt::format("DLPack type {} of {} bits", array.dtype().code, array.dtype().bits);
+  const int kind = array.device_type();
+  const std::string device = kind == nb::device::cuda::value || kind == nb::device::cuda_managed::value
+                                 ? fmt::format("cuda:{}", array.device_id())
+                             : kind == nb::device::cpu::value || kind == nb::device::cuda_host::value
+                                 ? "cpu"
+                                 : fmt::format("DLPack device {}", kind);
+  return nb::make_tuple(reinterpret_cast<std::uintptr_t>(array.data()),
+                        Extents(array.shape_ptr(), array.shape_ptr() + array.ndim()),
+                        Extents(array.stride_ptr(), array.stride_ptr() + array.ndim()), dtype, device);
+}
+
+/// On the GPU of that number, or on the host for -1. It starts with `contents`.
+nb::ndarray<nb::array_api> allocate(const Extents& shape, const Extents& strides, const std::string& dtype_name,
+                                    int gpu, const nb::bytes& contents) {
+  const DType dtype = find_dtype(dtype_name).value();
+  const std::shared_ptr<const Device> device =
+      gpu < 0 ? std::shared_ptr<const Device>(std::make_shared<Host>("cpu")) : cuda::open_card(gpu);
+  const std::int64_t bytes = span_of(shape, strides) * bytes_of(dtype);
+  auto memory = std::make_unique<Allocation>(device->allocate(std::max<std::int64_t>(bytes, 1)));
+  std::byte* const data = memory->get();
+  device->upload(data, contents.data(), std::min<std::int64_t>(bytes, contents.size()));
+  const nb::capsule owner(memory.release(), [](void* held) noexcept { delete static_cast<Allocation*>(held); });
+  const std::vector<std::size_t> extents(shape.begin(), shape.end());
+  return {data,
+          extents.size(),
+          extents.data(),
+          owner,
+          strides.data(),
+          to_dlpack(dtype),
+          gpu < 0 ? nb::device::cpu::value : nb::device::cuda::value,
+          std::max(gpu, 0)};
+}
+
+void write_tensors(const Path& file, const std::map<std::string, std::tuple<std::string, Extents, nb::bytes>>& given) {
+  HostTensors tensors;
+  for (const auto& [name, entry] : given) {
+    const auto& [dtype, shape, bytes] = entry;
+    HostTensor& tensor = tensors.try_emplace(name, find_dtype(dtype).value(), shape).first->second;
+    ensure(tensor.bytes.size() == bytes.size(), "a tensor's bytes do not fit its shape");
+    std::copy_n(static_cast<const std::byte*>(bytes.data()), bytes.size(), tensor.bytes.begin());
+  }
+  write_tensor_file(file, tensors);
+}
+
+}  // namespace
+
+void bind_arrays(nb::module_& module) {
+  module.def("view", view, nb::arg().noconvert());
+  module.def("allocate", allocate);
+  module.def(
+      "synchronize", [](int gpu) { cuda::open_card(gpu)->download(nullptr, nullptr, 0); },
+      nb::call_guard<nb::gil_scoped_release>());
+  module.def("write_tensors", write_tensors);
+}
+
+}  // namespace normrun::python

@@ -1,0 +1,201 @@
+"""How each library's arrays are read and made. PyTorch is used only if the caller has imported it."""
+
+import abc
+import functools
+import importlib
+import sys
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _core
+from ._document import dtype_name
+from .errors import BadInput
+
+
+class ArrayLayout(NamedTuple):
+    shape: tuple[int, ...]
+    #: In elements, or negative where an axis does not step forward by whole elements.
+    strides: tuple[int, ...]
+    dtype: str
+    device: str
+    is_writable: bool = True
+
+
+def _gpu_number(device: str) -> int:
+    return int(device.removeprefix("cuda:")) if device.startswith("cuda:") else -1
+
+
+class Library(abc.ABC):
+    @abc.abstractmethod
+    def read(self, array: Any) -> tuple[Hashable, float]:
+        """What tells its layout from others, and its address. Every call asks this of every input."""
+
+    @abc.abstractmethod
+    def layout(self, array: Any) -> ArrayLayout: ...
+
+    @abc.abstractmethod
+    def allocator(self, layout: ArrayLayout) -> Callable[[], Any]: ...
+
+    @abc.abstractmethod
+    def address(self, allocated: Any) -> int: ...
+
+    def copied(self, array: Any) -> Any:
+        """With strides that a kernel can follow."""
+        return np.from_dlpack(array).copy()
+
+    def stream_getter(self, device: str) -> Callable[[], int]:
+        return int  # The default stream is 0.
+
+    def finisher(self, device: str) -> Callable[[Any], Any] | None:
+        """What must happen to an allocated result once the work is queued."""
+        return None
+
+    def note_written(self, array: Any) -> None:  # noqa: B027
+        pass
+
+
+class NumPy(Library):
+    def read(self, array: Any) -> tuple[Hashable, float]:
+        address, is_read_only = array.__array_interface__["data"]
+        return (array.shape, array.strides, array.dtype, is_read_only), address
+
+    def layout(self, array: Any) -> ArrayLayout:
+        size = max(array.itemsize, 1)
+        is_plain = array.flags.aligned and array.dtype.isnative
+        strides = tuple(step // size if is_plain and step % size == 0 else -1 for step in array.strides)
+        return ArrayLayout(
+            array.shape,
+            strides,
+            array.dtype.name if strides or is_plain else array.dtype.str,
+            "cpu",
+            array.flags.writeable,
+        )
+
+    def copied(self, array: Any) -> Any:
+        return np.array(array, array.dtype.newbyteorder("="), order="C")
+
+    def allocator(self, layout: ArrayLayout) -> Callable[[], Any]:
+        dtype = self._dtype(layout.dtype)
+        steps = [stride * dtype.itemsize for stride in layout.strides]
+        span = dtype.itemsize + sum(max(size - 1, 0) * step for size, step in zip(layout.shape, steps, strict=True))
+        cache_line = 64
+
+        def allocate() -> Any:
+            memory = np.empty(span + cache_line, np.uint8)
+            return np.ndarray(layout.shape, dtype, memory, -self.address(memory) % cache_line, steps)
+
+        return allocate
+
+    def address(self, allocated: Any) -> int:
+        return int(allocated.__array_interface__["data"][0])
+
+    @staticmethod
+    def _dtype(name: str) -> np.dtype[Any]:
+        try:
+            if name.startswith(("bfloat", "float8")):
+                importlib.import_module("ml_dtypes")
+        except ImportError:
+            raise BadInput(f"NumPy arrays of {name} need the ml_dtypes package") from None
+        return np.dtype(name)
+
+
+class PyTorch(Library):
+    def __init__(self) -> None:
+        self._torch = sys.modules["torch"]
+
+    def read(self, array: Any) -> tuple[Hashable, float]:
+        return (array.shape, array.stride(), array.dtype, array.device), array.data_ptr()
+
+    def layout(self, array: Any) -> ArrayLayout:
+        return ArrayLayout(tuple(array.shape), array.stride(), dtype_name(array.dtype), str(array.device))
+
+    def allocator(self, layout: ArrayLayout) -> Callable[[], Any]:
+        torch = self._torch
+        dtype, device = getattr(torch, layout.dtype), torch.device(layout.device)
+        return functools.partial(torch.empty_strided, layout.shape, layout.strides, dtype=dtype, device=device)
+
+    def address(self, allocated: Any) -> int:
+        address: int = allocated.data_ptr()
+        return address
+
+    def stream_getter(self, device: str) -> Callable[[], int]:
+        gpu = _gpu_number(device)
+        if gpu < 0:
+            return super().stream_getter(device)
+        # The public way makes a Stream object, which takes longer than a launch.
+        if quick := getattr(self._torch._C, "_cuda_getCurrentRawStream", None):
+            return functools.partial(quick, gpu)
+        return lambda: int(self._torch.cuda.current_stream(gpu).cuda_stream)
+
+    def note_written(self, array: Any) -> None:
+        self._torch.autograd.graph.increment_version(array)
+
+
+class DLPack(Library):
+    """Any other library. Its streams are unknown, so on a GPU a call waits for the device before and after."""
+
+    def __init__(self, example: Any) -> None:
+        has_namespace = hasattr(example, "__array_namespace__")
+        module = (
+            example.__array_namespace__()
+            if has_namespace
+            else sys.modules.get(type(example).__module__.partition(".")[0])
+        )
+        self._from_dlpack = getattr(module, "from_dlpack", lambda array: array)
+
+    def read(self, array: Any) -> tuple[Hashable, float]:
+        address, shape, strides, dtype, device = _core.view(array)
+        return ArrayLayout(tuple(shape), tuple(strides), dtype, device), address
+
+    def layout(self, array: Any) -> ArrayLayout:
+        layout = self.read(array)[0]
+        assert isinstance(layout, ArrayLayout)
+        return layout
+
+    def allocator(self, layout: ArrayLayout) -> Callable[[], Any]:
+        return lambda: _core.allocate(layout.shape, layout.strides, layout.dtype, _gpu_number(layout.device), b"")
+
+    def address(self, allocated: Any) -> int:
+        return _core.view(allocated)[0]
+
+    def stream_getter(self, device: str) -> Callable[[], int]:
+        return lambda: self._wait(device) or 0
+
+    def finisher(self, device: str) -> Callable[[Any], Any]:
+        return lambda result: self._wait(device) or self._from_dlpack(result)
+
+    @staticmethod
+    def _wait(device: str) -> int:
+        if _gpu_number(device) >= 0:
+            _core.synchronize(_gpu_number(device))
+        return 0
+
+
+#: By the type of an array.
+LIBRARIES: dict[type, Library] = {}
+
+
+def library_of(name: str, array: Any) -> Library:
+    if type(array) not in LIBRARIES:
+        if isinstance(array, np.ndarray):
+            LIBRARIES[type(array)] = NumPy()
+        elif "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor):
+            LIBRARIES[type(array)] = PyTorch()
+        elif hasattr(array, "__dlpack__"):
+            LIBRARIES[type(array)] = DLPack(array)
+        else:
+            raise BadInput(
+                f'input "{name}": expected a NumPy, PyTorch or other DLPack array, found {type(array).__name__}'
+            )
+    return LIBRARIES[type(array)]
+
+
+def on_device(array: Any, device: str) -> Any:
+    """A NumPy array is copied to a GPU; any other stays where it is."""
+    if _gpu_number(device) < 0 or not isinstance(array, np.ndarray):
+        return array
+    plain = NumPy().copied(array)
+    layout = NumPy().layout(plain)
+    return _core.allocate(layout.shape, layout.strides, layout.dtype, _gpu_number(device), plain.tobytes())

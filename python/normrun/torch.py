@@ -1,0 +1,156 @@
+"""Graphs as differentiable PyTorch functions."""
+
+import functools
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _core
+from ._graph import Graph
+from ._plan import GraphLike, Plan, as_graph
+from ._signature import check_names, evaluate, settle_symbols, tensors_of
+from .errors import BadInput
+
+__all__ = ["Function"]
+
+
+class _Step:
+    """A graph without updates, with its tensors in a fixed order. Its text names it, also in torch.compile's caches."""
+
+    def __init__(self, text: str) -> None:
+        self.graph = _core.Graph.parse(text, "graph")
+        tensors = tensors_of(self.graph, {})
+        self.inputs = [spec for spec in tensors if spec.is_input and not spec.host]
+        self.scalars = [spec.name for spec in tensors if spec.host]
+        self.outputs = [spec.name for spec in tensors if not spec.is_input]
+        self._names = [spec.name for spec in self.inputs] + self.scalars
+        self._plans: dict[bool, Plan] = {}
+
+    def run(self, tensors: Sequence[Tensor], scalars: Sequence[float]) -> list[Tensor]:
+        on_gpu = tensors[0].is_cuda
+        if on_gpu not in self._plans:
+            # Only a plan that begins on the GPU may open one.
+            options = _core.Options()
+            options.device = str(tensors[0].device)
+            self._plans[on_gpu] = Plan(_core.Plan.compile(self.graph, options), set(), {}, follows_arrays=True)
+        results = self._plans[on_gpu](dict(zip(self._names, [*tensors, *scalars], strict=True)))
+        return [results[name] for name in self.outputs]
+
+
+_step = functools.cache(_Step)
+
+
+@functools.cache
+def _backward_text(text: str, of: tuple[str, ...], wrt: tuple[str, ...]) -> str:
+    return Graph.from_dict(json.loads(text)).grad(of, wrt, backward_only=True).to_json()
+
+
+def _run(text: str, tensors: list[Tensor], scalars: list[float]) -> list[Tensor]:
+    return _step(text).run(tensors, scalars)
+
+
+def _empty_results(text: str, tensors: list[Tensor], scalars: list[float]) -> list[Tensor]:
+    step = _step(text)
+    symbols: dict[str, Any] = settle_symbols(
+        [(spec, tensor.shape) for spec, tensor in zip(step.inputs, tensors, strict=True)]
+    )
+    hints = {name: size if isinstance(size, int) else int(size.node.hint) for name, size in symbols.items()}
+    specs = tensors_of(step.graph, {name: (size, size) for name, size in hints.items()})
+    free = {name for spec in specs for _, names in spec.shape for name in names}
+    # int() makes torch.compile guard on a size that the shapes below have built in.
+    symbols = json.loads(text).get("symbols", {}) | {
+        name: size if name in free else int(size) for name, size in symbols.items()
+    }
+    return [
+        tensors[0].new_empty_strided(
+            evaluate(spec.shape, symbols), evaluate(spec.strides, symbols), dtype=getattr(torch, spec.dtype)
+        )
+        for spec in specs
+        if not spec.is_input
+    ]
+
+
+def _save(context: Any, inputs: tuple[str, Sequence[Tensor], list[float]], output: object = None) -> None:
+    context.text, tensors, context.scalars = inputs
+    context.wanted = [tensor.requires_grad for tensor in tensors]
+    context.save_for_backward(*tensors)
+    context.set_materialize_grads(False)
+
+
+def _gradients(context: Any, given: Sequence[Tensor | None], run: Callable[..., list[Tensor]]) -> list[Tensor | None]:
+    step = _step(context.text)
+    seeds = {
+        name: seed
+        for name, seed in zip(step.outputs, given, strict=True)
+        if seed is not None and seed.is_floating_point()
+    }
+    if not seeds:
+        return [None] * len(step.inputs)
+    names = [spec.name for spec in step.inputs]
+    wrt = tuple(name for name, is_wanted in zip(names, context.wanted, strict=True) if is_wanted)
+    text = _backward_text(context.text, tuple(seeds), wrt)
+    known = dict(zip(names, context.saved_tensors, strict=True)) | {
+        "grad_" + name: seed for name, seed in seeds.items()
+    }
+    results = run(text, [known[spec.name] for spec in _step(text).inputs], context.scalars)
+    gradients = dict(zip(_step(text).outputs, results, strict=True))
+    return [gradients.get("grad_" + name) for name in names]
+
+
+_operator = torch.library.custom_op("normrun::run", _run, mutates_args=())
+_operator.register_fake(_empty_results)
+_operator.register_autograd(
+    lambda context, given: (None, _gradients(context, given, _operator), None if context.scalars else []),
+    setup_context=lambda ctx, inputs, output: _save(ctx, inputs),
+)
+
+
+class _Eager(torch.autograd.Function):
+    """The same without the dispatcher, which costs more than most kernels."""
+
+    @staticmethod
+    def forward(context: Any, text: str, scalars: list[float], *tensors: Tensor) -> tuple[Tensor, ...]:
+        _save(context, (text, tensors, scalars))
+        return tuple(_step(text).run(tensors, scalars))
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(context: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+        return None, None, *_gradients(context, given, _run)
+
+
+class Function:
+    """A graph as a function of tensors that autograd, torch.compile and CUDA graphs all accept.
+
+    Call it as a `Plan`. The backward pass keeps the inputs alone, and computes again what else it needs.
+    """
+
+    def __init__(self, graph: GraphLike) -> None:
+        built = as_graph(graph)
+        document = built.to_dict()
+        self._updates = {name: spec.pop("updates") for name, spec in document["outputs"].items() if spec.get("updates")}
+        self._text = Graph.from_dict(document).to_json()
+        step = _step(self._text)
+        if not step.inputs:
+            raise BadInput("graph: a PyTorch function needs at least one tensor as an input")
+        self._tensors, self._scalars, self._outputs = [spec.name for spec in step.inputs], step.scalars, step.outputs
+
+    def __call__(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Tensor]:
+        if inputs is not None:
+            named = {**inputs, **named}
+        check_names(list(named), self._tensors + self._scalars)
+        # The backward pass needs an updated input's old value.
+        tensors = [named[name].clone() if name in self._updates.values() else named[name] for name in self._tensors]
+        scalars = [float(named[name]) for name in self._scalars]
+        if torch.compiler.is_compiling():
+            results = _operator(self._text, tensors, scalars)
+        else:
+            results = _Eager.apply(self._text, scalars, *tensors)
+        outputs = {name: results[index] for index, name in enumerate(self._outputs)}
+        for name, updated in self._updates.items():
+            with torch.no_grad():
+                named[updated].copy_(outputs[name])
+        return outputs

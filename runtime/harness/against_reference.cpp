@@ -1,0 +1,110 @@
+#include "harness/against_reference.hpp"
+
+#include <cstring>
+#include <random>
+#include <set>
+
+#include "base/error.hpp"
+#include "harness/slicing.hpp"
+#include "reference/reference.hpp"
+
+namespace normrun {
+namespace {
+
+Extents choose_places(std::int64_t extent, std::int64_t count, std::uint64_t seed) {
+  std::set<std::int64_t> places{0, extent - 1};
+  for (std::mt19937_64 random(seed); std::ssize(places) < count;)
+    places.insert(static_cast<std::int64_t>(random() % extent));
+  return {places.begin(), places.end()};
+}
+
+HostTensor take_places(const HostTensor& tensor, int axis, const Extents& places) {
+  Extents shape = tensor.shape;
+  shape[axis] = std::ssize(places);
+  HostTensor taken(tensor.dtype, shape);
+  const std::int64_t run = element_count(Extents(shape.begin() + axis + 1, shape.end())) * bytes_of(tensor.dtype);
+  for (std::int64_t index = 0; index * run < std::ssize(taken.bytes); ++index) {
+    const std::int64_t source = index / shape[axis] * tensor.shape[axis] + places[index % shape[axis]];
+    std::memcpy(&taken.bytes[index * run], &tensor.bytes[source * run], run);
+  }
+  return taken;
+}
+
+class Sampler {
+ public:
+  /// `share` is the part of each output to compare.
+  Sampler(const Job& job, const Program& program, double share)
+      : program_(program), sizes_(program.largest_sizes()), share_(share), seed_(job.inputs().seed()) {
+    for (const Binding& binding : program.bindings) {
+      if (binding.role == Binding::Role::input)
+        inputs_.push_back(job.inputs().get(binding, evaluate(binding.shape, sizes_)));
+      else
+        inputs_.emplace_back(binding.dtype, Extents{0});
+    }
+  }
+
+  Comparison compare_output(int output, const HostTensor& got, const Tolerance& tolerance) {
+    const Binding& binding = program_.bindings[output];
+    const std::optional<Slicing> slicing = find_slicing(program_, output);
+    if (!slicing) return compare(binding.name, got, run({output, {}}, {}), tolerance);
+    const int axis = slicing->axes.at(binding.value);
+    const std::int64_t extent = got.shape[axis];
+    const auto count = static_cast<std::int64_t>(share_ * static_cast<double>(extent));
+    const Sample sample{axis, choose_places(extent, std::max<std::int64_t>(count, 3), seed_)};
+    Comparison result =
+        compare(binding.name, take_places(got, axis, sample.places), run(*slicing, sample.places), tolerance, &sample);
+    result.sample = fmt::format("{} of the {} places along axis {}", sample.places.size(), extent, axis);
+    return result;
+  }
+
+ private:
+  HostTensor run(const Slicing& slicing, const Extents& places) {
+    const auto part = std::make_shared<Program>(sliced(program_, slicing, std::ssize(places)));
+    const auto executable = reference::prepare(part);
+    Host("reference").require_memory(executable->scratch_bytes());
+    std::map<int, HostTensor> taken;
+    std::vector<void*> pointers;
+    std::vector<double> scalars;
+    for (int index = 0; index < count_of(inputs_); ++index) {
+      const Binding& binding = program_.bindings[index];
+      HostTensor* input = &inputs_[index];
+      if (binding.role == Binding::Role::input && slicing.axes.contains(binding.value))
+        input = &taken.emplace(index, take_places(*input, slicing.axes.at(binding.value), places)).first->second;
+      pointers.push_back(input->bytes.data());
+      scalars.push_back(binding.host ? input->at(0) : 0);
+    }
+    const Binding& output = part->bindings[slicing.output];
+    HostTensor result(output.dtype, evaluate(output.shape, sizes_));
+    pointers[slicing.output] = result.bytes.data();
+    executable->make_runner()->run({pointers, scalars, sizes_, nullptr, nullptr, nullptr});
+    return result;
+  }
+
+  const Program& program_;
+  Extents sizes_;
+  double share_;
+  std::uint64_t seed_;
+  /// By binding.
+  std::vector<HostTensor> inputs_;
+};
+
+}  // namespace
+
+std::vector<Comparison> compare_with_reference(const Job& job, const HostTensors& outputs, std::int64_t steps,
+                                               const Tolerance& tolerance, std::int64_t most_bytes) {
+  const Plan plan = job.reference_plan();
+  const Internals::PlanState& state = Internals::state_of(plan);
+  const std::int64_t bytes = state.prepared->executable->scratch_bytes();
+  const bool carries = steps > 1 && std::ranges::any_of(state.program().bindings, [](const Binding& binding) {
+                         return binding.updates.has_value();
+                       });
+  if (bytes <= most_bytes || carries || state.ranks)
+    return compare_all(outputs, run_steps(plan, job.sizes(), job.inputs(), carries ? steps : 1), tolerance);
+
+  Sampler sampler(job, state.program(), static_cast<double>(most_bytes) / 4 / static_cast<double>(bytes));
+  return map_to_vector(outputs, [&](const auto& output) {
+    return sampler.compare_output(static_cast<int>(plan.slot(output.first)), output.second, tolerance);
+  });
+}
+
+}  // namespace normrun

@@ -1,0 +1,143 @@
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from conftest import ROOT
+from safetensors.numpy import load_file, save_file
+
+
+@pytest.fixture
+def case(tmp_path, graph):
+    def make(name, contents=graph, **spec):
+        folder = tmp_path / "cases" / name
+        folder.mkdir(parents=True)
+        (folder / "graph.json").write_text(json.dumps(contents))
+        (folder / "case.json").write_text(json.dumps(spec))
+        return folder
+
+    return make
+
+
+def statuses(report):
+    return {entry["name"]: entry["status"] for entry in report["cases"]}
+
+
+def children_of(process):
+    found = []
+    for status in Path("/proc").glob("[0-9]*/status"):
+        with contextlib.suppress(OSError):
+            found += [int(status.parent.name)] * (f"PPid:\t{process.pid}\n" in status.read_text())
+    return found
+
+
+def endless(case, name, graph):
+    graph = json.loads(json.dumps(graph))
+    graph["outputs"]["y"]["updates"] = "x"
+    return case(name, graph, steps=10**15)
+
+
+@pytest.mark.parametrize("fault", ["epsilon", "variance", "nan"])
+def test_planted_faults_are_reported(normrun, tmp_path, fault):
+    folder = Path(shutil.copytree(ROOT / "graphs/corpus/pytorch/layernorm", tmp_path / "it's <here>"))
+    normrun("corpus", folder)
+    graph, expected = json.loads((folder / "graph.json").read_text()), load_file(folder / "expected.safetensors")
+    if fault == "epsilon":
+        graph["nodes"][0]["inputs"]["epsilon"] = 1e-2
+    elif fault == "variance":
+        expected["inv_variance"] *= np.sqrt(1 - 1 / expected["y"].shape[-1])
+    else:
+        expected["y"][2, 3] = np.nan
+    (folder / "graph.json").write_text(json.dumps(graph))
+    save_file(expected, folder / "expected.safetensors")
+
+    text = normrun("corpus", folder, "--junit", "report.xml", status=1).stdout
+    assert "0 passed, 1 failed" in text and "against" in text and "allowed" in text
+    assert ('"y"' in text and "[2, 3]" in text) if fault == "nan" else '"inv_variance"' in text
+    assert ElementTree.parse(tmp_path / "report.xml").find("testcase/failure") is not None
+    again = subprocess.run(text.split("repeat: ")[1].splitlines()[0], shell=True, capture_output=True, text=True)
+    assert again.returncode == 1 and "1 failed" in again.stdout
+
+
+def test_each_way_of_ending_is_counted_apart(normrun, case, graph, tmp_path):
+    endless(case, "a_killed", graph)
+    endless(case, "b_slow", graph)
+    case("c_good")
+    case("d_skipped", skip="not <today>")
+    case("e_wrong", error="cycle")
+    process = normrun.start(
+        "corpus", "cases", "--timeout=2", "--report=report.json", "--junit=report.xml", "--device=cpu"
+    )
+    assert process.stdout.readline().startswith("device")
+    while not (workers := children_of(process)):
+        time.sleep(0.01)
+    os.kill(workers[0], signal.SIGSEGV)
+    assert "1 passed, 1 failed, 1 skipped, 1 crashed, 1 timed out" in process.communicate()[0]
+    assert process.returncode == 1
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert list(statuses(report).values()) == ["crashed", "timed_out", "passed", "skipped", "failed"]
+    suite = ElementTree.parse(tmp_path / "report.xml").getroot()
+    assert [suite.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["5", "1", "2", "1"]
+
+
+def test_filters_and_shards(normrun, case):
+    names = [f"{family}/{number}" for family in ("rows", "channels") for number in range(3)]
+    for name in names:
+        case(name)
+    shards = [list(statuses(normrun.json("corpus", "cases", f"--shard={shard}/4", "-j2"))) for shard in (1, 2, 3, 4)]
+    assert sorted(sum(shards, [])) == sorted(names)
+    assert list(statuses(normrun.json("corpus", "cases", "--filter=r*/", "--exclude=1"))) == ["rows/0", "rows/2"]
+    assert "none of the 6" in normrun.refusal("corpus", "cases", "--filter=nothing")
+    assert "K/N" in normrun.refusal("corpus", "cases", "--shard=0/2")
+
+
+def test_nothing_run_is_a_failure(normrun, case, tmp_path):
+    assert "graph.json" in normrun.refusal("corpus", ".")
+    case("only", skip="broken")
+    assert "skipped" in normrun("corpus", "cases", status=1).stderr
+    assert "cuda:99" in normrun("corpus", "cases", "--device=cuda:99", status=3).stderr
+
+
+def test_recording_is_on_request(normrun, case, graph):
+    folder = case("one", seed=5)
+    normrun("corpus", "cases")
+    assert not (folder / "expected.safetensors").exists()
+    normrun("corpus", "cases", "--record")
+    normrun("run", folder / "graph.json", "--seed=5", "--expect", folder / "expected.safetensors")
+    (folder / "case.json").write_text('{"seed": 6}')
+    normrun("corpus", "cases", status=1)
+
+
+def test_a_baseline_flags_what_is_slower(normrun, case, graph, tmp_path):
+    case("one", graph | {"symbols": {"rows": 50_000}})
+    report = normrun.json("corpus", "cases", "--device=cpu")
+    for claimed, status in ((1e9, 0), (1e-3, 1)):
+        report["cases"][0].update(median_us=claimed, spread_us=0)
+        result = normrun.json(
+            "corpus", "cases", "--device=cpu", "--baseline", normrun.write("old.json", report), status=status
+        )
+        assert result["slower"] == status and result["passed"] == 1
+    assert "was timed on" in normrun.refusal("corpus", "cases", "--device=reference", "--baseline=old.json")
+
+
+def test_check_finite_names_the_first_node(normrun, graph, case):
+    graph["nodes"] = [
+        {"op": "log", "inputs": ["x"], "outputs": ["dead"]},
+        {"op": "relu", "inputs": ["x"], "outputs": ["h"]},
+        {"op": "log", "name": "culprit", "inputs": ["h"], "outputs": ["l"]},
+        {"op": "sigmoid", "inputs": ["l"], "outputs": ["y"]},
+    ]
+    text = normrun("run", normrun.write("g.json", graph), "--check-finite", "--paranoid", status=1).stdout
+    assert "culprit" in text and "infinity" in text and "--paranoid found nothing" in text
+    case("one", graph)
+    assert "culprit" in normrun("corpus", "cases", "--check-finite", status=1).stdout
+    graph["nodes"][2]["op"] = "exp"
+    normrun("run", normrun.write("g.json", graph), "--check-finite", "--dim=rows=0")
+    normrun("run", "g.json", "--check-finite")

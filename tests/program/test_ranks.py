@@ -1,0 +1,141 @@
+"""Several ranks against one process on the whole batch. NORMRUN_RANKS_DEVICE=cuda runs them on NCCL."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from conftest import PROGRAM, ROOT
+from safetensors.numpy import load_file, save_file
+
+DEVICE = os.environ.get("NORMRUN_RANKS_DEVICE", "cpu")
+RANDOM = np.random.default_rng(3)
+FILES = ["--input=in.{rank}.safetensors", "--output=out.{rank}.safetensors"]
+
+
+@pytest.fixture
+def launch(normrun):
+    if not shutil.which("mpirun"):
+        pytest.skip("mpirun is not installed")
+    settings = {"allow_run_as_root": "1", "allow_run_as_root_confirm": "1"}
+    environment = normrun.environment | {"OMPI_" + key.upper(): value for key, value in settings.items()}
+    # Everything stays on this machine. NCCL lets ranks share a GPU only if they seem to be on different hosts.
+    environment |= {
+        "OMPI_MCA_btl": "self,tcp",
+        "OMPI_MCA_pml": "ob1",
+        "OMPI_MCA_btl_tcp_if_include": "lo",
+        "OMPI_MCA_oob_tcp_if_include": "lo",
+        "OMPI_MCA_plm_rsh_agent": "false",
+        "NCCL_SOCKET_IFNAME": "lo",
+        "NCCL_NET": "Socket",
+    }
+
+    def run(ranks, *words, status=0, first=""):
+        script = f'export NCCL_HOSTID=$OMPI_COMM_WORLD_RANK; {first} exec "$@"'
+        command = [
+            "mpirun",
+            "--oversubscribe",
+            "-n",
+            str(ranks),
+            "sh",
+            "-c",
+            script,
+            "sh",
+            PROGRAM,
+            "run",
+            *map(str, words),
+            "--device",
+            DEVICE,
+            "--threads=1",
+        ]
+        done = subprocess.run(command, cwd=normrun.folder, env=environment, capture_output=True, text=True, timeout=100)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stderr
+
+    return run
+
+
+def scatter(folder, tensors, batches):
+    save_file(tensors, folder / "whole.safetensors")
+    for rank, end in enumerate(np.cumsum(batches)):
+        own = {name: array[end - batches[rank] : end] if array.ndim > 1 else array for name, array in tensors.items()}
+        save_file(own, folder / f"in.{rank}.safetensors")
+
+
+def results(folder, ranks):
+    return [load_file(folder / f"out.{rank}.safetensors") for rank in range(ranks)]
+
+
+@pytest.mark.parametrize("batches", [[5, 0], [2, 7], [3, 0, 1, 6]])
+@pytest.mark.parametrize("example", ["sync_batchnorm", "sync_genstats"])
+def test_ranks_match_one_process(normrun, launch, tmp_path, example, batches):
+    normrun("grad", ROOT / f"graphs/examples/{example}.json", "--of=y", "--wrt=x,scale,bias", "--output=g.json")
+    x, dy = RANDOM.normal(size=(2, sum(batches), 8, 5, 5))
+    parameters = dict(
+        zip(["scale", "bias", "running_mean", "running_variance"], RANDOM.uniform(1, 2, (4, 8)), strict=True)
+    )
+    scatter(
+        tmp_path,
+        {name: array.astype(np.float32) for name, array in {"x": x + 30, "grad_y": dy, **parameters}.items()},
+        batches,
+    )
+    normrun("run", "g.json", "--device=reference", "--input=whole.safetensors", "--output=want.safetensors")
+    launch(len(batches), "g.json", *FILES, "--verify", "--atol=1e-4")
+    got = results(tmp_path, len(batches))
+    for name, want in load_file(tmp_path / "want.safetensors").items():
+        shares = [own[name] for own in got]
+        joined = (
+            [np.concatenate(shares)]
+            if name in ("y", "grad_x")
+            else [sum(shares)]
+            if name.startswith("grad_")
+            else shares
+        )
+        for own in joined:
+            np.testing.assert_allclose(own, want, atol=1e-4 * np.abs(want).max(), err_msg=name)
+
+
+def statistics_graph(epsilon=0):
+    return {
+        "version": 1,
+        "symbols": {"n": 1, "c": 1},
+        "inputs": {"x": {"shape": ["n", "c"], "dtype": "float32"}},
+        "nodes": [
+            {"op": "batchnorm", "inputs": {"x": "x", "epsilon": epsilon}, "outputs": ["y", "mean", "inv"], "sync": True}
+        ],
+        "outputs": {name: {"dtype": "float32"} for name in ("y", "mean", "inv")},
+    }
+
+
+@pytest.mark.parametrize("offset", [0, 1e6])
+def test_uneven_ranks_weigh_by_their_counts(normrun, launch, tmp_path, offset):
+    scatter(tmp_path, {"x": np.float32([[0], [4], [4], [4]]) + np.float32(offset)}, [1, 3])
+    launch(2, normrun.write("g.json", statistics_graph()), *FILES)
+    for own in results(tmp_path, 2):
+        assert own["mean"].item() == offset + 3
+        assert own["inv"].item() ** -2 == pytest.approx(3, rel=1e-6)
+
+
+def test_one_collective_each_way(normrun, tmp_path):
+    forward = ROOT / "graphs/examples/sync_batchnorm.json"
+    normrun("grad", forward, "--of=y", "--wrt=x,scale,bias", "--output=g.json")
+    counts = [
+        normrun.json("plan", graph, "--device", DEVICE, f"--ranks={ranks}")["collectives"]
+        for graph, ranks in ((forward, 1), (forward, 2), ("g.json", 2))
+    ]
+    assert counts == [0, 1, 2]
+
+
+def test_trouble_on_one_rank_stops_all(normrun, launch, tmp_path):
+    scatter(tmp_path, {"x": np.ones((4, 2), np.float32)}, [2, 2])
+    for rank in (0, 1):
+        (tmp_path / f"g.{rank}.json").write_text(json.dumps(statistics_graph(epsilon=rank)))
+    assert "different graph" in launch(2, "g.{rank}.json", *FILES, status=2)
+    assert "{rank}" in launch(2, "g.0.json", "--output=one.npz", status=2)
+    assert "in.2.safetensors" in launch(3, "g.0.json", *FILES, status=2)
+    launch(2, "g.0.json", "--steps=1000000000", first="[ $NCCL_HOSTID = 1 ] && { sleep 2; kill -9 $$; } &", status=137)
+    save_file({"x": np.ones((2, 3), np.float32)}, tmp_path / "in.1.safetensors")
+    assert "different size" in launch(2, "g.0.json", *FILES, status=2)
+    assert not list(tmp_path.glob("out.*"))

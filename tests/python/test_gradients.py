@@ -1,0 +1,125 @@
+"""Every op's derived gradient against central differences in float64."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import normrun
+
+RANDOM = np.random.default_rng(2)
+X, ROW, CHANNEL = (3, 4, 5), (5,), (4,)
+BINARY = ["add", "sub", "mul", "div", "pow", "min", "max"]
+ACTIVATIONS = ["relu", "leaky_relu", "gelu", "silu", "sigmoid", "tanh", "hardswish"]
+POSITIVE = ["sqrt", "rsqrt", "reciprocal", "log"]
+RUNNING = {"running_mean": CHANNEL, "running_variance": CHANNEL}
+NORMS = [
+    ("layernorm", {"x": X, "scale": ROW, "bias": ROW}, {}),
+    ("layernorm", {"x": X, "scale": (3, 1, 5), "bias": (4, 1)}, {}),
+    ("layernorm", {"x": X, "scale": (4, 5), "bias": ()}, {"axes": [1, 2]}),
+    ("rmsnorm", {"x": X, "scale": ROW, "bias": (3, 1, 1)}, {}),
+    ("batchnorm", {"x": X, "scale": CHANNEL, "bias": (1, 4, 1)}, {}),
+    ("batchnorm", {"x": X, "scale": CHANNEL, "bias": CHANNEL}, {"sync": True}),
+    ("batchnorm_inference", {"x": X, "scale": CHANNEL, "bias": CHANNEL, "mean": CHANNEL, "variance": CHANNEL}, {}),
+    ("instancenorm", {"x": X, "scale": CHANNEL, "bias": CHANNEL}, {}),
+    ("groupnorm", {"x": X, "scale": CHANNEL, "bias": CHANNEL}, {"groups": 2}),
+]
+CASES = [
+    *NORMS,
+    ("layernorm", {"x": X, "epsilon": ()}, {}),
+    ("batchnorm", {"x": X, "momentum": (), **RUNNING}, {}),
+    ("genstats", {"x": X}, {}),
+    ("bn_finalize", {"sum": CHANNEL, "sq_sum": CHANNEL, "scale": CHANNEL, "bias": CHANNEL, **RUNNING}, {"count": 15}),
+    ("layernorm_backward", {"dy": X, "x": X, "scale": ROW}, {}),
+    ("rmsnorm_backward", {"dy": X, "x": X, "scale": ROW, "inv_variance": (3, 4)}, {}),
+    ("batchnorm_backward", {"dy": X, "x": X, "scale": CHANNEL}, {}),
+    ("instancenorm_backward", {"dy": X, "x": X, "scale": CHANNEL}, {}),
+    ("groupnorm_backward", {"dy": X, "x": X, "scale": CHANNEL}, {"groups": 2}),
+    ("matmul", {"a": (4, 5), "b": (5, 2), "c": (2,), "alpha": (), "beta": ()}, {}),
+    ("matmul", {"a": X, "b": (5, 2)}, {}),
+    ("matmul", {"a": (4, 5), "b": (3, 5, 2), "c": (3, 1, 1)}, {}),
+    ("matmul", {"a": (2, 1, 4, 5), "b": (3, 5, 2)}, {}),
+    *((op, {"a": a, "b": b}, {}) for op in BINARY for a, b in ((X, X), ((3, 1, 5), (4, 1)), ((), ROW))),
+    *((op, {"x": X}, {}) for op in [*ACTIVATIONS, *POSITIVE, "identity", "neg", "abs", "exp", "erf", "all_reduce"]),
+    *((op + "_backward", {"dy": X, "x": X}, {}) for op in ACTIVATIONS),
+    ("gelu", {"x": X}, {"approximate": "tanh"}),
+    ("clamp", {"x": X, "min": ROW, "max": (4, 1)}, {}),
+    ("where", {"condition": X, "a": ROW, "b": (4, 1)}, {}),
+    *(
+        (f"reduce_{kind}", {"x": X}, keys)
+        for kind in ("sum", "mean", "max", "min")
+        for keys in ({}, {"axes": [0, 2], "keepdims": False})
+    ),
+    ("reshape", {"x": X}, {"shape": [10, -1]}),
+    ("transpose", {"x": X}, {"perm": [2, 0, 1]}),
+]
+
+
+def draw(op, port, shape):
+    if op in (*POSITIVE, "pow") or "variance" in port or port in ("epsilon", "sq_sum"):
+        return RANDOM.uniform(2, 3, shape)
+    return np.array(RANDOM.normal(size=shape) * (1 if port == "sum" else 2))
+
+
+def check(build, inputs, only_first=False, constant=()):
+    graph = normrun.Graph()
+    results = build(graph, {name: graph.input(name, array.shape, "float64") for name, array in inputs.items()})
+    results = [result for result in (results if isinstance(results, tuple) else [results]) if result][
+        : 1 if only_first else None
+    ]
+    of = [f"out{index}" for index in range(len(results))]
+    for name, result in zip(of, results, strict=True):
+        graph.output(name, result, "float64")
+    forward = normrun.compile(graph, "reference")
+    seeds = {name: np.array(RANDOM.normal(size=array.shape)) for name, array in forward(inputs).items()}
+    wrt = [name for name in inputs if name not in constant]
+
+    def slope(name, step):
+        up, down = (forward(inputs | {name: np.array(inputs[name] + sign * step)}) for sign in (1, -1))
+        return sum(((up[key] - down[key]) * seed).sum() for key, seed in seeds.items()) / 2e-6
+
+    backward = graph.grad(of, wrt, backward_only=True)
+    for device in ("reference", "cpu"):
+        got = normrun.compile(backward, device)(inputs | {"grad_" + name: seed for name, seed in seeds.items()})
+        for name in wrt:
+            steps = 1e-6 * np.eye(inputs[name].size).reshape(-1, *inputs[name].shape)
+            wanted = np.reshape([slope(name, step) for step in steps], inputs[name].shape)
+            np.testing.assert_allclose(got["grad_" + name], wanted, rtol=1e-6, atol=1e-6, err_msg=name, strict=True)
+    return backward
+
+
+@pytest.mark.parametrize(("op", "shapes", "keys"), CASES, ids=lambda value: value if isinstance(value, str) else "")
+def test_ops(op, shapes, keys):
+    inputs = {port: np.array(draw(op, port, shape)) for port, shape in shapes.items()}
+    check(lambda graph, ports: getattr(graph, op)(**ports, **keys), inputs, only_first="sync" in keys)
+
+
+@pytest.mark.parametrize("scale", [0, 1])
+@pytest.mark.parametrize(("op", "shapes", "keys"), NORMS, ids=lambda value: value if isinstance(value, str) else "")
+def test_norms_use_their_backward_ops(op, shapes, keys, scale):
+    inputs = {port: draw(op, port, shape) for port, shape in shapes.items()}
+    inputs["scale"] *= scale
+    backward = check(lambda graph, ports: getattr(graph, op)(**ports, **keys), inputs, True, ("mean", "variance"))
+    assert op.removesuffix("_inference") + "_backward" in [node["op"] for node in backward.to_dict()["nodes"]]
+
+
+def test_the_genstats_pipeline():
+    def build(graph, ports):
+        sums = graph.genstats(ports["x"])
+        found = graph.bn_finalize(sums.sum, sums.sq_sum, ports["scale"], ports["bias"], count=sums.count)
+        return ports["x"] * found.eq_scale + found.eq_bias
+
+    check(build, {"x": draw("", "", X), "scale": np.array([0.0, 1, 2, -1]), "bias": draw("", "", CHANNEL)})
+
+
+def test_no_op_is_left_out():
+    ops = set(re.findall(r"^\| `(\w+)`", (Path(__file__).parents[2] / "docs/ops.md").read_text(), re.MULTILINE))
+    assert ops - {case[0] for case in CASES} == {"gt", "ge", "lt", "le", "eq"}
+
+
+def test_a_scalar_needs_no_gradient_input_and_sizes_stay_free(graph):
+    graph.output("loss", graph.reduce_mean(graph.tensor("x") * graph.tensor("x")), "float32")
+    x = np.ones((7, 8), np.float32)
+    got = normrun.compile(graph.grad("loss", "x"))(x=x, scale=x[0])
+    np.testing.assert_allclose(got["grad_x"], 2 * x / 56)

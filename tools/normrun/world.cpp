@@ -1,0 +1,113 @@
+#include "world.hpp"
+
+#include <charconv>
+#include <cstring>
+
+#include "base/error.hpp"
+#include "base/hash.hpp"
+#include "base/text.hpp"
+#include "cuda/card.hpp"
+#include "ranks/mpi.hpp"
+#include "ranks/nccl.hpp"
+
+namespace normrun::tool {
+namespace {
+
+constexpr std::string_view rank_mark = "{rank}";
+
+int from_environment(std::initializer_list<const char*> names, int fallback) {
+  for (const char* name : names) {
+    const char* const text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+    if (text != nullptr && std::from_chars(text, text + std::strlen(text), fallback).ec == std::errc()) break;
+  }
+  return fallback;
+}
+
+std::string with_rank(std::string text, int rank) {
+  for (std::size_t at = 0; (at = text.find(rank_mark, at)) != std::string::npos;)
+    text.replace(at, rank_mark.size(), std::to_string(rank));
+  return text;
+}
+
+}  // namespace
+
+int launched_ranks() { return std::max(from_environment({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}, 1), 1); }
+
+World::World() : count_(launched_ranks()) {
+  if (count_ == 1) return;
+  communicator_.mpi = mpi::start();
+  rank_ = mpi::rank_in(communicator_.mpi);
+  if (const int joined = mpi::ranks_of(communicator_.mpi)->count(); joined != count_)
+    fail("MPI", "{} ranks were launched, but {} joined; the launcher and the library must be of one MPI", count_,
+         joined);
+}
+
+std::string World::local_device(const std::string& asked) const {
+  if (asked != "auto" && asked != "cuda") return asked;
+  try {
+    const int local_rank = from_environment({"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"}, rank_);
+    return cuda::open_card(local_rank % std::max(cuda::count_cards(), 1))->name();
+  } catch (const Error& error) {
+    if (asked == "cuda") fail("device cuda", "{}", error.what());
+    return "cpu";
+  }
+}
+
+Arguments World::join(Arguments arguments) {
+  for (const Path& file : {arguments.output, arguments.trace}) {
+    if (count_ > 1 && !file.empty() && file.string().find(rank_mark) == std::string::npos)
+      refuse(printable(file.string()), "all {} ranks would write this file; put {} into its name", count_, rank_mark);
+  }
+  for (std::string& spec : arguments.inputs.specs) spec = with_rank(spec, rank_);
+  for (Path* file :
+       {arguments.paths.data(), &arguments.output, &arguments.expect, &arguments.trace, &arguments.inputs.resume})
+    *file = with_rank(file->string(), rank_);
+  if (count_ == 1) return arguments;
+
+  const std::string device = arguments.options.device =
+      local_device(lowercase(with_rank(arguments.options.device, rank_)));
+  agree_on("kind of device", device.substr(0, device.find(':')));
+  if (device.starts_with("cuda:")) {
+    int ordinal = 0;
+    std::from_chars(&device[device.find(':') + 1], device.data() + device.size(), ordinal);
+    const cuda::CardScope scope(*cuda::open_card(ordinal));
+    const std::string id =
+        mpi::gather(communicator_.mpi, rank_ == 0 ? nccl::new_id() : std::string(nccl::id_bytes, '\0')).front();
+    communicator_.nccl = nccl::join(id, count_, rank_);
+  }
+  arguments.options.communicator = communicator_;
+  return arguments;
+}
+
+void World::agree_on(const char* what, const std::string& own) const {
+  const std::vector<std::string> all = mpi::gather(communicator_.mpi, hash_of(own));
+  const auto other = std::ranges::find_if(all, [&](const std::string& hash) { return hash != all[rank_]; });
+  if (other != all.end()) refuse("", "rank {} has a different {}", other - all.begin(), what);
+}
+
+void World::agree_on(const Job& job, const Arguments& arguments) const {
+  if (count_ == 1) return;
+  const Internals::PlanState& state = Internals::state_of(job.plan());
+  const Program& program = state.program();
+  agree_on("graph", state.hash);
+  agree_on("choice of --steps, --verify, --paranoid, --check-finite or --no-fuse",
+           fmt::format("{} {} {} {} {}", arguments.steps, arguments.verify, arguments.paranoid, arguments.check_finite,
+                       state.options.fuse));
+  const Extents sizes =
+      map_to_vector(program.symbols, [&](const Symbol& symbol) { return job.sizes().at(symbol.name); });
+  agree_on("size of a tensor that the ranks exchange; only the batch may differ",
+           format_list(map_to_vector(program.collectives,
+                                     [&](ValueId value) { return element_count(program[value].shape).value(sizes); })));
+}
+
+void World::abort(const char* message, ExitStatus status) const {
+  fmt::print(stderr, "error: rank {}: {}\n", rank_, message);
+  mpi::abort(communicator_.mpi, status);
+}
+
+void World::leave() const {
+  if (communicator_.nccl != nullptr) nccl::leave(communicator_.nccl);
+  if (count_ > 1) mpi::finish();
+}
+
+}  // namespace normrun::tool

@@ -1,0 +1,78 @@
+"""Times normrun beside a copy and its peers, after checking its results. From the root of the source tree:
+
+PYTHONPATH=tools python -m peers --output docs/figures/gpu
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+
+import torch
+
+import normrun
+
+from . import report
+from .cliffs import cliff_graphs
+from .subject import Json
+from .worker import work
+
+
+def load(file: Path, device: str) -> tuple[str, Json]:
+    """The suite's sizes are made for a GPU, so on a CPU the first symbol shrinks 8 times."""
+    document = normrun.Graph.load(file).to_dict()
+    if device == "cpu" and document.get("symbols"):
+        symbol, size = next(iter(document["symbols"].items()))
+        document["symbols"][symbol] = max(size // 8, 1)
+    return file.stem, document
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("graphs", nargs="*", type=Path, default=sorted(Path("graphs/bench").glob("*.json")))
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--peers", nargs="*", choices=list(report.PEERS), help="default: all that the device has")
+    parser.add_argument(
+        "--cliffs", action="store_true", help="also time many sizes of batchnorm and layernorm, without peers"
+    )
+    parser.add_argument(
+        "--output", type=Path, help="writes the table, the chart and the figures as OUTPUT.md, .svg and .json"
+    )
+    parser.add_argument("--program", default="build/normrun", help="times normrun on the CPU")
+    options = parser.parse_args()
+    if options.peers is None:
+        options.peers = ["eager", "compile", "cudnn" if options.device == "cuda" else "onednn"]
+
+    return options
+
+
+def main() -> None:
+    options = parse_options()
+    graphs = [(*load(file, options.device), options.peers) for file in options.graphs]
+    graphs += [(name, document, []) for name, document in cliff_graphs() if options.cliffs]
+    # Each worker may need 6 GB of the GPU's memory at once.
+    workers = min(os.cpu_count() or 1, len(graphs), 12) if options.device == "cuda" else 1
+    context = multiprocessing.get_context("spawn")
+    found = {}
+    with context.Manager() as manager, ProcessPoolExecutor(workers, context) as pool:
+        shared = options, manager.Barrier(workers), manager.Lock()
+        for share in [pool.submit(work, graphs[first::workers], *shared) for first in range(workers)]:
+            found.update(share.result())
+    figures = {name: found[name] for name, *_ in graphs if name in found}
+    machine = torch.cuda.get_device_name() if options.device == "cuda" else f"{torch.get_num_threads()} CPU threads"
+    text = f"Microseconds on {machine}, with PyTorch {torch.__version__}.\n\n{report.table(figures)}"
+    print(text)
+    if options.output:
+        options.output.with_suffix(".json").write_text(json.dumps(figures, indent=1))
+        options.output.with_suffix(".md").write_text(text)
+        report.draw_chart(figures, machine, options.output.with_suffix(".svg"))
+    if len(figures) < len(graphs):
+        raise SystemExit(1)
+
+
+if __name__ == "__main__":
+    main()

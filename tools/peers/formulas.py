@@ -1,0 +1,170 @@
+"""The suite's ops in PyTorch's primitives: the judge in float64, and what torch.compile is given in float32."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+#: By output port, in port order.
+Results: TypeAlias = dict[str, Any]
+Op: TypeAlias = Callable[..., Results]
+
+
+def _channels(parameter: Tensor | None) -> Tensor | None:
+    return None if parameter is None else parameter.reshape(1, -1, 1, 1)
+
+
+def _affine(x: Tensor, scale: Tensor | None, bias: Tensor | None = None) -> Tensor:
+    x = x if scale is None else x * scale
+    return x if bias is None else x + bias
+
+
+def _standardize(x: Tensor, scale: Tensor | None, bias: Tensor | None, epsilon: float, axes: list[int]) -> Results:
+    variance, mean = torch.var_mean(x, axes, correction=0, keepdim=True)
+    inv_variance = torch.rsqrt(variance + epsilon)
+    return {
+        "y": _affine((x - mean) * inv_variance, scale, bias),
+        "mean": mean,
+        "inv_variance": inv_variance,
+        "variance": variance,
+    }
+
+
+def _projected(gradient: Tensor, unit: Tensor, axes: list[int]) -> Tensor:
+    return gradient - unit * (gradient * unit).mean(axes, True) - gradient.mean(axes, True)
+
+
+def _running(mean: Tensor, variance: Tensor, count: Any, running_mean: Tensor, running_variance: Tensor) -> Results:
+    return {
+        "next_running_mean": 0.9 * running_mean + 0.1 * mean.flatten(),
+        "next_running_variance": 0.9 * running_variance + 0.1 * variance.flatten() * count / (count - 1),
+    }
+
+
+def layernorm(x: Tensor, scale: Tensor | None = None, bias: Tensor | None = None, epsilon: float = 1e-5) -> Results:
+    return _standardize(x, scale, bias, epsilon, [-1])
+
+
+def layernorm_backward(dy: Tensor, x: Tensor, scale: Tensor, mean: Tensor, inv_variance: Tensor) -> Results:
+    unit = (x - mean) * inv_variance
+    return {"dx": inv_variance * _projected(dy * scale, unit, [-1]), "dscale": (dy * unit).sum(0), "dbias": dy.sum(0)}
+
+
+def rmsnorm(x: Tensor, scale: Tensor | None = None, epsilon: float = 1e-5) -> Results:
+    inv_variance = torch.rsqrt((x * x).mean(-1, True) + epsilon)
+    return {"y": _affine(x * inv_variance, scale), "inv_variance": inv_variance}
+
+
+def rmsnorm_backward(dy: Tensor, x: Tensor, scale: Tensor, inv_variance: Tensor) -> Results:
+    unit, gradient = x * inv_variance, dy * scale
+    return {"dx": inv_variance * (gradient - unit * (gradient * unit).mean(-1, True)), "dscale": (dy * unit).sum(0)}
+
+
+def batchnorm(
+    x: Tensor, scale: Tensor, bias: Tensor, running_mean: Tensor, running_variance: Tensor, epsilon: float = 1e-5
+) -> Results:
+    results = _standardize(x, _channels(scale), _channels(bias), epsilon, [0, 2, 3])
+    return results | _running(
+        results["mean"], results["variance"], x.numel() // x.shape[1], running_mean, running_variance
+    )
+
+
+def batchnorm_inference(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Any = None,
+    inv_variance: Tensor | None = None,
+    epsilon: float = 1e-5,
+) -> Results:
+    factor = torch.rsqrt(variance + epsilon) if inv_variance is None else inv_variance
+    return {"y": _affine(_affine(x - _channels(mean), _channels(factor)), _channels(scale), _channels(bias))}
+
+
+def _channel_backward(axes: list[int]) -> Op:
+    def backward(dy: Tensor, x: Tensor, scale: Tensor, mean: Tensor, inv_variance: Tensor) -> Results:
+        unit = (x - mean) * inv_variance
+        dx = inv_variance * _projected(dy, unit, axes) * _channels(scale)
+        return {"dx": dx, "dscale": (dy * unit).sum([0, 2, 3]), "dbias": dy.sum([0, 2, 3])}
+
+    return backward
+
+
+def genstats(x: Tensor) -> Results:
+    return {"sum": x.sum([0, 2, 3], True), "sq_sum": (x * x).sum([0, 2, 3], True), "count": x.numel() // x.shape[1]}
+
+
+def bn_finalize(
+    sum: Tensor,
+    sq_sum: Tensor,
+    count: int,
+    scale: Tensor,
+    bias: Tensor,
+    running_mean: Tensor,
+    running_variance: Tensor,
+    epsilon: float = 1e-5,
+) -> Results:
+    mean = sum / count
+    variance = (sq_sum / count - mean * mean).clamp(min=0)
+    inv_variance = torch.rsqrt(variance + epsilon)
+    eq_scale = inv_variance * _channels(scale)
+    results = {
+        "eq_scale": eq_scale,
+        "eq_bias": -mean * eq_scale + _channels(bias),
+        "mean": mean,
+        "inv_variance": inv_variance,
+    }
+    return results | _running(mean, variance, count, running_mean, running_variance)
+
+
+def instancenorm(x: Tensor, scale: Tensor, bias: Tensor, epsilon: float = 1e-5) -> Results:
+    return _standardize(x, _channels(scale), _channels(bias), epsilon, [2, 3])
+
+
+def groupnorm(x: Tensor, scale: Tensor, bias: Tensor, groups: int, epsilon: float = 1e-5) -> Results:
+    grouped = _standardize(x.unflatten(1, (groups, -1)), None, None, epsilon, [2, 3, 4])
+    y = _affine(grouped["y"].flatten(1, 2), _channels(scale), _channels(bias))
+    return {"y": y, "mean": grouped["mean"].flatten(1), "inv_variance": grouped["inv_variance"].flatten(1)}
+
+
+def groupnorm_backward(
+    dy: Tensor, x: Tensor, scale: Tensor, mean: Tensor, inv_variance: Tensor, groups: int
+) -> Results:
+    mean, inv_variance = (statistic.reshape(-1, groups, 1, 1, 1) for statistic in (mean, inv_variance))
+    unit = (x.unflatten(1, (groups, -1)) - mean) * inv_variance
+    dx = inv_variance * _projected((dy * _channels(scale)).unflatten(1, (groups, -1)), unit, [2, 3, 4])
+    return {"dx": dx.flatten(1, 2), "dscale": (dy * unit.flatten(1, 2)).sum([0, 2, 3]), "dbias": dy.sum([0, 2, 3])}
+
+
+def _single(function: Callable[..., Tensor]) -> Op:
+    return lambda *ports, **keys: {"y": function(*ports, **keys)}
+
+
+FORMULAS: dict[str, Op] = {
+    "layernorm": layernorm,
+    "layernorm_backward": layernorm_backward,
+    "rmsnorm": rmsnorm,
+    "rmsnorm_backward": rmsnorm_backward,
+    "batchnorm": batchnorm,
+    "batchnorm_inference": batchnorm_inference,
+    "batchnorm_backward": _channel_backward([0, 2, 3]),
+    "genstats": genstats,
+    "bn_finalize": bn_finalize,
+    "instancenorm": instancenorm,
+    "instancenorm_backward": _channel_backward([2, 3]),
+    "groupnorm": groupnorm,
+    "groupnorm_backward": groupnorm_backward,
+    "matmul": _single(lambda a, b, c=None: _affine(a @ b, None, c)),
+    "relu_backward": _single(lambda dy, x: torch.ops.aten.threshold_backward(dy, x, 0)),
+    "reduce_mean": _single(lambda x, axes, keepdims=True: x.mean(axes, keepdims)),
+    "reshape": _single(lambda x, shape: x.reshape(shape)),
+    "identity": _single(lambda x: x),
+    "div": _single(operator.truediv),
+    **{name: _single(getattr(operator, name)) for name in ("add", "sub", "mul", "pow")},
+    **{name: _single(getattr(torch, name)) for name in ("rsqrt", "sqrt", "reciprocal", "relu", "tanh")},
+    **{name: _single(getattr(F, name)) for name in ("gelu", "silu")},
+}

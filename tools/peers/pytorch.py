@@ -1,0 +1,125 @@
+"""PyTorch as a peer: its own fused kernels in eager mode, and torch.compile on the formulas."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .formulas import FORMULAS, Op, Results
+from .subject import Step, Subject, Tensors, rounded
+
+aten = torch.ops.aten
+_STATISTICS = ("y", "mean", "inv_variance")
+_GRADIENTS = ("dx", "dscale", "dbias")
+
+
+def _ports(names: tuple[str, ...], results: Any) -> Results:
+    return dict(zip(names, results, strict=False))
+
+
+def _layernorm(x: Tensor, scale: Tensor | None = None, bias: Tensor | None = None, epsilon: float = 1e-5) -> Results:
+    return _ports(_STATISTICS, aten.native_layer_norm(x, x.shape[-1:], scale, bias, epsilon))
+
+
+def _layernorm_backward(dy: Tensor, x: Tensor, scale: Tensor, mean: Tensor, inv_variance: Tensor) -> Results:
+    scale = scale if x.is_cuda else scale.float()
+    return _ports(
+        _GRADIENTS, aten.native_layer_norm_backward(dy, x, x.shape[-1:], mean, inv_variance, scale, scale, [True] * 3)
+    )
+
+
+def _rmsnorm(x: Tensor, scale: Tensor, epsilon: float = 1e-5) -> Results:
+    return _ports(("y", "inv_variance"), aten._fused_rms_norm(x, x.shape[-1:], scale, epsilon))
+
+
+def _rmsnorm_backward(dy: Tensor, x: Tensor, scale: Tensor, inv_variance: Tensor) -> Results:
+    return _ports(_GRADIENTS, aten._fused_rms_norm_backward(dy, x, x.shape[-1:], inv_variance, scale, [True] * 2))
+
+
+def _batchnorm(x: Tensor, scale: Tensor, bias: Tensor, running_mean: Tensor, running_variance: Tensor) -> Results:
+    results = aten._batch_norm_impl_index(x, scale, bias, running_mean, running_variance, True, 0.1, 1e-5, True)
+    return _ports(_STATISTICS, results) | {"next_running_mean": running_mean, "next_running_variance": running_variance}
+
+
+def _batchnorm_inference(
+    x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Any = None, inv_variance: Any = None
+) -> Results:
+    variance = inv_variance.flatten() ** -2 - 1e-5 if variance is None else variance
+    return {"y": F.batch_norm(x, mean.flatten(), variance, scale, bias)}
+
+
+def _batchnorm_backward(dy: Tensor, x: Tensor, scale: Tensor, mean: Tensor, inv_variance: Tensor) -> Results:
+    statistics = mean.flatten(), inv_variance.flatten()
+    return _ports(
+        _GRADIENTS, aten.native_batch_norm_backward(dy, x, scale, None, None, *statistics, True, 1e-5, [True] * 3)
+    )
+
+
+def _groupnorm(x: Tensor, scale: Tensor, bias: Tensor, groups: int = 0, epsilon: float = 1e-5) -> Results:
+    x = x.contiguous() if x.is_cuda else x
+    sizes = *x.shape[:2], x[0, 0].numel(), groups or x.shape[1]
+    return _ports(_STATISTICS, aten.native_group_norm(x, scale.to(x.dtype), bias.to(x.dtype), *sizes, epsilon))
+
+
+def _groupnorm_backward(
+    dy: Tensor, x: Tensor, scale: Tensor, mean: Tensor, inv_variance: Tensor, groups: int = 0
+) -> Results:
+    dy, x = (dy.contiguous(), x.contiguous()) if x.is_cuda else (dy, x)
+    small = [tensor.to(x.dtype) for tensor in (mean.flatten(1), inv_variance.flatten(1), scale)]
+    sizes = *x.shape[:2], x[0, 0].numel(), groups or x.shape[1]
+    return _ports(_GRADIENTS, aten.native_group_norm_backward(dy, x, *small, *sizes, [True] * 3))
+
+
+def _genstats(x: Tensor) -> Results:
+    length = torch.linalg.vector_norm(x, dim=[0, 2, 3], keepdim=True, dtype=torch.float32)
+    return {
+        "sum": x.sum([0, 2, 3], True, dtype=torch.float32),
+        "sq_sum": length * length,
+        "count": x.numel() // x.shape[1],
+    }
+
+
+_NATIVE: dict[str, Op] = FORMULAS | {
+    "layernorm": _layernorm,
+    "layernorm_backward": _layernorm_backward,
+    "rmsnorm": _rmsnorm,
+    "rmsnorm_backward": _rmsnorm_backward,
+    "batchnorm": _batchnorm,
+    "batchnorm_inference": _batchnorm_inference,
+    "batchnorm_backward": _batchnorm_backward,
+    "groupnorm": _groupnorm,
+    "groupnorm_backward": _groupnorm_backward,
+    "instancenorm": _groupnorm,
+    "instancenorm_backward": _groupnorm_backward,
+    "genstats": _genstats,
+}
+
+
+def evaluate(
+    subject: Subject, inputs: Tensors, precision: torch.dtype | None, ops: Mapping[str, Op] = FORMULAS
+) -> Tensors:
+    """With no precision, tensors keep their own. Below float64, so do the operands of a matmul."""
+    values = dict(inputs)
+    for node in subject.nodes:
+        widens = precision is not None and (node.op != "matmul" or precision == torch.float64)
+
+        def operand(given: Any, widens: bool = widens) -> Any:
+            value = values[given] if isinstance(given, str) else given
+            return value.to(precision) if widens and isinstance(value, Tensor) else value
+
+        ports, keys = node.arguments(operand)
+        for name, result in node.named(ops[node.op](*ports, **keys)).items():
+            values[name] = rounded(result, subject.declared[name]["dtype"]) if name in subject.declared else result
+    return {name: values[name] for name in subject.document["outputs"]}
+
+
+def eager(subject: Subject) -> list[Step]:
+    return [lambda inputs: evaluate(subject, inputs, None, _NATIVE)]
+
+
+def compiled(subject: Subject) -> list[Step]:
+    torch._dynamo.config.recompile_limit = 1000
+    torch._inductor.config.compile_threads = 1
+    return [torch.compile(lambda inputs: evaluate(subject, inputs, torch.float32), fullgraph=True, dynamic=False)]

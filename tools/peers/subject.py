@@ -1,0 +1,77 @@
+"""A graph to be timed, with its sizes fixed and its ports named."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+Json: TypeAlias = dict[str, Any]
+Tensors: TypeAlias = dict[str, Tensor]
+#: Runs a graph once. Its result holds the outputs.
+Step: TypeAlias = Callable[[Tensors], Any]
+
+_ALIASES = {"dln": "layernorm_backward", "dbn": "batchnorm_backward", "din": "instancenorm_backward"}
+
+
+class NoFigure(Exception):
+    """Why a peer cannot run a graph."""
+
+
+@dataclasses.dataclass
+class Node:
+    op: str
+    #: By port or, as the file has them, in port order.
+    inputs: Mapping[str, str | float] | list[str | float]
+    outputs: Mapping[str, str] | list[str]
+    attributes: Json
+
+    def arguments(self, convert: Callable[[Any], Any]) -> tuple[list[Any], Json]:
+        if isinstance(self.inputs, list):
+            return [convert(value) for value in self.inputs], dict(self.attributes)
+        return [], {port: convert(value) for port, value in self.inputs.items()} | self.attributes
+
+    def named(self, results: Mapping[str, Any]) -> Json:
+        """Takes results by port and in port order, and gives them by the names of their tensors."""
+        if isinstance(self.outputs, list):
+            return dict(zip(self.outputs, results.values(), strict=False))
+        return {name: results[port] for port, name in self.outputs.items()}
+
+
+def rounded(tensor: Tensor, dtype_name: str) -> Tensor:
+    dtype = getattr(torch, dtype_name)
+    if dtype_name.startswith("float8"):
+        tensor = tensor.clamp(-torch.finfo(dtype).max, torch.finfo(dtype).max)
+    return tensor.to(dtype)
+
+
+class Subject:
+    """Its nodes must stand in an order in which they can run."""
+
+    def __init__(self, name: str | Path, document: Json, device: str) -> None:
+        self.name = Path(name).stem
+        self.device = device
+        self.document = document
+        self.declared: Json = document.get("intermediates", {}) | document["outputs"]
+        self.nodes = [self._node(dict(node)) for node in document["nodes"]]
+
+    def shape(self, sizes: list[int | str]) -> list[int]:
+        return [self.document["symbols"][size] if isinstance(size, str) else size for size in sizes]
+
+    def draw(self) -> Tensors:
+        inputs = {}
+        for name, spec in self.document["inputs"].items():
+            ((kind, numbers),) = spec.get("init", {"normal": [0, 1]}).items()
+            tensor = torch.empty(self.shape(spec["shape"]), device=self.device)
+            tensor = tensor.fill_(numbers) if kind == "constant" else getattr(tensor, kind + "_")(*numbers)
+            order = torch.channels_last if spec.get("layout") == "channels_last" else torch.contiguous_format
+            inputs[name] = rounded(tensor, spec["dtype"]).contiguous(memory_format=order)
+        return inputs
+
+    def _node(self, keys: Json) -> Node:
+        op, inputs, outputs = keys.pop("op"), keys.pop("inputs"), keys.pop("outputs")
+        if "shape" in keys:
+            keys["shape"] = self.shape(keys["shape"])
+        return Node(_ALIASES.get(op, op), inputs, outputs, keys)
