@@ -175,6 +175,21 @@ NORMRUN_INLINE inline Accumulator merge_lanes(Accumulator own) {
   }
 }
 
+/// Merges `Count` accumulators that lie `Stride` apart. A tree waits for fewer merges than a chain.
+template <int Count, int Stride, class Accumulator>
+NORMRUN_INLINE inline Accumulator merge_strided(const Accumulator* first) {
+  if constexpr (Count >= 4 && Count <= 16) {
+    Accumulator total = merge_strided<Count / 2, Stride>(first);
+    total.merge(merge_strided<Count - Count / 2, Stride>(first + Count / 2 * Stride));
+    return total;
+  } else {
+    Accumulator total = *first;
+#pragma unroll 8
+    for (int index = 1; index < Count; ++index) total.merge(first[index * Stride]);
+    return total;
+  }
+}
+
 constexpr int power_of_two_from(int least) { return least <= 1 ? 1 : 2 * power_of_two_from((least + 1) / 2); }
 
 /// Merges `Count` accumulators in shared memory, 32 at most, for every lane of a warp.

@@ -44,7 +44,7 @@ class Channels : public WalkOf<Config> {
     if (owns())
       total = merge_strided<rows, width>(scratch<All>() + cursor.thread % Config::vector * Config::lanes +
                                          cursor.thread / Config::vector);
-    if constexpr (Config::team == Team::grid) total = this->team_.merge_columns(cursor, total);
+    if constexpr (Config::team != Team::single) total = this->team_.merge_columns(cursor, total);
     fold_columns<Config::outer_fold, width / Config::outer_fold>(total).get(reductions...);
   }
 
@@ -100,14 +100,6 @@ class Channels : public WalkOf<Config> {
       if (32 % Config::lanes == 0 || lane + distance < 32) own.merge(other);
     }
     return own;
-  }
-
-  template <int Count, int Stride, class Accumulator>
-  NORMRUN_INLINE static Accumulator merge_strided(const Accumulator* first) {
-    Accumulator total = *first;
-#pragma unroll 8
-    for (int index = 1; index < Count; ++index) total.merge(first[index * Stride]);
-    return total;
   }
 
   /// Merges each `Count` columns that lie `Stride` apart, for all of their owners.

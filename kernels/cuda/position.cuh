@@ -88,9 +88,10 @@ struct Cursor {
         team_size(Config::team_size != 0 ? Config::team_size : geometry.team_size),
         teams(geometry.teams) {
     assume(thread >= 0 && thread < Config::threads);
-    // Neighbouring blocks take neighbouring bytes.
-    member = Config::has_columns ? quotient(block_index(), teams) : modulo(block_index(), team_size);
-    team = Config::has_columns ? modulo(block_index(), teams) : quotient(block_index(), team_size);
+    // Neighbouring blocks take neighbouring bytes, except that those of a cluster must be one team.
+    constexpr bool teams_alternate = Config::has_columns && Config::team != Team::cluster;
+    member = teams_alternate ? quotient(block_index(), teams) : modulo(block_index(), team_size);
+    team = teams_alternate ? modulo(block_index(), teams) : quotient(block_index(), team_size);
     if (Config::team_size == 1) member = 0, team = block_index();
     section = Config::has_sections ? quotient(team, teams) : 0;
     steps = Config::steps != 0 ? Config::steps : quotient(length - 1, Index{team_size} * Config::walkers * pace) + 1;

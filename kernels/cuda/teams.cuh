@@ -21,23 +21,48 @@ class ClusterTeam {
   /// All threads of the block bring the block's result, and get the team's.
   template <class Accumulator>
   NORMRUN_INLINE Accumulator merge(const Cursor<Config>& cursor, const Accumulator& own) {
-    if (round_ == 0) cluster_wait();
-    Doorbell* const bell = bells() + round_ % 2;
-    auto* const inbox = reinterpret_cast<Accumulator*>(shared_memory() + Config::team_offset + 16 +
-                                                       round_ % 2 * Config::team_size * Config::bundle_bytes);
-    if (cursor.thread == 0) expect_bytes(bell, Config::team_size * sizeof(Accumulator));
-    if (cursor.thread < Config::team_size) {
-      const auto words = bit_cast<WordsOf<Accumulator>>(own);
-#pragma unroll
-      for (int index = 0; index < words.count; ++index) {
-        send_word(reinterpret_cast<Word*>(inbox + cursor.member) + index, bell, cursor.thread, words.word[index]);
-      }
-    }
-    wait_doorbell(bell, round_++ / 2);
+    Accumulator* const inbox = begin_round<Accumulator>(cursor);
+    if (cursor.thread < Config::team_size) send(inbox + cursor.member, cursor.thread, own);
+    end_round();
     return merge_list<Config::team_size>(inbox);
   }
 
+  /// For columns: each of the first threads brings the block's result for its column, and gets the team's.
+  template <class Accumulator>
+  NORMRUN_INLINE Accumulator merge_columns(const Cursor<Config>& cursor, const Accumulator& own) {
+    Accumulator* const inbox = begin_round<Accumulator>(cursor) + cursor.thread;
+    const bool owns = cursor.thread < width;
+#pragma unroll 4
+    for (int block = 0; owns && block < Config::team_size; ++block) send(inbox + cursor.member * width, block, own);
+    end_round();
+    return owns ? merge_strided<Config::team_size, width>(inbox) : own;
+  }
+
  private:
+  static constexpr int width = Config::has_columns ? Cursor<Config>::width : 1;
+
+  /// Returns this round's inbox, which has a place for each member and column.
+  template <class Accumulator>
+  NORMRUN_INLINE Accumulator* begin_round(const Cursor<Config>& cursor) const {
+    if (round_ == 0) cluster_wait();
+    if (cursor.thread == 0) expect_bytes(bells() + round_ % 2, Config::team_size * width * sizeof(Accumulator));
+    return reinterpret_cast<Accumulator*>(shared_memory() + Config::team_offset + 16 +
+                                          round_ % 2 * Config::team_size * width * Config::bundle_bytes);
+  }
+
+  template <class Accumulator>
+  NORMRUN_INLINE void send(Accumulator* place, int block, const Accumulator& value) const {
+    const auto words = bit_cast<WordsOf<Accumulator>>(value);
+#pragma unroll
+    for (int index = 0; index < words.count; ++index)
+      send_word(reinterpret_cast<Word*>(place) + index, bells() + round_ % 2, block, words.word[index]);
+  }
+
+  NORMRUN_INLINE void end_round() {
+    wait_doorbell(bells() + round_ % 2, round_ / 2);
+    ++round_;
+  }
+
   NORMRUN_INLINE static Doorbell* bells() { return reinterpret_cast<Doorbell*>(shared_memory() + Config::team_offset); }
 
   Word round_ = 0;

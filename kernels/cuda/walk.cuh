@@ -52,7 +52,7 @@ class Walk {
     follow_previous_kernel();
     (prefetch(inputs, slab_), ...);
     if constexpr (Config::team == Team::grid) team_.open(cursor_);
-    if constexpr (Config::steps == 0 && Config::loops) idle_for(cursor_.team * stagger_);
+    if constexpr (Config::steps == 0 && Config::loops) idle_for(cursor_.team / (stagger_ >> 20) * (stagger_ & 0xfffff));
     start();
     do {
       (advance(inputs), ...);

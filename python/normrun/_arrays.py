@@ -16,11 +16,13 @@ from .errors import BadInput
 
 class ArrayLayout(NamedTuple):
     shape: tuple[int, ...]
-    #: In elements, or negative where an axis does not step forward by whole elements.
+    #: In elements.
     strides: tuple[int, ...]
     dtype: str
     device: str
     is_writable: bool = True
+    #: Its elements are aligned, and in this machine's byte order. Those mapped from a checkpoint may not be.
+    is_plain: bool = True
 
 
 def _gpu_number(device: str) -> int:
@@ -42,7 +44,7 @@ class Library(abc.ABC):
     def address(self, allocated: Any) -> int: ...
 
     def copied(self, array: Any) -> Any:
-        """With strides that a kernel can follow."""
+        """Plain, and with strides of 0 or more."""
         return np.from_dlpack(array).copy()
 
     def stream_getter(self, device: str) -> Callable[[], int]:
@@ -59,19 +61,12 @@ class Library(abc.ABC):
 class NumPy(Library):
     def read(self, array: Any) -> tuple[Hashable, float]:
         address, is_read_only = array.__array_interface__["data"]
-        return (array.shape, array.strides, array.dtype, is_read_only), address
+        return (array.shape, array.strides, array.dtype, is_read_only, address & 7), address
 
     def layout(self, array: Any) -> ArrayLayout:
-        size = max(array.itemsize, 1)
+        strides = tuple(step // max(array.itemsize, 1) for step in array.strides)
         is_plain = array.flags.aligned and array.dtype.isnative
-        strides = tuple(step // size if is_plain and step % size == 0 else -1 for step in array.strides)
-        return ArrayLayout(
-            array.shape,
-            strides,
-            array.dtype.name if strides or is_plain else array.dtype.str,
-            "cpu",
-            array.flags.writeable,
-        )
+        return ArrayLayout(array.shape, strides, array.dtype.name, "cpu", array.flags.writeable, is_plain)
 
     def copied(self, array: Any) -> Any:
         return np.array(array, array.dtype.newbyteorder("="), order="C")
@@ -106,10 +101,17 @@ class PyTorch(Library):
         self._torch = sys.modules["torch"]
 
     def read(self, array: Any) -> tuple[Hashable, float]:
-        return (array.shape, array.stride(), array.dtype, array.device), array.data_ptr()
+        address = array.data_ptr()
+        return (array.shape, array.stride(), array.dtype, array.device, address & 7), address
 
     def layout(self, array: Any) -> ArrayLayout:
-        return ArrayLayout(tuple(array.shape), array.stride(), dtype_name(array.dtype), str(array.device))
+        is_plain = array.data_ptr() % array.element_size() == 0
+        return ArrayLayout(
+            tuple(array.shape), array.stride(), dtype_name(array.dtype), str(array.device), True, is_plain
+        )
+
+    def copied(self, array: Any) -> Any:
+        return array.clone()
 
     def allocator(self, layout: ArrayLayout) -> Callable[[], Any]:
         torch = self._torch

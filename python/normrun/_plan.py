@@ -89,10 +89,10 @@ class Plan:
             if name in self._scalars:
                 continue
             layout = library_of(name, array).layout(array)
-            can_be_followed = min(layout.strides, default=0) >= 0
+            can_be_followed = layout.is_plain and min(layout.strides, default=0) >= 0
             if name in self._updated and not (can_be_followed and layout.is_writable):
                 raise BadInput(
-                    f'input "{name}": the graph updates it, so it must be writable, with strides of 0 or more'
+                    f'input "{name}": the graph updates it, so it must be writable and aligned, with strides of 0 or more'
                 )
             if not can_be_followed:
                 copies[name] = library_of(name, array).copied(array)

@@ -27,7 +27,10 @@ class Candidates {
       const bool is_long = !load_.length.is_static() || load_.length.factor() > 2048 * load_.frame.vector;
       if (!sums_over_batch() && (is_long || fitting_.empty())) add_open_rows();
     }
-    return std::move(fitting_.empty() ? spilling_ : fitting_);
+    std::vector<Tiling> tilings = std::move(fitting_.empty() ? spilling_ : fitting_);
+    std::ranges::sort(tilings);
+    tilings.erase(std::unique(tilings.begin(), tilings.end()), tilings.end());
+    return tilings;
   }
 
  private:
@@ -40,17 +43,19 @@ class Candidates {
     return registers > 255 ? 0 : warps / (tiling.threads() / 32);
   }
 
-  /// With `blocks` 0, as many as fit.
-  void add(Tiling tiling, int blocks = 0) {
+  /// With `blocks` 0, as many as fit. Returns whether it fits.
+  bool add(Tiling tiling, int blocks = 0) {
     const int shared = SharedLayout(tiling, load_).total;
     int room = std::min(16, target_.threads_per_multiprocessor / tiling.threads());
     while (room > 0 && shared > target_.shared_bytes_for(room)) --room;
-    if (tiling.threads() > most_threads || room < std::max(blocks, 1)) return;
+    if (tiling.threads() > most_threads || room < std::max(blocks, 1)) return false;
     const int resident = std::min(room, blocks_by_registers(tiling));
     const bool fits = resident >= std::max(blocks, 1);
     tiling.blocks_per_multiprocessor = !fits ? 1 : blocks != 0 ? blocks : resident;
-    if (tiling.team == Team::grid && (load_.sections != 1 || capacity_of(tiling, target_) < tiling.team_size)) return;
-    append_once(fits ? fitting_ : spilling_, tiling);
+    if (tiling.team == Team::grid && (load_.sections != 1 || capacity_of(tiling, target_) < tiling.team_size))
+      return false;
+    (fits ? fitting_ : spilling_).push_back(tiling);
+    return fits;
   }
 
   /// Threads side by side in a row: a power of two up to a warp, then whole warps.
@@ -168,6 +173,10 @@ class Candidates {
       for (const int threads : {128, 256, 512, 1024}) {
         Tiling tiling = column_block(lanes, threads);
         add_open_forms(tiling);
+        tiling.team = Team::cluster;
+        for (tiling.team_size = 2; threads <= 512 && tiling.team_size <= target_.largest_cluster();
+             tiling.team_size *= 2)
+          add_open_forms(tiling);
         tiling.team = Team::grid;
         tiling.team_size = 0;
         if (threads >= 256) add_open_forms(tiling);
@@ -184,13 +193,16 @@ class Candidates {
       if (batch > 1 || fitting_.empty()) add(tiling);
     }
     if (load_.passes == 1) return;
-    tiling.loops = true;
     const bool has_single_reads =
         std::ranges::any_of(load_.inputs, [](const WalkedInput& input) { return input.full && input.reads == 1; });
     for (const int blocks : {1, 2, 3, 4}) {
       for (const bool all : {false, true}) {
         tiling.prefetches_all = all && has_single_reads;
-        if (tiling.threads() * blocks >= 256) add_with_full_ring(tiling, blocks);
+        if (tiling.threads() * blocks < 256 || all != tiling.prefetches_all) continue;
+        tiling.loops = true;
+        add_with_full_ring(tiling, blocks);
+        tiling.loops = false;
+        if (load_.frame.has_columns() && tiling.team != Team::grid) add_with_full_ring(tiling, blocks);
       }
     }
   }
@@ -204,9 +216,8 @@ class Candidates {
     for (const int batch : {4, 2}) {
       tiling.batch = batch;
       tiling.ring_steps = steps / batch * batch;
-      if (tiling.ring_steps > 0) add(tiling, blocks);
       // A smaller batch is for a ring that it fills better, or for want of registers.
-      if (contains(fitting_, tiling) && steps % batch < 2) return;
+      if (tiling.ring_steps > 0 && add(tiling, blocks) && steps % batch < 2) return;
     }
   }
 

@@ -153,7 +153,8 @@ class Estimate {
     }
     const double width = tiling_.lanes * load_.frame.vector;
     const double within_block = 0.4 + width / 512 + tiling_.threads() / 2048.0;
-    if (tiling_.team != Team::grid) return merges * within_block;
+    if (tiling_.team != Team::grid)
+      return merges * (within_block + (tiling_.team == Team::cluster ? 0.6 + 0.03 * team_size : 0));
     const double columns_a_warp = std::ceil(width / (team_size * tiling_.threads() / 32));
     return merges *
            (within_block + width / 256 + (team_size <= 10 ? 0.6 + 0.08 * team_size : 1 + 0.7 * columns_a_warp));

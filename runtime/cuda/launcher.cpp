@@ -123,7 +123,9 @@ class Launcher final : public Runner {
       state.words[columns] = grid.columns;
       state.words[team_size] = grid.team_size;
       state.words[teams] = grid.teams;
-      state.words[stagger] = std::getenv("X_STAGGER") ? std::atoi(std::getenv("X_STAGGER")) / grid.teams : 0;
+      const long xs = std::getenv("X_STAGGER") ? std::atoi(std::getenv("X_STAGGER")) : 0;
+      const long waves = xs % 2 ? std::min<long>(2, grid.teams) : grid.teams;
+      state.words[stagger] = divide_up(grid.teams, waves) << 20 | xs / waves;
     }
     is_sized_ = true;
   }

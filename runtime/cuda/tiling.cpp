@@ -56,7 +56,9 @@ SharedLayout::SharedLayout(const Tiling& tiling, const Workload& load) {
   if (load.frame.has_columns()) {
     spread = scratch + aligned((tiling.lanes <= 32 ? threads / 32 : tiling.walkers) * width * load.bundle_bytes);
     team = spread + 2 * width * static_cast<int>(sizeof(double));
-    total = team;
+    total = team + (tiling.team == Team::cluster
+                        ? 16 + (tiling.loops || load.passes > 2 ? 2 : 1) * tiling.team_size * width * load.bundle_bytes
+                        : 0);
   } else {
     spread = team = scratch + (tiling.walkers > 32 ? aligned(2 * threads / 32 * load.bundle_bytes) : 0);
     total = team + (tiling.team == Team::cluster ? 16 + 2 * tiling.team_size * load.bundle_bytes

@@ -32,7 +32,7 @@ struct Tiling {
   bool prefetches_all = false;
 
   int threads() const { return (groups * walkers * lanes + 31) / 32 * 32; }
-  friend bool operator==(const Tiling&, const Tiling&) = default;
+  friend auto operator<=>(const Tiling&, const Tiling&) = default;  // NOLINT(modernize-use-nullptr)
 };
 
 Keep keep_of(const Tiling& tiling, const WalkedInput& input);

@@ -44,7 +44,7 @@ def test_bad_inputs_are_refused_and_leave_the_output(normrun, graph, tmp_path):
         (["--input", "x=turned.npy"], "[8, 5]"),
         (["--input", "x=complex.npy"], "<c8"),
         (["--input", "x=cut.npy"], "cut short"),
-        (["--input", "x=g.json"], "neither"),
+        (["--input", "x=g.json"], "not a .safetensors"),
         (["--input", "x=absent.npy"], "absent.npy"),
         (["--input", "scael=x.npy"], 'did you mean "scale"'),
         (["--input", "scale.safetensors"], "no --input gives it"),

@@ -54,6 +54,7 @@ def test_any_strides_and_sizes(graph, device):
         X[:5, ::2],
         X[:8].T,
         X[::-1, 8:],
+        np.frombuffer(b"!" + X.tobytes(), np.float32, offset=1).reshape(-1, 8),
         X[:0, :8],
         np.broadcast_to(X[0, :8], (3, 8)),
         X[:, :8].astype(">f4"),

@@ -1,3 +1,5 @@
+from operator import itemgetter
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -45,7 +47,7 @@ def test_gradcheck(device):
     function = normrun.torch.Function(residual_norm("float64"))
     inputs = [tensor.detach().double().requires_grad_() for tensor in leaves(2, device).values()]
     assert torch.autograd.gradcheck(
-        lambda x, skip, scale: tuple(function(x=x, skip=skip, scale=scale, epsilon=0.1).values()), inputs
+        lambda x, skip, scale: itemgetter("h", "y")(function(x=x, skip=skip, scale=scale, epsilon=0.1)), inputs
     )
 
 

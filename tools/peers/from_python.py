@@ -1,0 +1,55 @@
+"""What the Python package costs on a GPU: `PYTHONPATH=tools python -m peers.from_python`."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import normrun
+import normrun.torch
+
+
+def median_microseconds(action: Callable[[], object], calls: int, waits: bool) -> float:
+    samples = []
+    for _ in range(15):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            action()
+        if waits:
+            torch.cuda.synchronize()
+        samples.append((time.perf_counter() - start) * 1e6 / calls)
+    return statistics.median(samples)
+
+
+def time_a_call() -> None:
+    plan = normrun.compile("graphs/bench/row_rmsnorm_f16_1x4096.json")
+    x, scale = (torch.randn(shape, device="cuda", dtype=torch.float16) for shape in ([1, 4096], [4096]))
+    # Few enough calls that the driver's queue never fills.
+    ours = median_microseconds(lambda: plan(x=x, scale=scale), 200, False)
+    theirs = median_microseconds(lambda: F.rms_norm(x, [4096], scale), 200, False)
+    print(f"host time of a 1x4096 rmsnorm: {ours:.1f} us, and {theirs:.1f} us in PyTorch eager")
+
+
+def time_both_ways(op: str, x: Tensor, in_torch: Callable[..., Tensor], **keys: int) -> None:
+    inputs = {"x": x} | {name: torch.randn(x.shape[1], device="cuda", dtype=x.dtype) for name in ("scale", "bias")}
+    graph = normrun.Graph()
+    layouts = {name: "contiguous" if tensor.is_contiguous() else "channels_last" for name, tensor in inputs.items()}
+    ports = [graph.input(name, tensor.shape, x.dtype, layout=layouts[name]) for name, tensor in inputs.items()]
+    graph.output("y", getattr(graph, op)(*ports, **keys).y, x.dtype)
+    function, dy = normrun.torch.Function(graph), torch.randn_like(x)
+    leaves = [tensor.requires_grad_() for tensor in inputs.values()]
+    ours = median_microseconds(lambda: torch.autograd.grad(function(inputs)["y"], leaves, dy), 20, True)
+    theirs = median_microseconds(lambda: torch.autograd.grad(in_torch(*leaves), leaves, dy), 20, True)
+    print(f"{op} {list(x.shape)}, forward and backward: {ours:.0f} us, and {theirs:.0f} us in PyTorch eager")
+
+
+if __name__ == "__main__":
+    time_a_call()
+    rows = torch.randn(16384, 4096, device="cuda", dtype=torch.bfloat16)
+    time_both_ways("layernorm", rows, lambda x, scale, bias: F.layer_norm(x, [4096], scale, bias))
+    planes = torch.randn(16, 320, 64, 64, device="cuda", dtype=torch.float16).to(memory_format=torch.channels_last)
+    time_both_ways("groupnorm", planes, lambda x, scale, bias: F.group_norm(x, 32, scale, bias), groups=32)
