@@ -1,8 +1,9 @@
 # `make run` and `make test` install what is missing, and need nothing else.
 BUILD ?= build
 JOBS ?= $(shell nproc)
+PYTHON = PYTHONPATH=$(BUILD)/python .venv/bin/python
 
-.PHONY: all run test lint format docs clean
+.PHONY: all run build-tests test test-torch lint format docs corpus clean
 
 all:
 	tools/setup build
@@ -12,11 +13,18 @@ all:
 run: all
 	$(BUILD)/normrun run graphs/examples/layernorm_cudnn_sample.json --verify
 
-test:
+build-tests:
 	tools/setup test
-	cmake -S . -B $(BUILD) -DNORMRUN_TESTS=ON $(CMAKE_FLAGS)
+	cmake -S . -B $(BUILD) -DNORMRUN_TESTS=ON -DNORMRUN_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/.venv/bin/python $(CMAKE_FLAGS)
 	cmake --build $(BUILD) --parallel $(JOBS)
+
+test: build-tests
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
+
+# Downloads PyTorch, and two models from the Hugging Face hub.
+test-torch: build-tests
+	.venv/bin/pip install --quiet --requirement tests/torch/requirements.txt
+	$(PYTHON) -m pytest -rs tests/torch
 
 lint:
 	tools/setup lint
@@ -32,6 +40,10 @@ docs: all
 	$(BUILD)/normrun ops --schema | python3 -m json.tool --indent 1 >graphs/schema.json
 	sed -i '/^| Op |/,$$d' docs/ops.md
 	$(BUILD)/normrun ops >>docs/ops.md
+
+corpus: build-tests
+	.venv/bin/pip install --quiet --requirement tests/torch/requirements.txt
+	$(PYTHON) tools/make_corpus.py
 
 clean:
 	rm -rf $(BUILD)

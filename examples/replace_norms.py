@@ -9,11 +9,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-from torch import Tensor, nn
-
 import normrun
 import normrun.torch
+import torch
+from torch import Tensor, nn
 
 
 @functools.cache
@@ -30,7 +29,7 @@ def norm_function(
     x = graph.input("x", [graph.symbol("batch", 1), *shape], dtype, layout=layout)
     ports = {name: graph.input(name, shape[:1], own_dtype) for name, own_dtype in parameters}
     results = getattr(graph, op)(x, **ports, **dict(keys))
-    graph.output("y", results.y if isinstance(results, tuple) else results, dtype)
+    graph.output("y", getattr(results, "y", results), dtype)
     for name, own_dtype in parameters:
         if name.startswith("running_"):
             graph.output("next_" + name, getattr(results, "next_" + name), own_dtype, updates=ports[name])

@@ -21,6 +21,11 @@ set(cpu_kernel ${PROJECT_SOURCE_DIR}/kernels/cpu/routine.cpp)
 set_source_files_properties(${cpu_kernel} PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON
                                                      COMPILE_OPTIONS -ffp-contract=off)
 
+if(NORMRUN_FUZZERS)
+  # Clang would take half an hour to instrument it, and no reader reaches it.
+  set_property(SOURCE ${cpu_kernel} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=all)
+endif()
+
 add_library(normrun_core OBJECT ${sources} ${cpu_kernel} kernel_headers.cpp)
 target_include_directories(normrun_core PUBLIC . include ${PROJECT_SOURCE_DIR}/kernels)
 target_link_libraries(normrun_core PUBLIC hwy::hwy OpenMP::OpenMP_CXX)

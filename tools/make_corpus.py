@@ -9,12 +9,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import normrun
 import torch
 import torch.nn.functional as F
 from safetensors.torch import save_file
 from torch import Tensor, nn
-
-import normrun
 
 GRAPHS = Path(__file__).parents[1] / "graphs"
 Tensors = dict[str, Tensor]

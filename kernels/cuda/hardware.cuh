@@ -62,7 +62,11 @@ NORMRUN_INLINE inline void load_words(Word* to, const void* from) {
 
 template <int Bytes>
 NORMRUN_INLINE inline void store_words(void* to, const Word* from) {
-  if constexpr (Bytes == 16) {
+  if constexpr (Bytes == 16 && X_CS) {
+    asm volatile("st.global.cs.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(from[0]), "r"(from[1]), "r"(from[2]),
+                 "r"(from[3])
+                 : "memory");
+  } else if constexpr (Bytes == 16) {
     asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(from[0]), "r"(from[1]), "r"(from[2]),
                  "r"(from[3])
                  : "memory");

@@ -20,8 +20,9 @@ struct Geometry {
   long long columns;
   long long team_size;
   long long teams;  ///< In each section.
-  /// Cycles by which each team starts after the one before, so that some move bytes while others merge.
+  /// The first teams each start this many cycles after the one before, so that some move bytes while others merge.
   long long stagger;
+  long long staggered_teams;
   void* mailboxes;
 };
 

@@ -18,7 +18,7 @@ class Walk {
         team_(geometry),
         number_(cursor_.first_slab()),
         slab_(cursor_.locate(number_)),
-        stagger_(geometry.stagger) {}
+        delay_(cursor_.team < geometry.staggered_teams ? cursor_.team * static_cast<Word>(geometry.stagger) : 0) {}
 
   template <Pattern Lies, Keep Kept, class T, class Offset>
   NORMRUN_INLINE static auto source(const T* base, Offset offset, int ring = 0, Index span = 0) {
@@ -52,7 +52,7 @@ class Walk {
     follow_previous_kernel();
     (prefetch(inputs, slab_), ...);
     if constexpr (Config::team == Team::grid) team_.open(cursor_);
-    if constexpr (Config::steps == 0 && Config::loops) idle_for(cursor_.team / (stagger_ >> 20) * (stagger_ & 0xfffff));
+    if constexpr (Config::steps == 0 && Config::ring_steps != 0) idle_for(delay_);
     start();
     do {
       (advance(inputs), ...);
@@ -89,7 +89,7 @@ class Walk {
   TeamOf<Config> team_;
   Index number_;
   Slab slab_;
-  Word stagger_;
+  Word delay_;
 
  private:
   template <class Input>

@@ -13,6 +13,7 @@
 #include "arrays.hpp"
 #include "base/dtype.hpp"
 #include "base/error.hpp"
+#include "calls.hpp"
 
 namespace normrun::python {
 namespace {
@@ -20,37 +21,6 @@ namespace {
 namespace nb = nanobind;
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 using Ranges = std::map<std::string, std::pair<std::int64_t, std::int64_t>>;
-
-/// An executor that takes its addresses and scalars as one list, in the order of `names`.
-class ListExecutor {
- public:
-  ListExecutor(const Plan& plan, const std::map<std::string, std::int64_t>& sizes,
-               const std::vector<std::string>& names)
-      : executor_(plan, Workspace::given_by_caller), waits_(!plan.device().starts_with("cuda")) {
-    for (const auto& [symbol, size] : sizes) executor_.resize(symbol, size);
-    for (const std::string& name : names) slots_.emplace_back(plan.slot(name), plan.tensor(plan.slot(name)).host);
-  }
-
-  /// The workspace, if there is one, comes last.
-  void run(const nb::list& values, std::uintptr_t stream) {
-    const auto address = [&](std::size_t index) {
-      return std::bit_cast<void*>(nb::cast<std::uintptr_t>(values[index]));
-    };
-    for (std::size_t index = 0; index < slots_.size(); ++index) {
-      const auto [slot, is_host] = slots_[index];
-      is_host ? executor_.set(slot, nb::cast<double>(values[index])) : executor_.bind(slot, address(index));
-    }
-    void* const workspace = values.size() > slots_.size() ? address(slots_.size()) : nullptr;
-    std::optional<nb::gil_scoped_release> unlocked;
-    if (waits_) unlocked.emplace();
-    executor_.execute(std::bit_cast<void*>(stream), workspace);
-  }
-
- private:
-  Executor executor_;
-  bool waits_;
-  std::vector<std::pair<Slot, bool>> slots_;
-};
 
 /// Each size is a factor, then the symbols that multiply it.
 std::vector<std::pair<std::int64_t, std::vector<std::string>>> spelled_out(const Shape& shape, const Program& program) {
@@ -143,9 +113,6 @@ void bind_plan(nb::module_& module) {
           ranges[symbol.name] = {symbol.least, symbol.most};
         return ranges;
       });
-  nb::class_<ListExecutor>(module, "Executor")
-      .def(nb::init<const Plan&, const std::map<std::string, std::int64_t>&, const std::vector<std::string>&>())
-      .def("run", &ListExecutor::run);
 }
 
 }  // namespace
@@ -160,4 +127,5 @@ NB_MODULE(_core, module) {  // NOLINT
   bind_graph(module);
   bind_plan(module);
   bind_arrays(module);
+  bind_calls(module);
 }

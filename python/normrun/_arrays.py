@@ -5,6 +5,7 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable, Hashable
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,18 +31,15 @@ def _gpu_number(device: str) -> int:
 
 
 class Library(abc.ABC):
-    @abc.abstractmethod
-    def read(self, array: Any) -> tuple[Hashable, float]:
-        """What tells its layout from others, and its address. Every call asks this of every input."""
+    address: Callable[[Any], int]
+    #: What they give tells one layout from another. Every call asks them of every input.
+    probes: tuple[Callable[[Any], Hashable], ...]
 
     @abc.abstractmethod
     def layout(self, array: Any) -> ArrayLayout: ...
 
     @abc.abstractmethod
     def allocator(self, layout: ArrayLayout) -> Callable[[], Any]: ...
-
-    @abc.abstractmethod
-    def address(self, allocated: Any) -> int: ...
 
     def copied(self, array: Any) -> Any:
         """Plain, and with strides of 0 or more."""
@@ -59,9 +57,9 @@ class Library(abc.ABC):
 
 
 class NumPy(Library):
-    def read(self, array: Any) -> tuple[Hashable, float]:
-        address, is_read_only = array.__array_interface__["data"]
-        return (array.shape, array.strides, array.dtype, is_read_only, address & 7), address
+    def __init__(self) -> None:
+        self.address = lambda array: array.__array_interface__["data"][0]
+        self.probes = (attrgetter("shape", "strides", "dtype", "flags.writeable"),)
 
     def layout(self, array: Any) -> ArrayLayout:
         strides = tuple(step // max(array.itemsize, 1) for step in array.strides)
@@ -83,9 +81,6 @@ class NumPy(Library):
 
         return allocate
 
-    def address(self, allocated: Any) -> int:
-        return int(allocated.__array_interface__["data"][0])
-
     @staticmethod
     def _dtype(name: str) -> np.dtype[Any]:
         try:
@@ -99,10 +94,8 @@ class NumPy(Library):
 class PyTorch(Library):
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
-
-    def read(self, array: Any) -> tuple[Hashable, float]:
-        address = array.data_ptr()
-        return (array.shape, array.stride(), array.dtype, array.device, address & 7), address
+        self.address = self._torch.Tensor.data_ptr
+        self.probes = attrgetter("shape"), self._torch.Tensor.stride, attrgetter("dtype"), attrgetter("device")
 
     def layout(self, array: Any) -> ArrayLayout:
         is_plain = array.data_ptr() % array.element_size() == 0
@@ -116,11 +109,11 @@ class PyTorch(Library):
     def allocator(self, layout: ArrayLayout) -> Callable[[], Any]:
         torch = self._torch
         dtype, device = getattr(torch, layout.dtype), torch.device(layout.device)
+        # torch.compile's own way skips the dispatcher. It allocates on the current device.
+        quick = getattr(torch._C._dynamo.guards, "_empty_strided_" + device.type, None)
+        if quick and (device.type == "cpu" or torch.cuda.device_count() == 1):
+            return functools.partial(quick, layout.shape, layout.strides, dtype)
         return functools.partial(torch.empty_strided, layout.shape, layout.strides, dtype=dtype, device=device)
-
-    def address(self, allocated: Any) -> int:
-        address: int = allocated.data_ptr()
-        return address
 
     def stream_getter(self, device: str) -> Callable[[], int]:
         gpu = _gpu_number(device)
@@ -146,21 +139,15 @@ class DLPack(Library):
             else sys.modules.get(type(example).__module__.partition(".")[0])
         )
         self._from_dlpack = getattr(module, "from_dlpack", lambda array: array)
-
-    def read(self, array: Any) -> tuple[Hashable, float]:
-        address, shape, strides, dtype, device = _core.view(array)
-        return ArrayLayout(tuple(shape), tuple(strides), dtype, device), address
+        self.address = lambda array: _core.view(array)[0]
+        self.probes = (self.layout,)
 
     def layout(self, array: Any) -> ArrayLayout:
-        layout = self.read(array)[0]
-        assert isinstance(layout, ArrayLayout)
-        return layout
+        _, shape, strides, dtype, device = _core.view(array)
+        return ArrayLayout(tuple(shape), tuple(strides), dtype, device)
 
     def allocator(self, layout: ArrayLayout) -> Callable[[], Any]:
         return lambda: _core.allocate(layout.shape, layout.strides, layout.dtype, _gpu_number(layout.device), b"")
-
-    def address(self, allocated: Any) -> int:
-        return _core.view(allocated)[0]
 
     def stream_getter(self, device: str) -> Callable[[], int]:
         return lambda: self._wait(device) or 0
@@ -175,23 +162,27 @@ class DLPack(Library):
         return 0
 
 
-#: By the type of an array.
-LIBRARIES: dict[type, Library] = {}
+_LIBRARIES: dict[type, Library] = {}
+#: By the type of an input: the function that gives its address or its number, then its library's probes.
+READERS: dict[type, tuple[Callable[[Any], Hashable], ...]] = {float: (float,)}
 
 
 def library_of(name: str, array: Any) -> Library:
-    if type(array) not in LIBRARIES:
+    if type(array) not in _LIBRARIES:
+        library: Library
         if isinstance(array, np.ndarray):
-            LIBRARIES[type(array)] = NumPy()
+            library = NumPy()
         elif "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor):
-            LIBRARIES[type(array)] = PyTorch()
+            library = PyTorch()
         elif hasattr(array, "__dlpack__"):
-            LIBRARIES[type(array)] = DLPack(array)
+            library = DLPack(array)
         else:
             raise BadInput(
                 f'input "{name}": expected a NumPy, PyTorch or other DLPack array, found {type(array).__name__}'
             )
-    return LIBRARIES[type(array)]
+        READERS[type(array)] = library.address, *library.probes
+        _LIBRARIES[type(array)] = library
+    return _LIBRARIES[type(array)]
 
 
 def on_device(array: Any, device: str) -> Any:

@@ -1,10 +1,11 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from os import PathLike
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 version: str
 
 _Path: TypeAlias = str | PathLike[str]
+_Arrays: TypeAlias = dict[str, Any]
 _Sizes: TypeAlias = list[tuple[int, list[str]]]
 
 class Options:
@@ -48,9 +49,24 @@ class Plan:
     def options(self) -> Options: ...
     def ranges(self) -> dict[str, tuple[int, int]]: ...
 
-class Executor:
-    def __init__(self, plan: Plan, sizes: Mapping[str, int], names: Sequence[str], /) -> None: ...
-    def run(self, values: list[float], stream: int, /) -> None: ...
+class Call:
+    def __init__(
+        self,
+        plan: Plan,
+        sizes: Mapping[str, int],
+        given: Sequence[str],
+        fixed: Mapping[str, int],
+        allocators: Sequence[tuple[str, Callable[[], Any]]],
+        address: Callable[[Any], int],
+        stream: Callable[[], int],
+        finish: Callable[[_Arrays, _Arrays], _Arrays] | None,
+        /,
+    ) -> None: ...
+
+class CallTable:
+    def __init__(self, readers: dict[type, tuple[Callable[[Any], Hashable], ...]], /) -> None: ...
+    def run(self, inputs: _Arrays, /) -> _Arrays | None: ...
+    def add_and_run(self, inputs: _Arrays, call: Call, /) -> _Arrays: ...
 
 def view(array: object, /) -> tuple[int, list[int], list[int], str, str]: ...
 def allocate(shape: Sequence[int], strides: Sequence[int], dtype: str, gpu: int, contents: bytes, /) -> object: ...

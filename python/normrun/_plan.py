@@ -4,15 +4,14 @@ from collections.abc import Hashable, Mapping
 from typing import Any, TypeAlias
 
 from . import _core
-from ._arrays import LIBRARIES, ArrayLayout, NumPy, library_of, on_device
-from ._call import Call
+from ._arrays import READERS, ArrayLayout, NumPy, library_of, on_device
+from ._call import make_call
 from ._document import FilePath
 from ._graph import Graph
 from ._signature import TensorSpec, check_names, evaluate, settle_symbols, tensors_of
 from .errors import BadInput
 
 GraphLike: TypeAlias = FilePath | Mapping[str, Any] | Graph
-_MOST_CALLS = 256
 
 
 def as_graph(graph: GraphLike) -> Graph:
@@ -38,7 +37,7 @@ class Plan:
         self._updated = {spec.updates for spec in self._tensors}
         self._weights = {name: array for name, array in weights.items() if name in self._inputs}
         self._moved_weights: dict[tuple[str, str], Any] = {}
-        self._calls: dict[Hashable, Call] = {}
+        self._calls = _core.CallTable(READERS)
         # A captured CUDA graph may still use their kernels, so these are never dropped.
         self._gpu_plans: dict[Hashable, _core.Plan] = {}
 
@@ -65,23 +64,19 @@ class Plan:
     def __call__(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
         if inputs is not None:
             named = {**inputs, **named}
-        key: list[Hashable] = []
-        values = []
-        for name, array in named.items():
-            if name in self._scalars:
-                layout, value = None, _as_number(name, array)
-            else:
-                layout, value = (LIBRARIES.get(type(array)) or library_of(name, array)).read(array)
-            key += name, type(array), layout
-            values.append(value)
-        call = self._calls.get(tuple(key))
-        if call is None:
-            if copies := self._copies_needed(named):
-                return self(named | copies)
-            if len(self._calls) >= _MOST_CALLS:
-                self._calls = {}
-            call = self._calls[tuple(key)] = self._prepare(named)
-        return call.run(values, named)
+        results = self._calls.run(named)
+        return self._first_call(named) if results is None else results
+
+    def _first_call(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        """Also for each call whose inputs must be converted."""
+        numbers = {
+            name: _as_number(name, value)
+            for name, value in inputs.items()
+            if name in self._scalars and type(value) is not float
+        }
+        if converted := numbers | self._copies_needed(inputs):
+            return self(inputs | converted)
+        return self._calls.add_and_run(inputs, self._prepare(inputs))
 
     def _copies_needed(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         copies = {}
@@ -92,13 +87,13 @@ class Plan:
             can_be_followed = layout.is_plain and min(layout.strides, default=0) >= 0
             if name in self._updated and not (can_be_followed and layout.is_writable):
                 raise BadInput(
-                    f'input "{name}": the graph updates it, so it must be writable and aligned, with strides of 0 or more'
+                    f'input "{name}": it is updated, so it must be writable, aligned and not run backwards'
                 )
             if not can_be_followed:
                 copies[name] = library_of(name, array).copied(array)
         return copies
 
-    def _prepare(self, inputs: Mapping[str, Any]) -> Call:
+    def _prepare(self, inputs: Mapping[str, Any]) -> _core.Call:
         check_names([*inputs, *self._weights], self.inputs)
         libraries = {name: library_of(name, array) for name, array in inputs.items() if name not in self._scalars}
         first = next((name for name in self._inputs if name in libraries), None)
@@ -119,7 +114,7 @@ class Plan:
         # Results are of the kind of the largest input.
         largest = max(libraries, key=lambda name: (len(layouts[name].shape), layouts[name].shape), default=None)
         outputs = [spec for spec in tensors if not spec.is_input]
-        return Call(
+        return make_call(
             plan, symbols, list(inputs), weights, outputs, NumPy() if largest is None else libraries[largest], device
         )
 
@@ -184,7 +179,7 @@ def _as_number(name: str, value: Any) -> float:
 def _other_strides(
     tensors: list[TensorSpec], layouts: Mapping[str, ArrayLayout], symbols: Mapping[str, int]
 ) -> dict[str, tuple[int, ...]]:
-    """Empty if all arrays lie as the graph says. If not: their strides, and those that keep the outputs as they were."""
+    """Empty if all arrays lie as the graph says. Else their strides, and those that keep the outputs as they were."""
     strides = {}
     for spec in tensors:
         if spec.name in layouts and 0 not in layouts[spec.name].shape:

@@ -1,6 +1,7 @@
 """Graphs as differentiable PyTorch functions."""
 
 import functools
+import itertools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -27,25 +28,32 @@ class _Step:
         self.scalars = [spec.name for spec in tensors if spec.host]
         self.outputs = [spec.name for spec in tensors if not spec.is_input]
         self._names = [spec.name for spec in self.inputs] + self.scalars
-        self._plans: dict[bool, Plan] = {}
+        self._plan: Plan | None = None
 
     def run(self, tensors: Sequence[Tensor], scalars: Sequence[float]) -> list[Tensor]:
-        on_gpu = tensors[0].is_cuda
-        if on_gpu not in self._plans:
-            # Only a plan that begins on the GPU may open one.
+        if self._plan is None:
+            # With "auto", a model on the CPU would open a GPU.
             options = _core.Options()
             options.device = str(tensors[0].device)
-            self._plans[on_gpu] = Plan(_core.Plan.compile(self.graph, options), set(), {}, follows_arrays=True)
-        results = self._plans[on_gpu](dict(zip(self._names, [*tensors, *scalars], strict=True)))
-        return [results[name] for name in self.outputs]
+            self._plan = Plan(_core.Plan.compile(self.graph, options), set(), {}, follows_arrays=True)
+        # The results come in the order of the outputs.
+        return list(self._plan(**dict(zip(self._names, (*tensors, *scalars), strict=True))).values())
 
 
 _step = functools.cache(_Step)
 
 
 @functools.cache
-def _backward_text(text: str, of: tuple[str, ...], wrt: tuple[str, ...]) -> str:
-    return Graph.from_dict(json.loads(text)).grad(of, wrt, backward_only=True).to_json()
+def _backward(text: str, seeded: tuple[bool, ...], wanted: tuple[bool, ...]) -> tuple[str, list[int], list[int | None]]:
+    """The backward graph, where its inputs are among the forward's inputs and seeds, and where each gradient is."""
+    forward = _step(text)
+    names = [spec.name for spec in forward.inputs]
+    of, wrt = list(itertools.compress(forward.outputs, seeded)), list(itertools.compress(names, wanted))
+    backward_text = Graph.from_dict(json.loads(text)).grad(of, wrt, backward_only=True).to_json()
+    backward = _step(backward_text)
+    known = names + ["grad_" + name for name in forward.outputs]
+    places = [backward.outputs.index("grad_" + name) if name in wrt else None for name in names]
+    return backward_text, [known.index(spec.name) for spec in backward.inputs], places
 
 
 def _run(text: str, tensors: list[Tensor], scalars: list[float]) -> list[Tensor]:
@@ -75,29 +83,19 @@ def _empty_results(text: str, tensors: list[Tensor], scalars: list[float]) -> li
 
 def _save(context: Any, inputs: tuple[str, Sequence[Tensor], list[float]], output: object = None) -> None:
     context.text, tensors, context.scalars = inputs
-    context.wanted = [tensor.requires_grad for tensor in tensors]
+    context.wanted = tuple([tensor.requires_grad for tensor in tensors])
     context.save_for_backward(*tensors)
     context.set_materialize_grads(False)
 
 
 def _gradients(context: Any, given: Sequence[Tensor | None], run: Callable[..., list[Tensor]]) -> list[Tensor | None]:
-    step = _step(context.text)
-    seeds = {
-        name: seed
-        for name, seed in zip(step.outputs, given, strict=True)
-        if seed is not None and seed.is_floating_point()
-    }
-    if not seeds:
-        return [None] * len(step.inputs)
-    names = [spec.name for spec in step.inputs]
-    wrt = tuple(name for name, is_wanted in zip(names, context.wanted, strict=True) if is_wanted)
-    text = _backward_text(context.text, tuple(seeds), wrt)
-    known = dict(zip(names, context.saved_tensors, strict=True)) | {
-        "grad_" + name: seed for name, seed in seeds.items()
-    }
-    results = run(text, [known[spec.name] for spec in _step(text).inputs], context.scalars)
-    gradients = dict(zip(_step(text).outputs, results, strict=True))
-    return [gradients.get("grad_" + name) for name in names]
+    seeded = tuple([seed is not None and seed.is_floating_point() for seed in given])
+    if not any(seeded):
+        return [None] * len(context.wanted)
+    text, sources, places = _backward(context.text, seeded, context.wanted)
+    known = (*context.saved_tensors, *given)
+    results = run(text, [known[index] for index in sources], context.scalars)
+    return [None if place is None else results[place] for place in places]
 
 
 _operator = torch.library.custom_op("normrun::run", _run, mutates_args=())
@@ -117,8 +115,9 @@ class _Eager(torch.autograd.Function):
         return tuple(_step(text).run(tensors, scalars))
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(context: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise BadInput("graph: its backward pass cannot be differentiated again; derive that with Graph.grad")
         return None, None, *_gradients(context, given, _run)
 
 
@@ -138,10 +137,13 @@ class Function:
             raise BadInput("graph: a PyTorch function needs at least one tensor as an input")
         self._tensors, self._scalars, self._outputs = [spec.name for spec in step.inputs], step.scalars, step.outputs
 
+        self._names = {*self._tensors, *self._scalars}
+
     def __call__(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Tensor]:
         if inputs is not None:
             named = {**inputs, **named}
-        check_names(list(named), self._tensors + self._scalars)
+        if named.keys() != self._names:
+            check_names(list(named), self._tensors + self._scalars)
         # The backward pass needs an updated input's old value.
         tensors = [named[name].clone() if name in self._updates.values() else named[name] for name in self._tensors]
         scalars = [float(named[name]) for name in self._scalars]

@@ -216,8 +216,20 @@ class Candidates {
     for (const int batch : {4, 2}) {
       tiling.batch = batch;
       tiling.ring_steps = steps / batch * batch;
+      add_resident_forms(tiling, blocks, step_bytes);
       // A smaller batch is for a ring that it fills better, or for want of registers.
       if (tiling.ring_steps > 0 && add(tiling, blocks) && steps % batch < 2) return;
+    }
+  }
+
+  void add_resident_forms(Tiling tiling, int blocks, int step_bytes) {
+    if (load_.passes != 2 || tiling.prefetches_all || blocks > 2 || tiling.team == Team::single) return;
+    for (const int bytes_in_flight : {32 << 10, 64 << 10}) {
+      tiling.queue_steps = bytes_in_flight / blocks / step_bytes / tiling.batch * tiling.batch;
+      for (const bool cs : {false, true}) {
+        tiling.holds_parameters = cs;
+        if (tiling.queue_steps >= 2 * tiling.batch && 2 * tiling.queue_steps <= tiling.ring_steps) add(tiling, blocks);
+      }
     }
   }
 

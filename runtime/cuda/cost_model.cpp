@@ -11,7 +11,7 @@ namespace normrun::cuda {
 namespace {
 
 // For each multiprocessor, in a microsecond.
-constexpr double bytes_moved = 31'000;
+constexpr double bytes_moved = 22'500;
 constexpr double instructions_issued = 220'000;
 
 constexpr double launch_microseconds = 1;
@@ -63,7 +63,8 @@ class Estimate {
       again +=
           input.bytes * ((queued ? load_.passes : input.reads) - 1) * (queued || tiling_.steps != 0 ? 1 - held_ : 1);
     }
-    const double from_l2 = std::min(0.5 * again * vectors_, 0.2 * target_.l2_bytes * std::ceil(rounds_));
+    const bool l2_adds = tiling_.ring_steps == 0 || tiling_.queue_steps != 0;
+    const double from_l2 = l2_adds ? std::min(0.7 * again * vectors_, 0.3 * target_.l2_bytes * std::ceil(rounds_)) : 0;
     const double partials = 4.0 * load_.batch_sum_words * real(grid_.length) * real(grid_.teams);
     return (once + again) * vectors_ - from_l2 + partials;
   }
@@ -109,7 +110,7 @@ class Estimate {
     const double run_bytes = tiling_.lanes * real(vector_bytes);
     const double joint_bytes =
         run * real(grid_.teams) >= real(grid_.columns) ? HUGE_VAL : run_bytes * real(grid_.teams);
-    return 4 / run_bytes + 300 / (run_bytes * run_bytes) + 55 / joint_bytes +
+    return 4 / run_bytes + 300 / (run_bytes * run_bytes) + 4 / joint_bytes +
            (tiling_.lanes % 2 != 0 ? 16 / run_bytes : 0);
   }
 
@@ -154,7 +155,7 @@ class Estimate {
     const double width = tiling_.lanes * load_.frame.vector;
     const double within_block = 0.4 + width / 512 + tiling_.threads() / 2048.0;
     if (tiling_.team != Team::grid)
-      return merges * (within_block + (tiling_.team == Team::cluster ? 0.6 + 0.03 * team_size : 0));
+      return merges * (within_block + (tiling_.team == Team::cluster ? 1 + 0.15 * team_size : 0));
     const double columns_a_warp = std::ceil(width / (team_size * tiling_.threads() / 32));
     return merges *
            (within_block + width / 256 + (team_size <= 10 ? 0.6 + 0.08 * team_size : 1 + 0.7 * columns_a_warp));

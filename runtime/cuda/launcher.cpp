@@ -8,7 +8,7 @@ namespace normrun::cuda {
 namespace {
 
 /// The fields of the kernel headers' `Geometry`, which opens every kernel's arguments.
-enum GeometryWord { batches, length, columns, team_size, teams, stagger, mailboxes, geometry_words };
+enum GeometryWord { batches, length, columns, team_size, teams, stagger, staggered_teams, mailboxes, geometry_words };
 
 class Launcher final : public Runner {
  public:
@@ -123,9 +123,8 @@ class Launcher final : public Runner {
       state.words[columns] = grid.columns;
       state.words[team_size] = grid.team_size;
       state.words[teams] = grid.teams;
-      const long xs = std::getenv("X_STAGGER") ? std::atoi(std::getenv("X_STAGGER")) : 0;
-      const long waves = xs % 2 ? std::min<long>(2, grid.teams) : grid.teams;
-      state.words[stagger] = divide_up(grid.teams, waves) << 20 | xs / waves;
+      state.words[stagger] = grid.stagger * (std::getenv("X_STAGGER") ? std::atof(std::getenv("X_STAGGER")) : 1);
+      state.words[staggered_teams] = grid.resident_teams;
     }
     is_sized_ = true;
   }

@@ -50,7 +50,8 @@ class KernelWriter {
 
     const bool has_columns = region_.frame.has_columns();
     const std::string text =
-        fmt::format(R"(#include "{header}"
+        fmt::format(R"(#define X_CS {cs}
+#include "{header}"
 
 using namespace normrun;
 using Index = {index};
@@ -75,6 +76,7 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
                     fmt::arg("index", needs_wide_index(largest) ? "long long" : "int"),
                     fmt::arg("config", indented(config(), 1)), fmt::arg("schedule", has_columns ? "Channels" : "Rows"),
                     fmt::arg("fields", indented(declarations_.fields(), 1)), fmt::arg("name", name),
+                    fmt::arg("cs", tiling_.steps == 0 && tiling_.holds_parameters),
                     fmt::arg("blocks", tiling_.blocks_per_multiprocessor), fmt::arg("prologue", indented(prologue_, 1)),
                     fmt::arg("slab", indented(slab_, 2)), fmt::arg("inputs", after_commas(inputs_)),
                     fmt::arg("epilogue", indented(epilogue_, 1)));
@@ -94,8 +96,8 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
                     frame.vector, frame.outer_fold, frame.inner_fold),
         fmt::format("static constexpr int threads = {}, groups = {}, walkers = {}, lanes = {};", tiling_.threads(),
                     tiling_.groups, tiling_.walkers, tiling_.lanes),
-        fmt::format("static constexpr int steps = {}, batch = {}, ring_steps = {};", tiling_.steps, tiling_.batch,
-                    tiling_.ring_steps),
+        fmt::format("static constexpr int steps = {}, batch = {}, ring_steps = {}, queue_steps = {};", tiling_.steps,
+                    tiling_.batch, tiling_.ring_steps, tiling_.queue_steps),
         fmt::format("static constexpr bool loops = {};", tiling_.loops),
         fmt::format("static constexpr Team team = Team::{};", name_in(team_names, tiling_.team)),
         fmt::format("static constexpr int team_size = {}, bundle_bytes = {};", tiling_.team_size, load_.bundle_bytes),

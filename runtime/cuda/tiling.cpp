@@ -9,6 +9,8 @@ namespace {
 
 /// Steps that a block should have, where nothing else bounds a team: enough to pay for joining it.
 constexpr std::int64_t worthwhile_steps = 4;
+/// What the card's memory delivers.
+constexpr std::int64_t bytes_a_cycle = 1800;
 
 int aligned(int bytes) { return static_cast<int>(round_up(bytes, 16)); }
 
@@ -16,7 +18,9 @@ int aligned(int bytes) { return static_cast<int>(round_up(bytes, 16)); }
 std::int64_t grid_team_size(const Tiling& tiling, const Workload& load, std::int64_t turns, std::int64_t slabs,
                             std::int64_t capacity) {
   const std::int64_t most = std::clamp<std::int64_t>(turns / worthwhile_steps, 1, capacity);
-  const std::int64_t least = tiling.ring_steps != 0 ? std::min(divide_up(turns, tiling.ring_steps), capacity) : most;
+  // Beside a resident part, L2 holds about as much again.
+  const std::int64_t held = tiling.ring_steps * (tiling.queue_steps != 0 ? 2 : 1);
+  const std::int64_t least = held != 0 ? std::min(divide_up(turns, held), capacity) : most;
   if (load.batch_invariant) return least;
   const std::int64_t rounds =
       tiling.ring_steps != 0 || load.passes > 1 ? divide_up(slabs, capacity / least) : divide_up(slabs, capacity);
@@ -91,6 +95,10 @@ Grid grid_for(const Tiling& tiling, const Workload& load, SymbolValues sizes, st
       tiling.loops ? std::clamp<std::int64_t>(capacity / grid.team_size / sections, 1, most_teams) : grid.slabs;
   grid.teams = std::min(grid.slabs, room);
   grid.blocks = sections * grid.teams * grid.team_size;
+  grid.resident_teams = std::min(grid.blocks, capacity) / grid.team_size;
+  // A team starts when memory has delivered what the one before can hold.
+  const std::int64_t held_steps = std::min<std::int64_t>(grid.steps, tiling.ring_steps * 5 / 4);
+  grid.stagger = held_steps * ring_slot_bytes(tiling, load) * tiling.threads() * grid.team_size / bytes_a_cycle;
   return grid;
 }
 
@@ -118,6 +126,7 @@ std::string describe(const Tiling& tiling, const Workload& load, const Grid& gri
   if (tiling.ring_steps != 0) {
     text +=
         fmt::format(", {} steps{} in shared memory", tiling.ring_steps, tiling.prefetches_all ? " of all inputs" : "");
+    if (tiling.queue_steps != 0) text += fmt::format(" ({} resident)", tiling.ring_steps - tiling.queue_steps);
   } else {
     text += tiling.steps != 0 ? ", in registers" : ", streamed";
   }

@@ -21,6 +21,8 @@ struct Tiling {
   int batch = 1;
   /// Steps that shared memory holds: with a fixed count of steps, those of a few whole slabs.
   int ring_steps = 0;
+  /// Where only so many of them are a queue, and the others keep the start of the slab. 0 where all are one.
+  int queue_steps = 0;
   Team team = Team::single;
   /// 0 where it follows from the sizes.
   int team_size = 1;
@@ -60,6 +62,9 @@ struct Grid {
   std::int64_t teams;  ///< In each section.
   std::int64_t steps;
   std::int64_t blocks;
+  /// The teams that start together, and the cycles that each waits after the one before.
+  std::int64_t resident_teams = 0;
+  std::int64_t stagger = 0;
 };
 
 /// `capacity` is the number of blocks that the card holds at once.

@@ -1,6 +1,8 @@
 // The generated kernels against the reference device. Each test runs on the host twin, and on a GPU if there is one.
 // Those that are promises of every device run on the cpu too.
 #include "base/error.hpp"
+#include "compiler/fuse.hpp"
+#include "cuda/cost_model.hpp"
 #include "harness/corpus.hpp"
 #include "support/catch.hpp"
 #include "support/checks.hpp"
@@ -67,6 +69,9 @@ std::vector<Form> every_form() {
       {norm_graph("groupnorm_backward", "40, 20, 20", last, ", 'groups': 4"),
        5,
        {"columns", "clusters", "shared memory"}},
+      {norm_graph("batchnorm", "32, 32, 32", last), 40, {"cooperative", "resident"}},
+      {norm_graph("instancenorm", "72, 40, 40", last), 9, {"clusters", "resident", "persistent"}},
+      {norm_graph("batchnorm", "5, 32, 32", plain), 30, {"resident", "persistent"}},
       {norm_graph("instancenorm", "64, 8, 8", last), 40, {"columns", "shared memory"}},
       {norm_graph("groupnorm_backward", "40, 12, 12", last, ", 'groups': 4"), 7, {"cooperative", "shared memory"}},
       {norm_graph("groupnorm_backward", "6, 16, 16", plain, ", 'groups': 2"), 5, {"rows"}},
@@ -76,15 +81,17 @@ std::vector<Form> every_form() {
 /// The first candidate whose description has the form's words.
 int candidate_for(const Form& form, const Provisions& card) {
   const Program program = lower(*Internals::model_of(form.graph), Options{.dims = {{"n", form.batch}}});
-  for (int candidate = 0;; ++candidate) {
-    const cuda::Blueprint blueprint =
-        cuda::draw_blueprint(program, {"norm"}, card.card->target(), {.candidate = candidate});
-    const Outline::Kernel& kernel = blueprint.outline.kernels.front();
-    REQUIRE(candidate < kernel.candidates);
-    if (std::ranges::all_of(form.words,
-                            [&](const std::string& word) { return mentions(kernel.tilings.front(), {word}); }))
-      return candidate;
-  }
+  const cuda::Target& target = card.card->target();
+  const Fusion fusion = fuse(program, true, ProductSupport::fused);
+  const cuda::Workload load(std::get<Region>(fusion.stages.front()));
+  const Extents sizes{form.batch, 1, 1};
+  const std::vector<cuda::Tiling> ranked = cuda::rank_tilings(load, target, sizes);
+  const auto found = std::ranges::find_if(ranked, [&](const cuda::Tiling& tiling) {
+    const std::string text = describe(tiling, load, grid_for(tiling, load, sizes, capacity_of(tiling, target)));
+    return std::ranges::all_of(form.words, [&](const std::string& word) { return mentions(text, {word}); });
+  });
+  REQUIRE(found != ranked.end());
+  return static_cast<int>(found - ranked.begin());
 }
 
 void check_forms(const Provisions& card) {

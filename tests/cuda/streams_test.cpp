@@ -83,7 +83,7 @@ TEST_CASE("eight threads share a plan", "[gpu-streams]") {
 TEST_CASE("cooperative kernels on two streams neither hang nor change bits", "[gpu-streams]") {
   // Each output channel's statistics depend on every element, so they stand for the whole result.
   Graph graph;
-  const Tensor x = graph.input("x", {64, 256, 28, 28}, DType::float16, {.layout = Layout::channels_last});
+  const Tensor x = graph.input("x", {96, 32, 56, 56}, DType::float16, {.layout = Layout::channels_last});
   const BatchNormalized result = graph.batchnorm(x);
   graph.output("total", graph.reduce_sum(graph.tanh(result.y), {{0, 2, 3}}), DType::float32);
   const Job job = on_gpu(graph, {});

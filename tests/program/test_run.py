@@ -1,5 +1,4 @@
 import json
-import xml.etree.ElementTree as ElementTree
 
 import jsonschema
 import numpy as np

@@ -1,6 +1,5 @@
-import pytest
-
 import normrun
+import pytest
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -3,10 +3,9 @@
 import re
 from pathlib import Path
 
+import normrun
 import numpy as np
 import pytest
-
-import normrun
 
 RANDOM = np.random.default_rng(2)
 X, ROW, CHANNEL = (3, 4, 5), (5,), (4,)

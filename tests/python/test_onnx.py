@@ -5,14 +5,13 @@ import subprocess
 import sys
 import warnings
 
+import normrun
 import numpy as np
 import onnx
 import onnx.backend.test.loader
 import onnx.parser
 import pytest
 from onnx.reference import ReferenceEvaluator
-
-import normrun
 
 NORMS = re.compile("test_(batchnorm|layer_normalization|instancenorm|group_normalization|rms_normalization)")
 OTHERS = re.compile(
@@ -74,7 +73,8 @@ def parse(text, opset=21):
 
 
 BLOCK = """block (float[batch, length, 4] x) => (float[batch, length, 2] y)
-    <float[4] scale = {1, 2, 3, 4}, float[4, 2] weight = {1, 0, 0, 1, 2, 3, 4, 5}, int64[2] flat = {-1, 4}, int64[1] two = {2}> {
+    <float[4] scale = {1, 2, 3, 4}, float[4, 2] weight = {1, 0, 0, 1, 2, 3, 4, 5},
+     int64[2] flat = {-1, 4}, int64[1] two = {2}> {
     rows = Reshape(x, flat)
     normalized = LayerNormalization(rows, scale)
     product = MatMul(normalized, weight)

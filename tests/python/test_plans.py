@@ -5,10 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import ml_dtypes
+import normrun
 import numpy as np
 import pytest
-
-import normrun
 
 ROOT = Path(__file__).parents[2]
 X = np.random.default_rng(0).normal(size=(12, 16)).astype(np.float32)

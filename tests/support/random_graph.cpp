@@ -1,6 +1,7 @@
 #include "support/random_graph.hpp"
 
 #include <random>
+#include <utility>
 
 #include "base/algorithms.hpp"
 #include "base/size.hpp"

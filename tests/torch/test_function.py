@@ -1,12 +1,11 @@
 from operator import itemgetter
 
+import normrun
+import normrun.torch
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
-
-import normrun
-import normrun.torch
 
 
 def residual_norm(dtype="float32"):

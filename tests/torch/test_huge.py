@@ -1,10 +1,9 @@
 """Sizes at which indices, counters and sums overflow in other libraries. They need a GPU with 40 GB."""
 
+import normrun
 import pytest
 import torch
 from torch.testing import assert_close
-
-import normrun
 
 FLOAT16 = {"atol": 2e-3, "rtol": 2e-3}
 

@@ -29,15 +29,7 @@ Json sweep(const Job& job, const Benchmark& benchmark, int limit) {
   });
   return map_to_vector(plans, [&](const std::optional<Plan>& plan) {
     const Outline::Kernel& kernel = outline_of(*plan).kernels[largest];
-    Json xs = Json::array();
-    if (kernel.tilings.front().find("persistent") != std::string::npos && std::getenv("X_SWEEP"))
-      for (const char* x : {"6000", "14000", "7001", "14001"}) {
-        setenv("X_STAGGER", x, 1);
-        xs.push_back(benchmark.median_microseconds(*plan));
-      }
-    unsetenv("X_STAGGER");
-    return Json{{"xs", xs},
-                {"tiling", kernel.tilings.front()},
+    return Json{{"tiling", kernel.tilings.front()},
                 {"expected_us", kernel.expected_microseconds},
                 {"median_us", benchmark.median_microseconds(*plan)}};
   });

@@ -7,14 +7,11 @@ import argparse
 import json
 import multiprocessing
 import os
-
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-
-import torch
-
 import normrun
+import torch
 
 from . import report
 from .cliffs import cliff_graphs
@@ -22,12 +19,15 @@ from .subject import Json
 from .worker import work
 
 
-def load(file: Path, device: str) -> tuple[str, Json]:
+def load(file: Path, device: str, in_float32: bool) -> tuple[str, Json]:
     """The suite's sizes are made for a GPU, so on a CPU the first symbol shrinks 8 times."""
     document = normrun.Graph.load(file).to_dict()
     if device == "cpu" and document.get("symbols"):
         symbol, size = next(iter(document["symbols"].items()))
         document["symbols"][symbol] = max(size // 8, 1)
+    for section in ("inputs", "intermediates", "outputs") if in_float32 else ():
+        for spec in document.get(section, {}).values():
+            spec["dtype"] = "float32"
     return file.stem, document
 
 
@@ -42,6 +42,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--output", type=Path, help="writes the table, the chart and the figures as OUTPUT.md, .svg and .json"
     )
+    parser.add_argument("--float32", action="store_true", help="for processors on which oneDNN has no 16-bit norms")
     parser.add_argument("--program", default="build/normrun", help="times normrun on the CPU")
     options = parser.parse_args()
     if options.peers is None:
@@ -52,7 +53,7 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
-    graphs = [(*load(file, options.device), options.peers) for file in options.graphs]
+    graphs = [(*load(file, options.device, options.float32), options.peers) for file in options.graphs]
     graphs += [(name, document, []) for name, document in cliff_graphs() if options.cliffs]
     # Each worker may need 6 GB of the GPU's memory at once.
     workers = min(os.cpu_count() or 1, len(graphs), 12) if options.device == "cuda" else 1

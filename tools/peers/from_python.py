@@ -4,12 +4,11 @@ import statistics
 import time
 from collections.abc import Callable
 
+import normrun
+import normrun.torch
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-
-import normrun
-import normrun.torch
 
 
 def median_microseconds(action: Callable[[], object], calls: int, waits: bool) -> float:

@@ -62,7 +62,7 @@ def onednn(subject: Subject) -> list[Step]:
     engine = _create("engine_create", _CPU, ctypes.c_size_t(0))
     stream = _create("stream_create", engine, c_uint(_IN_ORDER))
     data = _describe(x)
-    extra = {"layer": [None], "batch": [], "group": [c_int64(groups)]}[family]
+    extra: list[Any] = [None] if family == "layer" else [c_int64(groups)] if family == "group" else []
     epsilon = [] if is_backward and family == "layer" else [c_float(1e-5)]
     name = f"{family}_normalization_%s_primitive_desc_create"
     design = _create(

@@ -74,4 +74,4 @@ class Subject:
         op, inputs, outputs = keys.pop("op"), keys.pop("inputs"), keys.pop("outputs")
         if "shape" in keys:
             keys["shape"] = self.shape(keys["shape"])
-        return Node(_ALIASES.get(op, op), inputs, outputs, keys)
+        return Node(_ALIASES.get(op) or op, inputs, outputs, keys)

@@ -8,9 +8,8 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 import normrun
+import torch
 
 from . import pytorch
 from .cudnn_peer import cudnn_plans
@@ -75,6 +74,7 @@ def measure(subject: Subject, size: int, steps: dict[str, list[Step]], options: 
 
     # A CPU's figures drift from minute to minute.
     rounds = [{column: time(column) for column in ("copy", *steps)} for _ in range(3 if subject.device == "cpu" else 1)]
+    print(subject.name, *(f"{column} {rounds[0][column]:.2f}" for column in rounds[0]), file=sys.stderr)
     sets.clear()
     torch.cuda.empty_cache()
     return {column: min(row[column] for row in rounds) for column in rounds[0]} | {"bytes": size}
@@ -97,7 +97,7 @@ def work(
         prepared.wait()
     try:
         with quiet:
-            return {ready[-1][0].name: measure(*ready.pop(), options) for _ in range(len(ready))}
+            return {subject.name: measure(subject, size, steps, options) for subject, size, steps in ready}
     finally:
         # A process that ends would disturb the timing of others.
         prepared.wait()
