@@ -46,14 +46,14 @@ NORMRUN_INLINE inline void load_vector(Bits<T, Count>& bits, const T* from, int 
   bits = load_elements<T, Count>(from, count);
 }
 
-template <class T, int Count>
+template <bool Fleeting = false, class T, int Count>
 NORMRUN_INLINE inline void store_vector(T* to, const Bits<T, Count>& bits, int count) {
   if constexpr (moves_whole<T, Count>) {
     constexpr int piece = lesser(Bits<T, Count>::bytes, 16);
     if (count >= Count) {
 #pragma unroll
       for (int byte = 0; byte < Bits<T, Count>::bytes; byte += piece) {
-        store_words<piece>(to + byte / sizeof(T), bits.word + byte / 4);
+        store_words<piece, Fleeting>(to + byte / sizeof(T), bits.word + byte / 4);
       }
       return;
     }

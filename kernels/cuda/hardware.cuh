@@ -60,9 +60,10 @@ NORMRUN_INLINE inline void load_words(Word* to, const void* from) {
   }
 }
 
-template <int Bytes>
+/// With `Fleeting`, L2 drops these bytes before any others.
+template <int Bytes, bool Fleeting>
 NORMRUN_INLINE inline void store_words(void* to, const Word* from) {
-  if constexpr (Bytes == 16 && X_CS) {
+  if constexpr (Bytes == 16 && Fleeting) {
     asm volatile("st.global.cs.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(from[0]), "r"(from[1]), "r"(from[2]),
                  "r"(from[3])
                  : "memory");

@@ -25,7 +25,8 @@ class Sink {
     } else if constexpr (Lies == Pattern::shifted && wide_build) {
       store_shifted(at, narrow<T, elements>(values));
     } else if (at.live && chosen_(at)) {
-      store_vector(base_ + offset_(at), narrow<T, elements>(values), at.count);
+      // A walk with a resident part counts on L2 for its inputs.
+store_vector<Config::queue_steps != 0>(base_ + offset_(at), narrow<T, elements>(values), at.count);
     }
   }
 

@@ -138,6 +138,7 @@ class Function:
         self._tensors, self._scalars, self._outputs = [spec.name for spec in step.inputs], step.scalars, step.outputs
 
         self._names = {*self._tensors, *self._scalars}
+        self._updated = list(self._updates.values())
 
     def __call__(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Tensor]:
         if inputs is not None:
@@ -145,7 +146,7 @@ class Function:
         if named.keys() != self._names:
             check_names(list(named), self._tensors + self._scalars)
         # The backward pass needs an updated input's old value.
-        tensors = [named[name].clone() if name in self._updates.values() else named[name] for name in self._tensors]
+        tensors = [named[name].clone() if name in self._updated else named[name] for name in self._tensors]
         scalars = [float(named[name]) for name in self._scalars]
         if torch.compiler.is_compiling():
             results = _operator(self._text, tensors, scalars)

@@ -213,24 +213,22 @@ class Candidates {
     const int step_bytes = ring_slot_bytes(tiling, load_) * tiling.threads();
     if (step_bytes == 0) return;
     const int steps = (target_.shared_bytes_for(blocks) - other_bytes) / step_bytes;
-    for (const int batch : {4, 2}) {
+    bool is_filled = false;
+for (const int batch : {4, 2}) {
       tiling.batch = batch;
       tiling.ring_steps = steps / batch * batch;
       add_resident_forms(tiling, blocks, step_bytes);
       // A smaller batch is for a ring that it fills better, or for want of registers.
-      if (tiling.ring_steps > 0 && add(tiling, blocks) && steps % batch < 2) return;
+      if (tiling.ring_steps > 0 && !is_filled) is_filled = add(tiling, blocks) && steps % batch < 2;
     }
   }
 
   void add_resident_forms(Tiling tiling, int blocks, int step_bytes) {
     if (load_.passes != 2 || tiling.prefetches_all || blocks > 2 || tiling.team == Team::single) return;
-    for (const int bytes_in_flight : {32 << 10, 64 << 10}) {
-      tiling.queue_steps = bytes_in_flight / blocks / step_bytes / tiling.batch * tiling.batch;
-      for (const bool cs : {false, true}) {
-        tiling.holds_parameters = cs;
-        if (tiling.queue_steps >= 2 * tiling.batch && 2 * tiling.queue_steps <= tiling.ring_steps) add(tiling, blocks);
-      }
-    }
+    // Twice as much in flight gains nothing, and leaves less room.
+const int steps_in_flight = (32 << 10) / blocks / step_bytes;
+tiling.queue_steps = std::max(steps_in_flight / tiling.batch, 2) * tiling.batch;
+if (tiling.queue_steps <= 2 * steps_in_flight && 2 * tiling.queue_steps <= tiling.ring_steps) add(tiling, blocks);
   }
 
   const Workload& load_;

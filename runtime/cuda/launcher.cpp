@@ -123,7 +123,7 @@ class Launcher final : public Runner {
       state.words[columns] = grid.columns;
       state.words[team_size] = grid.team_size;
       state.words[teams] = grid.teams;
-      state.words[stagger] = grid.stagger * (std::getenv("X_STAGGER") ? std::atof(std::getenv("X_STAGGER")) : 1);
+      state.words[stagger] = grid.stagger;
       state.words[staggered_teams] = grid.resident_teams;
     }
     is_sized_ = true;

@@ -61,7 +61,7 @@ SharedLayout::SharedLayout(const Tiling& tiling, const Workload& load) {
     spread = scratch + aligned((tiling.lanes <= 32 ? threads / 32 : tiling.walkers) * width * load.bundle_bytes);
     team = spread + 2 * width * static_cast<int>(sizeof(double));
     total = team + (tiling.team == Team::cluster
-                        ? 16 + (tiling.loops || load.passes > 2 ? 2 : 1) * tiling.team_size * width * load.bundle_bytes
+                        ? 16 + (tiling.loops || load.merges > 1 ? 2 : 1) * tiling.team_size * width * load.bundle_bytes
                         : 0);
   } else {
     spread = team = scratch + (tiling.walkers > 32 ? aligned(2 * threads / 32 * load.bundle_bytes) : 0);
@@ -96,7 +96,9 @@ Grid grid_for(const Tiling& tiling, const Workload& load, SymbolValues sizes, st
   grid.teams = std::min(grid.slabs, room);
   grid.blocks = sections * grid.teams * grid.team_size;
   grid.resident_teams = std::min(grid.blocks, capacity) / grid.team_size;
-  // A team starts when memory has delivered what the one before can hold.
+  // Waiting pays only where a team has more slabs to come, and the others' bytes do not push its own out of L2.
+if (tiling.team == Team::single || grid.slabs <= grid.resident_teams || (tiling.team == Team::grid && tiling.queue_steps != 0)) return grid;
+// A team starts when memory has delivered what the one before can hold.
   const std::int64_t held_steps = std::min<std::int64_t>(grid.steps, tiling.ring_steps * 5 / 4);
   grid.stagger = held_steps * ring_slot_bytes(tiling, load) * tiling.threads() * grid.team_size / bytes_a_cycle;
   return grid;

@@ -26,7 +26,8 @@ void count_accumulators(const Region& region, const Passes::Pass& pass, Workload
       load.operations += is_moment(term.reduction) ? 4 : 1;
     }
   }
-  load.bundle_bytes = std::max(load.bundle_bytes, numbers * words * 4);
+  load.merges += numbers != 0 ? 1 : 0;
+load.bundle_bytes = std::max(load.bundle_bytes, numbers * words * 4);
   load.accumulator_words = std::max(load.accumulator_words, state * words);
 }
 

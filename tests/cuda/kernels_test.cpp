@@ -42,6 +42,13 @@ Graph norm_graph(const std::string& op, const std::string& shape, const std::str
       backward ? "['dy', 'x']" : "['x']", attributes));
 }
 
+Graph two_merges_and_no_map() {
+  Graph graph;
+  const Tensor x = graph.input("x", {graph.symbol("n", 1), 64}, DType::float32);
+  graph.output("spread", graph.reduce_max(graph.sub(x, graph.reduce_mean(x, {{0}})), {{0}}), DType::float32);
+  return graph;
+}
+
 struct Form {
   Graph graph;
   std::int64_t batch;
@@ -72,7 +79,8 @@ std::vector<Form> every_form() {
       {norm_graph("batchnorm", "32, 32, 32", last), 40, {"cooperative", "resident"}},
       {norm_graph("instancenorm", "72, 40, 40", last), 9, {"clusters", "resident", "persistent"}},
       {norm_graph("batchnorm", "5, 32, 32", plain), 30, {"resident", "persistent"}},
-      {norm_graph("instancenorm", "64, 8, 8", last), 40, {"columns", "shared memory"}},
+      {two_merges_and_no_map(), 90, {"columns", "clusters of 2", "shared memory, 1 blocks"}},
+{norm_graph("instancenorm", "64, 8, 8", last), 40, {"columns", "shared memory"}},
       {norm_graph("groupnorm_backward", "40, 12, 12", last, ", 'groups': 4"), 7, {"cooperative", "shared memory"}},
       {norm_graph("groupnorm_backward", "6, 16, 16", plain, ", 'groups': 2"), 5, {"rows"}},
   };

@@ -58,7 +58,7 @@ inline void load_words(Word* to, const void* from) {
   move_aligned<Bytes>(to, from, from);
 }
 
-template <int Bytes>
+template <int Bytes, bool Fleeting>
 inline void store_words(void* to, const Word* from) {
   move_aligned<Bytes>(to, from, to);
 }

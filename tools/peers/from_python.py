@@ -41,13 +41,33 @@ def time_both_ways(op: str, x: Tensor, in_torch: Callable[..., Tensor], **keys: 
     graph.output("y", getattr(graph, op)(*ports, **keys).y, x.dtype)
     function, dy = normrun.torch.Function(graph), torch.randn_like(x)
     leaves = [tensor.requires_grad_() for tensor in inputs.values()]
-    ours = median_microseconds(lambda: torch.autograd.grad(function(inputs)["y"], leaves, dy), 20, True)
-    theirs = median_microseconds(lambda: torch.autograd.grad(in_torch(*leaves), leaves, dy), 20, True)
-    print(f"{op} {list(x.shape)}, forward and backward: {ours:.0f} us, and {theirs:.0f} us in PyTorch eager")
+    for depth in (1, 8):
+        times = []
+        for layer in (lambda x, scale, bias: function(x=x, scale=scale, bias=bias)["y"], in_torch):
+
+            def both_ways(layer: Callable[..., Tensor] = layer, depth: int = depth) -> None:
+                y = x
+                for _ in range(depth):
+                    y = layer(y, *leaves[1:])
+                torch.autograd.grad(y, leaves, dy)
+
+            times.append(median_microseconds(both_ways, 20 // depth, True) / depth)
+        print(f"{op} {list(x.shape)}, both ways, {depth} deep: {times[0]:.0f} us a layer, {times[1]:.0f} in eager")
+
+
+def time_autograd_itself() -> None:
+    class Nothing(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: x.view_as(x))
+        backward = staticmethod(lambda context, dy: dy)
+
+    x = torch.ones(1, device="cuda", requires_grad=True)
+    floor = median_microseconds(lambda: torch.autograd.grad(Nothing.apply(x), x, x), 20, True)
+    print(f"an autograd function in Python that does nothing, both ways: {floor:.0f} us")
 
 
 if __name__ == "__main__":
     time_a_call()
+    time_autograd_itself()
     rows = torch.randn(16384, 4096, device="cuda", dtype=torch.bfloat16)
     time_both_ways("layernorm", rows, lambda x, scale, bias: F.layer_norm(x, [4096], scale, bias))
     planes = torch.randn(16, 320, 64, 64, device="cuda", dtype=torch.float16).to(memory_format=torch.channels_last)
