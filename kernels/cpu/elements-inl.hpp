@@ -56,12 +56,28 @@ HWY_INLINE Integers narrow_float(Floats x) {
   return hn::Or(magnitude, shifted_down<32 - Bits>(hn::Xor(bits_of(x), size)));
 }
 
-HWY_INLINE Integers bfloat16_codes(Floats x) {
-  // Rounding would carry a NaN whose payload is all ones into the sign.
-  return rounded_off<16>(bits_of(hn::IfThenElse(hn::IsNaN(x), from_bits(code(0x7fc00000)), x)));
+/// Rounding would carry a NaN whose payload is all ones into the sign.
+HWY_INLINE Floats with_plain_nans(Floats x) { return hn::IfThenElse(hn::IsNaN(x), from_bits(code(0x7fc00000)), x); }
+
+/// The high half of each lane is the nearest bfloat16. NaNs must be plain.
+HWY_INLINE Integers near_bfloat16(Floats x) {
+  return hn::Add(hn::Add(bits_of(x), code(0x7fff)), hn::And(shifted_down<16>(bits_of(x)), code(1)));
 }
 
-HWY_INLINE Floats widen_bfloat16(Integers codes) { return from_bits(hn::ShiftLeft<16>(codes)); }
+HWY_INLINE Floats load_bfloat16(const std::uint16_t* from) {
+#if HWY_TARGET == HWY_AVX2
+  // Loading into both halves is free, and one shuffle then widens and shifts.
+  constexpr hn::ScalableTag<std::uint8_t> octets;
+  alignas(32) static constexpr std::array<std::int32_t, 8> places{0x01008080, 0x03028080, 0x05048080, 0x07068080,
+                                                                  0x09088080, 0x0b0a8080, 0x0d0c8080, 0x0f0e8080};
+  const Integers order = hn::Load(integers, places.data());
+  return hn::BitCast(floats,
+                     hn::TableLookupBytesOr0(hn::LoadDup128(octets, reinterpret_cast<const std::uint8_t*>(from)),
+                                             hn::BitCast(octets, order)));
+#else
+  return from_bits(hn::ShiftLeft<16>(hn::PromoteTo(integers, hn::LoadU(halves, from))));
+#endif
+}
 
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
 constexpr hn::Rebind<hwy::float16_t, hn::ScalableTag<float>> float16s;

@@ -107,20 +107,22 @@ class Machine {
       case Opcode::load:
         return recall(fetch<T>(instruction.a));
         NORMRUN_FLOAT_ONLY(load_float16, NORMRUN_LOAD(halves, widen_float16(codes)));
-        NORMRUN_FLOAT_ONLY(load_bfloat16, NORMRUN_LOAD(halves, widen_bfloat16(hn::PromoteTo(integers, codes))));
+        NORMRUN_FLOAT_ONLY(load_bfloat16, const auto* const from = fetch<std::uint16_t>(instruction.a);
+                           NORMRUN_EACH(x_[i] = load_bfloat16(from + i * lanes)));
         NORMRUN_FLOAT_ONLY(
             load_boolean, NORMRUN_LOAD(bytes, hn::ConvertTo(floats, hn::Min(hn::PromoteTo(integers, codes), code(1)))));
       case Opcode::store:
         return NORMRUN_STORE(tag, x);
         NORMRUN_FLOAT_ONLY(store_float16, NORMRUN_STORE(halves, narrow_float16(x)));
-        NORMRUN_FLOAT_ONLY(store_bfloat16, NORMRUN_STORE(halves, hn::DemoteTo(halves, bfloat16_codes(x))));
+        NORMRUN_FLOAT_ONLY(store_bfloat16, store_bfloat16(instruction.a));
         NORMRUN_FLOAT_ONLY(store_boolean,
                            NORMRUN_STORE(bytes, hn::DemoteTo(bytes, hn::Min(bits_of(hn::Abs(x)), code(1)))));
         NORMRUN_FLOAT_ONLY(store_float8_e4m3, NORMRUN_STORE(bytes, hn::DemoteTo(bytes, (narrow_float<8, 3, 0x7e>(x)))));
         NORMRUN_FLOAT_ONLY(store_float8_e5m2, NORMRUN_STORE(bytes, hn::DemoteTo(bytes, (narrow_float<8, 2, 0x7b>(x)))));
         NORMRUN_UNARY(round_float32, to_float32(x));
         NORMRUN_FLOAT_ONLY(round_float16, NORMRUN_EACH(x_[i] = widen_float16(narrow_float16(x_[i]))));
-        NORMRUN_FLOAT_ONLY(round_bfloat16, NORMRUN_EACH(x_[i] = widen_bfloat16(bfloat16_codes(x_[i]))));
+        NORMRUN_FLOAT_ONLY(round_bfloat16, make_nans_plain();
+                           NORMRUN_EACH(x_[i] = from_bits(hn::And(near_bfloat16(x_[i]), code(-0x10000)))));
         NORMRUN_BINARY(add, hn::Add(x, a));
         NORMRUN_BINARY(subtract, hn::Sub(x, a));
         NORMRUN_BINARY(subtract_from, hn::Sub(a, x));
@@ -151,6 +153,12 @@ class Machine {
         NORMRUN_FLOAT_ONLY(error_function, NORMRUN_EACH(x_[i] = error_function(x_[i])));
       case Opcode::call: return call(instruction);
       case Opcode::sum_along: return sum_along(instruction);
+      case Opcode::square_sum_along:
+        return product_sum_along(instruction, [](V x, int /*vector*/) HWY_ATTR { return x; });
+      case Opcode::product_sum_along:
+        return product_sum_along(
+            instruction, [others = at(instruction.c)](V /*x*/, int vector) HWY_ATTR { return get(others, vector); });
+      case Opcode::product_sum_into: return product_sum_into(at(instruction.a), at(instruction.c));
       case Opcode::maximum_along: return extreme_along(instruction, -1, NORMRUN_OPERATION(max_or_nan));
       case Opcode::minimum_along: return extreme_along(instruction, 1, NORMRUN_OPERATION(min_or_nan));
       case Opcode::moments_along: return moments_along(instruction);
@@ -175,12 +183,43 @@ class Machine {
     return from;
   }
 
+  HWY_INLINE bool bypasses_cache(int stream, const void* to) const {
+    return streams_[stream].bypasses_cache && reinterpret_cast<std::uintptr_t>(to) % 64 == 0 &&
+           streams_[stream].step != 0;
+  }
+
+  /// One test for the whole chunk costs less than a select for each vector.
+  HWY_INLINE void make_nans_plain() {
+    const V low = hn::MulAdd(x_[0], x_[1], x_[2]);
+    const V high = hn::MulAdd(x_[3], x_[4], x_[5]);
+    if (HWY_UNLIKELY(!hn::AllFalse(tag, hn::IsNaN(hn::MulAdd(low, high, hn::Add(x_[6], x_[7]))))))
+      NORMRUN_EACH(x_[i] = with_plain_nans(x_[i]));
+  }
+
+  HWY_INLINE void store_bfloat16(int stream) {
+    make_nans_plain();
+#if HWY_TARGET == HWY_SCALAR
+    store(stream, halves, [](V x) HWY_ATTR { return hn::DemoteTo(halves, shifted_down<16>(near_bfloat16(x))); });
+#else
+    constexpr hn::ScalableTag<std::uint16_t> codes;
+    auto* const to = at<std::uint16_t>(stream);
+    const auto pair = [&](int first) HWY_ATTR {
+      return hn::ConcatOdd(codes, hn::BitCast(codes, near_bfloat16(x_[first + 1])),
+                           hn::BitCast(codes, near_bfloat16(x_[first])));
+    };
+    if (bypasses_cache(stream, to)) {
+      NORMRUN_EACH(if (i % 2 == 0) hn::Stream(pair(i), codes, to + i * lanes));
+    } else {
+      NORMRUN_EACH(if (i % 2 == 0) hn::StoreU(pair(i), codes, to + i * lanes));
+    }
+#endif
+  }
+
   template <class Tag, class Narrow>
   HWY_INLINE void store(int stream, Tag narrow_tag, Narrow narrow) const {
     auto* const to = at<hn::TFromD<Tag>>(stream);
     if constexpr (lanes * sizeof(*to) >= 16) {
-      if (streams_[stream].bypasses_cache && reinterpret_cast<std::uintptr_t>(to) % 64 == 0 &&
-          streams_[stream].step != 0) {
+      if (bypasses_cache(stream, to)) {
         NORMRUN_EACH(hn::Stream(narrow(x_[i]), narrow_tag, to + i * lanes));
         return;
       }
@@ -197,6 +236,9 @@ class Machine {
   }
 
   HWY_INLINE int valid() const { return static_cast<int>(HWY_MIN(length_ - position_, chunk)); }
+  HWY_INLINE hn::Mask<hn::ScalableTag<T>> is_valid(int vector) const {
+    return hn::Lt(hn::Iota(tag, vector * lanes), hn::Set(tag, static_cast<T>(valid())));
+  }
   HWY_INLINE bool opens_piece() const { return (position_ & (piece - 1)) == 0; }
   HWY_INLINE bool closes_piece() const {
     return position_ + chunk >= length_ || ((position_ + chunk) & (piece - 1)) == 0;
@@ -217,9 +259,7 @@ class Machine {
     if (HWY_LIKELY(position_ + chunk <= length_)) {
       NORMRUN_EACH(take(i % 2, x_[i]));
     } else {
-      const V lane = hn::Iota(tag, 0);
-      NORMRUN_EACH(
-          take(i % 2, hn::IfThenElse(hn::Lt(lane, hn::Set(tag, static_cast<T>(valid() - i * lanes))), x_[i], filler)));
+      NORMRUN_EACH(take(i % 2, hn::IfThenElse(is_valid(i), x_[i], filler)));
     }
   }
 
@@ -239,6 +279,26 @@ class Machine {
   HWY_INLINE void sum_along(const Instruction& instruction) const {
     const V sums = fold_chunk(at(instruction.a), hn::Zero(tag), NORMRUN_OPERATION(hn::Add));
     if (closes_piece()) at<Total>(instruction.b)->value += sum_of_lanes(sums);
+  }
+
+  template <class Other>
+  HWY_INLINE void product_sum_along(const Instruction& instruction, Other other) const {
+    T* const state = at(instruction.a);
+    V chains[2] = {hn::Zero(tag), hn::Zero(tag)};  // NOLINT(*-avoid-c-arrays)
+    if (HWY_LIKELY(position_ + chunk <= length_)) {
+      NORMRUN_EACH(chains[i % 2] = hn::MulAdd(x_[i], other(x_[i], i), chains[i % 2]));
+    } else {
+      NORMRUN_EACH(chains[i % 2] =
+                       hn::IfThenElse(is_valid(i), hn::MulAdd(x_[i], other(x_[i], i), chains[i % 2]), chains[i % 2]));
+    }
+    V sums = hn::Add(chains[0], chains[1]);
+    if (!opens_piece()) sums = hn::Add(sums, get(state, 0));
+    put(state, 0, sums);
+    if (closes_piece()) at<Total>(instruction.b)->value += sum_of_lanes(sums);
+  }
+
+  HWY_INLINE void product_sum_into(T* totals, const T* others) const {
+    NORMRUN_EACH(put(totals, i, hn::MulAdd(x_[i], get(others, i), get(totals, i))));
   }
 
   template <class Operation>
@@ -270,15 +330,16 @@ class Machine {
       put(state, 2, total.count != 0 ? hn::Set(tag, static_cast<T>(total.value)) : chunk_mean());
     }
     const V pivot = get(state, 2);
-    V sums = hn::Zero(tag);
-    V squares = hn::Zero(tag);
-    for_each_valid(pivot, [&](int /*chain*/, V x) HWY_ATTR {
+    V chains[2][2] = {{get(state, 0), get(state, 1)}, {hn::Zero(tag), hn::Zero(tag)}};  // NOLINT(*-avoid-c-arrays)
+    for_each_valid(pivot, [&](int chain, V x) HWY_ATTR {
       const V deviation = hn::Sub(x, pivot);
-      sums = hn::Add(sums, deviation);
-      squares = hn::MulAdd(deviation, deviation, squares);
+      chains[chain][0] = hn::Add(chains[chain][0], deviation);
+      chains[chain][1] = hn::MulAdd(deviation, deviation, chains[chain][1]);
     });
-    put(state, 0, sums = hn::Add(sums, get(state, 0)));
-    put(state, 1, squares = hn::Add(squares, get(state, 1)));
+    const V sums = hn::Add(chains[0][0], chains[1][0]);
+    const V squares = hn::Add(chains[0][1], chains[1][1]);
+    put(state, 0, sums);
+    put(state, 1, squares);
     if (!closes_piece()) return;
     const auto count = static_cast<double>((position_ & (piece - 1)) + valid());
     const double sum = sum_of_lanes(sums);
@@ -295,8 +356,9 @@ class Machine {
   HWY_INLINE void moments_into(T* means, T* squares) const {
     const V share = hn::Set(tag, 1 / static_cast<T>(line_ + 1));
     NORMRUN_EACH({
-      const V deviation = hn::Sub(x_[i], get(means, i));
-      const V mean = hn::MulAdd(deviation, share, get(means, i));
+      const V before = get(means, i);
+      const V deviation = hn::Sub(x_[i], before);
+      const V mean = hn::MulAdd(deviation, share, before);
       put(means, i, mean);
       put(squares, i, hn::MulAdd(deviation, hn::Sub(x_[i], mean), get(squares, i)));
     })

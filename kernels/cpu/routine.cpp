@@ -63,10 +63,13 @@ void run_lines(const Routine& routine, std::int64_t lines, std::int64_t length) 
   constexpr int chunk = Machine<T>::chunk;
   std::int64_t direct = length - length % chunk;
   for (const Stream& stream : routine.streams) direct = stream.kind == Stream::Kind::indirect ? 0 : direct;
+  // Going over a few elements twice is cheaper than staging the last ones.
+  const bool overlaps = routine.is_repeatable && direct != 0 && direct != length;
   for (std::int64_t line = 0; line < lines; ++line) {
     for (Stream& stream : routine.streams) open_line<T>(stream, line == 0);
     if (direct != 0) Machine<T>::run(routine, line, 0, direct, length);
-    for (std::int64_t position = direct; position < length; position += chunk)
+    if (overlaps) Machine<T>::run(routine, line, length - chunk, length, length);
+    for (std::int64_t position = overlaps ? length : direct; position < length; position += chunk)
       run_staged<T>(routine, line, position, length);
     for (Stream& stream : routine.streams) stream.line += stream.line_step;
   }

@@ -11,7 +11,7 @@ namespace normrun::cpu {
 /// Room for one chunk, with the widest vectors.
 constexpr int slot_bytes = 512;
 
-/// `x` is the register; `a` and `b` are the instruction's streams. Only arithmetic changes `x`.
+/// `x` is the register; `a`, `b` and `c` are the instruction's streams. Only arithmetic changes `x`.
 enum class Opcode : std::uint8_t {
   // Between x and scratch memory
   recall,
@@ -63,13 +63,16 @@ enum class Opcode : std::uint8_t {
   error_function,
   // `function` of x and b, an element at a time, through the slot a.
   call,
-  // Along the line, through the slot a, into the `Total` b.
+  // Along the line, through the slot a, into the `Total` b. A product's other factor is c.
   sum_along,
+  square_sum_along,
+  product_sum_along,
   maximum_along,
   minimum_along,
   moments_along,
   // Across the lines, into a. Moments keep their means there, and their squared deviations in b.
   sum_into,
+  product_sum_into,
   maximum_into,
   minimum_into,
   moments_into,
@@ -80,6 +83,7 @@ struct Instruction {
   /// Indices into the routine's streams. Slots have negative ones.
   int a = -1;
   int b = -1;
+  int c = -1;
   double (*function)(double, double) = nullptr;
 };
 
@@ -141,6 +145,8 @@ struct Routine {
   bool is_float64;
   /// The slots lie before the first.
   std::span<Stream> streams;
+  /// Running it twice on an element does no harm.
+  bool is_repeatable;
 };
 
 /// Leaves each stream's `line` after the last.

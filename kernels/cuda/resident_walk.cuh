@@ -59,7 +59,9 @@ class ResidentWalk : public Walk<Config> {
   static constexpr int resident = Config::ring_steps / Config::batch - queued;
   static_assert(Config::passes == 2 && resident >= queued);
 
-  NORMRUN_INLINE static int place_of(int batch) { return batch < resident ? batch : resident + modulo(batch - resident, queued); }
+  NORMRUN_INLINE static int place_of(int batch) {
+    return batch < resident ? batch : resident + modulo(batch - resident, queued);
+  }
 
   template <class... Inputs>
   NORMRUN_INLINE void request_batch(const Slab& slab, int batch, Inputs&... inputs) const {

@@ -26,7 +26,7 @@ class Sink {
       store_shifted(at, narrow<T, elements>(values));
     } else if (at.live && chosen_(at)) {
       // A walk with a resident part counts on L2 for its inputs.
-store_vector<Config::queue_steps != 0>(base_ + offset_(at), narrow<T, elements>(values), at.count);
+      store_vector<Config::queue_steps != 0>(base_ + offset_(at), narrow<T, elements>(values), at.count);
     }
   }
 

@@ -23,13 +23,21 @@ class ArrayCall {
  public:
   /// `given` names the inputs that each run brings, in its order; `fixed` has the addresses of the others.
   /// The last of the allocators is for the workspace, if the plan has one.
-  ArrayCall(Plan plan, SymbolSizes sizes, const std::vector<std::string>& given, std::map<std::string, std::uintptr_t> fixed,
-            Allocators allocators, nb::object address, nb::object stream, nb::object finish)
-      : plan_(std::move(plan)), sizes_(std::move(sizes)), fixed_(std::move(fixed)), allocators_(std::move(allocators)),
-        address_(std::move(address)), stream_(std::move(stream)), finish_(std::move(finish)),
-        has_workspace_(plan_.workspace_bytes() != 0), waits_(!plan_.device().starts_with("cuda")) {
+  ArrayCall(Plan plan, SymbolSizes sizes, const std::vector<std::string>& given,
+            std::map<std::string, std::uintptr_t> fixed, Allocators allocators, nb::object address, nb::object stream,
+            nb::object finish)
+      : plan_(std::move(plan)),
+        sizes_(std::move(sizes)),
+        fixed_(std::move(fixed)),
+        allocators_(std::move(allocators)),
+        address_(std::move(address)),
+        stream_(std::move(stream)),
+        finish_(std::move(finish)),
+        has_workspace_(plan_.workspace_bytes() != 0),
+        waits_(!plan_.device().starts_with("cuda")) {
     for (const std::string& name : given) inputs_.emplace_back(plan_.slot(name), plan_.tensor(plan_.slot(name)).host);
-    for (std::size_t index = has_workspace_ ? 1 : 0; index < allocators_.size(); ++index) outputs_.push_back(plan_.slot(allocators_[outputs_.size()].first.c_str()));
+    for (std::size_t index = has_workspace_ ? 1 : 0; index < allocators_.size(); ++index)
+      outputs_.push_back(plan_.slot(allocators_[outputs_.size()].first.c_str()));
     idle_.push_back(make_executor());
   }
   ArrayCall(const ArrayCall&) = delete;
@@ -133,9 +141,13 @@ class CallTable {
 
 void bind_calls(nb::module_& module) {
   nb::class_<ArrayCall>(module, "Call")
-      .def(nb::init<Plan, SymbolSizes, const std::vector<std::string>&, std::map<std::string, std::uintptr_t>, Allocators, nb::object, nb::object, nb::object>(),
+      .def(nb::init<Plan, SymbolSizes, const std::vector<std::string>&, std::map<std::string, std::uintptr_t>,
+                    Allocators, nb::object, nb::object, nb::object>(),
            nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
-  nb::class_<CallTable>(module, "CallTable").def(nb::init<nb::dict>()).def("run", &CallTable::run).def("add_and_run", &CallTable::add_and_run);
+  nb::class_<CallTable>(module, "CallTable")
+      .def(nb::init<nb::dict>())
+      .def("run", &CallTable::run)
+      .def("add_and_run", &CallTable::add_and_run);
 }
 
 }  // namespace normrun::python

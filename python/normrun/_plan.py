@@ -86,9 +86,7 @@ class Plan:
             layout = library_of(name, array).layout(array)
             can_be_followed = layout.is_plain and min(layout.strides, default=0) >= 0
             if name in self._updated and not (can_be_followed and layout.is_writable):
-                raise BadInput(
-                    f'input "{name}": it is updated, so it must be writable, aligned and not run backwards'
-                )
+                raise BadInput(f'input "{name}": it is updated, so it must be writable, aligned and not run backwards')
             if not can_be_followed:
                 copies[name] = library_of(name, array).copied(array)
         return copies

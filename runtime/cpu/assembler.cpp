@@ -32,6 +32,9 @@ class Assembler {
     std::for_each(stores.begin(), in_place, [&](int index) { store(index); });
     std::for_each(in_place, stores.end(), [&](int index) { in_memory(stored_term(region_.stores[index])); });
     std::for_each(in_place, stores.end(), [&](int index) { store(index); });
+    sweep_.is_repeatable = duties.reductions.empty() && std::ranges::none_of(stores, [&](int index) {
+                             return region_.stores[index].in_place || region_.stores[index].partial_stride != 0;
+                           });
     std::erase_if(sweep_.code, [&](const Instruction& step) {
       return step.opcode == Opcode::save && step.a < 0 && !read_slots_.contains(step.a);
     });
@@ -62,7 +65,7 @@ class Assembler {
   int new_slot() { return -++sweep_.slots; }
 
   void emit(Opcode opcode, int a = -1, int b = -1, ScalarFunction function = nullptr) {
-    sweep_.code.push_back({opcode, a, b, function});
+    sweep_.code.push_back({opcode, a, b, -1, function});
     if (opcode != Opcode::save) read_slots_.insert({a, b});
   }
 
@@ -204,30 +207,59 @@ class Assembler {
     return false;
   }
 
+  /// Brings what a reduction takes. Of a product that only it sums, brings one factor and returns the other's stream.
+  std::optional<int> bring_summand(const Term& reduction) {
+    const int summand = reduction.operands[0];
+    const Term& term = region_.terms[summand];
+    const bool is_product =
+        term.kind == Term::Kind::pointwise && term.function == Function::mul && term.dtype == precision();
+    if (reduction.reduction != Reduction::sum || !is_product || is_at_hand(summand) || uses_[summand] != 1) {
+      bring(summand);
+      return std::nullopt;
+    }
+    const bool swapped = prefers_second(term.operands[0], term.operands[1]);
+    const int other = in_memory(term.operands[swapped ? 0 : 1]);
+    bring(term.operands[swapped ? 1 : 0]);
+    return other;
+  }
+
+  void emit_reduction(Reduction reduction, bool along_line, std::optional<int> factor, int a, int b = -1) {
+    if (!factor) return emit(reduce_opcode(reduction, along_line), a, b);
+
+    const bool is_square = along_line && places_.contains(held_) && places_[held_] == *factor;
+    emit(is_square    ? Opcode::square_sum_along
+         : along_line ? Opcode::product_sum_along
+                      : Opcode::product_sum_into,
+         a, b);
+    if (!is_square) read_slots_.insert(sweep_.code.back().c = *factor);
+  }
+
   void reduce(int index) {
     const Term& term = region_.terms[index];
     const auto scratch = [&](Operand::Kind kind) {
       return add_operand({kind, index, precision(), precision(), Stream::Kind::array, true, true});
     };
-    bring(term.operands[0]);
+    const std::optional<int> factor = bring_summand(term);
     sweep_.reductions.push_back(index);
     if (recipe_.columns == 0)
-      return emit(reduce_opcode(term.reduction, true), new_slot(), scratch(Operand::Kind::totals));
+      return emit_reduction(term.reduction, true, factor, new_slot(), scratch(Operand::Kind::totals));
     const int values = scratch(Operand::Kind::column);
-    emit(reduce_opcode(term.reduction, false), values,
-         is_moment(term.reduction) ? scratch(Operand::Kind::squares) : -1);
+    emit_reduction(term.reduction, false, factor, values,
+                   is_moment(term.reduction) ? scratch(Operand::Kind::squares) : -1);
   }
 
   void store(int index) {
     const Store& store = region_.stores[index];
     const Term& term = region_.terms[store.term];
-    bring(stored_term(store));
-    if (store.partial_stride == 0)
+    if (store.partial_stride == 0) {
+      bring(stored_term(store));
       return move(Operand::Kind::store, index, term.dtype, lies_side_by_side(store.access), true);
+    }
+    const std::optional<int> factor = bring_summand(term);
     const bool is_direct = term.dtype == precision() && lies_side_by_side(store.access);
-    emit(reduce_opcode(term.reduction, false),
-         add_operand({Operand::Kind::store, index, term.dtype, precision(),
-                      is_direct ? Stream::Kind::tensor : Stream::Kind::indirect, true, true}));
+    emit_reduction(term.reduction, false, factor,
+                   add_operand({Operand::Kind::store, index, term.dtype, precision(),
+                                is_direct ? Stream::Kind::tensor : Stream::Kind::indirect, true, true}));
   }
 
   const Recipe& recipe_;

@@ -11,7 +11,7 @@ namespace normrun::cpu {
 namespace {
 
 struct TiledRegion {
-  TiledRegion(const Region& region, SymbolValues largest) : recipe(region), tiling(recipe, largest) {}
+  TiledRegion(const Region& region, SymbolValues largest) : recipe(region, largest), tiling(recipe, largest) {}
 
   Recipe recipe;
   Tiling tiling;

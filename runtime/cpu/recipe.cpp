@@ -48,6 +48,18 @@ void widen_lines(Region& region) {
   frame.outer_fold *= static_cast<int>(best);
 }
 
+std::vector<bool> find_read_once(const Region& region, SymbolValues largest) {
+  auto once = map_to_vector(region.terms, [&](const Term& term) {
+    return term.kind == Term::Kind::load && region.reduced != 0 && term.axes == region.reduced &&
+           !region.frame.has_columns() && extent_along(region, region.all_axes() & ~term.axes).value(largest) == 1;
+  });
+  for (const Term& term : region.terms) {
+    for (const int operand : term.operands) once[operand] = once[operand] && region.is_full(term.axes);
+  }
+  for (const Store& store : region.stores) once[store.term] = false;
+  return once;
+}
+
 /// What each sweep must give, in the order in which they run.
 using Order = std::tuple<int, int, AxisSet>;
 using Agenda = std::map<Order, Duties>;
@@ -105,8 +117,9 @@ Agenda draw_agenda(Recipe& recipe) {
 
 }  // namespace
 
-Recipe::Recipe(Region whole) : region(std::move(whole)) {
+Recipe::Recipe(Region whole, SymbolValues largest) : region(std::move(whole)) {
   widen_lines(region);
+  is_read_once = find_read_once(region, largest);
   columns = axis_set(region.frame.columns);
   for (const Term& term : region.terms) {
     const bool has_totals = term.kind == Term::Kind::reduce && term.reach != Reach::batch;

@@ -37,6 +37,8 @@ struct Sweep {
   std::vector<Instruction> code{};
   std::vector<Operand> operands{};
   int slots = 1;
+  /// It neither reduces nor overwrites an input.
+  bool is_repeatable = false;
   /// Those that it takes totals for. A mean and a variance of one term share the totals of the first.
   std::vector<int> reductions{};
 };
@@ -44,11 +46,11 @@ struct Sweep {
 /// A region as sweeps. Terms that vary along all axes are computed in registers by each sweep that needs them. The
 /// others are computed once a tile, by a sweep over their own axes, into small arrays.
 struct Recipe {
-  explicit Recipe(Region whole);
+  Recipe(Region whole, SymbolValues largest);
 
   /// With the columns counted as one axis: all of them, or none.
   AxisSet widened(AxisSet axes) const { return (axes & columns) != 0 ? axes | columns : axes; }
-  AxisSet axes_of(int term) const { return widened(region.terms[term].axes); }
+  AxisSet axes_of(int term) const { return is_read_once[term] ? region.all_axes() : widened(region.terms[term].axes); }
   /// The reduction in whose totals this one's result is.
   int accumulator_of(int reduction) const;
 
@@ -57,6 +59,8 @@ struct Recipe {
   std::vector<int> levels;
   /// By term: it has an array.
   std::vector<bool> is_kept;
+  /// By term: it loads a parameter of a single row, for which an array would only be a detour.
+  std::vector<bool> is_read_once;
   std::vector<Sweep> sweeps;
 };
 

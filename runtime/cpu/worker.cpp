@@ -150,7 +150,8 @@ void Worker::run(const BoundRegion& bound, const Sweep& sweep, std::byte* tile_s
 
 void Worker::run_lines(const BoundRegion& bound, const Sweep& sweep, int lines_axis, std::int64_t length,
                        std::byte* tile_scratch) {
-  const Routine routine{sweep.code, sweep.is_float64, std::span(streams_).subspan(slot_count_, sweep.operands.size())};
+  const Routine routine{sweep.code, sweep.is_float64, std::span(streams_).subspan(slot_count_, sweep.operands.size()),
+                        sweep.is_repeatable};
   const std::int64_t lines = lines_axis >= 0 ? block_.extents[lines_axis] : 1;
   if (bound.recipe.columns == 0 || sweep.reductions.empty()) return run_routine(routine, lines, length);
 

@@ -214,7 +214,7 @@ class Candidates {
     if (step_bytes == 0) return;
     const int steps = (target_.shared_bytes_for(blocks) - other_bytes) / step_bytes;
     bool is_filled = false;
-for (const int batch : {4, 2}) {
+    for (const int batch : {4, 2}) {
       tiling.batch = batch;
       tiling.ring_steps = steps / batch * batch;
       add_resident_forms(tiling, blocks, step_bytes);
@@ -226,9 +226,9 @@ for (const int batch : {4, 2}) {
   void add_resident_forms(Tiling tiling, int blocks, int step_bytes) {
     if (load_.passes != 2 || tiling.prefetches_all || blocks > 2 || tiling.team == Team::single) return;
     // Twice as much in flight gains nothing, and leaves less room.
-const int steps_in_flight = (32 << 10) / blocks / step_bytes;
-tiling.queue_steps = std::max(steps_in_flight / tiling.batch, 2) * tiling.batch;
-if (tiling.queue_steps <= 2 * steps_in_flight && 2 * tiling.queue_steps <= tiling.ring_steps) add(tiling, blocks);
+    const int steps_in_flight = (32 << 10) / blocks / step_bytes;
+    tiling.queue_steps = std::max(steps_in_flight / tiling.batch, 2) * tiling.batch;
+    if (tiling.queue_steps <= 2 * steps_in_flight && 2 * tiling.queue_steps <= tiling.ring_steps) add(tiling, blocks);
   }
 
   const Workload& load_;

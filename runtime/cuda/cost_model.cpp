@@ -42,126 +42,149 @@ class Estimate {
         held_(tiling.steps != 0 ? 1 : std::min(1.0, tiling.ring_steps / real(grid_.steps))) {}
 
   double microseconds() const {
-  const double moving = traffic() * stretch() / (bytes_moved * std::min<double>(target_.multiprocessors, 1.7 * resident_));
-  const double computing = instructions() / (instructions_issued * std::min<double>(target_.multiprocessors, resident_));
-  const double waiting = std::ceil(rounds_) * (exposed_latencies() * memory_latency + merge_microseconds());
-  const double overlapped = std::pow(std::pow(moving, 6) + std::pow(computing, 6) + std::pow(waiting, 6), 1.0 / 6);
-  // The last round may have work for only some of the blocks.
-  const double idle_share = (std::ceil(rounds_) - rounds_) / rounds_;
-  const double busy = launch_microseconds + overlapped * (1 + idle_share * (tiling_.steps == 0 ? 0.22 : 0.11));
-  // At the end, the rows of a block add up their sums a step at a time.
-  if (load_.batch_sum_words != 0) return busy + (tiling_.groups > 1 ? 0.17 * tiling_.steps * tiling_.threads() / 32 : 0);
-  return busy + (tiling_.team == Team::grid ? cooperative_launch_microseconds : 0) + pauses(computing);
-}
-
-private:
-/// Memory idles while teams that stay in step merge, and go over what they hold.
-double pauses(double computing) const {
-  if (!load_.reduces || (tiling_.team != Team::grid && tiling_.steps != 0)) return 0;
-  const double share = grid_.stagger == 0 ? 0.82 : tiling_.team == Team::grid ? 0.86 : 0.56;
-  return share * (std::ceil(rounds_) * merge_microseconds() + (tiling_.queue_steps != 0 ? 0.25 : 0.34) * held_ * computing);
-}
-
-double traffic() const {
-  double once = load_.stored_bytes;
-  double again = 0;
-  for (const WalkedInput& input : load_.inputs) {
-    if (!input.full) continue;
-    const bool queued = keep_of(tiling_, input) == Keep::ring;
-    once += input.bytes;
-    again += input.bytes * ((queued ? load_.passes : input.reads) - 1) * (queued || tiling_.steps != 0 ? 1 - held_ : 1);
+    const double moving =
+        traffic() * stretch() / (bytes_moved * std::min<double>(target_.multiprocessors, 1.7 * resident_));
+    const double computing =
+        instructions() / (instructions_issued * std::min<double>(target_.multiprocessors, resident_));
+    const double waiting = std::ceil(rounds_) * (exposed_latencies() * memory_latency + merge_microseconds());
+    const double overlapped = std::pow(std::pow(moving, 6) + std::pow(computing, 6) + std::pow(waiting, 6), 1.0 / 6);
+    // The last round may have work for only some of the blocks.
+    const double idle_share = (std::ceil(rounds_) - rounds_) / rounds_;
+    const double busy = launch_microseconds + overlapped * (1 + idle_share * (tiling_.steps == 0 ? 0.22 : 0.11));
+    // At the end, the rows of a block add up their sums a step at a time.
+    if (load_.batch_sum_words != 0)
+      return busy + (tiling_.groups > 1 ? 0.17 * tiling_.steps * tiling_.threads() / 32 : 0);
+    return busy + (tiling_.team == Team::grid ? cooperative_launch_microseconds : 0) + pauses(computing);
   }
-  // A queue that keeps the slab's end holds what L2 would.
-  const double l2_share = tiling_.queue_steps != 0 ? 0.37 : tiling_.ring_steps == 0 ? 0.21 : 0.023;
-  const double from_l2 = std::min(0.34 * again * vectors_, l2_share * target_.l2_bytes * std::ceil(rounds_));
-  const double partials = 13.0 * load_.batch_sum_words * real(grid_.length) * real(grid_.teams);
-  return (once + again) * vectors_ - from_l2 + partials;
-}
 
-/// How much longer the bytes take than in a plain copy.
-double stretch() const {
-  const int blocks = tiling_.blocks_per_multiprocessor;
-  double factor = 1;
-  if (tiling_.steps == 0) {
-    factor += tiling_.queue_steps != 0 ? 0.043 + 0.00014 * tiling_.queue_steps * tiling_.threads() * blocks / 32
-              : tiling_.ring_steps != 0 ? 0.011 : 0.045;
-    factor += (load_.frame.has_columns() ? 0.006 * blocks : 0.035 / blocks) + 0.0057 * tiling_.batch;
-  } else if (tiling_.loops) {
-    // Multiprocessors get unequal shares of the bandwidth, and fixed shares of the work wait for the slowest.
-    factor += 0.022 + 0.023 * tiling_.ring_steps / tiling_.steps + (tiling_.ring_steps == 0 ? 0.15 : 0) + 0.000096 * tiling_.threads() + 0.0018 * tiling_.steps;
-  } else {
-    factor += 0.14 / blocks + 0.0013 * tiling_.steps + (tiling_.ring_steps != 0 ? 0.004 : 0) + 0.000013 * tiling_.threads();
+ private:
+  /// Memory idles while teams that stay in step merge, and go over what they hold.
+  double pauses(double computing) const {
+    if (!load_.reduces || (tiling_.team != Team::grid && tiling_.steps != 0)) return 0;
+    const double share = grid_.stagger == 0 ? 0.82 : tiling_.team == Team::grid ? 0.86 : 0.56;
+    return share *
+           (std::ceil(rounds_) * merge_microseconds() + (tiling_.queue_steps != 0 ? 0.25 : 0.34) * held_ * computing);
   }
-  // Each block of a map first spreads its columns' parameters.
-if (!load_.reduces && load_.frame.has_columns()) factor += 0.2 / (tiling_.steps * tiling_.steps);
-// Past four steps, what a thread keeps in registers starts to crowd out its work.
-  factor += std::max(tiling_.steps - 4, 0) * (tiling_.ring_steps == 0 || load_.batch_sum_words != 0 ? 0.045 : 0.0093);
-  if (tiling_.team == Team::cluster) factor += 0.0034 + 0.0037 * tiling_.team_size + 3.5 / real(tiling_.threads() * grid_.steps);
-  return factor + parameter_stretch() + narrowness_stretch();
-}
 
-double parameter_stretch() const {
-  double bytes = 0;
-  for (const WalkedInput& input : load_.inputs) {
-    if (!input.full && keep_of(tiling_, input) != Keep::kernel) bytes += input.bytes * real(grid_.length) / load_.frame.vector;
+  double traffic() const {
+    double once = load_.stored_bytes;
+    double again = 0;
+    for (const WalkedInput& input : load_.inputs) {
+      if (!input.full) continue;
+      const bool queued = keep_of(tiling_, input) == Keep::ring;
+      once += input.bytes;
+      again +=
+          input.bytes * ((queued ? load_.passes : input.reads) - 1) * (queued || tiling_.steps != 0 ? 1 - held_ : 1);
+    }
+    // A queue that keeps the slab's end holds what L2 would.
+    const double l2_share = tiling_.queue_steps != 0 ? 0.37 : tiling_.ring_steps == 0 ? 0.21 : 0.023;
+    const double from_l2 = std::min(0.34 * again * vectors_, l2_share * target_.l2_bytes * std::ceil(rounds_));
+    const double partials = 13.0 * load_.batch_sum_words * real(grid_.length) * real(grid_.teams);
+    return (once + again) * vectors_ - from_l2 + partials;
   }
-  if (bytes == 0) return 0;
-  const double l1_bytes = l1_and_shared_bytes - real(SharedLayout(tiling_, load_).total + 1024) * tiling_.blocks_per_multiprocessor;
-  const double from_l2 = bytes > 4 * l1_bytes ? 0.08 : bytes > l1_bytes ? 0.08 : 0;
-  return from_l2 + (tiling_.holds_parameters ? 0 : tiling_.steps == 0 ? 0.13 : tiling_.loops ? 0.12 : 0.043);
-}
 
-/// Memory likes long runs: of one block's accesses, and of those of all teams that work side by side.
-double narrowness_stretch() const {
-  constexpr int line_bytes = 128;
-  const double run = tiling_.lanes * real(load_.frame.vector);
-  if (!load_.frame.has_columns() || run >= real(grid_.columns)) return 0;
-  const double run_bytes = tiling_.lanes * real(vector_bytes);
-  const double side_by_side = resident_ / real(grid_.team_size);
-  const double joint_bytes = run * side_by_side >= real(grid_.columns) ? HUGE_VAL : run_bytes * side_by_side;
-  const bool splits_lines = grid_.columns / load_.frame.vector * vector_bytes % line_bytes != 0;
-  return 1.2 / run_bytes + 430.0 / (run_bytes * run_bytes) + 0.97 / joint_bytes + 22.0 / (joint_bytes * joint_bytes) +
-         (splits_lines ? 67.0 / std::min(joint_bytes, 2 * run_bytes) : 0) + (tiling_.lanes % 2 != 0 ? 12.0 / run_bytes : 0);
-}
-
-double instructions() const {
-  constexpr double for_each_access = 16.0;
-  double step = load_.operations * load_.frame.vector + for_each_access;
-  for (const WalkedInput& input : load_.inputs) {
-    const bool is_queued = keep_of(tiling_, input) == Keep::ring;
-    step += for_each_access + (is_queued ? 1.6 : 0) + (input.pattern != Pattern::shifted ? 0 : tiling_.steps == 0 ? 60.0 : 74.0);
+  /// How much longer the bytes take than in a plain copy.
+  double stretch() const {
+    const int blocks = tiling_.blocks_per_multiprocessor;
+    double factor = 1;
+    if (tiling_.steps == 0) {
+      factor += tiling_.queue_steps != 0  ? 0.043 + 0.00014 * tiling_.queue_steps * tiling_.threads() * blocks / 32
+                : tiling_.ring_steps != 0 ? 0.011
+                                          : 0.045;
+      factor += (load_.frame.has_columns() ? 0.006 * blocks : 0.035 / blocks) + 0.0057 * tiling_.batch;
+    } else if (tiling_.loops) {
+      // Multiprocessors get unequal shares of the bandwidth, and fixed shares of the work wait for the slowest.
+      factor += 0.022 + 0.023 * tiling_.ring_steps / tiling_.steps + (tiling_.ring_steps == 0 ? 0.15 : 0) +
+                0.000096 * tiling_.threads() + 0.0018 * tiling_.steps;
+    } else {
+      factor +=
+          0.14 / blocks + 0.0013 * tiling_.steps + (tiling_.ring_steps != 0 ? 0.004 : 0) + 0.000013 * tiling_.threads();
+    }
+    // Each block of a map first spreads its columns' parameters.
+    if (!load_.reduces && load_.frame.has_columns()) factor += 0.2 / (tiling_.steps * tiling_.steps);
+    // Past four steps, what a thread keeps in registers starts to crowd out its work.
+    factor += std::max(tiling_.steps - 4, 0) * (tiling_.ring_steps == 0 || load_.batch_sum_words != 0 ? 0.045 : 0.0093);
+    if (tiling_.team == Team::cluster)
+      factor += 0.0034 + 0.0037 * tiling_.team_size + 3.5 / real(tiling_.threads() * grid_.steps);
+    return factor + parameter_stretch() + narrowness_stretch();
   }
-  if (tiling_.steps == 0) step += 14.0 / tiling_.batch;
-  const double merges = load_.merges * (tiling_.walkers > 32 ? 2.1 : 1);
-  const double slab = 19.0 + merges * load_.bundle_bytes * (load_.frame.has_columns() ? 53.0 : 5.4);
-  const double warps_a_scheduler = std::min(real(tiling_.blocks_per_multiprocessor), std::ceil(resident_ / target_.multiprocessors)) * tiling_.threads() / 128;
-  return rounds_ * resident_ * tiling_.threads() * (real(round_up(grid_.steps, tiling_.steps != 0 ? 1 : tiling_.batch)) * step + slab) * (1 + 0.97 / warps_a_scheduler);
-}
 
-/// Round trips to memory that a thread waits for in one slab.
-double exposed_latencies() const {
-  if (tiling_.steps != 0) return tiling_.ring_steps > tiling_.steps ? 0.85 : 1;
-  int waiting_passes = 0;
-  for (const WalkedInput& input : load_.inputs) {
-    if (keep_of(tiling_, input) == Keep::nowhere) waiting_passes = std::max(waiting_passes, input.reads);
+  double parameter_stretch() const {
+    double bytes = 0;
+    for (const WalkedInput& input : load_.inputs) {
+      if (!input.full && keep_of(tiling_, input) != Keep::kernel)
+        bytes += input.bytes * real(grid_.length) / load_.frame.vector;
+    }
+    if (bytes == 0) return 0;
+    const double l1_bytes =
+        l1_and_shared_bytes - real(SharedLayout(tiling_, load_).total + 1024) * tiling_.blocks_per_multiprocessor;
+    const double from_l2 = bytes > 4 * l1_bytes ? 0.08 : bytes > l1_bytes ? 0.08 : 0;
+    return from_l2 + (tiling_.holds_parameters ? 0 : tiling_.steps == 0 ? 0.13 : tiling_.loops ? 0.12 : 0.043);
   }
-  return 1 + 1.8 * waiting_passes * real(divide_up(grid_.steps, tiling_.batch));
-}
 
-double merge_microseconds() const {
-  const double team_size = real(grid_.team_size);
-  if (!load_.frame.has_columns()) {
-    return load_.merges * (tiling_.team == Team::grid ? 2.9 : tiling_.team == Team::cluster ? 0.66 : tiling_.walkers > 32 ? 0.099 : 0.14);
+  /// Memory likes long runs: of one block's accesses, and of those of all teams that work side by side.
+  double narrowness_stretch() const {
+    constexpr int line_bytes = 128;
+    const double run = tiling_.lanes * real(load_.frame.vector);
+    if (!load_.frame.has_columns() || run >= real(grid_.columns)) return 0;
+    const double run_bytes = tiling_.lanes * real(vector_bytes);
+    const double side_by_side = resident_ / real(grid_.team_size);
+    const double joint_bytes = run * side_by_side >= real(grid_.columns) ? HUGE_VAL : run_bytes * side_by_side;
+    const bool splits_lines = grid_.columns / load_.frame.vector * vector_bytes % line_bytes != 0;
+    return 1.2 / run_bytes + 430.0 / (run_bytes * run_bytes) + 0.97 / joint_bytes + 22.0 / (joint_bytes * joint_bytes) +
+           (splits_lines ? 67.0 / std::min(joint_bytes, 2 * run_bytes) : 0) +
+           (tiling_.lanes % 2 != 0 ? 12.0 / run_bytes : 0);
   }
-  const double width = tiling_.lanes * load_.frame.vector;
-  const double within_block = 0.21 + 0.0017 * width + 0.0034 * tiling_.threads();
-  if (tiling_.team == Team::single) return load_.merges * within_block;
-  if (tiling_.team == Team::cluster) return load_.merges * (within_block + 0.72 + 0.0023 * width * team_size);
-  const double columns_a_warp = std::ceil(width / (team_size * tiling_.threads() / 32));
-  return load_.merges * (within_block + 0.0067 * width + (team_size <= 10 ? 0.21 + 0.044 * team_size : 1.6 + 1.2 * columns_a_warp));
-}
 
-const Tiling& tiling_;
+  double instructions() const {
+    constexpr double for_each_access = 16.0;
+    double step = load_.operations * load_.frame.vector + for_each_access;
+    for (const WalkedInput& input : load_.inputs) {
+      const bool is_queued = keep_of(tiling_, input) == Keep::ring;
+      step += for_each_access + (is_queued ? 1.6 : 0) +
+              (input.pattern != Pattern::shifted ? 0
+               : tiling_.steps == 0              ? 60.0
+                                                 : 74.0);
+    }
+    if (tiling_.steps == 0) step += 14.0 / tiling_.batch;
+    const double merges = load_.merges * (tiling_.walkers > 32 ? 2.1 : 1);
+    const double slab = 19.0 + merges * load_.bundle_bytes * (load_.frame.has_columns() ? 53.0 : 5.4);
+    const double warps_a_scheduler =
+        std::min(real(tiling_.blocks_per_multiprocessor), std::ceil(resident_ / target_.multiprocessors)) *
+        tiling_.threads() / 128;
+    return rounds_ * resident_ * tiling_.threads() *
+           (real(round_up(grid_.steps, tiling_.steps != 0 ? 1 : tiling_.batch)) * step + slab) *
+           (1 + 0.97 / warps_a_scheduler);
+  }
+
+  /// Round trips to memory that a thread waits for in one slab.
+  double exposed_latencies() const {
+    if (tiling_.steps != 0) return tiling_.ring_steps > tiling_.steps ? 0.85 : 1;
+    int waiting_passes = 0;
+    for (const WalkedInput& input : load_.inputs) {
+      if (keep_of(tiling_, input) == Keep::nowhere) waiting_passes = std::max(waiting_passes, input.reads);
+    }
+    return 1 + 1.8 * waiting_passes * real(divide_up(grid_.steps, tiling_.batch));
+  }
+
+  double merge_microseconds() const {
+    const double team_size = real(grid_.team_size);
+    if (!load_.frame.has_columns()) {
+      return load_.merges * (tiling_.team == Team::grid      ? 2.9
+                             : tiling_.team == Team::cluster ? 0.66
+                             : tiling_.walkers > 32          ? 0.099
+                                                             : 0.14);
+    }
+    const double width = tiling_.lanes * load_.frame.vector;
+    const double within_block = 0.21 + 0.0017 * width + 0.0034 * tiling_.threads();
+    if (tiling_.team == Team::single) return load_.merges * within_block;
+    if (tiling_.team == Team::cluster) return load_.merges * (within_block + 0.72 + 0.0023 * width * team_size);
+    const double columns_a_warp = std::ceil(width / (team_size * tiling_.threads() / 32));
+    return load_.merges *
+           (within_block + 0.0067 * width + (team_size <= 10 ? 0.21 + 0.044 * team_size : 1.6 + 1.2 * columns_a_warp));
+  }
+
+  const Tiling& tiling_;
   const Workload& load_;
   const Target& target_;
   const Grid grid_;

@@ -75,7 +75,7 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
                     fmt::arg("index", needs_wide_index(largest) ? "long long" : "int"),
                     fmt::arg("config", indented(config(), 1)), fmt::arg("schedule", has_columns ? "Channels" : "Rows"),
                     fmt::arg("fields", indented(declarations_.fields(), 1)), fmt::arg("name", name),
-                    
+
                     fmt::arg("blocks", tiling_.blocks_per_multiprocessor), fmt::arg("prologue", indented(prologue_, 1)),
                     fmt::arg("slab", indented(slab_, 2)), fmt::arg("inputs", after_commas(inputs_)),
                     fmt::arg("epilogue", indented(epilogue_, 1)));

@@ -97,8 +97,10 @@ Grid grid_for(const Tiling& tiling, const Workload& load, SymbolValues sizes, st
   grid.blocks = sections * grid.teams * grid.team_size;
   grid.resident_teams = std::min(grid.blocks, capacity) / grid.team_size;
   // Waiting pays only where a team has more slabs to come, and the others' bytes do not push its own out of L2.
-if (tiling.team == Team::single || grid.slabs <= grid.resident_teams || (tiling.team == Team::grid && tiling.queue_steps != 0)) return grid;
-// A team starts when memory has delivered what the one before can hold.
+  if (tiling.team == Team::single || grid.slabs <= grid.resident_teams ||
+      (tiling.team == Team::grid && tiling.queue_steps != 0))
+    return grid;
+  // A team starts when memory has delivered what the one before can hold.
   const std::int64_t held_steps = std::min<std::int64_t>(grid.steps, tiling.ring_steps * 5 / 4);
   grid.stagger = held_steps * ring_slot_bytes(tiling, load) * tiling.threads() * grid.team_size / bytes_a_cycle;
   return grid;

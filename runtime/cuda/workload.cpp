@@ -27,7 +27,7 @@ void count_accumulators(const Region& region, const Passes::Pass& pass, Workload
     }
   }
   load.merges += numbers != 0 ? 1 : 0;
-load.bundle_bytes = std::max(load.bundle_bytes, numbers * words * 4);
+  load.bundle_bytes = std::max(load.bundle_bytes, numbers * words * 4);
   load.accumulator_words = std::max(load.accumulator_words, state * words);
 }
 

@@ -31,8 +31,8 @@ struct Workload {
   bool reduces;
   bool batch_invariant;
   int passes;
-/// The passes that end with a merge among threads.
-int merges = 0;
+  /// The passes that end with a merge among threads.
+  int merges = 0;
   std::vector<WalkedInput> inputs;
   /// Bytes of one vector of all full-size outputs.
   int stored_bytes = 0;

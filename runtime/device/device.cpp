@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 
+#include <sys/mman.h>
 #include <chrono>
 #include <cstring>
 #include <fstream>
@@ -31,10 +32,13 @@ std::int64_t Host::free_bytes() const {
 }
 
 Allocation Host::allocate(std::int64_t bytes) const {
-  constexpr std::align_val_t alignment{256};
+  // Huge pages save most of the page faults and address translations of a large tensor.
+  constexpr std::int64_t huge_page = 2 << 20;
+  const std::align_val_t alignment{static_cast<std::size_t>(bytes >= 2 * huge_page ? huge_page : 256)};
   auto* memory = static_cast<std::byte*>(::operator new(bytes, alignment, std::nothrow));
   if (memory == nullptr) fail("device " + name(), "out of memory for {}", format_bytes(bytes));
-  return {memory, [](std::byte* pointer) { ::operator delete(pointer, alignment); }};
+  if (bytes >= 2 * huge_page) madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+  return {memory, [alignment](std::byte* pointer) { ::operator delete(pointer, alignment); }};
 }
 
 void Host::upload(void* to, const void* from, std::int64_t bytes) const {

@@ -80,7 +80,7 @@ std::vector<Form> every_form() {
       {norm_graph("instancenorm", "72, 40, 40", last), 9, {"clusters", "resident", "persistent"}},
       {norm_graph("batchnorm", "5, 32, 32", plain), 30, {"resident", "persistent"}},
       {two_merges_and_no_map(), 90, {"columns", "clusters of 2", "shared memory, 1 blocks"}},
-{norm_graph("instancenorm", "64, 8, 8", last), 40, {"columns", "shared memory"}},
+      {norm_graph("instancenorm", "64, 8, 8", last), 40, {"columns", "shared memory"}},
       {norm_graph("groupnorm_backward", "40, 12, 12", last, ", 'groups': 4"), 7, {"cooperative", "shared memory"}},
       {norm_graph("groupnorm_backward", "6, 16, 16", plain, ", 'groups': 2"), 5, {"rows"}},
   };
