@@ -10,6 +10,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/routine.cpp"
 #include <hwy/foreach_target.h>
+#include <algorithm>
 
 #include "cpu/machine-inl.hpp"
 
@@ -101,12 +102,9 @@ bool limit_instruction_set(const char* name) {
   // Better targets have lower bits.
   constexpr std::array<std::pair<std::string_view, std::int64_t>, 4> limits{
       {{"avx512", 1}, {"avx2", HWY_AVX2}, {"sse4", HWY_SSE4}, {"portable", HWY_STATIC_TARGET}}};
-  for (const auto& [known, best] : limits) {
-    if (known != name) continue;
-    hwy::DisableTargets(best - 1);
-    return true;
-  }
-  return false;
+  const auto* limit = std::ranges::find(limits, name, [](const auto& entry) { return entry.first; });
+  if (limit != limits.end()) hwy::DisableTargets(limit->second - 1);
+  return limit != limits.end();
 }
 
 }  // namespace normrun::cpu

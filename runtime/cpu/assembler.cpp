@@ -189,31 +189,34 @@ class Assembler {
     apply(binary_opcode(term.function, swapped), swapped ? b : a, swapped ? a : b);
   }
 
+  /// A product that has one reader, and has not been computed.
+  bool is_lone_product(int index) const {
+    const Term& term = region_.terms[index];
+    return term.kind == Term::Kind::pointwise && term.function == Function::mul && !is_at_hand(index) &&
+           uses_[index] == 1;
+  }
+
   /// Statistics are left unfused, since where they are computed depends on the number of rows.
   bool multiply_add(const Term& term) {
     if ((term.function != Function::add && term.function != Function::sub) || term.dtype != precision()) return false;
-    for (const int side : {0, 1}) {
-      const int index = term.operands[side];
-      const Term& product = region_.terms[index];
-      const bool is_product = product.kind == Term::Kind::pointwise && product.function == Function::mul;
-      if (!is_product || is_at_hand(index) || uses_[index] != 1 || !is_walked(region_, index)) continue;
-      const Opcode opcode = term.function == Function::add ? Opcode::product_plus
-                            : side == 0                    ? Opcode::product_minus
-                                                           : Opcode::minus_product;
-      const bool swapped = prefers_second(product.operands[0], product.operands[1]);
-      apply(opcode, product.operands[swapped ? 1 : 0], product.operands[swapped ? 0 : 1], term.operands[1 - side]);
-      return true;
-    }
-    return false;
+    const auto fusable = std::ranges::find_if(
+        term.operands, [&](int index) { return is_lone_product(index) && is_walked(region_, index); });
+    if (fusable == term.operands.end()) return false;
+    const bool is_first = fusable == term.operands.begin();
+    const std::vector<int>& factors = region_.terms[*fusable].operands;
+    const Opcode opcode = term.function == Function::add ? Opcode::product_plus
+                          : is_first                     ? Opcode::product_minus
+                                                         : Opcode::minus_product;
+    const bool swapped = prefers_second(factors[0], factors[1]);
+    apply(opcode, factors[swapped ? 1 : 0], factors[swapped ? 0 : 1], term.operands[is_first ? 1 : 0]);
+    return true;
   }
 
   /// Brings what a reduction takes. Of a product that only it sums, brings one factor and returns the other's stream.
   std::optional<int> bring_summand(const Term& reduction) {
     const int summand = reduction.operands[0];
     const Term& term = region_.terms[summand];
-    const bool is_product =
-        term.kind == Term::Kind::pointwise && term.function == Function::mul && term.dtype == precision();
-    if (reduction.reduction != Reduction::sum || !is_product || is_at_hand(summand) || uses_[summand] != 1) {
+    if (reduction.reduction != Reduction::sum || !is_lone_product(summand) || term.dtype != precision()) {
       bring(summand);
       return std::nullopt;
     }

@@ -16,7 +16,7 @@ namespace {
 /// Beyond this, alignment gains nothing; the workspace must have it.
 constexpr std::uint32_t best_alignment = 256;
 
-struct Functions {
+struct LtFunctions {
   SharedLibrary library{"cuBLASLt", toolkit_files({"libcublasLt.so.13", "libcublasLt.so.12"}),
                         "matmul on a GPU needs it, so install the CUDA Toolkit"};
   NORMRUN_IMPORT(cublasLtCreate);
@@ -32,20 +32,20 @@ struct Functions {
   NORMRUN_IMPORT(cublasLtMatmul);
 };
 
-const Functions& functions() {
-  static const Functions instance;
+const LtFunctions& cublas() {
+  static const LtFunctions instance;
   return instance;
 }
 
-void check(cublasStatus_t status, const char* action = "describe a matmul") {
+void check_status(cublasStatus_t status, const char* action = "describe a matmul") {
   if (status != CUBLAS_STATUS_SUCCESS)
-    fail("cuBLASLt", "could not {}: {}", action, functions().cublasLtGetStatusString(status));
+    fail("cuBLASLt", "could not {}: {}", action, cublas().cublasLtGetStatusString(status));
 }
 
 template <class Set, class Object, class Attribute, class Value>
 void set(Set setter, Object& object, Attribute attribute, Value value) {
-  check(setter(&object, attribute, &value,
-               sizeof(Value)));  // NOLINT(bugprone-sizeof-expression): some values are pointers.
+  check_status(setter(&object, attribute, &value,
+                      sizeof(Value)));  // NOLINT(bugprone-sizeof-expression): some values are pointers.
 }
 
 cudaDataType type_of(DType dtype) {
@@ -71,11 +71,11 @@ class LtMultiplier final : public Multiplier {
         sizes_(largest.begin(), largest.end()),
         scratch_bytes_(product_scratch_bytes(product, largest) - best_alignment) {
     cublasLtHandle_t handle = nullptr;
-    check(functions().cublasLtCreate(&handle), "start");
-    handle_.reset(handle, functions().cublasLtDestroy);
-    check(functions().cublasLtMatmulDescInit_internal(&operation_, sizeof(operation_),
-                                                      is_double_ ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
-                                                      is_double_ ? CUDA_R_64F : CUDA_R_32F));
+    check_status(cublas().cublasLtCreate(&handle), "start");
+    handle_.reset(handle, cublas().cublasLtDestroy);
+    check_status(cublas().cublasLtMatmulDescInit_internal(&operation_, sizeof(operation_),
+                                                          is_double_ ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
+                                                          is_double_ ? CUDA_R_64F : CUDA_R_32F));
     describe(CUBLASLT_MATMUL_DESC_TRANSA, product.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     describe(CUBLASLT_MATMUL_DESC_TRANSB, product.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     describe(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_code(product.epilogue));
@@ -99,27 +99,27 @@ class LtMultiplier final : public Multiplier {
       return is_double_ ? static_cast<const void*>(&precise.at(index)) : &single.at(index);
     };
     std::byte* const scratch = memory.scratch + (-std::bit_cast<std::uintptr_t>(memory.scratch) % best_alignment);
-    check(functions().cublasLtMatmul(handle_.get(), &operation_, factor(0), memory.b, &b_, memory.a, &a_, factor(1),
-                                     product_.c ? memory.addend : memory.y, &c_, memory.y, &y_, &choice_.algo, scratch,
-                                     scratch_bytes_, static_cast<cudaStream_t>(stream)),
-          "multiply");
+    check_status(cublas().cublasLtMatmul(handle_.get(), &operation_, factor(0), memory.b, &b_, memory.a, &a_, factor(1),
+                                         product_.c ? memory.addend : memory.y, &c_, memory.y, &y_, &choice_.algo,
+                                         scratch, scratch_bytes_, static_cast<cudaStream_t>(stream)),
+                 "multiply");
   }
 
  private:
   template <class Value>
   void describe(cublasLtMatmulDescAttributes_t attribute, Value value) {
-    set(functions().cublasLtMatmulDescSetAttribute, operation_, attribute, value);
+    set(cublas().cublasLtMatmulDescSetAttribute, operation_, attribute, value);
   }
 
   void lay_out(cublasLtMatrixLayoutOpaque_t& layout, const Matrices& matrices, const Size& rows,
                const Size& columns) const {
-    check(functions().cublasLtMatrixLayoutInit_internal(
+    check_status(cublas().cublasLtMatrixLayoutInit_internal(
         &layout, sizeof(layout), type_of(matrices.dtype), (matrices.transposed ? rows : columns).value(sizes_),
         (matrices.transposed ? columns : rows).value(sizes_), matrices.leading.value(sizes_)));
     const auto batches = static_cast<std::int32_t>(product_.batches.value(sizes_));
     if (batches == 1) return;
-    set(functions().cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, batches);
-    set(functions().cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+    set(cublas().cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, batches);
+    set(cublas().cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
         matrices.batch_stride.value(sizes_));
   }
 
@@ -130,9 +130,9 @@ class LtMultiplier final : public Multiplier {
     lay_out(y_, product_.y, product_.rows, product_.columns);
 
     cublasLtMatmulPreferenceOpaque_t preference{};
-    check(functions().cublasLtMatmulPreferenceInit_internal(&preference, sizeof(preference)));
+    check_status(cublas().cublasLtMatmulPreferenceInit_internal(&preference, sizeof(preference)));
     const auto prefer = [&](auto attribute, auto value) {
-      set(functions().cublasLtMatmulPreferenceSetAttribute, preference, attribute, value);
+      set(cublas().cublasLtMatmulPreferenceSetAttribute, preference, attribute, value);
     };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, scratch_bytes_);
     // The other schemes add partial products in the result's dtype.
@@ -142,9 +142,9 @@ class LtMultiplier final : public Multiplier {
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(product_.c.value_or(product_.y)));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(product_.y));
     int found = 0;
-    check(functions().cublasLtMatmulAlgoGetHeuristic(handle_.get(), &operation_, &b_, &a_, &c_, &y_, &preference, 1,
-                                                     &choice_, &found),
-          "choose a kernel");
+    check_status(cublas().cublasLtMatmulAlgoGetHeuristic(handle_.get(), &operation_, &b_, &a_, &c_, &y_, &preference, 1,
+                                                         &choice_, &found),
+                 "choose a kernel");
     if (found == 0) fail("cuBLASLt", "it has no kernel for this matmul");
   }
 

@@ -34,7 +34,8 @@ struct Tiling {
   bool prefetches_all = false;
 
   int threads() const { return (groups * walkers * lanes + 31) / 32 * 32; }
-  friend auto operator<=>(const Tiling&, const Tiling&) = default;  // NOLINT(modernize-use-nullptr)
+  // NOLINTNEXTLINE(modernize-use-nullptr, readability-implicit-bool-conversion)
+  friend auto operator<=>(const Tiling&, const Tiling&) = default;
 };
 
 Keep keep_of(const Tiling& tiling, const WalkedInput& input);

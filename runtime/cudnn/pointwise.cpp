@@ -40,10 +40,10 @@ const std::map<std::string, std::string>& plain_modes() {
 
 class Mode {
  public:
-  Mode(const Field& node, const std::vector<Json>& inputs, NodeWriter& writer)
+  Mode(const Field& node, std::vector<Json> inputs, NodeWriter& writer)
       : node_(node),
         mode_(node.at("mode").text()),
-        inputs_(inputs),
+        inputs_(std::move(inputs)),
         writer_(writer),
         is_backward_(mode_.ends_with("_BWD")) {}
 

@@ -51,10 +51,9 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def main() -> None:
-    options = parse_options()
-    graphs = [(*load(file, options.device, options.float32), options.peers) for file in options.graphs]
-    graphs += [(name, document, []) for name, document in cliff_graphs() if options.cliffs]
+def time_all(graphs: list[tuple[str, Json, list[str]]], options: argparse.Namespace) -> dict[str, dict[str, float]]:
+    if not graphs:
+        return {}
     # Each worker may need 6 GB of the GPU's memory at once.
     workers = min(os.cpu_count() or 1, len(graphs), 12) if options.device == "cuda" else 1
     context = multiprocessing.get_context("spawn")
@@ -63,15 +62,30 @@ def main() -> None:
         shared = options, manager.Barrier(workers), manager.Lock()
         for share in [pool.submit(work, graphs[first::workers], *shared) for first in range(workers)]:
             found.update(share.result())
-    figures = {name: found[name] for name, *_ in graphs if name in found}
+    return {name: found[name] for name, *_ in graphs if name in found}
+
+
+def publish(figures: report.Figures, options: argparse.Namespace) -> None:
     machine = torch.cuda.get_device_name() if options.device == "cuda" else f"{torch.get_num_threads()} CPU threads"
     text = f"Microseconds on {machine}, with PyTorch {torch.__version__}.\n\n{report.table(figures)}"
-    print(text)
+    print(text, flush=True)
     if options.output:
+        options.output.parent.mkdir(parents=True, exist_ok=True)
         options.output.with_suffix(".json").write_text(json.dumps(figures, indent=1))
         options.output.with_suffix(".md").write_text(text)
         report.draw_chart(figures, machine, options.output.with_suffix(".svg"))
-    if len(figures) < len(graphs):
+
+
+def main() -> None:
+    options = parse_options()
+    graphs = [(*load(file, options.device, options.float32), options.peers) for file in options.graphs]
+    figures = time_all(graphs, options)
+    publish(figures, options)
+    # These come second, so that a run that is cut short still leaves the suite's figures.
+    if cliffs := [(name, document, list[str]()) for name, document in cliff_graphs() if options.cliffs]:
+        figures |= time_all(cliffs, options)
+        publish(figures, options)
+    if len(figures) < len(graphs) + len(cliffs):
         raise SystemExit(1)
 
 

@@ -90,6 +90,7 @@ def work(
             subject = Subject(name, document, options.device)
             try:
                 ready.append((subject, *prepare(subject, peers)))
+                print(f"{name}: checked and compiled", file=sys.stderr)
             except (ArithmeticError, normrun.Error, torch.OutOfMemoryError) as error:
                 print(f"{name}: not timed: {error}", file=sys.stderr)
             torch.cuda.empty_cache()
