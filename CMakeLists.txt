@@ -25,14 +25,21 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 
+# Most of a file's time goes to the libraries' templates, so joining files more than halves a clean build.
+option(NORMRUN_UNITY "Compile many files as one; turn it off for quicker rebuilds" ON)
+set(CMAKE_UNITY_BUILD ${NORMRUN_UNITY})
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 24)
+
 add_compile_options(-Wall -Wextra -Wpedantic $<$<BOOL:${NORMRUN_WERROR}>:-Werror>)
 # GCC 12 reports overlaps in std::string's operator+ that cannot happen (its bug 105329).
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 
 # Parsing these is most of what a small file costs to compile.
 function(normrun_precompile target)
-  target_precompile_headers(${target} PRIVATE <algorithm> <filesystem> <functional> <map> <memory> <mutex> <optional> <span> <variant>
-                            <spdlog/fmt/fmt.h> <nlohmann/json.hpp> ${ARGN})
+  if(NOT NORMRUN_UNITY)
+    target_precompile_headers(${target} PRIVATE <algorithm> <filesystem> <functional> <map> <memory> <mutex> <optional>
+                              <span> <variant> <spdlog/fmt/fmt.h> <nlohmann/json.hpp>)
+  endif()
 endfunction()
 
 add_subdirectory(runtime)

@@ -15,6 +15,7 @@ set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSI
 
 add_executable(normrun_overheads benchmarks/overheads.cpp)
 target_link_libraries(normrun_overheads PRIVATE normrun_harness)
+target_compile_options(normrun_overheads PRIVATE -O1)
 
 # Each tag is one CTest test, so that those which need a GPU or NVRTC can be reported as skipped.
 foreach(tag twin-random twin-forms twin-corpus twin-sizes nvrtc cpu base graph compiler cache api harness faults

@@ -1,5 +1,6 @@
 """Normalization graphs as fused kernels, on NumPy, PyTorch and other DLPack arrays."""
 
+import importlib
 from typing import Any
 
 from ._core import version as __version__
@@ -9,6 +10,12 @@ from ._plan import Plan, compile
 from .errors import BadInput, Error, ResourceError
 
 __all__ = ["BadInput", "Error", "Graph", "Plan", "ResourceError", "Tensor", "__version__", "compile", "from_onnx"]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("onnx", "torch"):
+        return importlib.import_module("." + name, __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def from_onnx(model: Any) -> Graph:

@@ -3,6 +3,8 @@ import os
 from collections.abc import Hashable, Mapping
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from . import _core
 from ._arrays import READERS, ArrayLayout, NumPy, library_of, on_device
 from ._call import make_call
@@ -82,6 +84,9 @@ class Plan:
         copies = {}
         for name, array in inputs.items():
             if name in self._scalars:
+                continue
+            if isinstance(array, np.generic) and name not in self._updated:
+                copies[name] = np.asarray(array)
                 continue
             layout = library_of(name, array).layout(array)
             can_be_followed = layout.is_plain and min(layout.strides, default=0) >= 0

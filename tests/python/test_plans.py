@@ -109,6 +109,12 @@ def test_errors_of_the_library_keep_their_kind(graph):
         normrun.Graph().relu(graph.tensor("x"))
 
 
+def test_a_numpy_scalar_is_an_array_of_rank_0():
+    graph = normrun.Graph()
+    graph.output("y", -graph.input("x", [], "float32"), "float32")
+    assert normrun.compile(graph)(x=np.float32(2))["y"] == -2
+
+
 def test_threads_share_a_plan(graph):
     plan = normrun.compile(graph)
     xs = [np.tile(X[:, :8], (500, 1)) * factor for factor in range(1, 33)]
