@@ -18,11 +18,13 @@ target_link_libraries(normrun_overheads PRIVATE normrun_harness)
 target_compile_options(normrun_overheads PRIVATE -O1)
 
 # Each tag is one CTest test, so that those which need a GPU or NVRTC can be reported as skipped.
-foreach(tag twin-random twin-forms twin-corpus twin-sizes nvrtc cpu base graph compiler cache api harness faults
+foreach(tag nvrtc twin-random twin-forms twin-corpus twin-sizes cpu base graph compiler cache api harness faults
             gpu-random gpu-forms gpu-corpus gpu-sizes gpu-streams gpu-api)
   add_test(NAME ${tag} COMMAND normrun_tests [${tag}])
   set_tests_properties(${tag} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
+# NVRTC allocates so often that AddressSanitizer's records would take most of its time.
+set_tests_properties(nvrtc PROPERTIES ENVIRONMENT ASAN_OPTIONS=malloc_context_size=0:quarantine_size_mb=0:poison_heap=0:detect_leaks=0)
 
 foreach(device reference cpu)
   add_test(NAME corpus-${device} COMMAND normrun_program corpus ${PROJECT_SOURCE_DIR}/graphs/corpus --device ${device} --paranoid)
