@@ -24,7 +24,7 @@ foreach(tag nvrtc twin-random twin-forms twin-corpus twin-sizes cpu base graph c
   set_tests_properties(${tag} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
 # NVRTC allocates so often that AddressSanitizer's records would take most of its time.
-set_tests_properties(nvrtc PROPERTIES ENVIRONMENT ASAN_OPTIONS=malloc_context_size=0:quarantine_size_mb=0:poison_heap=0:detect_leaks=0)
+set_tests_properties(nvrtc PROPERTIES ENVIRONMENT ASAN_OPTIONS=malloc_context_size=0:quarantine_size_mb=0:poison_heap=0)
 
 foreach(device reference cpu)
   add_test(NAME corpus-${device} COMMAND normrun_program corpus ${PROJECT_SOURCE_DIR}/graphs/corpus --device ${device} --paranoid)

@@ -1,4 +1,4 @@
-// Each thing that can fail is made to fail in turn. LeakSanitizer watches the heap, and a token the card's resources.
+// Each thing that can fail is made to fail in turn. A token counts the card's resources that are left alive.
 
 #include <sys/resource.h>
 
