@@ -8,6 +8,9 @@ namespace {
 
 /// Whether only the thread that writes an element of `input` depends on having read it.
 bool can_overwrite(const Region& region, const Store& store, int input) {
+  // Several columns may hold one element. If it also varies along all other axes, nothing keeps its old value for them.
+  const AxisSet columns = axis_set(region.frame.columns);
+  if (!region.is_full(store.axes) && (store.axes & columns) != 0 && region.is_full(store.axes | columns)) return false;
   std::vector<bool> tainted;
   for (const Term& term : region.terms) {
     const bool reads_input = term.kind == Term::Kind::load && term.access.buffer == input;

@@ -105,6 +105,18 @@ TEST_CASE("a small tensor beside a large one is updated once", "[cpu]") {
   }
 }
 
+TEST_CASE("running statistics of one sample are updated once", "[cpu]") {
+  Graph graph;
+  const Tensor x = graph.input("x", {1, 40, 49}, DType::float32);
+  const Tensor running = graph.input("running", {40}, DType::float32);
+  const Sums sums = graph.genstats(x);
+  const Finalized found = graph.bn_finalize(sums.sum, sums.sq_sum, sums.count, {}, {}, {.running_variance = running});
+  graph.output("y", graph.mul(x, found.eq_scale), DType::float32);
+  graph.output("next", found.next_running_variance, DType::float32, {.updates = running});
+  CHECK(mismatch(on_cpu(graph, {}), 0, 2) == no_mismatch);
+  CHECK(mismatch(on_cpu(random_graph(5448))) == no_mismatch);
+}
+
 TEST_CASE("every dtype converts to every other", "[cpu]") {
   for (const std::string& from : dtype_names()) {
     for (const std::string& to : dtype_names()) {
