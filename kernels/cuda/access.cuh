@@ -30,6 +30,18 @@ NORMRUN_INLINE inline Bits<T, Count> load_elements(const T* from, int count) {
 template <class T, int Count>
 constexpr bool moves_whole = wide_build && sizeof(T) * Count >= 4;
 
+/// The first `count` 16-bit elements of an aligned vector. Joining single elements would wait for each to arrive.
+template <class T, int Count>
+NORMRUN_INLINE inline Bits<T, Count> load_pairs(const T* from, int count) {
+  Bits<T, Count> bits{};
+#pragma unroll
+  for (int first = 0; first < Count; first += 2) {
+    if (count == first + 1) bits.word[first / 2] = from[first].code;
+    if (count > first + 1) load_words<4>(bits.word + first / 2, from + first);
+  }
+  return bits;
+}
+
 /// Loads the first `count` elements of an aligned vector.
 template <class T, int Count>
 NORMRUN_INLINE inline void load_vector(Bits<T, Count>& bits, const T* from, int count) {
@@ -43,7 +55,11 @@ NORMRUN_INLINE inline void load_vector(Bits<T, Count>& bits, const T* from, int 
       return;
     }
   }
-  bits = load_elements<T, Count>(from, count);
+  if constexpr (moves_whole<T, Count> && sizeof(T) == 2) {
+    bits = load_pairs<T, Count>(from, count);
+  } else {
+    bits = load_elements<T, Count>(from, count);
+  }
 }
 
 template <bool Fleeting = false, class T, int Count>

@@ -15,6 +15,7 @@ NORMRUN_INLINE inline int thread_index() { return threadIdx.x; }
 NORMRUN_INLINE inline int block_index() { return blockIdx.x; }
 NORMRUN_INLINE inline void assume(bool fact) { __builtin_assume(fact); }
 NORMRUN_INLINE inline void sync_block() { __syncthreads(); }
+NORMRUN_INLINE inline void sync_warp() { asm volatile("bar.warp.sync -1;" ::: "memory"); }
 
 NORMRUN_INLINE inline char* shared_memory() {
   extern __shared__ __align__(16) char bytes[];
@@ -78,15 +79,18 @@ NORMRUN_INLINE inline void store_words(void* to, const Word* from) {
   }
 }
 
-/// Starts a copy into shared memory. With `ViaL1`, neighbours that ask for the same bytes share one fetch.
+/// Starts a copy of `present` bytes into shared memory, and fills up to `Bytes` with zeros.
 /// It takes no L2 policy: with one, ptxas 13.0 emits an illegal instruction in some kernels.
-template <int Bytes, bool ViaL1>
-NORMRUN_INLINE inline void copy_async(void* shared, const void* global) {
-  if constexpr (Bytes < 16 || ViaL1) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(shared)), "l"(global), "n"(Bytes)
+template <int Bytes>
+NORMRUN_INLINE inline void copy_async(void* shared, const void* global, int present) {
+  if constexpr (Bytes < 16) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(shared)), "l"(global), "n"(Bytes),
+                 "r"(present)
                  : "memory");
   } else {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)), "l"(global) : "memory");
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global),
+                 "r"(present)
+                 : "memory");
   }
 }
 

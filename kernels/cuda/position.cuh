@@ -41,10 +41,14 @@ struct Position : Place<Index> {
   int slot;
   /// It lies within the walk.
   bool inside;
-  /// It also belongs to a real slab. Spare threads repeat the last row or column, and write nothing.
-  bool live;
+  /// Spare threads repeat the last row or column, and write nothing.
+  bool is_spare;
   /// How many of its elements lie within the walk, if it is inside.
   int count;
+  /// The elements from here to the walk's end, as far as the next vector's.
+  int rest;
+
+  NORMRUN_INLINE bool live() const { return inside && !is_spare; }
 };
 
 // Indices are never negative, and unsigned division is the cheaper one.
@@ -73,6 +77,9 @@ struct Cursor {
   static constexpr int width = Config::lanes * Config::vector;
   /// Elements of the walk in one vector.
   static constexpr int pace = Config::has_columns ? 1 : Config::vector;
+
+  /// Threads of one warp that hold a row's vectors side by side.
+  static constexpr int neighbours = lesser(Config::walkers, 32);
 
   struct Slab {
     Index batch;
@@ -126,9 +133,10 @@ struct Cursor {
     const Index turn = Config::steps != 0 ? Index{member} * Config::steps + step : Index{step} * team_size + member;
     const Index walk = (turn * Config::walkers + walker) * pace;
     const bool inside = (is_surely_inside(step) || walk < length) && (Config::threads == workers || thread < workers);
-    const int count =
-        may_hold_tail(step) ? static_cast<int>(lesser<Index>(length - walk, Config::vector)) : Config::vector;
-    return {{slab.batch, walk, slab.column}, step, slot, inside, inside && slab.live, count};
+    const int rest = may_be_near_end(step, 2) ? static_cast<int>(lesser<Index>(length - walk, 2 * pace)) : 2 * pace;
+    const int tail = Config::length != 0 ? Config::length % pace : rest;
+    const bool is_tail = !Config::whole_vectors && may_be_near_end(step, 1) && rest < pace;
+    return {{slab.batch, walk, slab.column}, step, slot, inside, !slab.live, is_tail ? tail : Config::vector, rest};
   }
 
   static constexpr int workers = Config::groups * Config::walkers * Config::lanes;
@@ -139,10 +147,14 @@ struct Cursor {
            (Index{Config::team_size - 1} * Config::steps + step + 1) * Config::walkers * pace <= Config::length;
   }
 
-  NORMRUN_INLINE static bool may_hold_tail(int step) {
-    if constexpr (is_fixed)
-      return !Config::whole_vectors && Config::length / pace / Config::walkers % Config::steps == step;
-    return !Config::whole_vectors;
+  /// Whether some thread's vector of this step may have fewer than `vectors` whole ones left, counting itself.
+  NORMRUN_INLINE static bool may_be_near_end(int step, int vectors) {
+    if constexpr (is_fixed) {
+      const auto step_of = [](Index vector) { return vector / Config::walkers % Config::steps; };
+      constexpr Index whole = Config::length / pace;
+      return step == step_of(whole) || (whole < vectors || step == step_of(whole + 1 - vectors));
+    }
+    return true;
   }
 
   const int thread = thread_index();

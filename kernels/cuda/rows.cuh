@@ -28,7 +28,7 @@ class Rows : public WalkOf<Config> {
 
     template <class Values>
     NORMRUN_INLINE void add(const Position<Index>& at, const Values& values) {
-      if (at.live) Accumulator::add_across(elements[at.step], values);
+      if (at.live()) Accumulator::add_across(elements[at.step], values);
     }
   };
 

@@ -19,12 +19,12 @@ class Sink {
   template <class Values>
   NORMRUN_INLINE void store(const Position<Index>& at, const Values& values) const {
     if constexpr (Lies == Pattern::uniform) {
-      if (at.live && chosen_(at)) base_[offset_(at)] = narrow_one<T>(lane_of(values, 0));
+      if (at.live() && chosen_(at)) base_[offset_(at)] = narrow_one<T>(lane_of(values, 0));
     } else if constexpr (Lies == Pattern::scattered) {
       scatter(at, narrow<T, elements>(values));
     } else if constexpr (Lies == Pattern::shifted && wide_build) {
       store_shifted(at, narrow<T, elements>(values));
-    } else if (at.live && chosen_(at)) {
+    } else if (at.live() && chosen_(at)) {
       // A walk with a resident part counts on L2 for its inputs.
       store_vector<Config::queue_steps != 0>(base_ + offset_(at), narrow<T, elements>(values), at.count);
     }
@@ -38,32 +38,36 @@ class Sink {
     Place<Index> place = at;
 #pragma unroll
     for (int index = 0; index < elements; ++index, ++(Config::has_columns ? place.column : place.walk)) {
-      if (at.live && index < at.count && chosen_(place)) base_[offset_(place)] = bits.get(index);
+      if (at.live() && index < at.count && chosen_(place)) base_[offset_(place)] = bits.get(index);
     }
   }
 
-  /// A thread writes the aligned vector made of its neighbour's tail and its own head. What no such vector
-  /// covers, at the ends of the warp's piece of the row, goes an element at a time.
+  /// Neighbours lay their piece of the row out in shared memory, and cut aligned vectors from it. The few elements
+  /// before the first and after the last take a thread each.
   NORMRUN_INLINE void store_shifted(const Position<Index>& at, const Vector& own) const {
-    constexpr int neighbours = lesser(Config::walkers, 32);
-    const int rank = thread_index() % neighbours;
-    Vector before;
-#pragma unroll
-    for (int word = 0; word < Vector::words; ++word) before.word[word] = shuffle(own.word[word], thread_index() + 31);
-    if (!at.live || !chosen_(at)) return;
+    constexpr int neighbours = Cursor<Config>::neighbours;
+    const int rank = modulo(thread_index(), neighbours);
+    Vector* const piece =
+        reinterpret_cast<Vector*>(shared_memory() + Config::shifting_offset + (thread_index() - rank) * 16);
+    sync_warp();
+    piece[rank] = own;
+    sync_warp();
 
-    const int shift = offset_(Place<Index>{at.batch, 0, 0}) & (elements - 1);
-    T* const to = base_ + offset_(at);
-    if (shift == 0) return store_vector(to, own, at.count);
-    const int head = elements - shift;
-    const bool writes_head = rank > 0 && at.count >= head;
-    const bool tail_is_taken = rank + 1 < neighbours && length_ - at.walk - elements >= head;
-    if (writes_head) store_vector(to - shift, window(before, own, head), elements);
-    const unsigned head_mask = (1U << head) - 1;
-    const unsigned left = ((writes_head ? 0 : head_mask) | (tail_is_taken ? 0 : ~head_mask)) & ((1U << at.count) - 1);
+    const Index start = at.walk - rank * elements;
+    const int size = Cursor<Config>::is_surely_inside(at.step) ? neighbours * elements
+                                                               : lesser<Index>(length_ - start, neighbours * elements);
+    if (at.is_spare || size <= 0 || !chosen_(at)) return;
+    const Index row = offset_(Place<Index>{at.batch, 0, 0});
+    const int head = -row & (elements - 1);
+    const int tail_start = head + ((size - head) & -elements);
+    T* const to = base_ + (row + start);
+    if (const int index = head + rank * elements; index < tail_start)
+      store_vector(to + index, window(own, piece[lesser(rank + 1, neighbours - 1)], head), elements);
 #pragma unroll
-    for (int index = 0; index < elements; ++index) {
-      if ((left >> index & 1) != 0) to[index] = own.get(index);
+    for (int first = 0; first < 2 * elements; first += neighbours) {
+      const int edge = first + rank;
+      const int index = edge < head ? edge : edge - head + tail_start;
+      if (index < size && (edge < head || size > head)) to[index] = reinterpret_cast<const T*>(piece)[index];
     }
   }
 

@@ -11,8 +11,8 @@ enum class Keep {
   nowhere,  ///< Each pass loads them again.
   slab,     ///< In registers, loaded when the slab begins.
   kernel,   ///< In registers, loaded once: they are the same for all slabs.
-  ring,  ///< In shared memory, requested some slabs ahead. A thread reads only its own slots, so no barrier is needed.
-  scalar,  ///< Not a source but a `Parameter`.
+  ring,     ///< In shared memory, requested some slabs ahead. A warp reads only its own slots, so no barrier is needed.
+  scalar,   ///< Not a source but a `Parameter`.
 };
 
 /// A tensor that varies along the walk.
@@ -22,33 +22,37 @@ class Source {
   using Index = typename Config::Index;
   static constexpr Keep keep = Kept;
 
-  /// `span` counts the elements up to the tensor's last; `ring` is the byte offset of its slots.
-  NORMRUN_INLINE Source(const T* base, Offset offset, Index span, int ring)
-      : base_(base), offset_(offset), span_(span), ring_(ring) {}
+  /// `ring` is the byte offset of its slots.
+  NORMRUN_INLINE Source(const T* base, Offset offset, int ring) : base_(base), offset_(offset), ring_(ring) {}
 
   NORMRUN_INLINE void fetch(const Position<Index>& at) {
     Vector* parts = staged_[index_of(at)];
     if constexpr (Lies == Pattern::scattered) {
       parts[0] = gather(at);
     } else {
-      for_each_part(at,
+      for_each_part(at, true,
                     [&](int part, const T* from, int count) NORMRUN_INLINE { load_vector(parts[part], from, count); });
     }
   }
 
   NORMRUN_INLINE void request(const Position<Index>& at, int row) {
-    for_each_part(at, [&](int part, const T* from, int count) NORMRUN_INLINE {
-      if (wide_build && count >= elements) {
-        copy_async<Vector::bytes, straddles>(slot(row, part), from);
+    // A second part is the first of the next thread, where there is one.
+    const bool is_last = thread_index() % neighbours == neighbours - 1 || at.rest <= elements;
+    for_each_part(at, is_last, [&](int part, const T* from, int count) NORMRUN_INLINE {
+      if constexpr (wide_build) {
+        copy_async<Vector::bytes>(slot(row) + part, from, count * sizeof(T));
       } else {
-        *slot(row, part) = load_elements<T, elements>(from, count);
+        *slot(row) = load_elements<T, elements>(from, count);
       }
     });
   }
 
+  /// All threads of a warp must call it together.
   NORMRUN_INLINE void take(const Position<Index>& at, int row) {
+    if constexpr (straddles) sync_warp();
 #pragma unroll
-    for (int part = 0; part < part_count; ++part) staged_[at.slot][part] = *slot(row, part);
+    for (int part = 0; part < part_count; ++part) staged_[at.slot][part] = slot(row)[part];
+    if constexpr (straddles) sync_warp();
   }
 
   NORMRUN_INLINE auto operator[](const Position<Index>& at) const {
@@ -67,6 +71,7 @@ class Source {
   /// A shifted vector is cut from the two aligned ones around it.
   static constexpr bool straddles = Lies == Pattern::shifted && wide_build;
   static constexpr int part_count = straddles ? 2 : 1;
+  static constexpr int neighbours = Cursor<Config>::neighbours;
   static constexpr bool in_registers = Kept == Keep::slab || Kept == Keep::kernel;
   using Vector = Bits<T, elements>;
 
@@ -75,26 +80,23 @@ class Source {
     return offset_(Place<Index>{at.batch, 0, 0}) & (elements - 1);
   }
 
-  NORMRUN_INLINE Vector* slot(int row, int part) const {
-    return reinterpret_cast<Vector*>(shared_memory() + ring_) + (row * part_count + part) * Config::threads +
-           thread_index();
+  /// Each run of neighbours has one more slot, for the second part of its last vector.
+  NORMRUN_INLINE Vector* slot(int row) const {
+    const auto place = [](int thread) { return thread + (straddles ? over(thread, neighbours) : 0); };
+    return reinterpret_cast<Vector*>(shared_memory() + ring_) + row * place(Config::threads) + place(thread_index());
   }
 
+  /// Nothing past the row's end is touched, since the tensor may end there.
   template <class Load>
-  NORMRUN_INLINE void for_each_part(const Position<Index>& at, Load load) const {
+  NORMRUN_INLINE void for_each_part(const Position<Index>& at, bool takes_second, Load load) const {
     if (!at.inside) return;
     if constexpr (straddles) {
-      const Index start = offset_(at) - shift_of(at);
-      const bool needs_second = shift_of(at) + at.count > elements;
-      if (start + 2 * elements <= span_) {
-        load(0, base_ + start, elements);
-        if (needs_second) load(1, base_ + start + elements, elements);
-      } else {
-        load(0, base_ + start, span_ - start);
-        if (needs_second) load(1, base_ + start + elements, lesser<Index>(span_ - start - elements, elements - 1));
-      }
+      const T* const start = base_ + (offset_(at) - shift_of(at));
+      const int present = at.rest < 2 * elements ? lesser(shift_of(at) + at.rest, 2 * elements) : 2 * elements;
+      load(0, start, lesser(present, elements));
+      if (takes_second && present > elements) load(1, start + elements, present - elements);
     } else {
-      load(0, base_ + offset_(at), at.count);
+      load(0, base_ + offset_(at), lesser(at.count, elements));
     }
   }
 
@@ -110,7 +112,7 @@ class Source {
 
   const T* base_;
   Offset offset_;
-  Index span_;
+
   int ring_;
   /// Vectors outside the walk hold whatever was here before. Nothing that comes from them is summed or stored.
   Vector staged_[in_registers ? Config::steps : Config::batch][part_count];

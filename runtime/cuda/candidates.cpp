@@ -145,7 +145,7 @@ class Candidates {
     tiling.ring_steps = depth * tiling.steps;
     tiling.prefetches_all = depth != 0;
     tiling.batch = std::min(tiling.steps, depth > 1 ? 2 : 4);
-    if ((depth != 0 && ring_slot_bytes(tiling, load_) == 0) || (depth == 1 && tiling.steps < 4)) return;
+    if ((depth != 0 && ring_step_bytes(tiling, load_) == 0) || (depth == 1 && tiling.steps < 4)) return;
     const bool has_parameters = std::ranges::any_of(load_.inputs, [](const WalkedInput& input) { return !input.full; });
     for (const bool holds : {false, true}) {
       tiling.holds_parameters = holds && has_parameters;
@@ -210,7 +210,7 @@ class Candidates {
   void add_with_full_ring(Tiling tiling, int blocks) {
     const int other_bytes = SharedLayout(tiling, load_).total;
     tiling.ring_steps = 1;
-    const int step_bytes = ring_slot_bytes(tiling, load_) * tiling.threads();
+    const int step_bytes = ring_step_bytes(tiling, load_);
     if (step_bytes == 0) return;
     const int steps = (target_.shared_bytes_for(blocks) - other_bytes) / step_bytes;
     bool is_filled = false;

@@ -143,8 +143,8 @@ class Estimate {
       const bool is_queued = keep_of(tiling_, input) == Keep::ring;
       step += for_each_access + (is_queued ? 1.6 : 0) +
               (input.pattern != Pattern::shifted ? 0
-               : tiling_.steps == 0              ? 60.0
-                                                 : 74.0);
+               : tiling_.steps == 0              ? 36.0
+                                                 : 42.0);
     }
     if (tiling_.steps == 0) step += 14.0 / tiling_.batch;
     const double merges = load_.merges * (tiling_.walkers > 32 ? 2.1 : 1);

@@ -100,8 +100,9 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
         fmt::format("static constexpr bool loops = {};", tiling_.loops),
         fmt::format("static constexpr Team team = Team::{};", name_in(team_names, tiling_.team)),
         fmt::format("static constexpr int team_size = {}, bundle_bytes = {};", tiling_.team_size, load_.bundle_bytes),
-        fmt::format("static constexpr int scratch_offset = {}, spread_offset = {}, team_offset = {};", shared_.scratch,
-                    shared_.spread, shared_.team),
+        fmt::format(
+            "static constexpr int shifting_offset = {}, scratch_offset = {}, spread_offset = {}, team_offset = {};",
+            shared_.shifting, shared_.scratch, shared_.spread, shared_.team),
     };
   }
 
@@ -138,9 +139,7 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
       const Keep keep = keep_of(tiling_, input);
       const std::string name = inputs_.emplace_back(name_for(term, "_in"));
       Lines arguments{pointer(term.access, term, false, input.pattern), offset_function(term.access)};
-      if (keep == Keep::ring || input.pattern == Pattern::shifted)
-        arguments.push_back(std::to_string(shared_.rings[index]));
-      if (input.pattern == Pattern::shifted) arguments.push_back(declarations_.span(term.access));
+      if (keep == Keep::ring) arguments.push_back(std::to_string(shared_.rings[index]));
       prologue_.push_back(fmt::format("auto {} = tile.source<Pattern::{}, Keep::{}>({});", name,
                                       name_in(pattern_names, input.pattern), name_in(keep_names, keep),
                                       join(arguments)));

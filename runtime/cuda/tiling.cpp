@@ -14,6 +14,12 @@ constexpr std::int64_t bytes_a_cycle = 1800;
 
 int aligned(int bytes) { return static_cast<int>(round_up(bytes, 16)); }
 
+int ring_step_bytes(const Tiling& tiling, const WalkedInput& input) {
+  if (keep_of(tiling, input) != Keep::ring) return 0;
+  const int runs_of_neighbours = tiling.threads() / std::min(tiling.walkers, 32);
+  return aligned(input.bytes * (tiling.threads() + (input.parts - 1) * runs_of_neighbours));
+}
+
 /// The smallest team that holds a slab, grown so that all rounds of slabs keep the card equally busy.
 std::int64_t grid_team_size(const Tiling& tiling, const Workload& load, std::int64_t turns, std::int64_t slabs,
                             std::int64_t capacity) {
@@ -40,10 +46,9 @@ Keep keep_of(const Tiling& tiling, const WalkedInput& input) {
   return tiling.steps != 0 ? Keep::slab : Keep::nowhere;
 }
 
-int ring_slot_bytes(const Tiling& tiling, const Workload& load) {
+int ring_step_bytes(const Tiling& tiling, const Workload& load) {
   int bytes = 0;
-  for (const WalkedInput& input : load.inputs)
-    bytes += keep_of(tiling, input) == Keep::ring ? input.parts * input.bytes : 0;
+  for (const WalkedInput& input : load.inputs) bytes += ring_step_bytes(tiling, input);
   return bytes;
 }
 
@@ -53,10 +58,11 @@ SharedLayout::SharedLayout(const Tiling& tiling, const Workload& load) {
   int ring_bytes = 0;
   for (const WalkedInput& input : load.inputs) {
     rings.push_back(ring_bytes);
-    if (keep_of(tiling, input) == Keep::ring) ring_bytes += input.parts * input.bytes * threads * tiling.ring_steps;
+    ring_bytes += ring_step_bytes(tiling, input) * tiling.ring_steps;
   }
   const int group_merge_bytes = tiling.groups > 1 ? threads * load.frame.vector * load.widest_batch_sum : 0;
-  scratch = std::max(ring_bytes, group_merge_bytes);
+  shifting = std::max(ring_bytes, group_merge_bytes);
+  scratch = shifting + (load.shifts_stores ? threads * vector_bytes : 0);
   if (load.frame.has_columns()) {
     spread = scratch + aligned((tiling.lanes <= 32 ? threads / 32 : tiling.walkers) * width * load.bundle_bytes);
     team = spread + 2 * width * static_cast<int>(sizeof(double));
@@ -102,7 +108,7 @@ Grid grid_for(const Tiling& tiling, const Workload& load, SymbolValues sizes, st
     return grid;
   // A team starts when memory has delivered what the one before can hold.
   const std::int64_t held_steps = std::min<std::int64_t>(grid.steps, tiling.ring_steps * 5 / 4);
-  grid.stagger = held_steps * ring_slot_bytes(tiling, load) * tiling.threads() * grid.team_size / bytes_a_cycle;
+  grid.stagger = held_steps * ring_step_bytes(tiling, load) * grid.team_size / bytes_a_cycle;
   return grid;
 }
 

@@ -39,14 +39,15 @@ struct Tiling {
 };
 
 Keep keep_of(const Tiling& tiling, const WalkedInput& input);
-/// Bytes that one step of one thread takes in the ring.
-int ring_slot_bytes(const Tiling& tiling, const Workload& load);
+/// Bytes that one step of a block takes in the ring.
+int ring_step_bytes(const Tiling& tiling, const Workload& load);
 
 /// Byte offsets in a block's shared memory. The ring comes first.
 struct SharedLayout {
   SharedLayout(const Tiling& tiling, const Workload& load);
 
   std::vector<int> rings;  ///< By walked input.
+  int shifting;
   int scratch;
   int spread;
   int team;

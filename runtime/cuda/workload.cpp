@@ -71,7 +71,9 @@ Workload::Workload(const Region& region)
                       (term.axes & ~axis_set(frame.walk)) == 0});
   }
   for (const Store& store : region.stores) {
-    if (region.is_full(store.axes)) stored_bytes += bytes_of(region.terms[store.term].dtype) * frame.vector;
+    const DType dtype = region.terms[store.term].dtype;
+    if (region.is_full(store.axes)) stored_bytes += bytes_of(dtype) * frame.vector;
+    if (kernel_pattern(region, store.access, dtype, store.partial_stride) == Pattern::shifted) shifts_stores = true;
   }
 }
 

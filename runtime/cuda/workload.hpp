@@ -36,6 +36,8 @@ struct Workload {
   std::vector<WalkedInput> inputs;
   /// Bytes of one vector of all full-size outputs.
   int stored_bytes = 0;
+  /// Some output's rows start between vectors.
+  bool shifts_stores = false;
   /// The size of the largest set of accumulators that one pass hands on, and their registers for one element.
   int bundle_bytes = 0;
   int accumulator_words = 0;

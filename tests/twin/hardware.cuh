@@ -41,6 +41,7 @@ inline void sync_block() { machine->sync_block(); }
 inline char* shared_memory() { return machine->shared_memory(-1); }
 inline Word shuffle(Word value, int lane) { return machine->shuffle(value, lane & 31); }
 inline Word shuffle_xor(Word value, int mask) { return shuffle(value, thread_index() ^ mask); }
+inline void sync_warp() { shuffle(0, 0); }
 inline void follow_previous_kernel() {}
 
 inline void assume(bool fact) {
@@ -63,9 +64,9 @@ inline void store_words(void* to, const Word* from) {
   move_aligned<Bytes>(to, from, to);
 }
 
-template <int Bytes, bool ViaL1>
-inline void copy_async(void* shared, const void* global) {
-  machine->copy_async(shared, global, Bytes);
+template <int Bytes>
+inline void copy_async(void* shared, const void* global, int present) {
+  machine->copy_async(shared, global, Bytes, present);
 }
 
 inline void commit_copies() { machine->commit_copies(); }
