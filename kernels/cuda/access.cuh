@@ -94,7 +94,7 @@ NORMRUN_INLINE inline Bits<T, Count> window(const Bits<T, Count>& low, const Bit
   for (int distance = words / 2; distance > 0; distance /= 2) {
 #pragma unroll
     for (int index = 0; index < words + distance; ++index)
-      both[index] = (bytes & 4 * distance) != 0 ? both[index + distance] : both[index];
+      both[index] = choose((bytes & 4 * distance) != 0, both[index + distance], both[index]);
   }
   Bits<T, Count> result;
 #pragma unroll

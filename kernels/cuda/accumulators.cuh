@@ -36,13 +36,24 @@ struct Fold {
 
   NORMRUN_INLINE void merge(const Fold& other) { value = Operation::apply(value, other.value); }
 
+  template <class Values>
+  NORMRUN_INLINE void take(const Values& values, int lane) {
+    merge({lane_of(values, lane)});
+  }
+
+  template <class A, class B>
+  NORMRUN_INLINE void take(const Product<A, B>& values, int lane) {
+    static_assert(same_type<Operation, Add>);
+    value = ::fma(lane_of(values.first, lane), lane_of(values.second, lane), value);
+  }
+
   /// Takes the first `count` lanes. Two chains halve the wait for each addition.
   template <int Lanes, class Values>
   NORMRUN_INLINE void add_along(const Values& values, int count) {
     Fold odd{Lanes > 1 && count > 1 ? lane_of(values, 1 % Lanes) : static_cast<T>(Operation::identity())};
 #pragma unroll
     for (int lane = 0; lane < Lanes; ++lane) {
-      if (lane != 1 && lane < count) (lane % 2 == 0 ? *this : odd).merge({lane_of(values, lane)});
+      if (lane != 1 && lane < count) (lane % 2 == 0 ? *this : odd).take(values, lane);
     }
     if (Lanes > 1) merge(odd);
   }
@@ -50,7 +61,7 @@ struct Fold {
   template <int Lanes, class Values>
   NORMRUN_INLINE static void add_across(Fold (&folds)[Lanes], const Values& values) {
 #pragma unroll
-    for (int lane = 0; lane < Lanes; ++lane) folds[lane].merge({lane_of(values, lane)});
+    for (int lane = 0; lane < Lanes; ++lane) folds[lane].take(values, lane);
   }
 };
 

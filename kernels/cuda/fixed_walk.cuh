@@ -26,6 +26,7 @@ class FixedWalk : public Walk<Config> {
     const auto run_slab = [&]() NORMRUN_INLINE {
       load_registers<Keep::slab>(inputs...);
       if constexpr (depth != 0) wait_copies<depth - 1>();
+      (straighten(inputs), ...);
       body();
       if constexpr (depth != 0) commit_copies();
       stage_ = stage_ + 1 >= depth ? 0 : stage_ + 1;
@@ -63,6 +64,12 @@ class FixedWalk : public Walk<Config> {
     this->for_each_step(this->cursor_.locate(number), first, [&](const auto& at) NORMRUN_INLINE {
       (this->request(inputs, at, stage * Config::steps + at.step), ...);
     });
+  }
+
+  template <class Input>
+  NORMRUN_INLINE void straighten(const Input& input) const {
+    if constexpr (Input::keep == Keep::ring)
+      input.template straighten<Config::steps>(this->place(), stage_ * Config::steps);
   }
 
   template <Keep Kept, class... Inputs>

@@ -230,6 +230,14 @@ NORMRUN_INLINE inline void widen_float8_e4m3(Word pair, float& first, float& sec
 
 // Arithmetic
 
+/// Where a whole warp agrees on the condition, a plain `?:` becomes two moves.
+NORMRUN_INLINE inline Word choose(bool condition, Word first, Word second) {
+  asm("{ .reg .pred p; setp.ne.b32 p, %2, 0; selp.b32 %0, %0, %1, p; }"
+      : "+r"(first)
+      : "r"(second), "r"(int{condition}));
+  return first;
+}
+
 /// The low word of `high:low` shifted right by `bits` modulo 32.
 NORMRUN_INLINE inline Word funnel_right(Word low, Word high, int bits) {
   asm("shf.r.wrap.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(bits));

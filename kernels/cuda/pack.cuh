@@ -39,6 +39,23 @@ NORMRUN_INLINE inline auto lane_of(const T& x, int lane) {
   }
 }
 
+/// A product that is yet to be taken, so that a sum can fuse it.
+template <class A, class B>
+struct Product {
+  A first;
+  B second;
+};
+
+template <class A, class B>
+NORMRUN_INLINE inline Product<A, B> product(const A& first, const B& second) {
+  return {first, second};
+}
+
+template <class A, class B>
+NORMRUN_INLINE inline auto lane_of(const Product<A, B>& x, int lane) {
+  return lane_of(x.first, lane) * lane_of(x.second, lane);
+}
+
 template <class Function, class... Operands>
 NORMRUN_INLINE inline auto lanewise(Function function, const Operands&... operands) {
   constexpr int lanes = (lanes_of<Operands> | ...);

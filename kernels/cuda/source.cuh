@@ -47,19 +47,35 @@ class Source {
     });
   }
 
+  /// Moves shifted vectors that have arrived in the ring into their threads' own slots, once for all passes.
+  /// All threads of a warp must call it together.
+  template <int Rows>
+  NORMRUN_INLINE void straighten(const Place<Index>& at, int first_row) const {
+    if constexpr (straddles) {
+      Vector own[Rows];
+      sync_warp();
+#pragma unroll
+      for (int row = 0; row < Rows; ++row)
+        own[row] = window(slot(first_row + row)[0], slot(first_row + row)[1], shift_of(at));
+      sync_warp();
+#pragma unroll
+      for (int row = 0; row < Rows; ++row) *slot(first_row + row) = own[row];
+    }
+  }
+
   /// All threads of a warp must call it together.
   NORMRUN_INLINE void take(const Position<Index>& at, int row) {
-    if constexpr (straddles) sync_warp();
+    if constexpr (part_count > 1) sync_warp();
 #pragma unroll
     for (int part = 0; part < part_count; ++part) staged_[at.slot][part] = slot(row)[part];
-    if constexpr (straddles) sync_warp();
+    if constexpr (part_count > 1) sync_warp();
   }
 
   NORMRUN_INLINE auto operator[](const Position<Index>& at) const {
     const Vector* parts = staged_[index_of(at)];
     if constexpr (Lies == Pattern::uniform) {
       return widen(parts[0]).lane[0];
-    } else if constexpr (straddles) {
+    } else if constexpr (part_count > 1) {
       return widen(window(parts[0], parts[1], shift_of(at)));
     } else {
       return widen(parts[0]);
@@ -70,13 +86,14 @@ class Source {
   static constexpr int elements = Lies == Pattern::uniform ? 1 : Config::vector;
   /// A shifted vector is cut from the two aligned ones around it.
   static constexpr bool straddles = Lies == Pattern::shifted && wide_build;
-  static constexpr int part_count = straddles ? 2 : 1;
+  /// In registers. Only a fixed walk straightens its ring.
+  static constexpr int part_count = straddles && (Kept != Keep::ring || Config::steps == 0) ? 2 : 1;
   static constexpr int neighbours = Cursor<Config>::neighbours;
   static constexpr bool in_registers = Kept == Keep::slab || Kept == Keep::kernel;
   using Vector = Bits<T, elements>;
 
   NORMRUN_INLINE static int index_of(const Position<Index>& at) { return in_registers ? at.step : at.slot; }
-  NORMRUN_INLINE int shift_of(const Position<Index>& at) const {
+  NORMRUN_INLINE int shift_of(const Place<Index>& at) const {
     return offset_(Place<Index>{at.batch, 0, 0}) & (elements - 1);
   }
 

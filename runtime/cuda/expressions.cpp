@@ -101,6 +101,13 @@ std::string Expressions::in_pass(int term) {
   return spread_[term];
 }
 
+std::string Expressions::summand(const Term& reduction) {
+  const int term = reduction.operands[0];
+  if (reduction.reduction != Reduction::sum || !is_fusable_product(term, true)) return bare(in_pass(term));
+  return fmt::format("product({})", join(map_to_vector(region_.terms[term].operands,
+                                                       [&](int factor) { return bare(in_pass(factor)); })));
+}
+
 int Expressions::unrounded(int term) const {
   return region_.terms[term].kind == Term::Kind::cast ? region_.terms[term].operands[0] : term;
 }
@@ -128,7 +135,7 @@ std::string Expressions::formula(int index, bool walked) {
     case Term::Kind::pointwise: return pointwise(term, walked);
     case Term::Kind::reduce:
       return fmt::format("tile.segment<{}, {}>({})", accumulator_type(term),
-                         extent_along(region_, term.reduced).factor(), bare(in_pass(term.operands[0])));
+                         extent_along(region_, term.reduced).factor(), summand(term));
     default: return literal(term.number, term.dtype);
   }
 }

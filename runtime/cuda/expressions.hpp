@@ -23,6 +23,8 @@ class Expressions {
   std::string in_slab(int term);
   std::string in_pass(int term);
 
+  /// What a reduction takes at each step of the pass.
+  std::string summand(const Term& reduction);
   /// What a store of the term should convert: a rounding to the stored dtype need not be done twice.
   int unrounded(int term) const;
 

@@ -184,7 +184,7 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
     if (name.empty()) {
       name = moment ? declarations_.fresh_name("moments") : name_for(term, "_total");
       if (moment) accumulators.moments_by_operand[term.operands[0]] = name;
-      expressions_.add_to_pass(fmt::format("{}.add(at, {});", name, expressions_.in_pass(term.operands[0])));
+      expressions_.add_to_pass(fmt::format("{}.add(at, {});", name, expressions_.summand(term)));
       if (term.reach == Reach::batch) return write_batch_reduction(index, name);
       slab_.push_back(fmt::format("Tile::Reduction<{}> {};", accumulator_type(term), name));
       accumulators.combined.push_back(name);

@@ -136,6 +136,7 @@ inline Word narrow_float16(float first, float second) {
 inline Word narrow_bfloat16(float first, float second) {
   return twin_narrow(first, true) | Word{twin_narrow(second, true)} << 16;
 }
+inline Word choose(bool condition, Word first, Word second) { return condition ? first : second; }
 inline Word funnel_right(Word low, Word high, int bits) {
   return (static_cast<unsigned long long>(high) << 32 | low) >> (bits & 31);
 }
