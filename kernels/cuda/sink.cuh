@@ -25,8 +25,9 @@ class Sink {
     } else if constexpr (Lies == Pattern::shifted && wide_build) {
       store_shifted(at, narrow<T, elements>(values));
     } else if (at.live() && chosen_(at)) {
-      // A walk with a resident part counts on L2 for its inputs.
-      store_vector<Config::queue_steps != 0>(base_ + offset_(at), narrow<T, elements>(values), at.count);
+      // A block that walks on has better uses for L2: inputs to read again, and partials.
+      store_vector<Config::queue_steps != 0 || Config::loops>(base_ + offset_(at), narrow<T, elements>(values),
+                                                              at.count);
     }
   }
 

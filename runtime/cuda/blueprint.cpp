@@ -97,7 +97,7 @@ class Planner {
     if (region.partial_count) sizes[*region.partial_count] = grid.teams;
 
     const auto elements = static_cast<double>(launch.elements.value(sizes));
-    const KernelShape shape{tiling.threads(), SharedLayout(tiling, launch.load).total,
+    const KernelShape shape{tiling.threads(), launch_shared_bytes(tiling, launch.load, target_),
                             tiling.team == Team::cluster ? tiling.team_size : 1, tiling.team == Team::grid};
     if (launch.variants.empty()) {
       outline.expected_microseconds = expected_microseconds(tiling, launch.load, target_, sizes);

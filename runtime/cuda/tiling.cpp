@@ -77,6 +77,13 @@ SharedLayout::SharedLayout(const Tiling& tiling, const Workload& load) {
   }
 }
 
+int launch_shared_bytes(const Tiling& tiling, const Workload& load, const Target& target) {
+  const int needed = SharedLayout(tiling, load).total;
+  if (load.batch_sum_words == 0) return needed;
+  // A launch that overlaps the one before takes what room it finds, and could crowd onto a few multiprocessors.
+  return std::max(needed, target.shared_bytes_for(tiling.blocks_per_multiprocessor + 1) + 256);
+}
+
 Grid grid_for(const Tiling& tiling, const Workload& load, SymbolValues sizes, std::int64_t capacity,
               std::int64_t most_teams) {
   Grid grid{load.batches.value(sizes),

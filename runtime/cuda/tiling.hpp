@@ -54,6 +54,9 @@ struct SharedLayout {
   int total;
 };
 
+/// What a block asks for, which may be more than it uses.
+int launch_shared_bytes(const Tiling& tiling, const Workload& load, const Target& target);
+
 /// A launch at given sizes.
 struct Grid {
   std::int64_t batches;
