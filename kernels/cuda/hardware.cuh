@@ -102,6 +102,13 @@ NORMRUN_INLINE inline void wait_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
+/// Returns the count before.
+NORMRUN_INLINE inline Word count_up(Word* counter) {
+  Word before;
+  asm volatile("atom.relaxed.gpu.global.inc.u32 %0, [%1], 0x7fffffff;" : "=r"(before) : "l"(counter));
+  return before;
+}
+
 // Blocks of a cooperative launch
 
 /// Sixteen bytes that other blocks see whole or not at all, if they use all four words: ptxas splits a load of fewer.

@@ -46,7 +46,12 @@ class Estimate {
         traffic() * stretch() / (bytes_moved * std::min<double>(target_.multiprocessors, 1.7 * resident_));
     const double computing =
         instructions() / (instructions_issued * std::min<double>(target_.multiprocessors, resident_));
-    const double waiting = std::ceil(rounds_) * (exposed_latencies() * memory_latency + merge_microseconds());
+    // A block that loads only when it starts asks nothing of memory while it computes.
+    const double computing_alone = tiling_.steps != 0 && !tiling_.loops ? 0.1
+                                   : tiling_.steps != 0                 ? 0.11 / tiling_.blocks_per_multiprocessor
+                                                                        : 0;
+    const double waiting = std::ceil(rounds_) * (exposed_latencies() * memory_latency + merge_microseconds()) +
+                           computing_alone * computing;
     const double overlapped = std::pow(std::pow(moving, 6) + std::pow(computing, 6) + std::pow(waiting, 6), 1.0 / 6);
     // The last round may have work for only some of the blocks.
     const double idle_share = (std::ceil(rounds_) - rounds_) / rounds_;
@@ -92,10 +97,14 @@ class Estimate {
                 : tiling_.ring_steps != 0 ? 0.011
                                           : 0.045;
       factor += (load_.frame.has_columns() ? 0.006 * blocks : 0.035 / blocks) + 0.0057 * tiling_.batch;
+    } else if (keeps_step(tiling_, load_)) {
+      factor += 0.02 + 0.01 * tiling_.ring_steps / tiling_.steps + (tiling_.ring_steps == 0 ? 0.08 : 0) +
+                0.00003 * tiling_.threads();
     } else if (tiling_.loops) {
       // Multiprocessors get unequal shares of the bandwidth, and fixed shares of the work wait for the slowest.
-      factor += 0.022 + 0.023 * tiling_.ring_steps / tiling_.steps + (tiling_.ring_steps == 0 ? 0.15 : 0) +
-                0.000096 * tiling_.threads() + 0.0018 * tiling_.steps;
+      factor += 0.022 + 0.002 * blocks + 0.023 * tiling_.ring_steps / tiling_.steps +
+                0.00005 * ring_step_bytes(tiling_, load_) * tiling_.ring_steps * blocks / 1024 +
+                (tiling_.ring_steps == 0 ? 0.15 : 0) + 0.000096 * tiling_.threads() + 0.0018 * tiling_.steps;
     } else {
       factor +=
           0.14 / blocks + 0.0013 * tiling_.steps + (tiling_.ring_steps != 0 ? 0.004 : 0) + 0.000013 * tiling_.threads();
@@ -104,8 +113,11 @@ class Estimate {
     if (!load_.reduces && load_.frame.has_columns()) factor += 0.2 / (tiling_.steps * tiling_.steps);
     // Past four steps, what a thread keeps in registers starts to crowd out its work.
     factor += std::max(tiling_.steps - 4, 0) * (tiling_.ring_steps == 0 || load_.batch_sum_words != 0 ? 0.045 : 0.0093);
+    if (tiling_.team == Team::cluster && tiling_.steps != 0 && tiling_.ring_steps == 0 && tiling_.holds_parameters)
+      factor += 0.01 * real(std::ssize(load_.inputs) - 1);
     if (tiling_.team == Team::cluster)
-      factor += 0.0034 + 0.0037 * tiling_.team_size + 3.5 / real(tiling_.threads() * grid_.steps);
+      factor += 0.0034 + (tiling_.steps == 0 ? 0.0037 : 0.0036) * tiling_.team_size +
+                3.5 / real(tiling_.threads() * grid_.steps);
     return factor + parameter_stretch() + narrowness_stretch();
   }
 
@@ -143,16 +155,20 @@ class Estimate {
       const bool is_queued = keep_of(tiling_, input) == Keep::ring;
       step += for_each_access + (is_queued ? 1.6 : 0) +
               (input.pattern != Pattern::shifted ? 0
-               : tiling_.steps == 0              ? 36.0
-                                                 : 42.0);
+               : !is_queued                      ? 55.0
+               : tiling_.steps == 0              ? 42.0
+                                                 : 36.0);
     }
     if (tiling_.steps == 0) step += 14.0 / tiling_.batch;
+    if (load_.shifts_stores) step += 20.0;
     const double merges = load_.merges * (tiling_.walkers > 32 ? 2.1 : 1);
     const double slab = 19.0 + merges * load_.bundle_bytes * (load_.frame.has_columns() ? 53.0 : 5.4);
     const double warps_a_scheduler =
         std::min(real(tiling_.blocks_per_multiprocessor), std::ceil(resident_ / target_.multiprocessors)) *
         tiling_.threads() / 128;
-    return rounds_ * resident_ * tiling_.threads() *
+    // The busiest of the four schedulers sets the pace.
+    const double imbalance = 1 + 0.5 * (std::ceil(warps_a_scheduler) / warps_a_scheduler - 1);
+    return imbalance * rounds_ * resident_ * tiling_.threads() *
            (real(round_up(grid_.steps, tiling_.steps != 0 ? 1 : tiling_.batch)) * step + slab) *
            (1 + 0.97 / warps_a_scheduler);
   }
@@ -171,7 +187,7 @@ class Estimate {
     const double team_size = real(grid_.team_size);
     if (!load_.frame.has_columns()) {
       return load_.merges * (tiling_.team == Team::grid      ? 2.9
-                             : tiling_.team == Team::cluster ? 0.66
+                             : tiling_.team == Team::cluster ? 0.66 + 0.01 * team_size + 0.0001 * tiling_.threads()
                              : tiling_.walkers > 32          ? 0.099
                                                              : 0.14);
     }

@@ -97,7 +97,7 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
                     tiling_.groups, tiling_.walkers, tiling_.lanes),
         fmt::format("static constexpr int steps = {}, batch = {}, ring_steps = {}, queue_steps = {};", tiling_.steps,
                     tiling_.batch, tiling_.ring_steps, tiling_.queue_steps),
-        fmt::format("static constexpr bool loops = {};", tiling_.loops),
+        fmt::format("static constexpr bool loops = {}, keeps_step = {};", tiling_.loops, keeps_step(tiling_, load_)),
         fmt::format("static constexpr Team team = Team::{};", name_in(team_names, tiling_.team)),
         fmt::format("static constexpr int team_size = {}, bundle_bytes = {};", tiling_.team_size, load_.bundle_bytes),
         fmt::format(

@@ -77,6 +77,19 @@ SharedLayout::SharedLayout(const Tiling& tiling, const Workload& load) {
   }
 }
 
+bool keeps_step(const Tiling& tiling, const Workload& load) {
+  // A turn must be long enough to hide the trip to the counter, and the counter takes 3 ns for each team.
+  constexpr int least_bytes_a_multiprocessor = 36 << 10;
+  constexpr int least_bytes_a_team = 18 << 10;
+  if (load.batch_sum_words == 0 || load.frame.section_axes != 0 || load.shifts_stores) return false;
+  int bytes = load.stored_bytes;
+  for (const WalkedInput& input : load.inputs) bytes += input.full ? input.bytes : 0;
+  bytes *= tiling.steps * tiling.threads();
+  // Rows of a single warp meet at no barrier, and so would not follow the thread that idles.
+  return tiling.walkers > 32 && tiling.team != Team::grid && bytes * tiling.team_size >= least_bytes_a_team &&
+         bytes * tiling.blocks_per_multiprocessor >= least_bytes_a_multiprocessor;
+}
+
 int launch_shared_bytes(const Tiling& tiling, const Workload& load, const Target& target) {
   const int needed = SharedLayout(tiling, load).total;
   if (load.batch_sum_words == 0) return needed;
@@ -126,7 +139,7 @@ std::int64_t capacity_of(const Tiling& tiling, const Target& target) {
 }
 
 std::int64_t mailbox_bytes(const Tiling& tiling, const Workload& load, const Target& target) {
-  if (tiling.team != Team::grid) return 0;
+  if (tiling.team != Team::grid) return keeps_step(tiling, load) ? vector_bytes : 0;
   const std::int64_t width = load.frame.has_columns() ? tiling.lanes * load.frame.vector : 1;
   // Each team has one box more than members, and each box two rounds of 16-byte packets that carry 12.
   return 2 * capacity_of(tiling, target) * 2 * width * divide_up(load.bundle_bytes, 12) * 16;

@@ -54,6 +54,9 @@ struct SharedLayout {
   int total;
 };
 
+/// Whether its teams wait for each other's progress, through a counter in the mailboxes.
+bool keeps_step(const Tiling& tiling, const Workload& load);
+
 /// What a block asks for, which may be more than it uses.
 int launch_shared_bytes(const Tiling& tiling, const Workload& load, const Target& target);
 
@@ -76,7 +79,7 @@ struct Grid {
 Grid grid_for(const Tiling& tiling, const Workload& load, SymbolValues sizes, std::int64_t capacity,
               std::int64_t most_teams = INT32_MAX);
 std::int64_t capacity_of(const Tiling& tiling, const Target& target);
-/// The workspace through which grid teams talk, for any sizes.
+/// The workspace through which teams talk, for any sizes.
 std::int64_t mailbox_bytes(const Tiling& tiling, const Workload& load, const Target& target);
 
 /// In words, for `plan` and `bench --sweep`.
