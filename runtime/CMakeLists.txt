@@ -16,7 +16,7 @@ else()
   list(FILTER sources EXCLUDE REGEX "/(cublaslt|driver|driver_card|nvrtc).cpp$")
 endif()
 
-set(cpu_kernel ${PROJECT_SOURCE_DIR}/kernels/cpu/routine.cpp)
+set(cpu_kernel ${PROJECT_SOURCE_DIR}/kernels/cpu/loops.cpp)
 # Highway includes this file once for each instruction set. It alone decides where products are fused.
 set_source_files_properties(${cpu_kernel} PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON
                                                      COMPILE_OPTIONS -ffp-contract=off)

@@ -7,16 +7,14 @@
 #define NORMRUN_CPU_ELEMENTS
 #endif
 
-#include <hwy/highway.h>
+#include "cpu/pair-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace normrun::cpu {  // NOLINT(modernize-concat-nested-namespaces)
 namespace HWY_NAMESPACE {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
-using Floats = hn::Vec<hn::ScalableTag<float>>;
-using Integers = hn::Vec<hn::ScalableTag<std::int32_t>>;
+using Floats = Vector<float>;
+using Integers = Vector<std::int32_t>;
 constexpr hn::ScalableTag<float> floats;
 constexpr hn::ScalableTag<std::int32_t> integers;
 constexpr hn::ScalableTag<std::uint32_t> words;
@@ -56,13 +54,56 @@ HWY_INLINE Integers narrow_float(Floats x) {
   return hn::Or(magnitude, shifted_down<32 - Bits>(hn::Xor(bits_of(x), size)));
 }
 
-/// Rounding would carry a NaN whose payload is all ones into the sign.
 HWY_INLINE Floats with_plain_nans(Floats x) { return hn::IfThenElse(hn::IsNaN(x), from_bits(code(0x7fc00000)), x); }
 
-/// The high half of each lane is the nearest bfloat16. NaNs must be plain.
-HWY_INLINE Integers near_bfloat16(Floats x) {
-  return hn::Add(hn::Add(bits_of(x), code(0x7fff)), hn::And(shifted_down<16>(bits_of(x)), code(1)));
+#if HWY_TARGET == HWY_SCALAR
+HWY_INLINE Integers narrow_bfloat16(Floats x) { return rounded_off<16>(bits_of(with_plain_nans(x))); }
+
+HWY_INLINE Pair<float> round_bfloat16(Pair<float> x) {
+  return {from_bits(hn::ShiftLeft<16>(narrow_bfloat16(x.first))),
+          from_bits(hn::ShiftLeft<16>(narrow_bfloat16(x.second)))};
 }
+
+HWY_INLINE void store_bfloat16(Pair<float> x, std::uint16_t* to, bool /*bypasses_cache*/) {
+  store_both(halves, hn::DemoteTo(halves, narrow_bfloat16(x.first)), hn::DemoteTo(halves, narrow_bfloat16(x.second)),
+             to, false);
+}
+#else
+constexpr hn::ScalableTag<std::uint16_t> codes;
+
+/// Each lane gets the code of the first value in its low half, and of the second in its high half.
+HWY_INLINE Integers narrow_bfloat16(Pair<float> x) {
+  constexpr hn::ScalableTag<std::int16_t> signed_codes;
+  const auto kept = hn::OddEven(hn::BitCast(codes, x.second), hn::BitCast(codes, shifted_down<16>(bits_of(x.first))));
+  const auto dropped =
+      hn::OddEven(hn::BitCast(codes, hn::ShiftLeft<16>(bits_of(x.second))), hn::BitCast(codes, x.first));
+  // An average keeps the carry of its sum.
+  const auto bias = hn::Or(hn::And(kept, hn::Set(codes, 1)), hn::Set(codes, 0x7ffe));
+  const auto carry = hn::ShiftRight<15>(hn::AverageRound(dropped, bias));
+  // A NaN whose payload is all ones must carry neither into its sign nor out of it.
+  return hn::BitCast(
+      integers, hn::Max(hn::BitCast(signed_codes, hn::SaturatedAdd(kept, carry)), hn::BitCast(signed_codes, kept)));
+}
+
+HWY_INLINE Pair<float> round_bfloat16(Pair<float> x) {
+  const Integers both_codes = narrow_bfloat16(x);
+  return {from_bits(hn::ShiftLeft<16>(both_codes)), from_bits(hn::And(both_codes, code(-0x10000)))};
+}
+
+HWY_INLINE void store_bfloat16(Pair<float> x, std::uint16_t* to, bool bypasses_cache) {
+  const Integers both_codes = narrow_bfloat16(x);
+#if HWY_TARGET == HWY_AVX2
+  // Half the instructions of the portable form.
+  const __m256i order =
+      _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
+  const Vector<std::uint16_t> ordered{_mm256_permute4x64_epi64(_mm256_shuffle_epi8(both_codes.raw, order), 0xd8)};
+#else
+  const auto ordered =
+      hn::ConcatEven(codes, hn::BitCast(codes, shifted_down<16>(both_codes)), hn::BitCast(codes, both_codes));
+#endif
+  bypasses_cache ? hn::Stream(ordered, codes, to) : hn::StoreU(ordered, codes, to);
+}
+#endif
 
 HWY_INLINE Floats load_bfloat16(const std::uint16_t* from) {
 #if HWY_TARGET == HWY_AVX2

@@ -13,15 +13,17 @@ HWY_BEFORE_NAMESPACE();
 namespace normrun::cpu {  // NOLINT(modernize-concat-nested-namespaces)
 namespace HWY_NAMESPACE {
 
-// These two keep a NaN in x. The bound must be none.
+// These two keep a NaN in x. The bound must be none. On x86, a minimum or maximum with a NaN is its second operand.
+constexpr bool favors_second = HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4;
+
 template <class V>
 HWY_INLINE V at_least(V x, V bound) {
-  return hn::IfThenElse(hn::Lt(x, bound), bound, x);
+  return favors_second ? hn::Max(bound, x) : hn::IfThenElse(hn::Lt(x, bound), bound, x);
 }
 
 template <class V>
 HWY_INLINE V at_most(V x, V bound) {
-  return hn::IfThenElse(hn::Gt(x, bound), bound, x);
+  return favors_second ? hn::Min(bound, x) : hn::IfThenElse(hn::Gt(x, bound), bound, x);
 }
 
 template <class V>

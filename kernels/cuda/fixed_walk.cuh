@@ -2,6 +2,7 @@
 // slabs in shared memory, which is refilled as the last pass frees it.
 #pragma once
 
+#include "pacer.cuh"
 #include "walk.cuh"
 
 namespace normrun {
@@ -10,7 +11,7 @@ template <class Config>
 class FixedWalk : public Walk<Config> {
  public:
   using Index = typename Config::Index;
-  using Walk<Config>::Walk;
+  NORMRUN_INLINE explicit FixedWalk(const Geometry& geometry) : Walk<Config>(geometry), pacer_(geometry) {}
 
   /// Runs `body` for each slab of this team. `inputs` are all the sources and parameters.
   template <class Body, class... Inputs>
@@ -26,8 +27,10 @@ class FixedWalk : public Walk<Config> {
     const auto run_slab = [&]() NORMRUN_INLINE {
       load_registers<Keep::slab>(inputs...);
       if constexpr (depth != 0) wait_copies<depth - 1>();
+      if constexpr (Config::keeps_step) pacer_.begin_slab(this->cursor_, stage_);
       (straighten(inputs), ...);
       body();
+      if constexpr (Config::keeps_step) pacer_.end_slab(this->cursor_, stage_);
       if constexpr (depth != 0) commit_copies();
       stage_ = stage_ + 1 >= depth ? 0 : stage_ + 1;
     };
@@ -81,6 +84,7 @@ class FixedWalk : public Walk<Config> {
     for (int step = 0; step < Config::steps; ++step) (load(inputs, step), ...);
   }
 
+  Pacer<Config, depth> pacer_;
   int stage_ = 0;
 };
 

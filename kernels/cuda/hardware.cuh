@@ -102,11 +102,8 @@ NORMRUN_INLINE inline void wait_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
-/// Returns the count before.
-NORMRUN_INLINE inline Word count_up(Word* counter) {
-  Word before;
-  asm volatile("atom.relaxed.gpu.global.inc.u32 %0, [%1], 0x7fffffff;" : "=r"(before) : "l"(counter));
-  return before;
+NORMRUN_INLINE inline void count_up(Word* counter) {
+  asm volatile("red.relaxed.gpu.global.add.u32 [%0], 1;" ::"l"(counter));
 }
 
 // Blocks of a cooperative launch

@@ -1,7 +1,6 @@
 // What all schedules share: a thread's place, its team, and the making of its inputs and outputs.
 #pragma once
 
-#include "pacer.cuh"
 #include "sink.cuh"
 #include "source.cuh"
 #include "teams.cuh"
@@ -17,7 +16,6 @@ class Walk {
   NORMRUN_INLINE explicit Walk(const Geometry& geometry)
       : cursor_(geometry),
         team_(geometry),
-        pacer_(geometry),
         number_(cursor_.first_slab()),
         slab_(cursor_.locate(number_)),
         delay_(cursor_.team < geometry.staggered_teams ? cursor_.team * static_cast<Word>(geometry.stagger) : 0) {}
@@ -58,10 +56,8 @@ class Walk {
     start();
     do {
       (advance(inputs), ...);
-      if constexpr (Config::keeps_step) pacer_.keep_step(cursor_);
       const Slab next = cursor_.locate(number_ + cursor_.teams);
       if constexpr (Config::loops) (prefetch(inputs, next), ...);
-      if constexpr (Config::keeps_step) pacer_.count_slab(cursor_);
       body();
       number_ += cursor_.teams;
       slab_ = next;
@@ -91,7 +87,6 @@ class Walk {
 
   Cursor<Config> cursor_;
   TeamOf<Config> team_;
-  Pacer<Config> pacer_;
   Index number_;
   Slab slab_;
   Word delay_;

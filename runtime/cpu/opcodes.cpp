@@ -61,18 +61,24 @@ std::optional<Opcode> unary_opcode(Function function, bool in_float64) {
   }
 }
 
-Opcode binary_opcode(Function function, bool swapped) {
+Opcode opcode_of(Function function, bool has_bound) {
   switch (function) {
     case Function::add: return Opcode::add;
-    case Function::sub: return swapped ? Opcode::subtract_from : Opcode::subtract;
+    case Function::sub: return Opcode::subtract;
     case Function::mul: return Opcode::multiply;
-    case Function::div: return swapped ? Opcode::divide_into : Opcode::divide;
-    case Function::min: return Opcode::minimum;
-    case Function::max: return Opcode::maximum;
-    case Function::greater: return swapped ? Opcode::less : Opcode::greater;
-    case Function::greater_equal: return swapped ? Opcode::less_equal : Opcode::greater_equal;
+    case Function::div: return Opcode::divide;
+    case Function::min: return has_bound ? Opcode::at_most : Opcode::minimum;
+    case Function::max: return has_bound ? Opcode::at_least : Opcode::maximum;
+    case Function::greater: return Opcode::greater;
+    case Function::greater_equal: return Opcode::greater_equal;
+    case Function::where: return Opcode::select;
     default: return Opcode::equal;
   }
+}
+
+bool only_moves_bits(Function function) {
+  return function == Function::neg || function == Function::abs || function == Function::min ||
+         function == Function::max || function == Function::where;
 }
 
 Opcode reduce_opcode(Reduction reduction, bool along_line) {

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/algorithms.hpp"
+#include "base/dtype.hpp"
 #include "compiler/axes.hpp"
 #include "cpu/assembler.hpp"
 
@@ -13,6 +14,7 @@ namespace {
 /// Starting a line costs about as much as this many of its elements.
 constexpr std::int64_t short_line = 128;
 constexpr std::int64_t longest_widened_line = 1024;
+constexpr std::int64_t longest_kept_row = 32 << 10;
 
 /// Whether every tensor either repeats along the axis before `first`, or goes on in memory.
 bool continues_before(const Region& region, int first) {
@@ -60,6 +62,38 @@ std::vector<bool> find_read_once(const Region& region, SymbolValues largest) {
   return once;
 }
 
+/// Keeps the full-size terms that one pass computes at some cost and a later one reads, where rows are short enough.
+void keep_costly_terms(Recipe& recipe) {
+  const Region& region = recipe.region;
+  if (recipe.columns != 0 || extent_along(region, region.reduced).nominal() > longest_kept_row ||
+      !extent_along(region, region.reduced).is_static())
+    return;
+  std::vector<bool> feeds_reduction(region.terms.size());
+  std::vector<bool> is_read_later(region.terms.size());
+  for (int index = count_of(region.terms) - 1; index >= 0; --index) {
+    const Term& term = region.terms[index];
+    const bool reduces = term.kind == Term::Kind::reduce && term.reach != Reach::batch;
+    for (const int operand : term.operands) {
+      const bool is_same_pass = recipe.levels[operand] == recipe.levels[index];
+      if (reduces || (is_same_pass && feeds_reduction[index])) feeds_reduction[operand] = true;
+      if (!reduces && !is_same_pass) is_read_later[operand] = true;
+    }
+  }
+  std::vector<bool> is_costly;
+  for (int index = 0; index < count_of(region.terms); ++index) {
+    const Term& term = region.terms[index];
+    const auto is_full = [&](int operand) { return region.is_full(region.terms[operand].axes); };
+    const bool is_hard = term.kind == Term::Kind::cast ? bytes_of(term.dtype) < 4
+                                                       : term.kind == Term::Kind::pointwise &&
+                                                             (is_transcendental(term.function) ||
+                                                              std::ranges::count_if(term.operands, is_full) > 1);
+    is_costly.push_back(region.is_full(term.axes) && (is_hard || std::ranges::any_of(term.operands, [&](int operand) {
+                                                        return is_costly[operand] && !recipe.is_kept[operand];
+                                                      })));
+    if (is_costly[index] && feeds_reduction[index] && is_read_later[index]) recipe.is_kept[index] = true;
+  }
+}
+
 /// What each sweep must give, in the order in which they run.
 using Order = std::tuple<int, int, AxisSet>;
 using Agenda = std::map<Order, Duties>;
@@ -95,6 +129,8 @@ Agenda draw_agenda(Recipe& recipe) {
   int last_pass = 0;
   for (int index = 0; index < count_of(region.terms); ++index) {
     const Term& term = region.terms[index];
+    if (recipe.is_kept[index] && !term.operands.empty() && term.kind != Term::Kind::reduce)
+      duties_at(agenda, recipe.levels[index], region.all_axes()).arrays.push_back(index);
     if (term.kind != Term::Kind::reduce || term.reach == Reach::batch || recipe.accumulator_of(index) != index)
       continue;
     last_pass = std::max(last_pass, recipe.levels[index] - 1);
@@ -128,6 +164,7 @@ Recipe::Recipe(Region whole, SymbolValues largest) : region(std::move(whole)) {
     levels.push_back(level + (has_totals ? 1 : 0));
     is_kept.push_back(has_totals || is_given(term));
   }
+  keep_costly_terms(*this);
   for (const auto& [order, duties] : draw_agenda(*this)) {
     Sweep sweep{std::get<2>(order), std::get<0>(order)};
     if (sweep.axes != 0)

@@ -34,17 +34,15 @@ struct Sweep {
   /// The axes that its lines lie along: the columns, or else its last.
   std::vector<int> line{};
   bool is_float64 = false;
-  std::vector<Instruction> code{};
+  Routine routine{};
   std::vector<Operand> operands{};
-  int slots = 1;
-  /// It neither reduces nor overwrites an input.
-  bool is_repeatable = false;
+
   /// Those that it takes totals for. A mean and a variance of one term share the totals of the first.
   std::vector<int> reductions{};
 };
 
-/// A region as sweeps. Terms that vary along all axes are computed in registers by each sweep that needs them. The
-/// others are computed once a tile, by a sweep over their own axes, into small arrays.
+/// A region as sweeps. Terms that vary along all axes are computed by each sweep that needs them, unless they are
+/// costly. The others are computed once a tile, by a sweep over their own axes, into small arrays.
 struct Recipe {
   Recipe(Region whole, SymbolValues largest);
 

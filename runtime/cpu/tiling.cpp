@@ -86,9 +86,9 @@ std::int64_t count_teams(const Tiling& tiling, const Region& region, const Exten
 }
 
 void lay_out_scratch(Tiling& tiling, const Recipe& recipe) {
-  // The room after each block is for the chunk that runs over its end.
+  // The room after each block is for the group that runs over its end.
   const auto take = [&](std::int64_t bytes) {
-    return std::exchange(tiling.scratch_bytes, tiling.scratch_bytes + round_up(bytes, 64) + slot_bytes + 64);
+    return std::exchange(tiling.scratch_bytes, tiling.scratch_bytes + round_up(bytes, 64) + most_group_bytes + 64);
   };
   const std::int64_t column_bytes = product_over(tiling.box, recipe.columns) * 8;
   for (int index = 0; index < count_of(recipe.region.terms); ++index) {
@@ -124,10 +124,10 @@ Tiling::Tiling(const Recipe& recipe, SymbolValues largest) {
 std::string Tiling::describe(const Recipe& recipe) const {
   std::vector<std::size_t> passes;
   for (const Sweep& sweep : recipe.sweeps) {
-    if (recipe.region.is_full(sweep.axes)) passes.push_back(sweep.code.size());
+    if (recipe.region.is_full(sweep.axes)) passes.push_back(sweep.routine.clauses.size());
   }
   return fmt::format(
-      "tiles of {}{}, passes of {} instructions", format_list(box),
+      "tiles of {}{}, passes of {} loops", format_list(box),
       cut_axis >= 0 ? fmt::format(", each shared in {} pieces", pieces) : fmt::format(" in {} runs", teams),
       fmt::join(passes, " and "));
 }

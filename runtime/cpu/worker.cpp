@@ -11,14 +11,12 @@ namespace {
 
 /// After this many lines, the columns' running values move on to float64.
 constexpr std::int64_t most_lines_a_merge = 512;
-/// How far ahead of a stream memory must be asked, to arrive in time.
-constexpr std::int64_t prefetch_bytes = 2048;
 
 std::int64_t offset_of(const Extents& position, const Extents& strides) {
   return std::inner_product(strides.begin(), strides.end(), position.begin(), std::int64_t{0});
 }
 
-/// The axis that one call of the machine counts its lines along, or -1.
+/// The axis that one run of a routine counts its lines along, or -1.
 int lines_axis_of(const Recipe& recipe, const Sweep& sweep, const Extents& extents) {
   if (sweep.line.empty()) return -1;
   int axis = sweep.line.front() - 1;
@@ -49,7 +47,7 @@ void WorkerRoom::cover(const Recipe& recipe, const Tiling& tiling) {
   rank = std::max(rank, count_of(tiling.box));
   scratch_bytes = std::max(scratch_bytes, tiling.scratch_bytes);
   for (const Sweep& sweep : recipe.sweeps) {
-    slots = std::max(slots, sweep.slots);
+    slots = std::max(slots, count_of(sweep.operands) + sweep.routine.slots);
     operands = std::max(operands, count_of(sweep.operands));
   }
 }
@@ -57,16 +55,15 @@ void WorkerRoom::cover(const Recipe& recipe, const Tiling& tiling) {
 Worker::Worker(const WorkerRoom& room, const Device& device)
     : block_{Extents(room.rank), Extents(room.rank), Extents(room.rank)},
       position_(room.rank),
-      slot_count_(room.slots),
-      streams_(room.slots + room.operands),
+      cursors_(room.slots),
+      streams_(room.operands),
       movers_(room.operands),
       places_(room.operands) {
-  const std::int64_t bytes = room.scratch_bytes + std::ssize(streams_) * slot_bytes;
+  const std::int64_t bytes = room.scratch_bytes + std::int64_t{room.slots} * slot_bytes;
   memory_ = device.allocate(bytes);
   // Lanes past a line's end are computed too, and stray bits there could be subnormal, which is slow.
   std::memset(memory_.get(), 0, bytes);
-  for (int index = 0; index < count_of(streams_); ++index)
-    streams_[index].cursor = streams_[index].slot = scratch() + room.scratch_bytes + index * slot_bytes;
+  slots_ = scratch() + room.scratch_bytes;
 }
 
 Worker::Place Worker::open_tensor(const BoundRegion& bound, const Sweep& sweep, const Operand& operand,
@@ -80,14 +77,14 @@ Worker::Place Worker::open_tensor(const BoundRegion& bound, const Sweep& sweep, 
   if (operand.kind == Operand::Kind::load) {
     // A later pass finds its tile in the cache, and leaves memory free to bring the next.
     const bool looks_to_next_tile = sweep.level > 0 && block_.next_axis >= 0;
-    stream.ahead = looks_to_next_tile ? tensor.strides[block_.next_axis] * bound.tiling.box[block_.next_axis] * bytes
-                                      : prefetch_bytes;
+    stream.ahead =
+        looks_to_next_tile ? tensor.strides[block_.next_axis] * bound.tiling.box[block_.next_axis] * bytes : 0;
   } else if (const Store& store = region.stores[operand.index]; store.partial_stride != 0) {
     offset += block_.team * (tensor.bytes / bytes);
   } else {
     // Of the tiles that hold the same elements of a smaller tensor, the first writes them.
     for (int axis = 0; axis < count_of(region.extents); ++axis) {
-      if (!has_axis(store.axes, axis) && block_.origin[axis] != 0) stream.kind = Stream::Kind::slot;
+      if (!has_axis(store.axes, axis) && block_.origin[axis] != 0) stream.kind = Stream::Kind::discarded;
     }
   }
   return {tensor.memory + offset * bytes, &tensor.strides, bytes};
@@ -109,7 +106,7 @@ Worker::Place Worker::open(const BoundRegion& bound, const Sweep& sweep, const O
     return {tile_scratch + place.array + offset * stream.element_bytes, &place.strides, stream.element_bytes};
   if (operand.kind != Operand::Kind::totals)
     return {scratch() + (operand.kind == Operand::Kind::column ? place.column : place.squares), &place.strides, 0};
-  stream.element_bytes = 0;
+
   return {reinterpret_cast<std::byte*>(&totals_of(bound.tiling, operand.index, tile_scratch, block_.piece)[offset]),
           &place.strides, sizeof(Total)};
 }
@@ -122,15 +119,10 @@ void Worker::run(const BoundRegion& bound, const Sweep& sweep, std::byte* tile_s
 
   for (int index = 0; index < count_of(sweep.operands); ++index) {
     const Operand& operand = sweep.operands[index];
-    Stream& stream = streams_[slot_count_ + index];
+    Stream& stream = streams_[index];
     const Place& place = places_[index] = open(bound, sweep, operand, tile_scratch, stream);
     stream.line_step = lines_axis >= 0 ? (*place.strides)[lines_axis] * place.element_bytes : 0;
-    // Where short lines lie apart, what comes next is a later line.
-    if (const std::int64_t line_bytes = length * place.element_bytes;
-        stream.ahead == prefetch_bytes && stream.line_step > line_bytes && line_bytes != 0 &&
-        line_bytes <= 2 * prefetch_bytes) {
-      stream.ahead = stream.line_step * divide_up(prefetch_bytes, line_bytes);
-    }
+
     if (stream.kind != Stream::Kind::indirect) continue;
     const bool is_array = operand.kind == Operand::Kind::array;
     movers_[index].aim(operand, is_array ? std::span<const int>() : sweep.line, block_.extents, *place.strides,
@@ -142,7 +134,7 @@ void Worker::run(const BoundRegion& bound, const Sweep& sweep, std::byte* tile_s
   do {
     for (int index = 0; index < count_of(sweep.operands); ++index) {
       const Place& place = places_[index];
-      streams_[slot_count_ + index].line = place.start + offset_of(position_, *place.strides) * place.element_bytes;
+      streams_[index].line = place.start + offset_of(position_, *place.strides) * place.element_bytes;
     }
     run_lines(bound, sweep, lines_axis, length, tile_scratch);
   } while (advance(position_, block_.extents, outer));
@@ -150,10 +142,9 @@ void Worker::run(const BoundRegion& bound, const Sweep& sweep, std::byte* tile_s
 
 void Worker::run_lines(const BoundRegion& bound, const Sweep& sweep, int lines_axis, std::int64_t length,
                        std::byte* tile_scratch) {
-  const Routine routine{sweep.code, sweep.is_float64, std::span(streams_).subspan(slot_count_, sweep.operands.size()),
-                        sweep.is_repeatable};
+  const Bench bench{std::span(streams_).first(sweep.operands.size()), cursors_.data(), slots_};
   const std::int64_t lines = lines_axis >= 0 ? block_.extents[lines_axis] : 1;
-  if (bound.recipe.columns == 0 || sweep.reductions.empty()) return run_routine(routine, lines, length);
+  if (bound.recipe.columns == 0 || sweep.reductions.empty()) return run_routine(sweep.routine, bench, lines, length);
 
   const auto columns_of = [&](int reduction) {
     const Tiling::Scratch& place = bound.tiling.terms[reduction];
@@ -164,7 +155,7 @@ void Worker::run_lines(const BoundRegion& bound, const Sweep& sweep, int lines_a
     const std::int64_t count = std::min(lines - done, most_lines_a_merge);
     for (const int reduction : sweep.reductions)
       clear_columns(terms[reduction].reduction, columns_of(reduction), length);
-    run_routine(routine, count, length);
+    run_routine(sweep.routine, bench, count, length);
     for (const int reduction : sweep.reductions) {
       const std::int64_t first = offset_of(position_, bound.tiling.terms[reduction].strides);
       merge_columns(terms[reduction].reduction, columns_of(reduction), count,

@@ -41,8 +41,9 @@ struct WorkerRoom {
   void cover(const Recipe& recipe, const Tiling& tiling);
 
   int rank = 0;
-  int slots = 0;
   int operands = 0;
+  /// For a sweep's operands and its routine's own values.
+  int slots = 0;
   std::int64_t scratch_bytes = 0;
 };
 
@@ -74,7 +75,8 @@ class alignas(64) Worker {
   Block block_;
   /// Along the axes that neither lie in the line nor count the lines.
   Extents position_;
-  int slot_count_;
+  std::byte* slots_;
+  std::vector<Cursor> cursors_;
   std::vector<Stream> streams_;
   std::vector<LineMover> movers_;
   std::vector<Place> places_;

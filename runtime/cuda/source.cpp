@@ -100,9 +100,9 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
         fmt::format("static constexpr bool loops = {}, keeps_step = {};", tiling_.loops, keeps_step(tiling_, load_)),
         fmt::format("static constexpr Team team = Team::{};", name_in(team_names, tiling_.team)),
         fmt::format("static constexpr int team_size = {}, bundle_bytes = {};", tiling_.team_size, load_.bundle_bytes),
-        fmt::format(
-            "static constexpr int shifting_offset = {}, scratch_offset = {}, spread_offset = {}, team_offset = {};",
-            shared_.shifting, shared_.scratch, shared_.spread, shared_.team),
+        fmt::format("static constexpr int shifting_offset = {}, pacer_offset = {};", shared_.shifting, shared_.pacer),
+        fmt::format("static constexpr int scratch_offset = {}, spread_offset = {}, team_offset = {};", shared_.scratch,
+                    shared_.spread, shared_.team),
     };
   }
 

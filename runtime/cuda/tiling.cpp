@@ -62,7 +62,8 @@ SharedLayout::SharedLayout(const Tiling& tiling, const Workload& load) {
   }
   const int group_merge_bytes = tiling.groups > 1 ? threads * load.frame.vector * load.widest_batch_sum : 0;
   shifting = std::max(ring_bytes, group_merge_bytes);
-  scratch = shifting + (load.shifts_stores ? threads * vector_bytes : 0);
+  pacer = shifting + (load.shifts_stores ? threads * vector_bytes : 0);
+  scratch = pacer + (keeps_step(tiling, load) ? tiling.ring_steps / tiling.steps * vector_bytes : 0);
   if (load.frame.has_columns()) {
     spread = scratch + aligned((tiling.lanes <= 32 ? threads / 32 : tiling.walkers) * width * load.bundle_bytes);
     team = spread + 2 * width * static_cast<int>(sizeof(double));
@@ -78,15 +79,18 @@ SharedLayout::SharedLayout(const Tiling& tiling, const Workload& load) {
 }
 
 bool keeps_step(const Tiling& tiling, const Workload& load) {
-  // A turn must be long enough to hide the trip to the counter, and the counter takes 3 ns for each team.
-  constexpr int least_bytes_a_multiprocessor = 36 << 10;
+  // The counter takes 5 ns for each turn of a team, and only blocks with bytes to spare in flight run ahead.
   constexpr int least_bytes_a_team = 18 << 10;
-  if (load.batch_sum_words == 0 || load.frame.section_axes != 0 || load.shifts_stores) return false;
+  constexpr int least_bytes_a_multiprocessor = 32 << 10;
+  if (load.batch_sum_words == 0 || load.frame.section_axes != 0 || load.shifts_stores || tiling.ring_steps == 0)
+    return false;
+  // Rows of a single warp meet at no barrier, and so would not follow the thread that idles.
+  if (tiling.walkers <= 32 || tiling.team == Team::grid || tiling.team_size > 2 * tiling.blocks_per_multiprocessor)
+    return false;
   int bytes = load.stored_bytes;
   for (const WalkedInput& input : load.inputs) bytes += input.full ? input.bytes : 0;
   bytes *= tiling.steps * tiling.threads();
-  // Rows of a single warp meet at no barrier, and so would not follow the thread that idles.
-  return tiling.walkers > 32 && tiling.team != Team::grid && bytes * tiling.team_size >= least_bytes_a_team &&
+  return bytes * tiling.team_size >= least_bytes_a_team &&
          bytes * tiling.blocks_per_multiprocessor >= least_bytes_a_multiprocessor;
 }
 

@@ -48,6 +48,7 @@ struct SharedLayout {
 
   std::vector<int> rings;  ///< By walked input.
   int shifting;
+  int pacer;
   int scratch;
   int spread;
   int team;

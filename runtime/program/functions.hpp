@@ -29,6 +29,8 @@ enum class Function {
   sigmoid
 };
 
+constexpr bool is_transcendental(Function function) { return function == Function::pow || function >= Function::exp; }
+
 /// `mean` and `variance` (biased) come from one running count, mean and sum of squared deviations.
 enum class Reduction { sum, max, min, mean, variance };
 

@@ -76,7 +76,7 @@ inline void wait_copies() {
   machine->wait_copies(Pending);
 }
 
-inline Word count_up(Word* counter) { return (*counter)++; }
+inline void count_up(Word* counter) { ++*counter; }
 inline void post_packet(void* to, const Word* from) { move_aligned<16>(to, from, to); }
 inline void peek_packet(Word* to, const void* from) { move_aligned<16>(to, from, from); }
 inline void keep_waiting() { machine->yield(); }

@@ -1,0 +1,124 @@
+// Makes a loop of each phrase, for each instruction set, and picks those for this processor.
+#include "cpu/loops.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <string_view>
+#include <utility>
+
+#include "cpu/catalog.hpp"
+
+// Stages keep vectors as members, which those of unknown size cannot be. Each further target is a minute of compiling.
+#define HWY_DISABLED_TARGETS \
+  (HWY_SSSE3 | (HWY_ARCH_X86 ? HWY_AVX3 - 1 : 0) | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/loops.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/stages-inl.hpp"
+#include "hwy/cache_control.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace normrun::cpu {  // NOLINT(modernize-concat-nested-namespaces)
+namespace HWY_NAMESPACE {
+
+template <class T, Visit Kind, class... Stages>
+HWY_INLINE void visit(std::int64_t position, Stages&... stages) {
+  Pair<T> results[sizeof...(Stages)];  // NOLINT(*-avoid-c-arrays)
+  int step = 0;
+  (stages.template visit<Kind>(position, results, results[step++]), ...);
+}
+
+template <class T, class... Stages>
+HWY_INLINE void run_line(std::int64_t length, Stages&... stages) {
+  const std::int64_t last = HWY_MAX(length - group<T>, 0);
+  std::int64_t position = 0;
+  if constexpr ((Stages::reduces || ...)) {
+    for (; position + group<T> <= length; position += group<T>) visit<T, Visit::whole>(position, stages...);
+    if (position < length) visit<T, Visit::last>(last, stages...);
+  } else {
+    // Going over a few elements twice does no harm here, so one copy of the code serves the last group too.
+    for (; position < length; position = position < length ? last : length) {
+      do {
+        visit<T, Visit::whole>(position, stages...);
+        position += group<T>;
+      } while (position <= last);
+    }
+  }
+}
+
+template <class T, class... Stages>
+HWY_INLINE void run_lines(const Strip& strip, Stages... stages) {
+  const std::int64_t length = strip.length;
+  for (std::int64_t line = strip.lines; line > 0; --line) {
+    (stages.begin_line(), ...);
+    if constexpr ((Stages::needs_probe || ...)) visit<T, Visit::probe>(0, stages...);
+    do {
+      run_line<T>(length, stages...);
+    } while (!(stages.settle() && ...));
+    (stages.next_line(), ...);
+  }
+}
+
+template <class T, Step... Steps>
+void run_phrase(const Instruction* code, const Strip& strip) {
+  [&]<std::size_t... Index>(std::index_sequence<Index...>) HWY_ATTR __attribute__((always_inline)) {
+    run_lines<T>(strip, StageOf<T, Steps>(code[Index], strip)...);
+  }
+  (std::make_index_sequence<sizeof...(Steps)>());
+}
+
+template <class T, std::size_t Number, std::size_t... Index>
+constexpr Loop loop_of(std::index_sequence<Index...> /*steps*/) {
+  if constexpr (sizeof(T) == 8 && needs_float32(catalog.phrases[Number].steps[0].opcode)) {
+    return nullptr;
+  } else {
+    return run_phrase<T, catalog.phrases[Number].steps[Index]...>;
+  }
+}
+
+template <class T, std::size_t... Number>
+Loops loops_of(std::index_sequence<Number...> /*phrases*/) {
+  static constexpr std::array functions{
+      loop_of<T, Number>(std::make_index_sequence<catalog.phrases[Number].length>())...};
+  return {functions, group<T>, sizeof(T)};
+}
+
+Loops loops(bool is_float64) {
+  // On x86, the older instruction sets and float64 are too rare to be worth the time that long phrases take to compile.
+  constexpr bool is_common = !HWY_ARCH_X86 || HWY_TARGET <= HWY_AVX2;
+  return is_float64 ? loops_of<double>(std::make_index_sequence<catalog.single_steps>())
+                    : loops_of<float>(std::make_index_sequence<(is_common ? catalog.count : catalog.single_steps)>());
+}
+
+std::int64_t target() { return HWY_TARGET; }
+
+}  // namespace HWY_NAMESPACE
+}  // namespace normrun::cpu
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace normrun::cpu {
+
+HWY_EXPORT(loops);
+HWY_EXPORT(target);
+
+Loops loops_for(bool is_float64) { return HWY_DYNAMIC_DISPATCH(loops)(is_float64); }
+
+std::span<const Phrase> all_phrases() { return std::span(catalog.phrases).first(catalog.count); }
+
+void finish_stores() { hwy::FlushStream(); }
+
+const char* instruction_set() { return hwy::TargetName(HWY_DYNAMIC_DISPATCH(target)()); }
+
+bool limit_instruction_set(const char* name) {
+  // Better targets have lower bits.
+  constexpr std::array<std::pair<std::string_view, std::int64_t>, 4> limits{
+      {{"avx512", 1}, {"avx2", HWY_AVX2}, {"sse4", HWY_SSE4}, {"portable", HWY_STATIC_TARGET}}};
+  const auto* limit = std::ranges::find(limits, name, [](const auto& entry) { return entry.first; });
+  if (limit != limits.end()) hwy::DisableTargets(limit->second - 1);
+  return limit != limits.end();
+}
+
+}  // namespace normrun::cpu
+#endif
