@@ -8,7 +8,7 @@
 namespace normrun::cpu {
 
 struct Catalog {
-  std::array<Phrase, 320> phrases{};
+  std::array<Phrase, 300> phrases{};
   int count = 0;
   /// The phrases of one step come first.
   int single_steps = 0;

@@ -80,6 +80,11 @@ constexpr void ending(Draft& d) {
 
 constexpr void product(Draft& d) { d.output(d.input() * d.vector()); }
 
+// Scaling to float8
+
+constexpr void largest_magnitude(Draft& d) { d.finish(Opcode::maximum_along, apply(Opcode::magnitude, d.input())); }
+constexpr void quantized(Draft& d) { d.finish(Opcode::store_float8_e4m3, d.input() / d.statistic()); }
+
 // Gradients
 
 enum class Scale { in_rows, by_channel };
@@ -149,6 +154,9 @@ inline constexpr auto of_rows = std::to_array<Formula>({
     statistics_of_sum<false, true>,
     statistics_of_sum<true, false>,
     statistics_of_sum<true, true>,
+    ending<unchanged>,
+    ending<relu>,
+    ending<plus_addend>,
     plain<standardized>,
     plain<scaled>,
     layernorm,
@@ -192,7 +200,8 @@ inline constexpr auto heads_of_channels = std::to_array<Formula>({channel_norm<u
 inline constexpr auto tails =
     std::to_array<Formula>({layernorm, rmsnorm, product, ending<relu>, ending<silu>, ending<plus_addend>});
 
-/// From a held value to another.
-inline constexpr auto middles = std::to_array<Formula>({layernorm, rmsnorm, ending<silu>});
+/// From a held value, whatever the tensors' dtypes.
+inline constexpr auto middles =
+    std::to_array<Formula>({layernorm, rmsnorm, ending<silu>, largest_magnitude, quantized});
 
 }  // namespace normrun::cpu::formulas

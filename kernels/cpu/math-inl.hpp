@@ -46,33 +46,36 @@ HWY_INLINE Floats polynomial(Floats x, double first, Rest... rest) {
   }
 }
 
-/// e^x as `fraction` * 2^`power`, for |x| up to a few hundred.
-HWY_INLINE Floats exponential_parts(Floats x, Integers& power) {
-  // Adding 1.5 * 2^23 leaves the nearest whole number in the low bits.
-  const Floats magic = all(0x1.8p23F);
-  const Floats shifted = hn::MulAdd(x, all(1.44269504F), magic);
-  const Floats whole = hn::Sub(shifted, magic);
-  power = hn::Sub(bits_of(shifted), bits_of(magic));
+/// Adding this to a small number leaves the nearest whole one, as the exponent of a float, in the low bits.
+constexpr float exponent_magic = 0x1.8p23F + 127;
+
+/// e^(`Sign` x) as the result times a power of two, whose exponent is in the low bits of `shifted`.
+template <int Sign>
+HWY_INLINE Floats exponential_parts(Floats x, Floats& shifted) {
+  shifted = hn::MulAdd(x, all(Sign * 1.44269504F), all(exponent_magic));
+  const Floats whole = hn::Sub(shifted, all(exponent_magic));
   // The logarithm of 2 in two parts, of which the first multiplies exactly.
-  const Floats rest = hn::MulAdd(whole, all(2.12194440e-4F), hn::MulAdd(whole, all(-0.693359375F), x));
-  return polynomial(rest, 1, 1, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720);
+  const Floats rest = hn::MulAdd(whole, all(Sign * 2.12194440e-4F), hn::MulAdd(whole, all(Sign * -0.693359375F), x));
+  // The least relative error for five powers, with e^0 exactly 1.
+  return polynomial(rest, 1, Sign * 0.999999707, 0.499991491, Sign * 0.166676366, 0.0418979856, Sign * 0.00829031325);
 }
 
-HWY_INLINE Floats power_of_two(Integers power) { return from_bits(hn::ShiftLeft<23>(hn::Add(power, code(127)))); }
+HWY_INLINE Floats power_of_two(Integers exponent) { return from_bits(hn::ShiftLeft<23>(exponent)); }
 
 HWY_INLINE Floats exponential(Floats x) {
-  Integers power;
-  const Floats fraction = exponential_parts(at_most(at_least(x, all(-110)), all(90)), power);
+  Floats shifted;
+  const Floats fraction = exponential_parts<1>(at_most(at_least(x, all(-110)), all(90)), shifted);
   // In two steps, so that results overflow and underflow by themselves.
-  const Integers half = hn::ShiftRight<1>(power);
-  return hn::Mul(hn::Mul(fraction, power_of_two(half)), power_of_two(hn::Sub(power, half)));
+  const Integers half = hn::ShiftRight<1>(hn::Sub(bits_of(shifted), bits_of(all(exponent_magic))));
+  return hn::Mul(hn::Mul(fraction, power_of_two(hn::Add(half, code(127)))),
+                 power_of_two(hn::Sub(bits_of(shifted), half)));
 }
 
 HWY_INLINE Floats sigmoid(Floats x) {
-  // At the upper bound, the power's bits are those of infinity.
-  Integers power;
-  const Floats fraction = exponential_parts(at_most(at_least(hn::Neg(x), all(-80)), all(88.8F)), power);
-  return hn::Div(all(1), hn::MulAdd(fraction, power_of_two(power), all(1)));
+  // At the lower bound, the power's bits are those of infinity.
+  Floats shifted;
+  const Floats fraction = exponential_parts<-1>(at_most(at_least(x, all(-88.8F)), all(80)), shifted);
+  return hn::Div(all(1), hn::MulAdd(fraction, power_of_two(bits_of(shifted)), all(1)));
 }
 
 HWY_INLINE Floats hyperbolic_tangent(Floats x) {

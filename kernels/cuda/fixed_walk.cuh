@@ -17,11 +17,9 @@ class FixedWalk : public Walk<Config> {
   template <class Body, class... Inputs>
   NORMRUN_INLINE void for_each_slab(Body body, Inputs&... inputs) {
     const auto start = [&]() NORMRUN_INLINE {
-#pragma unroll 1
-      for (int stage = 0; stage < depth; ++stage) {
+      this->fill_ring(depth, [&](int stage) NORMRUN_INLINE {
         for_each_batch([&](int first) NORMRUN_INLINE { request_batch(stage, stage, first, inputs...); });
-        commit_copies();
-      }
+      });
       load_registers<Keep::kernel>(inputs...);
     };
     const auto run_slab = [&]() NORMRUN_INLINE {

@@ -19,14 +19,8 @@ class OpenWalk : public Walk<Config> {
   /// Runs `body` for each slab of this team. `inputs` are all the sources and parameters.
   template <class Body, class... Inputs>
   NORMRUN_INLINE void for_each_slab(Body body, Inputs&... inputs) {
-    const auto start = [&]() NORMRUN_INLINE {
-#pragma unroll 1
-      for (int place = 0; place < capacity; ++place) {
-        request_next(place, inputs...);
-        commit_copies();
-      }
-    };
-    this->loop(start, body, inputs...);
+    const auto request = [&](int place) NORMRUN_INLINE { request_next(place, inputs...); };
+    this->loop([&]() NORMRUN_INLINE { this->fill_ring(capacity, request); }, body, inputs...);
   }
 
   /// Calls `body` at each of this thread's vectors. Every pass must name all sources in the queue.

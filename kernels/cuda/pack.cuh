@@ -47,7 +47,7 @@ struct Product {
 };
 
 template <class A, class B>
-NORMRUN_INLINE inline Product<A, B> product(const A& first, const B& second) {
+NORMRUN_INLINE inline Product<A, B> product_of(const A& first, const B& second) {
   return {first, second};
 }
 

@@ -74,7 +74,8 @@ NORMRUN_INLINE inline Index modulo(Index index, Divisor divisor) {
 template <class Config>
 struct Cursor {
   using Index = typename Config::Index;
-  static constexpr int width = Config::lanes * Config::vector;
+  /// Results of one reduction in a slab.
+  static constexpr int width = Config::has_columns ? Config::lanes * Config::vector : 1;
   /// Elements of the walk in one vector.
   static constexpr int pace = Config::has_columns ? 1 : Config::vector;
 

@@ -18,14 +18,8 @@ class ResidentWalk : public Walk<Config> {
   /// Runs `body` for each slab of this team. `inputs` are all the sources and parameters.
   template <class Body, class... Inputs>
   NORMRUN_INLINE void for_each_slab(Body body, Inputs&... inputs) {
-    const auto start = [&]() NORMRUN_INLINE {
-#pragma unroll 1
-      for (int batch = 0; batch < queued; ++batch) {
-        request_batch(this->slab_, batch, inputs...);
-        commit_copies();
-      }
-    };
-    this->loop(start, body, inputs...);
+    const auto request = [&](int batch) NORMRUN_INLINE { request_batch(this->slab_, batch, inputs...); };
+    this->loop([&]() NORMRUN_INLINE { this->fill_ring(queued, request); }, body, inputs...);
   }
 
   /// Calls `body` at each of this thread's vectors. Both passes must name all sources in shared memory.

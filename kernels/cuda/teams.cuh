@@ -39,7 +39,7 @@ class ClusterTeam {
   }
 
  private:
-  static constexpr int width = Config::has_columns ? Cursor<Config>::width : 1;
+  static constexpr int width = Cursor<Config>::width;
 
   /// Returns this round's inbox, which has a place for each member and column.
   template <class Accumulator>
@@ -125,7 +125,7 @@ class GridTeam {
     /// The last word is the round's number folded with the others, so that a reader depends on all four.
     NORMRUN_INLINE Word round() const { return word[0] ^ word[1] ^ word[2] ^ word[3]; }
   };
-  static constexpr int width = Config::has_columns ? Cursor<Config>::width : 1;
+  static constexpr int width = Cursor<Config>::width;
   static constexpr int most_packets = (Config::bundle_bytes + 11) / 12;
   static constexpr int box_packets = 2 * most_packets * width;
   static constexpr int in_flight = most_packets == 1 ? 5 : 2;

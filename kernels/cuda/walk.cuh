@@ -64,6 +64,16 @@ class Walk {
     } while (Config::loops && number_ < cursor_.slabs());
   }
 
+  /// Starts the ring off: `request` is called for each of its first places, whose copies are committed one by one.
+  template <class Request>
+  NORMRUN_INLINE static void fill_ring(int places, Request request) {
+#pragma unroll 1
+    for (int place = 0; place < places; ++place) {
+      request(place);
+      commit_copies();
+    }
+  }
+
   /// Calls `action` at the steps that are loaded together, from `first` on.
   template <class Action>
   NORMRUN_INLINE void for_each_step(const Slab& slab, int first, Action action) const {

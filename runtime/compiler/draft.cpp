@@ -132,7 +132,7 @@ std::optional<Region> finish(const Draft& draft) {
     store.access.strides = strides_of(write.strides, *atoms);
     store.axes = axes_with_stride(store.access.strides);
   }
-  return framed(std::move(region));
+  return framed(std::move(region), draft.segments);
 }
 
 }  // namespace normrun

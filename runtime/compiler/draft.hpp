@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "compiler/frame.hpp"
 #include "compiler/placement.hpp"
 #include "compiler/region.hpp"
 
@@ -21,6 +22,7 @@ struct Draft {
 
   /// The shape of the work that opened it.
   Shape shape;
+  Segments segments = Segments::within_warps;
   std::vector<Entry> entries{};
   std::vector<Write> writes{};
   /// The term of each value that it loads or computes.

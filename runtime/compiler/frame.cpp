@@ -119,16 +119,16 @@ void frame_map(Region& region, int vector) {
   frame_rows(region, is_odd && region.extents[last].nominal() >= 64 ? axis_set({last}) : region.all_axes(), vector);
 }
 
-bool fit_segment(Region& region, const Term& term) {
+bool fit_segment(Region& region, const Term& term, Segments segments) {
   Frame& frame = region.frame;
   const Size length = extent_along(region, term.reduced);
   const int start = run_start(term.reduced, true, count_of(region.extents));
   if (term.reduced != axis_set(indices(start, count_of(region.extents))) || (term.reduced & ~region.reduced) != 0)
     return false;
-  if (is_moment(term.reduction) || !length.is_static() ||
-      !std::has_single_bit(static_cast<std::uint64_t>(length.factor())))
-    return false;
-  if (length.factor() < frame.vector || length.factor() > std::int64_t{segment_vectors} * frame.vector) return false;
+  if (is_moment(term.reduction) || !length.is_static()) return false;
+  if (segments == Segments::any) return true;
+  if (!std::has_single_bit(static_cast<std::uint64_t>(length.factor()))) return false;
+  if (length.factor() < frame.vector || length.factor() > std::int64_t{vectors_a_warp} * frame.vector) return false;
   frame.segment = std::max(frame.segment, static_cast<int>(length.factor()));
   return true;
 }
@@ -150,13 +150,14 @@ bool fit_batch_sums(Region& region) {
   return frame.section_axes == 0 || length.factor() * count_of(reduced) <= most_section_accumulators;
 }
 
-bool assign_reaches(Region& region) {
+bool assign_reaches(Region& region, Segments segments) {
   const AxisSet inner_fold =
       region.reduced & ~axis_set(indices(0, run_start(region.reduced, true, count_of(region.extents))));
   for (Term& term : region.terms) {
     if (term.kind != Term::Kind::reduce || term.reach == Reach::batch || term.reduced == region.reduced) continue;
     term.reach = region.frame.has_columns() ? Reach::column : Reach::segment;
-    if (term.reach == Reach::column ? term.reduced != (region.reduced & ~inner_fold) : !fit_segment(region, term))
+    if (term.reach == Reach::column ? term.reduced != (region.reduced & ~inner_fold)
+                                    : !fit_segment(region, term, segments))
       return false;
   }
   return fit_batch_sums(region);
@@ -164,7 +165,7 @@ bool assign_reaches(Region& region) {
 
 }  // namespace
 
-std::optional<Region> framed(Region region) {
+std::optional<Region> framed(Region region, Segments segments) {
   merge_axes(region);
   const int vector = vector_bytes / widest_element(region);
   if (region.reduced == 0) {
@@ -172,7 +173,7 @@ std::optional<Region> framed(Region region) {
   } else if (!frame_columns(region, region.reduced, vector)) {
     frame_rows(region, region.reduced, vector);
   }
-  return assign_reaches(region) ? std::optional(std::move(region)) : std::nullopt;
+  return assign_reaches(region, segments) ? std::optional(std::move(region)) : std::nullopt;
 }
 
 Pattern pattern_of(const Region& region, const Access& access, const Size& further_stride) {

@@ -6,13 +6,15 @@ namespace normrun {
 
 /// Bytes in the widest access that a thread makes.
 constexpr int vector_bytes = 16;
-/// A segment is reduced among this many vectors at most: those of one warp.
-constexpr int segment_vectors = 32;
+constexpr int vectors_a_warp = 32;
 /// Each column of a slab needs a thread to finish its statistics.
 constexpr int most_slab_columns = 1024;
 
+/// Which runs of neighbours in a row a kernel can reduce by themselves.
+enum class Segments { within_warps, any };
+
 /// Gives a region its frame and each reduction its reach. Nothing if its reductions do not fit one frame.
-std::optional<Region> framed(Region region);
+std::optional<Region> framed(Region region, Segments segments);
 
 /// How neighbours in a vector lie in memory.
 enum class Pattern {

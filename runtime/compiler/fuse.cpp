@@ -44,8 +44,8 @@ bool is_too_large(const Region& region) {
 
 class Fuser {
  public:
-  Fuser(const Program& program, const Anchors& anchors, bool across_nodes, ProductSupport support)
-      : program_(program), shop_(program, anchors), across_nodes_(across_nodes), support_(support) {}
+  Fuser(const Program& program, const Anchors& anchors, bool across_nodes, const Abilities& abilities)
+      : program_(program), shop_(program, anchors), across_nodes_(across_nodes), abilities_(abilities) {}
 
   void place(const Anchor& anchor) {
     if (!anchor.buffer && shop_.instructions[anchor.value].is_library_call()) return place_call(anchor.value);
@@ -93,7 +93,7 @@ class Fuser {
   }
 
   void place_call(ValueId value) {
-    LibraryCall call = plan_call(shop_, program_, value, support_, [&](ValueId operand, int buffer) {
+    LibraryCall call = plan_call(shop_, program_, value, abilities_.products, [&](ValueId operand, int buffer) {
       place({operand, buffer});
     });
     shop_.values[value].buffer = call.write;
@@ -109,7 +109,8 @@ class Fuser {
     while (true) {
       const Shape shape =
           shop_.instructions[reduces(anchor) ? shop_.instructions[anchor.value].operands[0] : anchor.value].shape;
-      Attempt alone = attempt(anchor, {shape}, count_of(shop_.drafts), whole(element_count(shape)));
+      Attempt alone =
+          attempt(anchor, {shape, abilities_.segments}, count_of(shop_.drafts), whole(element_count(shape)));
       if (alone.obstacle.empty()) return alone;
       ensure(alone.culprit.has_value(), "a single op fits no region");
       const int buffer = shop_.add_buffer(*alone.culprit);
@@ -269,17 +270,17 @@ class Fuser {
   const Program& program_;
   Workshop shop_;
   bool across_nodes_;
-  ProductSupport support_;
+  Abilities abilities_;
   /// For each draft, the last one opened on its results: small jobs that follow one kernel share a launch.
   std::map<int, int> last_reader_;
 };
 
 }  // namespace
 
-Fusion fuse(Program program, bool across_nodes, ProductSupport support) {
-  absorb_epilogues(program, support, across_nodes);
+Fusion fuse(Program program, bool across_nodes, const Abilities& abilities) {
+  absorb_epilogues(program, abilities.products, across_nodes);
   const Anchors anchors = find_anchors(program, across_nodes);
-  Fuser fuser(program, anchors, across_nodes, support);
+  Fuser fuser(program, anchors, across_nodes, abilities);
   for (const Anchor& anchor : anchors.order) fuser.place(anchor);
   Fusion fusion = std::move(fuser).result();
   apply_updates(program, fusion);

@@ -1,11 +1,18 @@
 #pragma once
 
+#include "compiler/frame.hpp"
 #include "compiler/region.hpp"
 
 namespace normrun {
 
+/// What a back end can take in one stage.
+struct Abilities {
+  ProductSupport products;
+  Segments segments;
+};
+
 /// Cuts a program into as few regions as its reductions and views allow. With `across_nodes` off, no region holds
 /// work of two nodes.
-Fusion fuse(Program program, bool across_nodes, ProductSupport support);
+Fusion fuse(Program program, bool across_nodes, const Abilities& abilities);
 
 }  // namespace normrun

@@ -18,9 +18,10 @@ Placement innermost_run(const Placement& order, const Placement& set) {
   return normalized({outside.base(), order.end()});
 }
 
-std::optional<Placement> segment_of(const Placement& run, int vector) {
+std::optional<Placement> segment_of(const Placement& run, int vector, Segments segments) {
   const Size extent = extent_of(run);
-  const std::int64_t length = std::gcd<std::int64_t>(extent.factor(), segment_vectors * vector);
+  const std::int64_t length =
+      segments == Segments::any ? extent.factor() : std::gcd<std::int64_t>(extent.factor(), vectors_a_warp * vector);
   const auto parts = split(run, {extent.over(length).value(), length});
   return parts && length >= shortest_partial_segment ? std::optional(as_set(parts->back())) : std::nullopt;
 }
@@ -38,7 +39,7 @@ std::vector<Placement> partial_reductions(const Draft& draft, const Placement& w
     options.push_back(as_set(without(draft.reduced, innermost_run(*order, draft.reduced))));
   } else {
     const Placement shared = without(wanted, without(wanted, draft.reduced));
-    if (const auto segment = segment_of(innermost_run(*order, shared), region->frame.vector))
+    if (const auto segment = segment_of(innermost_run(*order, shared), region->frame.vector, draft.segments))
       options.push_back(*segment);
   }
   std::erase_if(options, [&](const Placement& option) { return option.empty() || !without(option, wanted).empty(); });

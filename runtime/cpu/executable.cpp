@@ -105,7 +105,7 @@ class CpuExecutable final : public Executable {
 
 std::shared_ptr<const Executable> prepare(const Program& program, const std::vector<std::string>& op_names,
                                           std::shared_ptr<const Processor> processor, bool fuses, bool reuse) {
-  const Fusion fusion = fuse(program, fuses, ProductSupport::plain);
+  const Fusion fusion = fuse(program, fuses, {ProductSupport::plain, Segments::any});
   Extents largest = program.largest_sizes();
   largest.resize(fusion.symbol_count);
   Script script{std::move(processor)};

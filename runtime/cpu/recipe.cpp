@@ -36,7 +36,7 @@ void widen_lines(Region& region) {
   const int first = frame.has_columns() ? frame.columns.front() : rank - 1;
   const Size length = extent_along(region, axis_set(indices(first, rank)));
   if (first == 0 || length.nominal() > 2 * short_line || !continues_before(region, first)) return;
-  // Of the factors that fit, the one that leaves the smallest share of its last chunk empty.
+  // Of the factors that fit, the one that leaves the least of its last groups empty.
   const auto waste = [&](std::int64_t factor) {
     return static_cast<double>(round_up(length.factor() * factor, 64) + short_line) / static_cast<double>(factor);
   };
@@ -62,12 +62,19 @@ std::vector<bool> find_read_once(const Region& region, SymbolValues largest) {
   return once;
 }
 
+/// Computing it again would take longer than reading it from the cache.
+bool is_costly_itself(const Region& region, const Term& term) {
+  if (term.kind == Term::Kind::cast) return bytes_of(term.dtype) < 4;
+  if (term.kind != Term::Kind::pointwise) return false;
+  const auto is_full = [&](int operand) { return region.is_full(region.terms[operand].axes); };
+  return is_transcendental(term.function) || std::ranges::count_if(term.operands, is_full) > 1;
+}
+
 /// Keeps the full-size terms that one pass computes at some cost and a later one reads, where rows are short enough.
 void keep_costly_terms(Recipe& recipe) {
   const Region& region = recipe.region;
-  if (recipe.columns != 0 || extent_along(region, region.reduced).nominal() > longest_kept_row ||
-      !extent_along(region, region.reduced).is_static())
-    return;
+  const Size row = extent_along(region, region.reduced);
+  if (recipe.columns != 0 || !row.is_static() || row.factor() > longest_kept_row) return;
   std::vector<bool> feeds_reduction(region.terms.size());
   std::vector<bool> is_read_later(region.terms.size());
   for (int index = count_of(region.terms) - 1; index >= 0; --index) {
@@ -82,14 +89,10 @@ void keep_costly_terms(Recipe& recipe) {
   std::vector<bool> is_costly;
   for (int index = 0; index < count_of(region.terms); ++index) {
     const Term& term = region.terms[index];
-    const auto is_full = [&](int operand) { return region.is_full(region.terms[operand].axes); };
-    const bool is_hard = term.kind == Term::Kind::cast ? bytes_of(term.dtype) < 4
-                                                       : term.kind == Term::Kind::pointwise &&
-                                                             (is_transcendental(term.function) ||
-                                                              std::ranges::count_if(term.operands, is_full) > 1);
-    is_costly.push_back(region.is_full(term.axes) && (is_hard || std::ranges::any_of(term.operands, [&](int operand) {
-                                                        return is_costly[operand] && !recipe.is_kept[operand];
-                                                      })));
+    is_costly.push_back(region.is_full(term.axes) &&
+                        (is_costly_itself(region, term) || std::ranges::any_of(term.operands, [&](int operand) {
+                           return is_costly[operand] && !recipe.is_kept[operand];
+                         })));
     if (is_costly[index] && feeds_reduction[index] && is_read_later[index]) recipe.is_kept[index] = true;
   }
 }

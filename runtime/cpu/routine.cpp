@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::int64_t cache_line = 64;
 /// How far ahead of a stream memory must be asked, to arrive in time.
-constexpr std::int64_t prefetch_bytes = 2048;
+constexpr std::int64_t prefetch_bytes = 4096;
 
 /// The part of some lines that the loops take in one turn.
 struct Patch {
@@ -36,9 +36,8 @@ class RoutineRun {
   }
 
   void run(std::int64_t lines) const {
-    const bool is_one_strip = length_ < strip_ + group_;
     // What all lines share stays in the first-level cache if they take each strip together.
-    const std::int64_t band = is_one_strip || shares_memory_ ? lines : 1;
+    const std::int64_t band = is_one_strip() || shares_memory_ ? lines : 1;
     const std::int64_t at_once =
         !uses_slots_ || lines == 1 ? lines : std::max<std::int64_t>(strip_ / whole_groups(length_), 1);
     for (int index = 0; index < count_of(bench_.streams); ++index)
@@ -55,16 +54,16 @@ class RoutineRun {
   }
 
  private:
+  bool is_one_strip() const { return length_ < strip_ + group_; }
   std::int64_t whole_groups(std::int64_t length) const { return (length + group_ - 1) & -group_; }
   std::byte* slot(int index) const { return bench_.slots + index * slot_bytes; }
 
   std::int64_t ahead_of(const Stream& stream, std::int64_t band) const {
     if (stream.ahead != 0 || stream.kind != Stream::Kind::tensor) return stream.ahead;
-    // Where a patch's lines lie apart, what comes next is a later line.
-    const std::int64_t run = std::min(length_, strip_) * stream.element_bytes;
-    return band > 1 && stream.line_step > length_ * stream.element_bytes - (length_ > strip_ + group_ ? 1 : 0)
-               ? stream.line_step * divide_up(prefetch_bytes, run)
-               : prefetch_bytes;
+    // Where a band's lines lie apart, or are cut into strips, what comes next is a later line.
+    const bool is_one_run = stream.line_step <= length_ * stream.element_bytes && is_one_strip();
+    if (band == 1 || is_one_run) return prefetch_bytes;
+    return stream.line_step * divide_up(prefetch_bytes, std::min(length_, strip_) * stream.element_bytes);
   }
 
   bool is_staged(const Stream& stream, const Patch& patch) const {

@@ -11,12 +11,11 @@ namespace {
 
 // In elements.
 /// A tile stays in the second-level cache from pass to pass, and is large enough to hide what starting it costs.
-constexpr std::int64_t tile_elements = 16 << 10;
+constexpr std::int64_t tile_elements = 32 << 10;
 constexpr std::int64_t largest_unshared_tile = 256 << 10;
 constexpr std::int64_t piece_elements = 64 << 10;
-/// Columns need accumulators that stay in the first-level cache, and runs in memory long enough to stream.
-constexpr std::int64_t most_reduced_columns = 1024;
-constexpr std::int64_t fewest_reduced_columns = 256;
+/// Shorter runs of memory do not stream, and at a wide stride they all fall into a few sets of the cache.
+constexpr std::int64_t long_run = 2048;
 constexpr std::int64_t most_mapped_columns = 4096;
 
 /// Work on each column is spread over at least this many lines, and so is a partial.
@@ -34,7 +33,7 @@ void fill_box(Extents& box, const Extents& extents, AxisSet axes, std::int64_t r
   for (int axis = count_of(box) - 1; axis >= 0; --axis) {
     if (!has_axis(axes, axis)) continue;
     box[axis] = std::clamp<std::int64_t>(room, 1, extents[axis]);
-    // Lines that are cut end with whole chunks.
+    // Lines that are cut end with whole groups.
     if (axis + 1 == count_of(box) && box[axis] < extents[axis] && box[axis] > 128) box[axis] -= box[axis] % 128;
     room = box[axis] == extents[axis] ? room / extents[axis] : 1;
   }
@@ -45,13 +44,14 @@ Extents choose_box(const Recipe& recipe, const Extents& extents) {
   const AxisSet kept = region.all_axes() & ~region.reduced;
   Extents box = extents;
   if (recipe.columns == 0) {
-    fill_box(box, extents, kept, tile_elements / product_over(extents, region.reduced));
+    const std::int64_t slab = product_over(extents, region.reduced);
+    const std::int64_t slabs_in_a_run = has_axis(region.reduced, 0) ? long_run / extents.back() : 0;
+    fill_box(box, extents, kept,
+             std::max(tile_elements / slab, std::min(slabs_in_a_run, largest_unshared_tile / slab)));
     return box;
   }
   const std::int64_t lines = product_over(extents, region.reduced & ~recipe.columns);
-  std::int64_t width = std::min(largest_unshared_tile / lines, most_reduced_columns);
-  if (width < fewest_reduced_columns) width = most_reduced_columns;
-  if (region.reduced == 0) width = most_mapped_columns;
+  std::int64_t width = region.reduced == 0 ? most_mapped_columns : long_run;
   // An outer fold interleaves the results, so its columns stay together.
   if (region.frame.outer_fold == 1)
     fill_box(box, extents, kept & recipe.columns, width / product_over(extents, region.reduced & recipe.columns));

@@ -46,7 +46,7 @@ class Planner {
           const Settings& settings)
       : settings_(settings),
         target_(target),
-        fusion_(fuse(program, settings.fuse, ProductSupport::fused)),
+        fusion_(fuse(program, settings.fuse, abilities)),
         samples_(sample_sizes(program, fusion_.symbol_count)),
         arranger_(program, fusion_, op_names) {}
 

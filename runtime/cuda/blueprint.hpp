@@ -1,12 +1,15 @@
 #pragma once
 
 #include "compiler/arrangement.hpp"
+#include "compiler/fuse.hpp"
 #include "compiler/memory.hpp"
 #include "cuda/card.hpp"
 #include "cuda/source.hpp"
 #include "device/executable.hpp"
 
 namespace normrun::cuda {
+
+constexpr Abilities abilities{ProductSupport::fused, Segments::within_warps};
 
 struct Settings {
   bool fuse = true;

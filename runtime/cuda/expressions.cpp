@@ -104,8 +104,8 @@ std::string Expressions::in_pass(int term) {
 std::string Expressions::summand(const Term& reduction) {
   const int term = reduction.operands[0];
   if (reduction.reduction != Reduction::sum || !is_fusable_product(term, true)) return bare(in_pass(term));
-  return fmt::format("product({})", join(map_to_vector(region_.terms[term].operands,
-                                                       [&](int factor) { return bare(in_pass(factor)); })));
+  return fmt::format("product_of({})", join(map_to_vector(region_.terms[term].operands,
+                                                          [&](int factor) { return bare(in_pass(factor)); })));
 }
 
 int Expressions::unrounded(int term) const {

@@ -164,8 +164,9 @@ std::string describe(const Tiling& tiling, const Workload& load, const Grid& gri
   } else {
     text += tiling.steps != 0 ? ", in registers" : ", streamed";
   }
-  return text + fmt::format("{}, {} {}blocks a multiprocessor", tiling.holds_parameters ? ", parameters held" : "",
-                            tiling.blocks_per_multiprocessor, tiling.loops ? "persistent " : "");
+  return text + fmt::format("{}, {} {}blocks a multiprocessor{}", tiling.holds_parameters ? ", parameters held" : "",
+                            tiling.blocks_per_multiprocessor, tiling.loops ? "persistent " : "",
+                            keeps_step(tiling, load) ? ", in step" : "");
 }
 
 }  // namespace normrun::cuda

@@ -50,6 +50,22 @@ struct Node {
   std::vector<std::optional<std::string>> outputs;
   std::vector<AttributeValue> attributes;
   std::optional<DType> compute_dtype;
+
+  std::vector<std::string> tensors_read() const {
+    std::vector<std::string> names;
+    for (const Operand& operand : inputs) {
+      if (const auto* name = std::get_if<std::string>(&operand)) names.push_back(*name);
+    }
+    return names;
+  }
+
+  std::vector<std::string> tensors_made() const {
+    std::vector<std::string> names;
+    for (const auto& name : outputs) {
+      if (name) names.push_back(*name);
+    }
+    return names;
+  }
 };
 
 using TensorSpecs = std::map<std::string, TensorSpec>;

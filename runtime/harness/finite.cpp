@@ -26,26 +26,10 @@ struct Probes {
     };
     for (int index = 0; index < count_of(live); ++index) {
       if (!live[index]) continue;
-      for (const std::string& name : tensors_read(model.nodes[index])) probe(name);
-      for (const std::string& name : tensors_made(model.nodes[index])) probe(name);
+      for (const std::string& name : model.nodes[index].tensors_read()) probe(name);
+      for (const std::string& name : model.nodes[index].tensors_made()) probe(name);
     }
     graph = Graph::parse(to_text(document), model.source);
-  }
-
-  static std::vector<std::string> tensors_read(const Node& node) {
-    std::vector<std::string> names;
-    for (const Operand& operand : node.inputs) {
-      if (const auto* name = std::get_if<std::string>(&operand)) names.push_back(*name);
-    }
-    return names;
-  }
-
-  static std::vector<std::string> tensors_made(const Node& node) {
-    std::vector<std::string> names;
-    for (const auto& name : node.outputs) {
-      if (name) names.push_back(*name);
-    }
-    return names;
   }
 
   /// `"name" holds a NaN` for the first of the tensors that is not finite.
@@ -80,10 +64,9 @@ std::string find_non_finite(const Job& job, std::int64_t steps) {
     session.executor().execute();
     for (int index = 0; index < count_of(probes.live); ++index) {
       const Node& node = probes.model.nodes[index];
-      const std::string made =
-          probes.live[index] ? probes.first_not_finite(Probes::tensors_made(node), plan, session) : "";
+      const std::string made = probes.live[index] ? probes.first_not_finite(node.tensors_made(), plan, session) : "";
       if (made.empty()) continue;
-      const std::string given = probes.first_not_finite(Probes::tensors_read(node), plan, session);
+      const std::string given = probes.first_not_finite(node.tensors_read(), plan, session);
       return fmt::format("node {}{}: its output {}{}", node.title, steps > 1 ? fmt::format(", in step {}", step) : "",
                          made, given.empty() ? ", made from finite inputs" : ", and its input " + given + " already");
     }

@@ -131,9 +131,7 @@ std::vector<bool> find_live_nodes(const Model& model) {
   for (int index = count_of(live) - 1; index >= 0; --index) {
     const Node& node = model.nodes[index];
     live[index] = std::ranges::any_of(node.outputs, [&](const auto& name) { return name && needed.contains(*name); });
-    for (const Operand& operand : node.inputs) {
-      if (const auto* name = std::get_if<std::string>(&operand); name != nullptr && live[index]) needed.insert(*name);
-    }
+    if (live[index]) std::ranges::copy(node.tensors_read(), std::inserter(needed, needed.end()));
   }
   return live;
 }

@@ -23,11 +23,13 @@ void for_each_instruction_set(const std::function<void()>& test) {
 
 Job on_cpu(const Graph& graph, Options options = {}) {
   options.device = "cpu";
+  // A cached plan would keep the loops of the instruction set before.
+  options.cache = false;
   return job_on({}, graph, options);
 }
 
 HostTensor run_on(const char* device, const Graph& graph, const HostTensor& x) {
-  const Plan plan = Plan::compile(graph, {.device = device});
+  const Plan plan = Plan::compile(graph, {.device = device, .cache = false});
   Session session(plan, {});
   session.upload(plan.slot("x"), x);
   session.executor().execute();
@@ -49,7 +51,9 @@ HostTensor every_value(DType dtype, bool nudges) {
                                double{std::nextafter(middle, 2 * middle)}})
       values.set(4 * code + index++, value);
   }
-  std::memset(values.bytes.data(), 0xff, 4);
+  // NaNs that a careless rounding turns into numbers.
+  const std::array<std::uint32_t, 4> nans{0xffffffff, 0x7fffffff, 0x7f800001, 0xff800001};
+  std::memcpy(values.bytes.data(), nans.data(), sizeof(nans));
   return values;
 }
 
@@ -64,6 +68,48 @@ TEST_CASE("random graphs on the cpu", "[cpu]") {
       CHECK(mismatch(on_cpu(graph, {.fuse = seed % 11 != 0, .reuse = seed % 7 != 0}), seed % 5 == 0 ? 1 : 0) ==
             no_mismatch);
     }
+  });
+}
+
+TEST_CASE("each pass of a common norm is one loop", "[cpu]") {
+  for_each_instruction_set([] {
+    if (std::ssize(cpu::loops_for(false).functions) != std::ssize(cpu::all_phrases())) return;
+    for (const auto& file : std::filesystem::directory_iterator(in_source("graphs/bench"))) {
+      if (mentions(file.path().string(), {"gemm"}) || mentions(file.path().string(), {"fp8"})) continue;
+      const Plan plan = Plan::load(file.path(), {.device = "cpu", .cache = false});
+      const std::string& tiling = outline_of(plan).kernels.at(0).tilings.at(0);
+      INFO(file.path() << ": " << tiling);
+      CHECK((tiling.ends_with("passes of 1 and 1 loops") || tiling.ends_with("passes of 1 loops")));
+    }
+  });
+}
+
+TEST_CASE("lines of every length around a group and a strip", "[cpu]") {
+  for_each_instruction_set([] {
+    const int group = cpu::loops_for(false).group;
+    const int strip = cpu::groups_a_strip * group;
+    for (const int width : {group - 1, group + 1, strip - 1, strip + 1, strip + group, 2 * strip + group - 1}) {
+      INFO(width);
+      Graph graph;
+      const Tensor x = graph.input("x", {70, width}, DType::bfloat16);
+      const Tensor total = graph.input("total", {70, width}, DType::float32);
+      const Tensor y = graph.layernorm(graph.tanh(x)).y;
+      graph.output("next", graph.add(total, y), DType::float32, {.updates = total});
+      graph.output("columns", graph.reduce_sum(y, {{0}}), DType::float32);
+      graph.output("channels", graph.batchnorm(x).y, DType::bfloat16);
+      CHECK(mismatch(on_cpu(graph), 0, 2) == no_mismatch);
+    }
+  });
+}
+
+TEST_CASE("a row whose first value lies far out keeps its precision", "[cpu]") {
+  Graph graph;
+  graph.output("y", graph.layernorm(graph.input("x", {1, 1000}, DType::float32)).inv_variance, DType::float32);
+  HostTensor x(DType::float32, {1, 1000});
+  for (int index = 0; index < 1000; ++index) x.set(index, index == 0 ? 12345.678 : std::sin(index));
+  for_each_instruction_set([&] {
+    const double wanted = run_on("reference", graph, x).at(0);
+    CHECK(std::fabs(run_on("cpu", graph, x).at(0) / wanted - 1) < 2e-6);
   });
 }
 

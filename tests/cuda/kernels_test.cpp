@@ -65,6 +65,10 @@ std::vector<Form> every_form() {
       {norm_graph("layernorm", "9000", plain), 3, {"clusters", "in registers"}},
       {norm_graph("layernorm", "30001", plain), 4, {"cooperative"}},
       {norm_graph("layernorm_backward", "128", plain), 700, {"shared memory"}},
+      {norm_graph("layernorm_backward", "4096", plain), 900, {"in step"}},
+      {norm_graph("layernorm_backward", "2049", plain), 60, {"shared memory"}},
+      {norm_graph("layernorm", "37", plain), 70, {"shared memory"}},
+      {norm_graph("layernorm", "30001", plain), 5, {"clusters", "steps in shared memory"}},
       {norm_graph("layernorm_backward", "8200", plain), 13, {"clusters", "shared memory"}},
       {norm_graph("batchnorm", "9, 16, 16", plain), 70, {"clusters", "shared memory"}},
       {norm_graph("batchnorm_backward", "3, 32, 32", plain), 60, {"cooperative", "shared memory"}},
@@ -90,7 +94,7 @@ std::vector<Form> every_form() {
 int candidate_for(const Form& form, const Provisions& card) {
   const Program program = lower(*Internals::model_of(form.graph), Options{.dims = {{"n", form.batch}}});
   const cuda::Target& target = card.card->target();
-  const Fusion fusion = fuse(program, true, ProductSupport::fused);
+  const Fusion fusion = fuse(program, true, cuda::abilities);
   const cuda::Workload load(std::get<Region>(fusion.stages.front()));
   const Extents sizes{form.batch, 1, 1};
   const std::vector<cuda::Tiling> ranked = cuda::rank_tilings(load, target, sizes);

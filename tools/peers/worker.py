@@ -72,8 +72,8 @@ def measure(subject: Subject, size: int, steps: dict[str, list[Step]], options: 
             return time_by_program(subject, options.program)
         return min(microseconds(step, sets, subject.device) for step in steps[column])
 
-    # A CPU's figures drift from minute to minute.
-    rounds = [{column: time(column) for column in ("copy", *steps)} for _ in range(3 if subject.device == "cpu" else 1)]
+    # A CPU's figures drift from minute to minute, and a GPU's first ones suffer from the process before.
+    rounds = [{column: time(column) for column in ("copy", *steps)} for _ in range(3 if subject.device == "cpu" else 2)]
     print(subject.name, *(f"{column} {rounds[0][column]:.2f}" for column in rounds[0]), file=sys.stderr)
     sets.clear()
     torch.cuda.empty_cache()
