@@ -15,8 +15,8 @@ constexpr double bytes_moved = 22'000;
 constexpr double instructions_issued = 220'000;
 
 constexpr double launch_microseconds = 1.2;
-constexpr double cooperative_launch_microseconds = 0.83;
-constexpr double memory_latency = 0.38;
+constexpr double cooperative_launch_microseconds = 0.74;
+constexpr double memory_latency = 0.37;
 constexpr double l1_and_shared_bytes = 256 << 10;
 
 /// A cluster must lie within one of the card's groups of multiprocessors, so large ones leave some idle.
@@ -43,22 +43,22 @@ class Estimate {
 
   double microseconds() const {
     // A launch that overlaps the one before may put its blocks on few multiprocessors.
-    const double crowding = 1 + 0.74 * (tiling_.blocks_per_multiprocessor - 1);
+    const double crowding = 1 + 0.69 * (tiling_.blocks_per_multiprocessor - 1);
     const double moving =
-        traffic() * stretch() / (bytes_moved * std::min<double>(target_.multiprocessors, 3.0 * resident_ / crowding));
+        traffic() * stretch() / (bytes_moved * std::min<double>(target_.multiprocessors, 2.9 * resident_ / crowding));
     const double computing =
         instructions() / (instructions_issued * std::min<double>(target_.multiprocessors, resident_));
     // A block that loads only when it starts asks nothing of memory while it computes.
-    const double computing_alone = tiling_.steps != 0 && !tiling_.loops ? 0.56 : 0;
+    const double computing_alone = tiling_.steps != 0 && !tiling_.loops ? 0.57 : 0;
     const double waiting = std::ceil(rounds_) * (exposed_latencies() * memory_latency + merge_microseconds()) +
                            computing_alone * computing;
     const double overlapped = std::pow(std::pow(moving, 6) + std::pow(computing, 6) + std::pow(waiting, 6), 1.0 / 6);
     // The last round may have work for only some of the blocks.
     const double idle_share = (std::ceil(rounds_) - rounds_) / rounds_;
-    const double busy = launch_microseconds + overlapped * (1 + idle_share * (tiling_.steps == 0 ? 0.19 : 0.14));
+    const double busy = launch_microseconds + overlapped * (1 + idle_share * (tiling_.steps == 0 ? 0.22 : 0.027));
     // At the end, the rows of a block add up their sums a step at a time.
     if (load_.batch_sum_words != 0)
-      return busy + (tiling_.groups > 1 ? 0.081 * tiling_.steps * tiling_.threads() / 32 : 0);
+      return busy + (tiling_.groups > 1 ? 0.07 * tiling_.steps * tiling_.threads() / 32 : 0);
     return busy + (tiling_.team == Team::grid ? cooperative_launch_microseconds : 0) + pauses(computing);
   }
 
@@ -66,7 +66,7 @@ class Estimate {
   /// Memory idles while teams that stay in step merge, and go over what they hold.
   double pauses(double computing) const {
     if (!load_.reduces || (tiling_.team != Team::grid && tiling_.steps != 0)) return 0;
-    const double share = grid_.stagger == 0 ? 0.79 : tiling_.team == Team::grid ? 0.85 : 0.54;
+    const double share = grid_.stagger == 0 ? 0.77 : tiling_.team == Team::grid ? 0.84 : 0.54;
     return share *
            (std::ceil(rounds_) * merge_microseconds() + (tiling_.queue_steps != 0 ? 0.23 : 0.34) * held_ * computing);
   }
@@ -82,9 +82,9 @@ class Estimate {
           input.bytes * ((queued ? load_.passes : input.reads) - 1) * (queued || tiling_.steps != 0 ? 1 - held_ : 1);
     }
     // A queue that keeps the slab's end holds what L2 would.
-    const double l2_share = tiling_.queue_steps != 0 ? 0.43 : tiling_.ring_steps == 0 ? 0.51 : 0;
+    const double l2_share = tiling_.queue_steps != 0 ? 0.43 : tiling_.ring_steps == 0 ? 0.73 : 0;
     const double from_l2 = std::min(0.33 * again * vectors_, l2_share * target_.l2_bytes * std::ceil(rounds_));
-    const double partials = 19.0 * load_.batch_sum_words * real(grid_.length) * real(grid_.teams);
+    const double partials = 17.0 * load_.batch_sum_words * real(grid_.length) * real(grid_.teams);
     return (once + again) * vectors_ - from_l2 + partials;
   }
 
@@ -93,25 +93,25 @@ class Estimate {
     const int blocks = tiling_.blocks_per_multiprocessor;
     double factor = 1;
     if (tiling_.steps == 0) {
-      factor += tiling_.queue_steps != 0 ? 0.038 : tiling_.ring_steps == 0 ? 0.043 : 0;
-      factor += (load_.frame.has_columns() ? 0.038 * blocks : 0.1 / blocks) + 0.0099 * tiling_.batch;
+      factor += tiling_.queue_steps != 0 ? 0.04 : tiling_.ring_steps == 0 ? 0.027 : 0;
+      factor += (load_.frame.has_columns() ? 0.034 * blocks : 0.1 / blocks) + 0.01 * tiling_.batch;
     } else if (keeps_step(tiling_, load_)) {
-      factor += 0.005 + 0.013 * tiling_.ring_steps / tiling_.steps + 0.000063 * tiling_.threads();
+      factor += 0.0028 + 0.015 * tiling_.ring_steps / tiling_.steps + 0.000074 * tiling_.threads();
     } else if (tiling_.loops) {
       // Multiprocessors get unequal shares of the bandwidth, and fixed shares of the work wait for the slowest.
-      factor += 0.014 + 0.02 * blocks + 0.014 * tiling_.ring_steps / tiling_.steps +
-                0.00043 * ring_step_bytes(tiling_, load_) * tiling_.ring_steps * blocks / 1024 +
-                (tiling_.ring_steps == 0 ? 0.23 : 0) + 0.00004 * tiling_.threads();
+      factor += 0.01 + 0.018 * blocks + 0.015 * tiling_.ring_steps / tiling_.steps +
+                0.00074 * ring_step_bytes(tiling_, load_) * tiling_.ring_steps * blocks / 1024 +
+                (tiling_.ring_steps == 0 ? 0.25 : 0) + 0.000025 * tiling_.threads();
     } else {
-      factor += 0.024 / blocks + (tiling_.ring_steps != 0 ? 0.0099 : 0) + 0.00027 * tiling_.threads();
+      factor += 0.022 / blocks + (tiling_.ring_steps != 0 ? 0.0083 : 0) + 0.00022 * tiling_.threads();
     }
     // Each block of a map first spreads its columns' parameters.
-    if (!load_.reduces && load_.frame.has_columns()) factor += 0.028 / (tiling_.steps * tiling_.steps);
+    if (!load_.reduces && load_.frame.has_columns()) factor += 0.026 / (tiling_.steps * tiling_.steps);
     // Past four steps, what a thread keeps in registers starts to crowd out its work.
-    factor += std::max(tiling_.steps - 4, 0) * (tiling_.ring_steps == 0 || load_.batch_sum_words != 0 ? 0.032 : 0.0037);
+    factor += std::max(tiling_.steps - 4, 0) * (tiling_.ring_steps == 0 || load_.batch_sum_words != 0 ? 0.029 : 0.0052);
     if (tiling_.team == Team::cluster && tiling_.steps != 0) {
       const bool crowds_registers = tiling_.ring_steps == 0 && tiling_.holds_parameters;
-      factor += 0.0014 * tiling_.team_size + (crowds_registers ? 0.079 * real(std::ssize(load_.inputs) - 1) : 0);
+      factor += 0.00033 * tiling_.team_size + (crowds_registers ? 0.078 * real(std::ssize(load_.inputs) - 1) : 0);
     }
     return factor + parameter_stretch() + narrowness_stretch();
   }
@@ -125,8 +125,8 @@ class Estimate {
     if (bytes == 0) return 0;
     const double l1_bytes =
         l1_and_shared_bytes - real(SharedLayout(tiling_, load_).total + 1024) * tiling_.blocks_per_multiprocessor;
-    const double from_l2 = bytes > 4 * l1_bytes ? 0.08 : bytes > l1_bytes ? 0.029 : 0;
-    return from_l2 + (tiling_.holds_parameters ? 0 : tiling_.steps == 0 ? 0.13 : tiling_.loops ? 0.062 : 0.04);
+    const double from_l2 = bytes > 4 * l1_bytes ? 0.08 : bytes > l1_bytes ? 0.04 : 0;
+    return from_l2 + (tiling_.holds_parameters ? 0 : tiling_.steps == 0 ? 0.13 : tiling_.loops ? 0.062 : 0.049);
   }
 
   /// Memory likes long runs: of one block's accesses, and of those of all teams that work side by side.
@@ -138,56 +138,57 @@ class Estimate {
     const double side_by_side = resident_ / real(grid_.team_size);
     const double joint_bytes = run * side_by_side >= real(grid_.columns) ? HUGE_VAL : run_bytes * side_by_side;
     const bool splits_lines = grid_.columns / load_.frame.vector * vector_bytes % line_bytes != 0;
-    return 590.0 / (run_bytes * run_bytes) + 15.0 / (joint_bytes * joint_bytes) +
-           (splits_lines ? 130.0 / std::min(joint_bytes, 2 * run_bytes) : 0) +
-           (tiling_.lanes % 2 != 0 ? 14.0 / run_bytes : 0);
+    return 590.0 / (run_bytes * run_bytes) + 20.0 / (joint_bytes * joint_bytes) +
+           (splits_lines ? 84.0 / std::min(joint_bytes, 2 * run_bytes) : 0) +
+           (tiling_.lanes % 2 != 0 ? 12.0 / run_bytes : 0);
   }
 
   double instructions() const {
     constexpr double for_each_access = 13.0;
     double step = load_.operations * load_.frame.vector + for_each_access;
     for (const WalkedInput& input : load_.inputs) {
-      const double shifting = keep_of(tiling_, input) == Keep::ring ? 48.0 : 60.0;
+      const double shifting = keep_of(tiling_, input) == Keep::ring ? 49.0 : 60.0;
       step += for_each_access + (input.pattern == Pattern::shifted ? shifting : 0);
     }
-    if (load_.shifts_stores) step += 30.0;
+    if (load_.shifts_stores) step += 17.0;
     const double merges = load_.merges * (tiling_.walkers > 32 ? 1.2 : 1);
-    const double slab = 5.1 + merges * load_.bundle_bytes * (load_.frame.has_columns() ? 50.0 : 7.4);
+    const double slab = 4.8 + merges * load_.bundle_bytes * (load_.frame.has_columns() ? 71.0 : 7.7);
     const double warps_a_scheduler =
         std::min(real(tiling_.blocks_per_multiprocessor), std::ceil(resident_ / target_.multiprocessors)) *
         tiling_.threads() / 128;
     // The busiest of the four schedulers sets the pace.
-    const double imbalance = 1 + 0.75 * (std::ceil(warps_a_scheduler) / warps_a_scheduler - 1);
+    const double imbalance = 1 + 0.73 * (std::ceil(warps_a_scheduler) / warps_a_scheduler - 1);
     return imbalance * rounds_ * resident_ * tiling_.threads() *
            (real(round_up(grid_.steps, tiling_.steps != 0 ? 1 : tiling_.batch)) * step + slab) *
-           (1 + 0.96 / warps_a_scheduler);
+           (1 + 0.97 / warps_a_scheduler);
   }
 
   /// Round trips to memory that a thread waits for in one slab.
   double exposed_latencies() const {
-    if (tiling_.steps != 0) return tiling_.ring_steps > tiling_.steps ? 1.2 : 1;
+    if (tiling_.steps != 0)
+      return tiling_.ring_steps > tiling_.steps ? 0.88 + 0.69 * tiling_.steps / tiling_.ring_steps : 1.2;
     int waiting_passes = 0;
     for (const WalkedInput& input : load_.inputs) {
       if (keep_of(tiling_, input) == Keep::nowhere) waiting_passes = std::max(waiting_passes, input.reads);
     }
-    return 1 + 4.0 * waiting_passes * real(divide_up(grid_.steps, tiling_.batch));
+    return 1 + 5.0 * waiting_passes * real(divide_up(grid_.steps, tiling_.batch));
   }
 
   double merge_microseconds() const {
     const double team_size = real(grid_.team_size);
     if (!load_.frame.has_columns()) {
-      return load_.merges * (tiling_.team == Team::grid      ? 2.4
-                             : tiling_.team == Team::cluster ? 0.89 + 0.047 * team_size
-                             : tiling_.walkers > 32          ? 0.053
-                                                             : 0.017);
+      return load_.merges * (tiling_.team == Team::grid      ? 3.0
+                             : tiling_.team == Team::cluster ? 0.96 + 0.053 * team_size
+                             : tiling_.walkers > 32          ? 0.39
+                                                             : 0.015);
     }
     const double width = tiling_.lanes * load_.frame.vector;
-    const double within_block = 0.038 + 0.00043 * width + 0.0028 * tiling_.threads();
+    const double within_block = 0.031 + 0.00045 * width + 0.0021 * tiling_.threads();
     if (tiling_.team == Team::single) return load_.merges * within_block;
-    if (tiling_.team == Team::cluster) return load_.merges * (within_block + 1.0 + 0.0045 * width * team_size);
+    if (tiling_.team == Team::cluster) return load_.merges * (within_block + 1.0 + 0.004 * width * team_size);
     const double columns_a_warp = std::ceil(width / (team_size * tiling_.threads() / 32));
     return load_.merges *
-           (within_block + 0.014 * width + (team_size <= 10 ? 0.027 + 0.0034 * team_size : 1.3 + 1.0 * columns_a_warp));
+           (within_block + 0.014 * width + (team_size <= 10 ? 0.02 + 0.0026 * team_size : 1.3 + 1.0 * columns_a_warp));
   }
 
   const Tiling& tiling_;

@@ -84,9 +84,9 @@ bool keeps_step(const Tiling& tiling, const Workload& load) {
   constexpr int least_bytes_a_multiprocessor = 32 << 10;
   if (load.batch_sum_words == 0 || load.frame.section_axes != 0 || load.shifts_stores || tiling.ring_steps == 0)
     return false;
-  // Rows of a single warp meet at no barrier, and so would not follow the thread that idles.
-  if (tiling.walkers <= 32 || tiling.team == Team::grid || tiling.team_size > 2 * tiling.blocks_per_multiprocessor)
-    return false;
+  // Rows of one warp meet at no barrier to follow the idling thread. Large clusters already run unevenly, and need
+  // all their time.
+  if (tiling.walkers <= 32 || tiling.team == Team::grid || tiling.team_size > 2) return false;
   int bytes = load.stored_bytes;
   for (const WalkedInput& input : load.inputs) bytes += input.full ? input.bytes : 0;
   bytes *= tiling.steps * tiling.threads();
