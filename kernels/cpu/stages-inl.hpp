@@ -187,26 +187,32 @@ class Call : public Stage<T, S> {
 template <class T, Step S>
 class Reduction : public Stage<T, S> {
  public:
-  HWY_INLINE Reduction(const Instruction& code, const Strip& strip) : Stage<T, S>(code, strip), length_(strip.length) {}
+  HWY_INLINE Reduction(const Instruction& code, const Strip& strip)
+      : Stage<T, S>(code, strip), are_new_(marks_for(strip.length)) {}
 
  protected:
   /// `next` in the lanes that the visit should take, and `old` in the others.
   template <Visit Kind>
   HWY_INLINE Pair<T> where_new(Pair<T> next, Pair<T> old) const {
     if constexpr (Kind != Visit::last) return next;
-    return {hn::IfThenElse(is_new(0), next.first, old.first),
-            hn::IfThenElse(is_new(group<T> / 2), next.second, old.second)};
-  }
 
-  std::int64_t length_;
+    return compute<T, Opcode::select>(load_pair(are_new_), next, old);
+  }
 
  private:
-  HWY_INLINE hn::Mask<hn::ScalableTag<T>> is_new(int first_lane) const {
-    const auto lanes = hn::Iota(tag<T>, first_lane);
-    const auto rest = static_cast<int>(length_ & (group<T> - 1));
-    return length_ < group<T> ? hn::Lt(lanes, hn::Set(tag<T>, static_cast<T>(rest)))
-                              : hn::Ge(lanes, hn::Set(tag<T>, static_cast<T>(group<T> - rest)));
+  /// A group of zeros, one of ones, and one of zeros.
+  static constexpr auto marks = [] {
+    std::array<T, 3 * group<T>> all{};
+    std::fill_n(all.begin() + group<T>, group<T>, 1);
+    return all;
+  }();
+
+  /// The new elements begin a short line's group, and end any other line's last.
+  static HWY_INLINE const T* marks_for(std::int64_t length) {
+    return marks.data() + (length < group<T> ? 2 * group<T> - length : length % group<T>);
   }
+
+  const T* are_new_;
 };
 
 template <class T, Step S>

@@ -45,7 +45,8 @@ Extents choose_box(const Recipe& recipe, const Extents& extents) {
   Extents box = extents;
   if (recipe.columns == 0) {
     const std::int64_t slab = product_over(extents, region.reduced);
-    const std::int64_t slabs_in_a_run = has_axis(region.reduced, 0) ? long_run / extents.back() : 0;
+    const bool has_partials = region.partial_count.has_value();
+    const std::int64_t slabs_in_a_run = has_axis(region.reduced, 0) ? long_run / extents.back() : has_partials ? 4 : 0;
     fill_box(box, extents, kept,
              std::max(tile_elements / slab, std::min(slabs_in_a_run, largest_unshared_tile / slab)));
     return box;
