@@ -79,18 +79,15 @@ NORMRUN_INLINE inline void store_words(void* to, const Word* from) {
   }
 }
 
-/// Starts a copy of `present` bytes into shared memory, and fills up to `Bytes` with zeros.
-/// It takes no L2 policy: with one, ptxas 13.0 emits an illegal instruction in some kernels.
+/// Starts a copy into shared memory. It takes no L2 policy: with one, ptxas 13.0 emits an illegal instruction in some
+/// kernels. Nor a smaller source size: compute-sanitizer counts all `Bytes` as read.
 template <int Bytes>
-NORMRUN_INLINE inline void copy_async(void* shared, const void* global, int present) {
+NORMRUN_INLINE inline void copy_async(void* shared, const void* global) {
   if constexpr (Bytes < 16) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(shared)), "l"(global), "n"(Bytes),
-                 "r"(present)
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(shared)), "l"(global), "n"(Bytes)
                  : "memory");
   } else {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global),
-                 "r"(present)
-                 : "memory");
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)), "l"(global) : "memory");
   }
 }
 

@@ -28,7 +28,7 @@ class Pacer {
   /// Before the slab's copies are committed.
   NORMRUN_INLINE void end_slab(const Cursor<Config>& cursor, int stage) {
     if (leads(cursor)) {
-      copy_async<16>(slot(stage), finished_, sizeof(Word));
+      copy_async<16>(slot(stage), finished_);
       count_up(finished_);
     }
     ++turn_;

@@ -22,8 +22,9 @@ class Source {
   using Index = typename Config::Index;
   static constexpr Keep keep = Kept;
 
-  /// `ring` is the byte offset of its slots.
-  NORMRUN_INLINE Source(const T* base, Offset offset, int ring) : base_(base), offset_(offset), ring_(ring) {}
+  /// `ring` is the byte offset of its slots. Up to `span` elements, a row's last vector may be copied whole.
+  NORMRUN_INLINE Source(const T* base, Offset offset, int ring, Index span)
+      : base_(base), offset_(offset), ring_(ring), span_(span) {}
 
   NORMRUN_INLINE void fetch(const Position<Index>& at) {
     Vector* parts = staged_[index_of(at)];
@@ -39,10 +40,10 @@ class Source {
     // A second part is the first of the next thread, where there is one.
     const bool is_last = thread_index() % neighbours == neighbours - 1 || at.rest <= elements;
     for_each_part(at, is_last, [&](int part, const T* from, int count) NORMRUN_INLINE {
-      if constexpr (wide_build) {
-        copy_async<Vector::bytes>(slot(row) + part, from, count * sizeof(T));
+      if (wide_build && (count == elements || (straddles && from + elements <= base_ + span_))) {
+        copy_async<Vector::bytes>(slot(row) + part, from);
       } else {
-        *slot(row) = load_elements<T, elements>(from, count);
+        load_vector(slot(row)[part], from, lesser(count, elements - (wide_build ? 1 : 0)));
       }
     });
   }
@@ -103,7 +104,7 @@ class Source {
     return reinterpret_cast<Vector*>(shared_memory() + ring_) + row * place(Config::threads) + place(thread_index());
   }
 
-  /// Nothing past the row's end is touched, since the tensor may end there.
+  /// The counts stop at the row's end, since the tensor may end there.
   template <class Load>
   NORMRUN_INLINE void for_each_part(const Position<Index>& at, bool takes_second, Load load) const {
     if (!at.inside) return;
@@ -131,6 +132,7 @@ class Source {
   Offset offset_;
 
   int ring_;
+  Index span_;
   /// Vectors outside the walk hold whatever was here before. Nothing that comes from them is summed or stored.
   Vector staged_[in_registers ? Config::steps : Config::batch][part_count];
 };

@@ -21,8 +21,8 @@ class Walk {
         delay_(cursor_.team < geometry.staggered_teams ? cursor_.team * static_cast<Word>(geometry.stagger) : 0) {}
 
   template <Pattern Lies, Keep Kept, class T, class Offset>
-  NORMRUN_INLINE static auto source(const T* base, Offset offset, int ring = 0) {
-    return Source<Config, T, Lies, Kept, Offset>(base, offset, ring);
+  NORMRUN_INLINE static auto source(const T* base, Offset offset, int ring = 0, Index span = 0) {
+    return Source<Config, T, Lies, Kept, Offset>(base, offset, ring, span);
   }
 
   template <class T, class Offset>

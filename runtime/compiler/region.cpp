@@ -57,6 +57,16 @@ std::vector<int> reads_of(const Stage& stage) {
   return buffers;
 }
 
+int accumulator_of(const Region& region, int reduction) {
+  const Term& own = region.terms[reduction];
+  if (!is_moment(own.reduction)) return reduction;
+  const auto first = std::ranges::find_if(region.terms, [&](const Term& term) {
+    return term.kind == Term::Kind::reduce && is_moment(term.reduction) && term.operands == own.operands &&
+           term.reduced == own.reduced;
+  });
+  return static_cast<int>(first - region.terms.begin());
+}
+
 bool is_walked(const Region& region, int term) {
   return region.varies_along_walk(region.terms[term].axes) && !ends_pass(region.terms[term]);
 }

@@ -143,6 +143,10 @@ struct Passes {
   std::vector<Pass> passes;
 };
 
+/// The reduction whose accumulator has this one's result. A mean and a variance of one term over the same axes share
+/// that of the first.
+int accumulator_of(const Region& region, int reduction);
+
 /// Whether a term is computed for each step of a pass, rather than once a slab.
 bool is_walked(const Region& region, int term);
 Size extent_along(const Region& region, AxisSet axes);

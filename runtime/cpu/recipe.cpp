@@ -134,7 +134,7 @@ Agenda draw_agenda(Recipe& recipe) {
     const Term& term = region.terms[index];
     if (recipe.is_kept[index] && !term.operands.empty() && term.kind != Term::Kind::reduce)
       duties_at(agenda, recipe.levels[index], region.all_axes()).arrays.push_back(index);
-    if (term.kind != Term::Kind::reduce || term.reach == Reach::batch || recipe.accumulator_of(index) != index)
+    if (term.kind != Term::Kind::reduce || term.reach == Reach::batch || accumulator_of(recipe.region, index) != index)
       continue;
     last_pass = std::max(last_pass, recipe.levels[index] - 1);
     duties_at(agenda, recipe.levels[index] - 1, region.all_axes()).reductions.push_back(index);
@@ -176,16 +176,6 @@ Recipe::Recipe(Region whole, SymbolValues largest) : region(std::move(whole)) {
     assemble(*this, duties, sweep);
     sweeps.push_back(std::move(sweep));
   }
-}
-
-int Recipe::accumulator_of(int reduction) const {
-  const Term& own = region.terms[reduction];
-  if (!is_moment(own.reduction)) return reduction;
-  const auto first = std::ranges::find_if(region.terms, [&](const Term& term) {
-    return term.kind == Term::Kind::reduce && is_moment(term.reduction) && term.operands == own.operands &&
-           term.reduced == own.reduced;
-  });
-  return static_cast<int>(first - region.terms.begin());
 }
 
 }  // namespace normrun::cpu

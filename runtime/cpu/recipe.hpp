@@ -37,7 +37,7 @@ struct Sweep {
   Routine routine{};
   std::vector<Operand> operands{};
 
-  /// Those that it takes totals for. A mean and a variance of one term share the totals of the first.
+  /// Those that it takes totals for: one for each accumulator.
   std::vector<int> reductions{};
 };
 
@@ -49,8 +49,6 @@ struct Recipe {
   /// With the columns counted as one axis: all of them, or none.
   AxisSet widened(AxisSet axes) const { return (axes & columns) != 0 ? axes | columns : axes; }
   AxisSet axes_of(int term) const { return is_read_once[term] ? region.all_axes() : widened(region.terms[term].axes); }
-  /// The reduction in whose totals this one's result is.
-  int accumulator_of(int reduction) const;
 
   Region region;
   AxisSet columns = 0;

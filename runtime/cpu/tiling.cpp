@@ -103,7 +103,7 @@ void lay_out_scratch(Tiling& tiling, const Recipe& recipe) {
     }
     scratch.array = take(scratch.elements * 8);
     const Term& term = recipe.region.terms[index];
-    if (term.kind != Term::Kind::reduce || recipe.accumulator_of(index) != index) continue;
+    if (term.kind != Term::Kind::reduce || accumulator_of(recipe.region, index) != index) continue;
     scratch.totals_by_piece = tiling.cut_axis >= 0 && has_axis(term.reduced, tiling.cut_axis);
     scratch.totals = take(scratch.elements * (scratch.totals_by_piece ? tiling.pieces : 1) *
                           static_cast<std::int64_t>(sizeof(Total)));

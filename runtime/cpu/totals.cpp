@@ -82,7 +82,7 @@ void finish_totals(const Recipe& recipe, const Tiling& tiling, int accumulator, 
     }
   }
   for (int index = accumulator; index < count_of(region.terms); ++index) {
-    if (region.terms[index].kind == Term::Kind::reduce && recipe.accumulator_of(index) == accumulator) {
+    if (region.terms[index].kind == Term::Kind::reduce && accumulator_of(recipe.region, index) == accumulator) {
       write_results(region.terms[index], totals, scratch + tiling.terms[index].array);
     }
   }

@@ -60,6 +60,15 @@ std::string Declarations::is_first(AxisSet axes, bool along_walk) {
   return join(conditions, " && ");
 }
 
+std::string Declarations::span(const Access& access) {
+  std::string sum = "1";
+  for (int axis = 0; axis < count_of(region_.extents); ++axis) {
+    if (access.strides[axis] != 0)
+      sum += fmt::format(" + Index({} - 1) * {}", index(region_.extents[axis]), index(access.strides[axis]));
+  }
+  return sum;
+}
+
 std::string Declarations::add(const KernelArgument& argument, const std::string& type, const std::string& name) {
   const std::string stem = name.empty() ? "value" : name;
   std::string field = stem;

@@ -25,6 +25,7 @@ class Declarations {
   std::string offset(const Access& access);
   /// Whether `at` is the first among the places that differ only outside `axes`; empty if it always is.
   std::string is_first(AxisSet axes, bool along_walk);
+  std::string span(const Access& access);
 
   const std::vector<KernelArgument>& arguments() const { return arguments_; }
   const std::vector<std::string>& fields() const { return fields_; }

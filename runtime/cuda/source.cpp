@@ -140,6 +140,7 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
       const std::string name = inputs_.emplace_back(name_for(term, "_in"));
       Lines arguments{pointer(term.access, term, false, input.pattern), offset_function(term.access)};
       if (keep == Keep::ring) arguments.push_back(std::to_string(shared_.rings[index]));
+      if (keep == Keep::ring && input.pattern == Pattern::shifted) arguments.push_back(declarations_.span(term.access));
       prologue_.push_back(fmt::format("auto {} = tile.source<Pattern::{}, Keep::{}>({});", name,
                                       name_in(pattern_names, input.pattern), name_in(keep_names, keep),
                                       join(arguments)));
@@ -174,16 +175,16 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
   struct Accumulators {
     Lines combined;
     Lines folded;
-    std::map<int, std::string> moments_by_operand;
+    std::map<int, std::string> names;
   };
 
   void write_reduction(int index, Accumulators& accumulators) {
     const Term& term = region_.terms[index];
     const bool moment = is_moment(term.reduction);
-    std::string name = moment ? accumulators.moments_by_operand[term.operands[0]] : "";
+    std::string& name = accumulators.names[accumulator_of(region_, index)];
     if (name.empty()) {
       name = moment ? declarations_.fresh_name("moments") : name_for(term, "_total");
-      if (moment) accumulators.moments_by_operand[term.operands[0]] = name;
+
       expressions_.add_to_pass(fmt::format("{}.add(at, {});", name, expressions_.summand(term)));
       if (term.reach == Reach::batch) return write_batch_reduction(index, name);
       slab_.push_back(fmt::format("Tile::Reduction<{}> {};", accumulator_type(term), name));

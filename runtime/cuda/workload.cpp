@@ -9,7 +9,7 @@ namespace {
 int words_of(const Term& term) { return bytes_of(carrier_of(term.dtype)) / 4; }
 
 void count_accumulators(const Region& region, const Passes::Pass& pass, Workload& load) {
-  std::vector<int> moment_operands;
+  std::vector<int> counted;
   int numbers = 0;
   int state = 0;
   int words = 1;
@@ -18,8 +18,8 @@ void count_accumulators(const Region& region, const Passes::Pass& pass, Workload
     if (term.reach == Reach::batch) {
       load.batch_sum_words += words_of(term);
       load.widest_batch_sum = std::max(load.widest_batch_sum, 4 * words_of(term));
-    } else if (!is_moment(term.reduction) || !contains(moment_operands, term.operands[0])) {
-      if (is_moment(term.reduction)) moment_operands.push_back(term.operands[0]);
+    } else if (!contains(counted, accumulator_of(region, index))) {
+      counted.push_back(accumulator_of(region, index));
       numbers += is_moment(term.reduction) ? 3 : 1;
       state += is_moment(term.reduction) ? 2 : 1;
       words = std::max(words, words_of(term));

@@ -49,6 +49,16 @@ Graph two_merges_and_no_map() {
   return graph;
 }
 
+/// One kernel takes the moments of one tensor twice, by channel and by group.
+Graph moments_of_channels_and_groups() {
+  Graph graph;
+  const Tensor x =
+      graph.input("x", {graph.symbol("n", 1), 24, 4, 4}, DType::float16, {.layout = Layout::channels_last});
+  graph.output("y", graph.groupnorm(x, 6).y, DType::float16);
+  graph.output("by_channel", graph.instancenorm(x).inv_variance, DType::float32);
+  return graph;
+}
+
 struct Form {
   Graph graph;
   std::int64_t batch;
@@ -83,6 +93,7 @@ std::vector<Form> every_form() {
       {norm_graph("batchnorm", "32, 32, 32", last), 40, {"cooperative", "resident"}},
       {norm_graph("instancenorm", "72, 40, 40", last), 9, {"clusters", "resident", "persistent"}},
       {norm_graph("batchnorm", "5, 32, 32", plain), 30, {"resident", "persistent"}},
+      {moments_of_channels_and_groups(), 3, {"columns"}},
       {two_merges_and_no_map(), 90, {"columns", "clusters of 2", "shared memory, 1 blocks"}},
       {norm_graph("instancenorm", "64, 8, 8", last), 40, {"columns", "shared memory"}},
       {norm_graph("groupnorm_backward", "40, 12, 12", last, ", 'groups': 4"), 7, {"cooperative", "shared memory"}},

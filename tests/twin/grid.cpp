@@ -96,12 +96,11 @@ unsigned shuffle(unsigned value, int lane) {
   return values.at(lane);
 }
 
-void copy_async(void* to, const void* from, int bytes, int present) {
-  if (present <= 0 || present > bytes) fault("a copy of a wrong size");
+void copy_async(void* to, const void* from, int bytes) {
   if ((reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from)) % bytes != 0)
     fault("a misaligned copy");
   std::memset(to, 0xff, bytes);
-  self().open_copies.push_back({to, from, present});
+  self().open_copies.push_back({to, from, bytes});
 }
 
 void wait_copies(int pending) {

@@ -65,8 +65,8 @@ inline void store_words(void* to, const Word* from) {
 }
 
 template <int Bytes>
-inline void copy_async(void* shared, const void* global, int present) {
-  machine->copy_async(shared, global, Bytes, present);
+inline void copy_async(void* shared, const void* global) {
+  machine->copy_async(shared, global, Bytes);
 }
 
 inline void commit_copies() { machine->commit_copies(); }

@@ -11,7 +11,7 @@ struct Machine {
   void (*sync_block)();
   unsigned (*shuffle)(unsigned value, int lane);
   void (*yield)();
-  void (*copy_async)(void* to, const void* from, int bytes, int present);
+  void (*copy_async)(void* to, const void* from, int bytes);
   void (*commit_copies)();
   void (*wait_copies)(int pending);
   /// Of the whole grid, or else of the cluster.
