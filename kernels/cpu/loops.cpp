@@ -8,7 +8,8 @@
 
 #include "cpu/catalog.hpp"
 
-// Stages keep vectors as members, which those of unknown size cannot be. Each further target is a minute of compiling.
+// Stages keep vectors as members, which those of unknown size cannot be. Variants of AVX-512 would only add compile
+// time.
 #define HWY_DISABLED_TARGETS \
   (HWY_SSSE3 | (HWY_ARCH_X86 ? HWY_AVX3 - 1 : 0) | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
 #undef HWY_TARGET_INCLUDE
@@ -79,7 +80,7 @@ constexpr Loop loop_of(std::index_sequence<Index...> /*steps*/) {
 
 template <class T, std::size_t... Number>
 Loops loops_of(std::index_sequence<Number...> /*phrases*/) {
-  static constexpr std::array functions{
+  static constexpr std::array<Loop, sizeof...(Number)> functions{
       loop_of<T, Number>(std::make_index_sequence<catalog.phrases[Number].length>())...};
   return {functions, group<T>, sizeof(T)};
 }
