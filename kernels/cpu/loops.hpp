@@ -61,6 +61,7 @@ struct Loops {
   int element_bytes;
 };
 
+constexpr int cache_line = 64;
 /// A group with the widest vectors.
 constexpr int most_group_bytes = 128;
 

@@ -119,7 +119,6 @@ class Load : public Stage<T, S> {
   template <Visit Kind>
   HWY_INLINE void visit(std::int64_t position, const Pair<T>* /*results*/, Pair<T>& result) const {
     using Element = ElementOf<T, S.opcode>;
-    constexpr int cache_line = 64;
     for (int first = 0; Kind == Visit::whole && first < group<T>; first += cache_line / sizeof(Element))
       __builtin_prefetch(later_.template at<Element>(position) + first, 0, 2);
     this->template give<Kind>(position, load<T, S.opcode>(this->a_.template at<Element>(position)), result);
@@ -329,7 +328,7 @@ class MomentsInto : public Reduction<T, S> {
   template <Visit Kind>
   HWY_INLINE void visit(std::int64_t position, const Pair<T>* results, Pair<T>& /*result*/) const {
     const Pair<T> before = this->target_.get(position);
-    const Pair<T> values = this->template where_new<Kind>(this->a_.get(position, results), before);
+    const Pair<T> values = this->a_.get(position, results);
     const Pair<T> deviations = compute<T, Opcode::subtract>(values, before, before);
     const Pair<T> means = compute<T, Opcode::product_plus>(deviations, share_, before);
     const Pair<T> squares = this->b_.get(position);

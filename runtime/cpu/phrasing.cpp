@@ -1,7 +1,5 @@
 #include "cpu/phrasing.hpp"
 
-#include <map>
-
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
 

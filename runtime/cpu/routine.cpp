@@ -8,7 +8,6 @@
 namespace normrun::cpu {
 namespace {
 
-constexpr std::int64_t cache_line = 64;
 /// How far ahead of a stream memory must be asked, to arrive in time.
 constexpr std::int64_t prefetch_bytes = 4096;
 
@@ -37,7 +36,7 @@ class RoutineRun {
 
   void run(std::int64_t lines) const {
     // What all lines share stays in the first-level cache if they take each strip together.
-    const std::int64_t band = is_one_strip() || shares_memory_ ? lines : 1;
+    const std::int64_t band = is_one_strip(length_) || shares_memory_ ? lines : 1;
     const std::int64_t at_once =
         !uses_slots_ || lines == 1 ? lines : std::max<std::int64_t>(strip_ / whole_groups(length_), 1);
     for (int index = 0; index < count_of(bench_.streams); ++index)
@@ -45,7 +44,7 @@ class RoutineRun {
 
     for (std::int64_t first = 0; first < lines; first += band) {
       for (std::int64_t start = 0, length = 0; start < length_; start += length) {
-        length = length_ - start < strip_ + group_ ? length_ - start : strip_;
+        length = is_one_strip(length_ - start) ? length_ - start : strip_;
         for (std::int64_t line = first; line < first + band; line += at_once)
           run_patch({line, std::min(at_once, first + band - line), start, length});
       }
@@ -54,14 +53,14 @@ class RoutineRun {
   }
 
  private:
-  bool is_one_strip() const { return length_ < strip_ + group_; }
+  bool is_one_strip(std::int64_t length) const { return length < strip_ + group_; }
   std::int64_t whole_groups(std::int64_t length) const { return (length + group_ - 1) & -group_; }
   std::byte* slot(int index) const { return bench_.slots + index * slot_bytes; }
 
   std::int64_t ahead_of(const Stream& stream, std::int64_t band) const {
     if (stream.ahead != 0 || stream.kind != Stream::Kind::tensor) return stream.ahead;
     // Where a band's lines lie apart, or are cut into strips, what comes next is a later line.
-    const bool is_one_run = stream.line_step <= length_ * stream.element_bytes && is_one_strip();
+    const bool is_one_run = stream.line_step <= length_ * stream.element_bytes && is_one_strip(length_);
     if (band == 1 || is_one_run) return prefetch_bytes;
     return stream.line_step * divide_up(prefetch_bytes, std::min(length_, strip_) * stream.element_bytes);
   }
