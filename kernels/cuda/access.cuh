@@ -17,6 +17,15 @@ enum class Pattern {
   scattered,  ///< Anywhere.
 };
 
+/// Where a tensor's vectors stay between the passes that read them.
+enum class Keep {
+  nowhere,  ///< Each pass loads them again.
+  slab,     ///< In registers, loaded when the slab begins.
+  kernel,   ///< In registers, loaded once: they are the same for all slabs.
+  ring,     ///< In shared memory, requested some slabs ahead. A warp reads only its own slots, so no barrier is needed.
+  scalar,   ///< Not a source but a `Parameter`.
+};
+
 template <class T, int Count>
 NORMRUN_INLINE inline Bits<T, Count> load_elements(const T* from, int count) {
   Bits<T, Count> bits{};

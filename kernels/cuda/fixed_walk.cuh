@@ -26,7 +26,6 @@ class FixedWalk : public Walk<Config> {
       load_registers<Keep::slab>(inputs...);
       if constexpr (depth != 0) wait_copies<depth - 1>();
       if constexpr (Config::keeps_step) pacer_.begin_slab(this->cursor_, stage_);
-      (straighten(inputs), ...);
       body();
       if constexpr (Config::keeps_step) pacer_.end_slab(this->cursor_, stage_);
       if constexpr (depth != 0) commit_copies();
@@ -42,8 +41,11 @@ class FixedWalk : public Walk<Config> {
       this->for_each_step(this->slab_, first, [&](const auto& at) NORMRUN_INLINE {
         (this->stage(sources, at, stage_ * Config::steps + at.step), ...);
       });
-      if constexpr (Pass + 1 == Config::passes && depth != 0 && Config::loops)
-        request_batch(depth, stage_, first, sources...);
+      if constexpr (Pass + 1 == Config::passes && depth != 0 && Config::loops) {
+        // A piece is free only when all of it has been taken.
+        if (!Config::interleaved || first + Config::batch >= Config::steps)
+          request_batch(depth, stage_, Config::interleaved ? 0 : first, sources...);
+      }
       this->for_each_step(this->slab_, first, body);
     });
   }
@@ -65,12 +67,6 @@ class FixedWalk : public Walk<Config> {
     this->for_each_step(this->cursor_.locate(number), first, [&](const auto& at) NORMRUN_INLINE {
       (this->request(inputs, at, stage * Config::steps + at.step), ...);
     });
-  }
-
-  template <class Input>
-  NORMRUN_INLINE void straighten(const Input& input) const {
-    if constexpr (Input::keep == Keep::ring)
-      input.template straighten<Config::steps>(this->place(), stage_ * Config::steps);
   }
 
   template <Keep Kept, class... Inputs>

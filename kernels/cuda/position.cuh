@@ -33,6 +33,16 @@ struct Place {
   Index column;
 };
 
+/// What one warp takes of a slab in an interleaved walk: whole rows, or a part of one.
+template <class Index>
+struct Piece {
+  Place<Index> start;
+  /// In elements; 0 or less for a warp with nothing to take.
+  int size;
+  /// The place in it of this thread's first element.
+  int own;
+};
+
 /// One vector of one thread.
 template <class Index>
 struct Position : Place<Index> {
@@ -47,6 +57,7 @@ struct Position : Place<Index> {
   int count;
   /// The elements from here to the walk's end, as far as the next vector's.
   int rest;
+  Piece<Index> piece{};
 
   NORMRUN_INLINE bool live() const { return inside && !is_spare; }
 };
@@ -82,12 +93,16 @@ struct Cursor {
   /// Threads of one warp that hold a row's vectors side by side.
   static constexpr int neighbours = lesser(Config::walkers, 32);
 
+  /// The distance between the elements of one vector.
+  static constexpr int lane_stride = Config::interleaved ? neighbours : 1;
+
   struct Slab {
     Index batch;
     Index column;      ///< Of this thread's vector.
     Index own_column;  ///< The one whose statistics this thread finishes.
     bool live;
     bool owns;
+    Index number = 0;
   };
 
   NORMRUN_INLINE explicit Cursor(const Geometry& geometry)
@@ -118,14 +133,16 @@ struct Cursor {
       const Index column = start + lane * Config::vector;
       const Index own_column = start + thread % width;
       const bool exists = number < slabs();
-      return {exists ? quotient(number, tiles()) : 0, lesser<Index>(column, columns - Config::vector),
+      return {exists ? quotient(number, tiles()) : 0,
+              lesser<Index>(column, columns - Config::vector),
               lesser<Index>(own_column, columns - 1),
               (Config::columns != 0 && Config::columns % width == 0) || column < columns,
-              thread < width && own_column < columns};
+              thread < width && own_column < columns,
+              number};
     } else {
       const Index row = number * Config::groups + group;
       const bool live = Config::groups == 1 || row < batches;
-      return {section * batches + lesser<Index>(row, batches - 1), 0, 0, live, live && walker == 0};
+      return {section * batches + lesser<Index>(row, batches - 1), 0, 0, live, live && walker == 0, number};
     }
   }
 
@@ -138,6 +155,14 @@ struct Cursor {
     const int tail = Config::length != 0 ? Config::length % pace : rest;
     const bool is_tail = !Config::whole_vectors && may_be_near_end(step, 1) && rest < pace;
     return {{slab.batch, walk, slab.column}, step, slot, inside, !slab.live, is_tail ? tail : Config::vector, rest};
+  }
+
+  /// The most elements that any thread's vector has at that step.
+  NORMRUN_INLINE static int lanes_at(int /*step*/) { return Config::vector; }
+
+  NORMRUN_INLINE static Place<Index> place_of(Place<Index> first, int lane) {
+    (Config::has_columns ? first.column : first.walk) += lane * lane_stride;
+    return first;
   }
 
   static constexpr int workers = Config::groups * Config::walkers * Config::lanes;
@@ -153,7 +178,7 @@ struct Cursor {
     if constexpr (is_fixed) {
       const auto step_of = [](Index vector) { return vector / Config::walkers % Config::steps; };
       constexpr Index whole = Config::length / pace;
-      return step == step_of(whole) || (whole < vectors || step == step_of(whole + 1 - vectors));
+      return step == step_of(whole) || whole < vectors || step == step_of(whole + 1 - vectors);
     }
     return true;
   }

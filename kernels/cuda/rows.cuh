@@ -59,11 +59,11 @@ class Rows : public WalkOf<Config> {
   /// After the last slab: merges the block's rows, and stores this team's partial.
   template <class Accumulator, class Output>
   NORMRUN_INLINE void store_partial(BatchReduction<Accumulator>& reduction, const Output& sink) const {
-    const Cursor<Config>& cursor = this->cursor_;
+    const CursorOf<Config>& cursor = this->cursor_;
     const typename Walk<Config>::Slab first_row{cursor.section * cursor.batches, 0, 0, cursor.group == 0, false};
 #pragma unroll
     for (int step = 0; step < Config::steps; ++step) {
-      if constexpr (Config::groups > 1) merge_groups(reduction.elements[step]);
+      if constexpr (Config::groups > 1) merge_groups(reduction.elements[step], cursor.lanes_at(step));
       Pack<decltype(Accumulator::value), Config::vector> totals;
 #pragma unroll
       for (int lane = 0; lane < Config::vector; ++lane) totals.lane[lane] = reduction.elements[step][lane].value;
@@ -86,12 +86,12 @@ class Rows : public WalkOf<Config> {
 
   /// Leaves the block's totals in the first group. The ring is idle by now, and lends its memory.
   template <class Accumulator>
-  NORMRUN_INLINE void merge_groups(Accumulator (&own)[Config::vector]) const {
+  NORMRUN_INLINE void merge_groups(Accumulator (&own)[Config::vector], int lanes) const {
     constexpr int groups_a_warp = Config::walkers < 32 ? 32 / Config::walkers : 1;
     auto* const all = reinterpret_cast<Accumulator*>(shared_memory());
     sync_block();
 #pragma unroll
-    for (int lane = 0; lane < Config::vector; ++lane) {
+    for (int lane = 0; lane < lanes; ++lane) {
 #pragma unroll
       for (int distance = Config::walkers; distance < 32; distance *= 2) {
         own[lane].merge(from_lane(own[lane], [=](Word word) { return shuffle_xor(word, distance); }));
@@ -101,7 +101,7 @@ class Rows : public WalkOf<Config> {
     sync_block();
     for (int group = groups_a_warp; this->cursor_.group == 0 && group < Config::groups; group += groups_a_warp) {
 #pragma unroll
-      for (int lane = 0; lane < Config::vector; ++lane)
+      for (int lane = 0; lane < lanes; ++lane)
         own[lane].merge(all[lane * Config::threads + group * Config::walkers + this->cursor_.thread]);
     }
   }

@@ -36,9 +36,9 @@ class Sink {
   using Vector = Bits<T, elements>;
 
   NORMRUN_INLINE void scatter(const Position<Index>& at, const Vector& bits) const {
-    Place<Index> place = at;
 #pragma unroll
-    for (int index = 0; index < elements; ++index, ++(Config::has_columns ? place.column : place.walk)) {
+    for (int index = 0; index < elements; ++index) {
+      const Place<Index> place = Cursor<Config>::place_of(at, index);
       if (at.live() && index < at.count && chosen_(place)) base_[offset_(place)] = bits.get(index);
     }
   }

@@ -6,15 +6,6 @@
 
 namespace normrun {
 
-/// Where a tensor's vectors stay between the passes that read them.
-enum class Keep {
-  nowhere,  ///< Each pass loads them again.
-  slab,     ///< In registers, loaded when the slab begins.
-  kernel,   ///< In registers, loaded once: they are the same for all slabs.
-  ring,     ///< In shared memory, requested some slabs ahead. A warp reads only its own slots, so no barrier is needed.
-  scalar,   ///< Not a source but a `Parameter`.
-};
-
 /// A tensor that varies along the walk.
 template <class Config, class T, Pattern Lies, Keep Kept, class Offset>
 class Source {
@@ -48,35 +39,19 @@ class Source {
     });
   }
 
-  /// Moves shifted vectors that have arrived in the ring into their threads' own slots, once for all passes.
-  /// All threads of a warp must call it together.
-  template <int Rows>
-  NORMRUN_INLINE void straighten(const Place<Index>& at, int first_row) const {
-    if constexpr (straddles) {
-      Vector own[Rows];
-      sync_warp();
-#pragma unroll
-      for (int row = 0; row < Rows; ++row)
-        own[row] = window(slot(first_row + row)[0], slot(first_row + row)[1], shift_of(at));
-      sync_warp();
-#pragma unroll
-      for (int row = 0; row < Rows; ++row) *slot(first_row + row) = own[row];
-    }
-  }
-
   /// All threads of a warp must call it together.
   NORMRUN_INLINE void take(const Position<Index>& at, int row) {
-    if constexpr (part_count > 1) sync_warp();
+    if constexpr (straddles) sync_warp();
 #pragma unroll
     for (int part = 0; part < part_count; ++part) staged_[at.slot][part] = slot(row)[part];
-    if constexpr (part_count > 1) sync_warp();
+    if constexpr (straddles) sync_warp();
   }
 
   NORMRUN_INLINE auto operator[](const Position<Index>& at) const {
     const Vector* parts = staged_[index_of(at)];
     if constexpr (Lies == Pattern::uniform) {
       return widen(parts[0]).lane[0];
-    } else if constexpr (part_count > 1) {
+    } else if constexpr (straddles) {
       return widen(window(parts[0], parts[1], shift_of(at)));
     } else {
       return widen(parts[0]);
@@ -87,8 +62,7 @@ class Source {
   static constexpr int elements = Lies == Pattern::uniform ? 1 : Config::vector;
   /// A shifted vector is cut from the two aligned ones around it.
   static constexpr bool straddles = Lies == Pattern::shifted && wide_build;
-  /// In registers. Only a fixed walk straightens its ring.
-  static constexpr int part_count = straddles && (Kept != Keep::ring || Config::steps == 0) ? 2 : 1;
+  static constexpr int part_count = straddles ? 2 : 1;
   static constexpr int neighbours = Cursor<Config>::neighbours;
   static constexpr bool in_registers = Kept == Keep::slab || Kept == Keep::kernel;
   using Vector = Bits<T, elements>;
@@ -120,17 +94,15 @@ class Source {
 
   NORMRUN_INLINE Vector gather(const Position<Index>& at) const {
     Vector bits{};
-    Place<Index> place = at;
 #pragma unroll
-    for (int index = 0; index < elements; ++index, ++(Config::has_columns ? place.column : place.walk)) {
-      if (at.inside && index < at.count) bits.put(index, base_[offset_(place)]);
+    for (int index = 0; index < elements; ++index) {
+      if (at.inside && index < at.count) bits.put(index, base_[offset_(Cursor<Config>::place_of(at, index))]);
     }
     return bits;
   }
 
   const T* base_;
   Offset offset_;
-
   int ring_;
   Index span_;
   /// Vectors outside the walk hold whatever was here before. Nothing that comes from them is summed or stored.

@@ -1,6 +1,7 @@
 // What all schedules share: a thread's place, its team, and the making of its inputs and outputs.
 #pragma once
 
+#include "pieces.cuh"
 #include "sink.cuh"
 #include "source.cuh"
 #include "teams.cuh"
@@ -26,6 +27,11 @@ class Walk {
   }
 
   template <class T, class Offset>
+  NORMRUN_INLINE static auto piece_source(const T* base, Offset offset, int ring, Index span) {
+    return PieceSource<Config, T, Offset>(base, offset, ring, span);
+  }
+
+  template <class T, class Offset>
   NORMRUN_INLINE static auto parameter(const T* base, Offset offset) {
     return Parameter<Config, T, Offset>(base, offset);
   }
@@ -38,6 +44,11 @@ class Walk {
   template <Pattern Lies, class T, class Offset>
   NORMRUN_INLINE auto sink(T* base, Offset offset) const {
     return sink<Lies>(base, offset, [](Place<Index> /*at*/) { return true; });
+  }
+
+  template <class T, class Offset>
+  NORMRUN_INLINE static auto piece_sink(T* base, Offset offset, int memory) {
+    return PieceSink<Config, T, Offset>(base, offset, memory);
   }
 
   /// The place of this thread's values for the whole slab, and whether it is the one to store them.
@@ -95,7 +106,7 @@ class Walk {
     if constexpr (Input::keep == Keep::ring) input.request(at, row);
   }
 
-  Cursor<Config> cursor_;
+  CursorOf<Config> cursor_;
   TeamOf<Config> team_;
   Index number_;
   Slab slab_;

@@ -5,7 +5,6 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "compiler/fuse.hpp"
-
 #include "cuda/cost_model.hpp"
 #include "cuda/cublaslt.hpp"
 
@@ -89,7 +88,6 @@ class Planner {
 
   void add_variant(const Region& region, Extents& sizes, Launch& launch, Outline::Kernel& outline) const {
     const std::vector<Tiling> ranked = rank_tilings(launch.load, target_, sizes);
-
     ensure(!ranked.empty(), "no tiling fits a region");
     const bool is_swept = settings_.swept_kernel.value_or(count_of(operations_)) == count_of(operations_);
     const Tiling& tiling = ranked[is_swept ? settings_.candidate % ranked.size() : 0];

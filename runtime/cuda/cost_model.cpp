@@ -148,9 +148,9 @@ class Estimate {
     double step = load_.operations * load_.frame.vector + for_each_access;
     for (const WalkedInput& input : load_.inputs) {
       const double shifting = keep_of(tiling_, input) == Keep::ring ? 49.0 : 60.0;
-      step += for_each_access + (input.pattern == Pattern::shifted ? shifting : 0);
+      step += for_each_access + (shifts(tiling_, input) ? shifting : 0);
     }
-    if (load_.shifts_stores) step += 17.0;
+    if (shifts_stores(tiling_, load_)) step += 17.0;
     const double merges = load_.merges * (tiling_.walkers > 32 ? 1.2 : 1);
     const double slab = 4.8 + merges * load_.bundle_bytes * (load_.frame.has_columns() ? 71.0 : 7.7);
     const double warps_a_scheduler =

@@ -75,7 +75,6 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
                     fmt::arg("index", needs_wide_index(largest) ? "long long" : "int"),
                     fmt::arg("config", indented(config(), 1)), fmt::arg("schedule", has_columns ? "Channels" : "Rows"),
                     fmt::arg("fields", indented(declarations_.fields(), 1)), fmt::arg("name", name),
-
                     fmt::arg("blocks", tiling_.blocks_per_multiprocessor), fmt::arg("prologue", indented(prologue_, 1)),
                     fmt::arg("slab", indented(slab_, 2)), fmt::arg("inputs", after_commas(inputs_)),
                     fmt::arg("epilogue", indented(epilogue_, 1)));
@@ -97,7 +96,8 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
                     tiling_.groups, tiling_.walkers, tiling_.lanes),
         fmt::format("static constexpr int steps = {}, batch = {}, ring_steps = {}, queue_steps = {};", tiling_.steps,
                     tiling_.batch, tiling_.ring_steps, tiling_.queue_steps),
-        fmt::format("static constexpr bool loops = {}, keeps_step = {};", tiling_.loops, keeps_step(tiling_, load_)),
+        fmt::format("static constexpr bool loops = {}, keeps_step = {}, interleaved = {};", tiling_.loops,
+                    keeps_step(tiling_, load_), tiling_.interleaved),
         fmt::format("static constexpr Team team = Team::{};", name_in(team_names, tiling_.team)),
         fmt::format("static constexpr int team_size = {}, bundle_bytes = {};", tiling_.team_size, load_.bundle_bytes),
         fmt::format("static constexpr int shifting_offset = {}, pacer_offset = {};", shared_.shifting, shared_.pacer),
@@ -132,18 +132,26 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
     return declarations_.fresh_name((term.label.empty() ? "value" : term.label) + suffix);
   }
 
+  /// The elements of an interleaved vector are no neighbours.
+  Pattern as_walked(Pattern pattern, bool full) const {
+    return tiling_.interleaved && !full ? Pattern::scattered : pattern;
+  }
+
   void declare_inputs() {
     for (int index = 0; index < count_of(load_.inputs); ++index) {
       const WalkedInput& input = load_.inputs[index];
       const Term& term = region_.terms[input.term];
       const Keep keep = keep_of(tiling_, input);
       const std::string name = inputs_.emplace_back(name_for(term, "_in"));
-      Lines arguments{pointer(term.access, term, false, input.pattern), offset_function(term.access)};
+      const Pattern pattern = as_walked(input.pattern, input.full);
+      Lines arguments{pointer(term.access, term, false, pattern), offset_function(term.access)};
       if (keep == Keep::ring) arguments.push_back(std::to_string(shared_.rings[index]));
-      if (keep == Keep::ring && input.pattern == Pattern::shifted) arguments.push_back(declarations_.span(term.access));
-      prologue_.push_back(fmt::format("auto {} = tile.source<Pattern::{}, Keep::{}>({});", name,
-                                      name_in(pattern_names, input.pattern), name_in(keep_names, keep),
-                                      join(arguments)));
+      if (keep == Keep::ring && pattern == Pattern::shifted) arguments.push_back(declarations_.span(term.access));
+      const std::string maker = tiling_.interleaved && input.full
+                                    ? "piece_source"
+                                    : fmt::format("source<Pattern::{}, Keep::{}>", name_in(pattern_names, pattern),
+                                                  name_in(keep_names, keep));
+      prologue_.push_back(fmt::format("auto {} = tile.{}({});", name, maker, join(arguments)));
       expressions_.define(input.term, name + "[at]");
     }
     for (int index = 0; index < count_of(region_.terms); ++index) {
@@ -158,16 +166,21 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
 
   std::string declare_sink(const Store& store) {
     const Term& term = region_.terms[store.term];
-    const Pattern pattern = kernel_pattern(region_, store.access, term.dtype, store.partial_stride);
+    const bool full = region_.is_full(store.axes);
+    const Pattern pattern = as_walked(kernel_pattern(region_, store.access, term.dtype, store.partial_stride), full);
+    std::string maker = fmt::format("sink<Pattern::{}>", name_in(pattern_names, pattern));
     std::string name = name_for(term, "_out");
     Lines arguments{pointer(store.access, term, true, pattern), offset_function(store.access)};
-    if (store.partial_stride != 0) {
+    if (tiling_.interleaved && full) {
+      maker = "piece_sink";
+      arguments.push_back(std::to_string(next_piece_));
+      next_piece_ += bytes_of(term.dtype) * region_.frame.vector * piece_vectors(tiling_, load_);
+    } else if (store.partial_stride != 0) {
       arguments[0] += " + 1LL * tile.partial_number() * " + declarations_.index(store.partial_stride);
     } else if (const std::string chosen = declarations_.is_first(store.axes, true); !chosen.empty()) {
       arguments.push_back("[&](Place<Index> at) { return " + chosen + "; }");
     }
-    prologue_.push_back(fmt::format("const auto {} = tile.sink<Pattern::{}>({});", name,
-                                    name_in(pattern_names, pattern), join(arguments)));
+    prologue_.push_back(fmt::format("const auto {} = tile.{}({});", name, maker, join(arguments)));
     return name;
   }
 
@@ -184,7 +197,6 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
     std::string& name = accumulators.names[accumulator_of(region_, index)];
     if (name.empty()) {
       name = moment ? declarations_.fresh_name("moments") : name_for(term, "_total");
-
       expressions_.add_to_pass(fmt::format("{}.add(at, {});", name, expressions_.summand(term)));
       if (term.reach == Reach::batch) return write_batch_reduction(index, name);
       slab_.push_back(fmt::format("Tile::Reduction<{}> {};", accumulator_type(term), name));
@@ -251,6 +263,8 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
   const Workload load_;
   const SharedLayout shared_;
   const Passes passes_;
+  /// In shared memory, for the next output of an interleaved walk.
+  int next_piece_ = shared_.shifting;
   Lines prologue_;
   Lines slab_;
   Lines epilogue_;

@@ -14,10 +14,12 @@ constexpr std::int64_t bytes_a_cycle = 1800;
 
 int aligned(int bytes) { return static_cast<int>(round_up(bytes, 16)); }
 
-int ring_step_bytes(const Tiling& tiling, const WalkedInput& input) {
+int ring_step_bytes(const Tiling& tiling, const Workload& load, const WalkedInput& input) {
   if (keep_of(tiling, input) != Keep::ring) return 0;
+  if (tiling.interleaved)
+    return aligned(static_cast<int>(divide_up(input.bytes * piece_vectors(tiling, load), tiling.steps)));
   const int runs_of_neighbours = tiling.threads() / std::min(tiling.walkers, 32);
-  return aligned(input.bytes * (tiling.threads() + (input.parts - 1) * runs_of_neighbours));
+  return aligned(input.bytes * (tiling.threads() + (shifts(tiling, input) ? runs_of_neighbours : 0)));
 }
 
 /// The smallest team that holds a slab, grown so that all rounds of slabs keep the card equally busy.
@@ -36,6 +38,23 @@ std::int64_t grid_team_size(const Tiling& tiling, const Workload& load, std::int
 
 }  // namespace
 
+bool shifts(const Tiling& tiling, const WalkedInput& input) {
+  return input.pattern == Pattern::shifted && !tiling.interleaved;
+}
+
+bool shifts_stores(const Tiling& tiling, const Workload& load) {
+  return load.has_shifted_stores && !tiling.interleaved;
+}
+
+int share_of(const Tiling& tiling, const Workload& load) {
+  return static_cast<int>(divide_up(load.length.factor(), tiling.team_size * tiling.walkers));
+}
+
+int piece_vectors(const Tiling& tiling, const Workload& load) {
+  constexpr int vectors_a_line = 8;
+  return tiling.threads() / 32 * (32 * share_of(tiling, load) / load.frame.vector + vectors_a_line);
+}
+
 Keep keep_of(const Tiling& tiling, const WalkedInput& input) {
   if (!input.full) {
     if (tiling.steps == 0 || !tiling.holds_parameters) return Keep::nowhere;
@@ -48,7 +67,7 @@ Keep keep_of(const Tiling& tiling, const WalkedInput& input) {
 
 int ring_step_bytes(const Tiling& tiling, const Workload& load) {
   int bytes = 0;
-  for (const WalkedInput& input : load.inputs) bytes += ring_step_bytes(tiling, input);
+  for (const WalkedInput& input : load.inputs) bytes += ring_step_bytes(tiling, load, input);
   return bytes;
 }
 
@@ -58,11 +77,13 @@ SharedLayout::SharedLayout(const Tiling& tiling, const Workload& load) {
   int ring_bytes = 0;
   for (const WalkedInput& input : load.inputs) {
     rings.push_back(ring_bytes);
-    ring_bytes += ring_step_bytes(tiling, input) * tiling.ring_steps;
+    ring_bytes += ring_step_bytes(tiling, load, input) * tiling.ring_steps;
   }
   const int group_merge_bytes = tiling.groups > 1 ? threads * load.frame.vector * load.widest_batch_sum : 0;
   shifting = std::max(ring_bytes, group_merge_bytes);
-  pacer = shifting + (load.shifts_stores ? threads * vector_bytes : 0);
+  pacer = shifting + (tiling.interleaved        ? load.stored_bytes * piece_vectors(tiling, load)
+                      : load.has_shifted_stores ? threads * vector_bytes
+                                                : 0);
   scratch = pacer + (keeps_step(tiling, load) ? tiling.ring_steps / tiling.steps * vector_bytes : 0);
   if (load.frame.has_columns()) {
     spread = scratch + aligned((tiling.lanes <= 32 ? threads / 32 : tiling.walkers) * width * load.bundle_bytes);
@@ -82,7 +103,8 @@ bool keeps_step(const Tiling& tiling, const Workload& load) {
   // The counter takes 5 ns for each turn of a team, and only blocks with bytes to spare in flight run ahead.
   constexpr int least_bytes_a_team = 18 << 10;
   constexpr int least_bytes_a_multiprocessor = 32 << 10;
-  if (load.batch_sum_words == 0 || load.frame.section_axes != 0 || load.shifts_stores || tiling.ring_steps == 0)
+  if (load.batch_sum_words == 0 || load.frame.section_axes != 0 || shifts_stores(tiling, load) ||
+      tiling.ring_steps == 0)
     return false;
   // Rows of one warp meet at no barrier to follow the idling thread. Large clusters already run unevenly, and need
   // all their time.
@@ -155,6 +177,7 @@ std::string describe(const Tiling& tiling, const Workload& load, const Grid& gri
                          : fmt::format("{} rows x {} threads", tiling.groups, tiling.walkers);
   text += fmt::format(", {} steps of {}", grid.steps, load.frame.vector);
   if (tiling.batch != grid.steps) text += fmt::format(" by {}", tiling.batch);
+  if (tiling.interleaved) text += ", interleaved";
   if (tiling.team == Team::cluster) text += fmt::format(", clusters of {}", grid.team_size);
   if (tiling.team == Team::grid) text += fmt::format(", {} cooperative teams of {}", grid.teams, grid.team_size);
   if (tiling.ring_steps != 0) {

@@ -32,11 +32,20 @@ struct Tiling {
   bool holds_parameters = false;
   /// The ring also takes the tensors that only one pass reads.
   bool prefetches_all = false;
+  /// For odd rows: warps move runs of memory whole, and neighbouring threads take neighbouring elements of them.
+  bool interleaved = false;
 
   int threads() const { return (groups * walkers * lanes + 31) / 32 * 32; }
   // NOLINTNEXTLINE(modernize-use-nullptr, readability-implicit-bool-conversion)
   friend auto operator<=>(const Tiling&, const Tiling&) = default;
 };
+
+/// Whether the kernel cuts that tensor's vectors from aligned ones.
+bool shifts(const Tiling& tiling, const WalkedInput& input);
+bool shifts_stores(const Tiling& tiling, const Workload& load);
+/// Elements of a row that one thread of an interleaved tiling takes, and vectors that the pieces of its block hold.
+int share_of(const Tiling& tiling, const Workload& load);
+int piece_vectors(const Tiling& tiling, const Workload& load);
 
 Keep keep_of(const Tiling& tiling, const WalkedInput& input);
 /// Bytes that one step of a block takes in the ring.
@@ -47,6 +56,7 @@ struct SharedLayout {
   SharedLayout(const Tiling& tiling, const Workload& load);
 
   std::vector<int> rings;  ///< By walked input.
+  /// Where outputs are brought into line with memory.
   int shifting;
   int pacer;
   int scratch;

@@ -9,7 +9,6 @@ namespace {
 int words_of(const Term& term) { return bytes_of(carrier_of(term.dtype)) / 4; }
 
 void count_accumulators(const Region& region, const Passes::Pass& pass, Workload& load) {
-  std::vector<int> counted;
   int numbers = 0;
   int state = 0;
   int words = 1;
@@ -18,8 +17,7 @@ void count_accumulators(const Region& region, const Passes::Pass& pass, Workload
     if (term.reach == Reach::batch) {
       load.batch_sum_words += words_of(term);
       load.widest_batch_sum = std::max(load.widest_batch_sum, 4 * words_of(term));
-    } else if (!contains(counted, accumulator_of(region, index))) {
-      counted.push_back(accumulator_of(region, index));
+    } else if (accumulator_of(region, index) == index) {
       numbers += is_moment(term.reduction) ? 3 : 1;
       state += is_moment(term.reduction) ? 2 : 1;
       words = std::max(words, words_of(term));
@@ -45,6 +43,22 @@ void count_arithmetic(const Region& region, const Passes::Pass& pass, Workload& 
   load.spread_words = std::max(load.spread_words, spread);
 }
 
+void classify_rows(const Region& region, Workload& load) {
+  const Shape dense = contiguous_strides(region.extents);
+  load.has_odd_rows = std::ranges::any_of(load.inputs, &WalkedInput::full) && load.frame.segment == 1;
+  load.has_dense_rows = std::ranges::is_sorted(load.frame.batch);
+  const auto note = [&](const Access& access, DType dtype) {
+    load.has_odd_rows &= kernel_pattern(region, access, dtype) == Pattern::shifted;
+    load.has_dense_rows &= access.strides == dense;
+  };
+  for (const WalkedInput& input : load.inputs) {
+    if (input.full) note(region.terms[input.term].access, region.terms[input.term].dtype);
+  }
+  for (const Store& store : region.stores) {
+    if (region.is_full(store.axes)) note(store.access, region.terms[store.term].dtype);
+  }
+}
+
 }  // namespace
 
 Workload::Workload(const Region& region)
@@ -67,14 +81,15 @@ Workload::Workload(const Region& region)
     if (term.kind != Term::Kind::load || !is_walked(region, index) || reads == 0) continue;
     const Pattern pattern = kernel_pattern(region, term.access, term.dtype);
     inputs.push_back({index, pattern, bytes_of(term.dtype) * (pattern == Pattern::uniform ? 1 : frame.vector),
-                      pattern == Pattern::shifted ? 2 : 1, static_cast<int>(reads), region.is_full(term.axes),
-                      (term.axes & ~axis_set(frame.walk)) == 0});
+                      static_cast<int>(reads), region.is_full(term.axes), (term.axes & ~axis_set(frame.walk)) == 0});
   }
   for (const Store& store : region.stores) {
     const DType dtype = region.terms[store.term].dtype;
     if (region.is_full(store.axes)) stored_bytes += bytes_of(dtype) * frame.vector;
-    if (kernel_pattern(region, store.access, dtype, store.partial_stride) == Pattern::shifted) shifts_stores = true;
+    if (kernel_pattern(region, store.access, dtype, store.partial_stride) == Pattern::shifted)
+      has_shifted_stores = true;
   }
+  classify_rows(region, *this);
 }
 
 Pattern kernel_pattern(const Region& region, const Access& access, DType dtype, const Size& further_stride) {

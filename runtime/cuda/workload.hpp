@@ -8,15 +8,14 @@ namespace normrun::cuda {
 struct WalkedInput {
   int term;
   Pattern pattern;
-  /// Bytes of one vector, and how many such a thread loads for it.
+  /// Bytes of one vector.
   int bytes;
-  int parts;
   /// How many passes read it.
   int reads;
   bool full;
   bool same_for_all_slabs;
 
-  int words() const { return parts * ((bytes + 3) / 4); }
+  int words() const { return (bytes + 3) / 4; }
 };
 
 /// What the choice of a tiling needs to know of a region.
@@ -37,7 +36,10 @@ struct Workload {
   /// Bytes of one vector of all full-size outputs.
   int stored_bytes = 0;
   /// Some output's rows start between vectors.
-  bool shifts_stores = false;
+  bool has_shifted_stores = false;
+  /// The rows of all full-size tensors start between vectors; and each also begins where the one before ends.
+  bool has_odd_rows = false;
+  bool has_dense_rows = false;
   /// The size of the largest set of accumulators that one pass hands on, and their registers for one element.
   int bundle_bytes = 0;
   int accumulator_words = 0;

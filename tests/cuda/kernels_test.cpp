@@ -59,6 +59,17 @@ Graph moments_of_channels_and_groups() {
   return graph;
 }
 
+/// Rows of an odd width, with a parameter, outputs of two sizes, and sums that keep the first axis.
+Graph scaled_rows_and_their_sums() {
+  Graph graph;
+  const Tensor x = graph.input("x", {graph.symbol("n", 1), 37, 301}, DType::float32);
+  const Tensor y = graph.rmsnorm(x, graph.input("scale", {301}, DType::float16)).y;
+  graph.output("y", y, DType::float32);
+  graph.output("magnitude", graph.abs(y), DType::float16);
+  graph.output("sums", graph.reduce_sum(y, {{1}}), DType::float32);
+  return graph;
+}
+
 struct Form {
   Graph graph;
   std::int64_t batch;
@@ -77,7 +88,12 @@ std::vector<Form> every_form() {
       {norm_graph("layernorm_backward", "128", plain), 700, {"shared memory"}},
       {norm_graph("layernorm_backward", "4096", plain), 900, {"in step"}},
       {norm_graph("layernorm_backward", "2049", plain), 60, {"shared memory"}},
-      {norm_graph("layernorm", "37", plain), 70, {"shared memory"}},
+      {norm_graph("layernorm", "37", plain), 70, {"interleaved"}},
+      {norm_graph("layernorm", "1001", plain), 150, {"interleaved", "persistent"}},
+      {norm_graph("layernorm", "30001", plain), 5, {"interleaved", "clusters"}},
+      {norm_graph("layernorm_backward", "67", plain), 2101, {"interleaved", "x 4 threads"}},
+      {norm_graph("layernorm_backward", "8191", plain), 43, {"interleaved", "clusters"}},
+      {scaled_rows_and_their_sums(), 3, {"interleaved"}},
       {norm_graph("layernorm", "30001", plain), 5, {"clusters", "steps in shared memory"}},
       {norm_graph("layernorm_backward", "8200", plain), 13, {"clusters", "shared memory"}},
       {norm_graph("batchnorm", "9, 16, 16", plain), 70, {"clusters", "shared memory"}},
