@@ -174,32 +174,15 @@ NORMRUN_INLINE inline T from_lane(const T& value, Move move) {
 
 /// Merges each aligned group of `Lanes` lanes, a power of two. All of them get the same bits.
 template <int Lanes, class Accumulator>
-requires(Accumulator::commutes) NORMRUN_INLINE inline Accumulator merge_lanes(Accumulator own) {
+NORMRUN_INLINE inline Accumulator merge_lanes(Accumulator own) {
 #pragma unroll
   for (int distance = 1; distance < Lanes; distance *= 2) {
     own.merge(from_lane(own, [=](Word word) { return shuffle_xor(word, distance); }));
   }
-  return own;
-}
-
-/// The joint mean first, then the squares about it: plain sums take half the instructions of merging in pairs.
-template <int Lanes, class T>
-NORMRUN_INLINE inline Moments<T> merge_lanes(const Moments<T>& own) {
-  if constexpr (Lanes == 1) return own;
-  const T pivot = from_lane(own.mean, [](Word word) { return shuffle(word, thread_index() & -Lanes); });
-  const auto sums = merge_lanes<Lanes>(Bundle<Sum<T>, Sum<T>>{{own.count}, {{own.count * (own.mean - pivot)}}});
-  const T count = sums.first.value;
-  const T mean = count == 0 ? 0 : ::fma(sums.rest.only.value, fast_reciprocal(count), pivot);
-  const T gap = own.mean - mean;
-  return {count, mean, merge_lanes<Lanes>(Sum<T>{::fma(own.count * gap, gap, own.squares)}).value};
-}
-
-template <int Lanes, class First, class... Rest>
-requires(!Bundle<First, Rest...>::commutes) NORMRUN_INLINE inline auto merge_lanes(const Bundle<First, Rest...>& own) {
-  if constexpr (sizeof...(Rest) == 0) {
-    return Bundle<First>{merge_lanes<Lanes>(own.only)};
+  if constexpr (Accumulator::commutes || Lanes == 1) {
+    return own;
   } else {
-    return Bundle<First, Rest...>{merge_lanes<Lanes>(own.first), merge_lanes<Lanes>(own.rest)};
+    return from_lane(own, [](Word word) { return shuffle(word, thread_index() & -Lanes); });
   }
 }
 

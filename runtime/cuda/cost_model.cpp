@@ -2,6 +2,7 @@
 // waits take longer. The constants were fitted to `normrun bench --sweep` on an H100; only the order matters.
 #include "cuda/cost_model.hpp"
 
+#include <array>
 #include <cmath>
 
 #include "base/algorithms.hpp"
@@ -46,10 +47,10 @@ class Estimate {
     const double crowding = 1 + 0.69 * (tiling_.blocks_per_multiprocessor - 1);
     const double moving =
         traffic() * stretch() / (bytes_moved * std::min<double>(target_.multiprocessors, 2.9 * resident_ / crowding));
-    const double computing =
-        instructions() / (instructions_issued * std::min<double>(target_.multiprocessors, resident_));
+    const double computing = std::max(instructions(), staging_slots()) /
+                             (instructions_issued * std::min<double>(target_.multiprocessors, resident_));
     // A block that loads only when it starts asks nothing of memory while it computes.
-    const double computing_alone = tiling_.steps != 0 && !tiling_.loops ? 0.57 : 0;
+    const double computing_alone = tiling_.steps == 0 || tiling_.loops ? 0 : tiling_.interleaved ? 0.4e0 : 0.57;
     const double waiting = std::ceil(rounds_) * (exposed_latencies() * memory_latency + merge_microseconds()) +
                            computing_alone * computing;
     const double overlapped = std::pow(std::pow(moving, 6) + std::pow(computing, 6) + std::pow(waiting, 6), 1.0 / 6);
@@ -90,6 +91,7 @@ class Estimate {
 
   /// How much longer the bytes take than in a plain copy.
   double stretch() const {
+    if (tiling_.interleaved) return interleaved_stretch();
     const int blocks = tiling_.blocks_per_multiprocessor;
     double factor = 1;
     if (tiling_.steps == 0) {
@@ -116,6 +118,16 @@ class Estimate {
     return factor + parameter_stretch() + narrowness_stretch();
   }
 
+  double interleaved_stretch() const {
+    const double blocks = tiling_.blocks_per_multiprocessor;
+    const double steps = tiling_.steps;
+    const double factor = tiling_.loops ? 0.03e0 + 0.01e0 * blocks + 0.015e0 * tiling_.ring_steps / steps +
+                                              0.00003e0 * tiling_.threads() + 0.003e0 * steps
+                                        : 0.1e0 / blocks + 0.0001e0 * tiling_.threads() + 0.003e0 * steps +
+                                              (tiling_.holds_parameters ? 0.02e0 : 0);
+    return 1 + factor + 0.001e0 * tiling_.team_size + parameter_stretch();
+  }
+
   double parameter_stretch() const {
     double bytes = 0;
     for (const WalkedInput& input : load_.inputs) {
@@ -126,6 +138,7 @@ class Estimate {
     const double l1_bytes =
         l1_and_shared_bytes - real(SharedLayout(tiling_, load_).total + 1024) * tiling_.blocks_per_multiprocessor;
     const double from_l2 = bytes > 4 * l1_bytes ? 0.08 : bytes > l1_bytes ? 0.04 : 0;
+    if (tiling_.interleaved) return 2.0e0 * from_l2 + (tiling_.loops ? 0.1e0 : 0);
     return from_l2 + (tiling_.holds_parameters ? 0 : tiling_.steps == 0 ? 0.13 : tiling_.loops ? 0.062 : 0.049);
   }
 
@@ -143,14 +156,56 @@ class Estimate {
            (tiling_.lanes % 2 != 0 ? 12.0 / run_bytes : 0);
   }
 
-  double instructions() const {
+  /// Single elements that an interleaved thread moves for each of its own: in shared memory, and of parameters.
+  double staged_accesses() const {
+    double accesses = real(divide_up(load_.stored_bytes, vector_bytes));
+    for (const WalkedInput& input : load_.inputs) accesses += input.full ? input.reads : 0;
+    return accesses;
+  }
+
+  double gathered_accesses() const {
+    return real(std::ranges::count_if(load_.inputs, [&](const WalkedInput& input) {
+      return !input.full && keep_of(tiling_, input) != Keep::kernel;
+    }));
+  }
+
+  /// The most words that the short rows of one warp want from one bank of shared memory.
+  int bank_conflicts() const {
+    std::array<int, 32> words{};
+    std::int64_t last = -1;
+    for (int thread = 0; thread < 32; ++thread) {
+      const std::int64_t element = thread / tiling_.walkers * grid_.length + thread % tiling_.walkers;
+      const std::int64_t word = element * vector_bytes / load_.frame.vector / 4;
+      words.at(word % 32) += std::exchange(last, word) != word ? 1 : 0;
+    }
+    return std::ranges::max(words);
+  }
+
+  /// The time that shared memory takes over single elements, as a number of instructions.
+  double staging_slots() const {
+    if (!tiling_.interleaved) return 0;
+    return rounds_ * resident_ * tiling_.threads() * share_of(tiling_, load_) *
+           (staged_accesses() * (2.0e0 + 3.5e0 * bank_conflicts()) + 4.0e0 * gathered_accesses());
+  }
+
+  /// For one thread and slab, without the merges.
+  double walk_instructions() const {
+    if (tiling_.interleaved) {
+      return share_of(tiling_, load_) *
+                 (0.9e0 * load_.operations + 2.0e0 * staged_accesses() + 1.5e0 * gathered_accesses()) +
+             30.0e0 * staged_accesses();
+    }
     constexpr double for_each_access = 13.0;
     double step = load_.operations * load_.frame.vector + for_each_access;
     for (const WalkedInput& input : load_.inputs) {
       const double shifting = keep_of(tiling_, input) == Keep::ring ? 49.0 : 60.0;
-      step += for_each_access + (shifts(tiling_, input) ? shifting : 0);
+      step += for_each_access + (input.pattern == Pattern::shifted ? shifting : 0);
     }
-    if (shifts_stores(tiling_, load_)) step += 17.0;
+    if (load_.shifts_stores) step += 17.0;
+    return real(round_up(grid_.steps, tiling_.steps != 0 ? 1 : tiling_.batch)) * step;
+  }
+
+  double instructions() const {
     const double merges = load_.merges * (tiling_.walkers > 32 ? 1.2 : 1);
     const double slab = 4.8 + merges * load_.bundle_bytes * (load_.frame.has_columns() ? 71.0 : 7.7);
     const double warps_a_scheduler =
@@ -158,13 +213,14 @@ class Estimate {
         tiling_.threads() / 128;
     // The busiest of the four schedulers sets the pace.
     const double imbalance = 1 + 0.73 * (std::ceil(warps_a_scheduler) / warps_a_scheduler - 1);
-    return imbalance * rounds_ * resident_ * tiling_.threads() *
-           (real(round_up(grid_.steps, tiling_.steps != 0 ? 1 : tiling_.batch)) * step + slab) *
+    return imbalance * rounds_ * resident_ * tiling_.threads() * (walk_instructions() + slab) *
            (1 + 0.97 / warps_a_scheduler);
   }
 
   /// Round trips to memory that a thread waits for in one slab.
   double exposed_latencies() const {
+    if (tiling_.interleaved)
+      return (tiling_.loops ? 1.2e0 : 1.21e0) + (tiling_.holds_parameters ? 0 : 0.1e0 * tiling_.steps);
     if (tiling_.steps != 0)
       return tiling_.ring_steps > tiling_.steps ? 0.88 + 0.69 * tiling_.steps / tiling_.ring_steps : 1.2;
     int waiting_passes = 0;

@@ -42,10 +42,6 @@ bool shifts(const Tiling& tiling, const WalkedInput& input) {
   return input.pattern == Pattern::shifted && !tiling.interleaved;
 }
 
-bool shifts_stores(const Tiling& tiling, const Workload& load) {
-  return load.has_shifted_stores && !tiling.interleaved;
-}
-
 int share_of(const Tiling& tiling, const Workload& load) {
   return static_cast<int>(divide_up(load.length.factor(), tiling.team_size * tiling.walkers));
 }
@@ -81,9 +77,9 @@ SharedLayout::SharedLayout(const Tiling& tiling, const Workload& load) {
   }
   const int group_merge_bytes = tiling.groups > 1 ? threads * load.frame.vector * load.widest_batch_sum : 0;
   shifting = std::max(ring_bytes, group_merge_bytes);
-  pacer = shifting + (tiling.interleaved        ? load.stored_bytes * piece_vectors(tiling, load)
-                      : load.has_shifted_stores ? threads * vector_bytes
-                                                : 0);
+  pacer = shifting + (tiling.interleaved   ? load.stored_bytes * piece_vectors(tiling, load)
+                      : load.shifts_stores ? threads * vector_bytes
+                                           : 0);
   scratch = pacer + (keeps_step(tiling, load) ? tiling.ring_steps / tiling.steps * vector_bytes : 0);
   if (load.frame.has_columns()) {
     spread = scratch + aligned((tiling.lanes <= 32 ? threads / 32 : tiling.walkers) * width * load.bundle_bytes);
@@ -103,9 +99,9 @@ bool keeps_step(const Tiling& tiling, const Workload& load) {
   // The counter takes 5 ns for each turn of a team, and only blocks with bytes to spare in flight run ahead.
   constexpr int least_bytes_a_team = 18 << 10;
   constexpr int least_bytes_a_multiprocessor = 32 << 10;
-  if (load.batch_sum_words == 0 || load.frame.section_axes != 0 || shifts_stores(tiling, load) ||
-      tiling.ring_steps == 0)
-    return false;
+  if (load.batch_sum_words == 0 || load.frame.section_axes != 0 || tiling.ring_steps == 0) return false;
+  // Odd rows take so many instructions that a block has no time to idle.
+  if (load.shifts_stores || tiling.interleaved) return false;
   // Rows of one warp meet at no barrier to follow the idling thread. Large clusters already run unevenly, and need
   // all their time.
   if (tiling.walkers <= 32 || tiling.team == Team::grid || tiling.team_size > 2) return false;

@@ -42,7 +42,7 @@ struct Tiling {
 
 /// Whether the kernel cuts that tensor's vectors from aligned ones.
 bool shifts(const Tiling& tiling, const WalkedInput& input);
-bool shifts_stores(const Tiling& tiling, const Workload& load);
+
 /// Elements of a row that one thread of an interleaved tiling takes, and vectors that the pieces of its block hold.
 int share_of(const Tiling& tiling, const Workload& load);
 int piece_vectors(const Tiling& tiling, const Workload& load);

@@ -86,8 +86,7 @@ Workload::Workload(const Region& region)
   for (const Store& store : region.stores) {
     const DType dtype = region.terms[store.term].dtype;
     if (region.is_full(store.axes)) stored_bytes += bytes_of(dtype) * frame.vector;
-    if (kernel_pattern(region, store.access, dtype, store.partial_stride) == Pattern::shifted)
-      has_shifted_stores = true;
+    if (kernel_pattern(region, store.access, dtype, store.partial_stride) == Pattern::shifted) shifts_stores = true;
   }
   classify_rows(region, *this);
 }

@@ -36,7 +36,7 @@ struct Workload {
   /// Bytes of one vector of all full-size outputs.
   int stored_bytes = 0;
   /// Some output's rows start between vectors.
-  bool has_shifted_stores = false;
+  bool shifts_stores = false;
   /// The rows of all full-size tensors start between vectors; and each also begins where the one before ends.
   bool has_odd_rows = false;
   bool has_dense_rows = false;
