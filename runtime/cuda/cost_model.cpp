@@ -50,7 +50,7 @@ class Estimate {
     const double computing = std::max(instructions(), staging_slots()) /
                              (instructions_issued * std::min<double>(target_.multiprocessors, resident_));
     // A block that loads only when it starts asks nothing of memory while it computes.
-    const double computing_alone = tiling_.steps == 0 || tiling_.loops ? 0 : tiling_.interleaved ? 0.4e0 : 0.57;
+    const double computing_alone = tiling_.steps == 0 || tiling_.loops ? 0 : tiling_.interleaved ? 0.84 : 0.57;
     const double waiting = std::ceil(rounds_) * (exposed_latencies() * memory_latency + merge_microseconds()) +
                            computing_alone * computing;
     const double overlapped = std::pow(std::pow(moving, 6) + std::pow(computing, 6) + std::pow(waiting, 6), 1.0 / 6);
@@ -121,11 +121,10 @@ class Estimate {
   double interleaved_stretch() const {
     const double blocks = tiling_.blocks_per_multiprocessor;
     const double steps = tiling_.steps;
-    const double factor = tiling_.loops ? 0.03e0 + 0.01e0 * blocks + 0.015e0 * tiling_.ring_steps / steps +
-                                              0.00003e0 * tiling_.threads() + 0.003e0 * steps
-                                        : 0.1e0 / blocks + 0.0001e0 * tiling_.threads() + 0.003e0 * steps +
-                                              (tiling_.holds_parameters ? 0.02e0 : 0);
-    return 1 + factor + 0.001e0 * tiling_.team_size + parameter_stretch();
+    const double factor =
+        tiling_.loops ? 0.02 * blocks + 0.021 * tiling_.ring_steps / steps + 0.00025 * tiling_.threads() + 0.009 * steps
+                      : 0.02 / blocks + 0.022 * steps + (tiling_.holds_parameters ? 0.11 : 0);
+    return 1 + factor + parameter_stretch();
   }
 
   double parameter_stretch() const {
@@ -138,7 +137,7 @@ class Estimate {
     const double l1_bytes =
         l1_and_shared_bytes - real(SharedLayout(tiling_, load_).total + 1024) * tiling_.blocks_per_multiprocessor;
     const double from_l2 = bytes > 4 * l1_bytes ? 0.08 : bytes > l1_bytes ? 0.04 : 0;
-    if (tiling_.interleaved) return 2.0e0 * from_l2 + (tiling_.loops ? 0.1e0 : 0);
+    if (tiling_.interleaved) return 3.1 * from_l2 + (tiling_.loops ? 0.074 : 0);
     return from_l2 + (tiling_.holds_parameters ? 0 : tiling_.steps == 0 ? 0.13 : tiling_.loops ? 0.062 : 0.049);
   }
 
@@ -184,16 +183,16 @@ class Estimate {
   /// The time that shared memory takes over single elements, as a number of instructions.
   double staging_slots() const {
     if (!tiling_.interleaved) return 0;
-    return rounds_ * resident_ * tiling_.threads() * share_of(tiling_, load_) *
-           (staged_accesses() * (2.0e0 + 3.5e0 * bank_conflicts()) + 4.0e0 * gathered_accesses());
+    return rounds_ * resident_ * tiling_.threads() * share_of(tiling_, load_) * staged_accesses() *
+           (3.0 + 3.8 * bank_conflicts());
   }
 
   /// For one thread and slab, without the merges.
   double walk_instructions() const {
     if (tiling_.interleaved) {
       return share_of(tiling_, load_) *
-                 (0.9e0 * load_.operations + 2.0e0 * staged_accesses() + 1.5e0 * gathered_accesses()) +
-             30.0e0 * staged_accesses();
+                 (0.97 * load_.operations + 1.5 * staged_accesses() + 2.5 * gathered_accesses()) +
+             27.0 * staged_accesses();
     }
     constexpr double for_each_access = 13.0;
     double step = load_.operations * load_.frame.vector + for_each_access;
@@ -219,8 +218,7 @@ class Estimate {
 
   /// Round trips to memory that a thread waits for in one slab.
   double exposed_latencies() const {
-    if (tiling_.interleaved)
-      return (tiling_.loops ? 1.2e0 : 1.21e0) + (tiling_.holds_parameters ? 0 : 0.1e0 * tiling_.steps);
+    if (tiling_.interleaved) return 0.3 + (tiling_.holds_parameters ? 0 : 0.28 * tiling_.steps);
     if (tiling_.steps != 0)
       return tiling_.ring_steps > tiling_.steps ? 0.88 + 0.69 * tiling_.steps / tiling_.ring_steps : 1.2;
     int waiting_passes = 0;
