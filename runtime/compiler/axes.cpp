@@ -24,6 +24,18 @@ struct PerAxis {
 
 AxisSet axes_before(int axis) { return (AxisSet{1} << axis) - 1; }
 
+/// By term: whether the region's first reduction reads it.
+std::vector<bool> behind_first_reduction(const Region& region) {
+  std::vector<bool> is_read(region.terms.size());
+  const auto first =
+      static_cast<int>(std::ranges::find(region.terms, Term::Kind::reduce, &Term::kind) - region.terms.begin());
+  for (int index = count_of(region.terms) - 1; index >= 0; --index) {
+    if (index != first && !is_read[index]) continue;
+    for (const int operand : region.terms[index].operands) is_read[operand] = true;
+  }
+  return is_read;
+}
+
 }  // namespace
 
 void merge_axes(Region& region) {
@@ -40,6 +52,30 @@ void merge_axes(Region& region) {
     region.extents.erase(region.extents.begin() + outer);
     for (Shape* strides : all.strides) strides->erase(strides->begin() + outer);
     for (AxisSet* set : all.sets) *set = (*set & axes_before(outer)) | (*set >> inner << outer);
+  }
+}
+
+void add_row_axis(Region& region) {
+  const std::vector<bool> is_read = behind_first_reduction(region);
+  const PerAxis all(region);
+  region.extents.insert(region.extents.begin(), 1);
+  for (Shape* strides : all.strides) strides->insert(strides->begin(), 0);
+  for (AxisSet* set : all.sets) *set <<= 1;
+
+  constexpr AxisSet row = 1;
+  const auto vary = [&](AxisSet& axes, Shape& strides) {
+    strides[0] = extent_along(region, axes);
+    axes |= row;
+  };
+  for (int index = 0; index < count_of(region.terms); ++index) {
+    Term& term = region.terms[index];
+    if (term.kind == Term::Kind::load && is_read[index] && term.axes == region.reduced)
+      vary(term.axes, term.access.strides);
+    if (term.kind == Term::Kind::reduce) term.axes |= row;
+    for (const int operand : term.operands) term.axes |= region.terms[operand].axes & row;
+  }
+  for (Store& store : region.stores) {
+    if ((region.terms[store.term].axes & row) != 0) vary(store.axes, store.access.strides);
   }
 }
 

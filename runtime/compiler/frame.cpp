@@ -167,6 +167,7 @@ bool assign_reaches(Region& region, Segments segments) {
 
 std::optional<Region> framed(Region region, Segments segments) {
   merge_axes(region);
+  if (region.batch_invariant && region.is_full(region.reduced)) add_row_axis(region);
   const int vector = vector_bytes / widest_element(region);
   if (region.reduced == 0) {
     frame_map(region, vector);
