@@ -115,21 +115,15 @@ class Candidates {
   void add_fixed_rows() {
     const int largest_team = sums_over_batch() ? 128 : target_.largest_cluster();
     for (int team_size = 1; team_size <= largest_team; team_size *= 2) {
-      for (const int steps : {1, 2, 3, 4, 5, 6, 7, 8, 12, 16}) {
-        add_fixed_rows(team_size, steps, false);
-        if (load_.has_odd_rows) add_fixed_rows(team_size, steps, true);
-      }
+      for (const int steps : {1, 2, 3, 4, 5, 6, 7, 8, 12, 16}) add_fixed_rows(team_size, steps);
     }
   }
 
-  void add_fixed_rows(int team_size, int steps, bool interleaved) {
+  void add_fixed_rows(int team_size, int steps) {
     const std::int64_t vectors = divide_up(load_.length.factor(), load_.frame.vector);
     const int walkers = walkers_for(divide_up(vectors, std::int64_t{steps} * team_size));
     const bool wastes_a_step = std::int64_t{walkers} * team_size * (steps - 1) >= vectors;
-    // Few threads to a row make short accesses, unless a warp moves its rows as one piece.
-    const bool is_short =
-        interleaved ? walkers < 32 && !load_.has_dense_rows : walkers < 8 && steps > 1 && vectors >= 4;
-    const bool is_thin = team_size > 1 ? walkers < 128 || walkers * steps < 512 : is_short;
+    const bool is_thin = team_size > 1 && (walkers < 128 || walkers * steps < 512);
     if (wastes_a_step || is_thin || (steps > 8 && walkers < 256)) return;
 
     const Team team = team_size == 1                           ? Team::single
@@ -138,8 +132,9 @@ class Candidates {
     for (int threads = 128; threads <= (sums_over_batch() ? 512 : 256); threads *= 2) {
       const int groups = team_size == 1 && walkers <= 128 ? threads / walkers : 1;
       for (const int depth : sums_over_batch() ? std::array{0, 2, 3} : std::array{0, 1, 2}) {
-        // Odd rows pass through shared memory interleaved, or not at all.
-        if (load_.has_odd_rows && interleaved != (depth != 0)) continue;
+        const bool interleaved = load_.has_odd_rows && depth != 0;
+        // Few threads to a row make short accesses, unless a warp moves its rows as one piece.
+        if (interleaved ? walkers < 32 && !load_.has_dense_rows : walkers < 8 && steps > 1 && vectors >= 4) continue;
         add_fixed_row_forms({.groups = groups,
                              .walkers = walkers,
                              .steps = steps,
@@ -157,9 +152,8 @@ class Candidates {
     tiling.ring_steps = depth * tiling.steps;
     tiling.prefetches_all = depth != 0;
     tiling.batch = tiling.interleaved ? 1 : std::min(tiling.steps, depth > 1 ? 2 : 4);
-    if ((depth != 0 && ring_step_bytes(tiling, load_) == 0) ||
-        (depth == 1 && tiling.steps < (tiling.interleaved ? 2 : 4)))
-      return;
+    if (depth != 0 && ring_step_bytes(tiling, load_) == 0) return;
+    if (depth == 1 && tiling.steps < (tiling.interleaved ? 2 : 4)) return;
     const bool has_parameters = std::ranges::any_of(load_.inputs, [](const WalkedInput& input) { return !input.full; });
     for (const bool holds : {false, true}) {
       tiling.holds_parameters = holds && has_parameters;
@@ -265,10 +259,11 @@ int estimated_registers(const Tiling& tiling, const Workload& load) {
   for (const WalkedInput& input : load.inputs) {
     const Keep keep = keep_of(tiling, input);
     const bool is_held = keep == Keep::slab || keep == Keep::kernel;
-    const int words = tiling.interleaved && input.full ? vector : input.words() * (shifts(tiling, input) ? 2 : 1);
+    const bool is_shifted = input.pattern == Pattern::shifted;
+    // An interleaved vector is widened at once, and any other shifted one is cut from two.
+    const int words = !is_shifted ? input.words() : tiling.interleaved && input.full ? vector : 2 * input.words();
     // Between passes the compiler keeps some held vectors widened.
-    if (keep == Keep::slab && input.reads > 1 && !shifts(tiling, input))
-      registers += (vector - input.words()) * tiling.steps / 3;
+    if (keep == Keep::slab && input.reads > 1 && !is_shifted) registers += (vector - input.words()) * tiling.steps / 3;
     registers += words * (is_held ? tiling.steps : tiling.batch) + (input.pattern == Pattern::aligned ? 2 : 8);
   }
   if (load.frame.segment > 1) registers += 8;

@@ -107,6 +107,8 @@ class Estimate {
     } else {
       factor += 0.022 / blocks + (tiling_.ring_steps != 0 ? 0.0083 : 0) + 0.00022 * tiling_.threads();
     }
+    // Each step of an odd row has its own ragged ends.
+    if (load_.has_odd_rows && load_.reduces && tiling_.steps != 0) factor += 0.23;
     // Each block of a map first spreads its columns' parameters.
     if (!load_.reduces && load_.frame.has_columns()) factor += 0.026 / (tiling_.steps * tiling_.steps);
     // Past four steps, what a thread keeps in registers starts to crowd out its work.
@@ -122,8 +124,9 @@ class Estimate {
     const double blocks = tiling_.blocks_per_multiprocessor;
     const double steps = tiling_.steps;
     const double factor =
-        tiling_.loops ? 0.02 * blocks + 0.021 * tiling_.ring_steps / steps + 0.00025 * tiling_.threads() + 0.009 * steps
-                      : 0.02 / blocks + 0.022 * steps + (tiling_.holds_parameters ? 0.11 : 0);
+        tiling_.loops ? 0.024 * blocks + 0.025 * tiling_.ring_steps / steps + 0.00034 * tiling_.threads() + 0.01 * steps
+                      : 0.041 / blocks + 0.000088 * tiling_.threads() + 0.023 * steps + 0.0064 * tiling_.team_size +
+                            (tiling_.holds_parameters ? 0.098 : 0);
     return 1 + factor + parameter_stretch();
   }
 
@@ -137,7 +140,7 @@ class Estimate {
     const double l1_bytes =
         l1_and_shared_bytes - real(SharedLayout(tiling_, load_).total + 1024) * tiling_.blocks_per_multiprocessor;
     const double from_l2 = bytes > 4 * l1_bytes ? 0.08 : bytes > l1_bytes ? 0.04 : 0;
-    if (tiling_.interleaved) return 3.1 * from_l2 + (tiling_.loops ? 0.074 : 0);
+    if (tiling_.interleaved) return 3.0 * from_l2 + (tiling_.loops ? 0.071 : 0);
     return from_l2 + (tiling_.holds_parameters ? 0 : tiling_.steps == 0 ? 0.13 : tiling_.loops ? 0.062 : 0.049);
   }
 
@@ -184,15 +187,15 @@ class Estimate {
   double staging_slots() const {
     if (!tiling_.interleaved) return 0;
     return rounds_ * resident_ * tiling_.threads() * share_of(tiling_, load_) * staged_accesses() *
-           (3.0 + 3.8 * bank_conflicts());
+           (3.1 + 3.8 * bank_conflicts());
   }
 
   /// For one thread and slab, without the merges.
   double walk_instructions() const {
     if (tiling_.interleaved) {
       return share_of(tiling_, load_) *
-                 (0.97 * load_.operations + 1.5 * staged_accesses() + 2.5 * gathered_accesses()) +
-             27.0 * staged_accesses();
+                 (0.39 * load_.operations + 4.2 * staged_accesses() + 2.1 * gathered_accesses()) +
+             26.0 * staged_accesses();
     }
     constexpr double for_each_access = 13.0;
     double step = load_.operations * load_.frame.vector + for_each_access;
@@ -218,7 +221,7 @@ class Estimate {
 
   /// Round trips to memory that a thread waits for in one slab.
   double exposed_latencies() const {
-    if (tiling_.interleaved) return 0.3 + (tiling_.holds_parameters ? 0 : 0.28 * tiling_.steps);
+    if (tiling_.interleaved) return 0.58 + (tiling_.holds_parameters ? 0 : 0.43 * tiling_.steps);
     if (tiling_.steps != 0)
       return tiling_.ring_steps > tiling_.steps ? 0.88 + 0.69 * tiling_.steps / tiling_.ring_steps : 1.2;
     int waiting_passes = 0;

@@ -19,7 +19,7 @@ int ring_step_bytes(const Tiling& tiling, const Workload& load, const WalkedInpu
   if (tiling.interleaved)
     return aligned(static_cast<int>(divide_up(input.bytes * piece_vectors(tiling, load), tiling.steps)));
   const int runs_of_neighbours = tiling.threads() / std::min(tiling.walkers, 32);
-  return aligned(input.bytes * (tiling.threads() + (shifts(tiling, input) ? runs_of_neighbours : 0)));
+  return aligned(input.bytes * (tiling.threads() + (input.pattern == Pattern::shifted ? runs_of_neighbours : 0)));
 }
 
 /// The smallest team that holds a slab, grown so that all rounds of slabs keep the card equally busy.
@@ -37,10 +37,6 @@ std::int64_t grid_team_size(const Tiling& tiling, const Workload& load, std::int
 }
 
 }  // namespace
-
-bool shifts(const Tiling& tiling, const WalkedInput& input) {
-  return input.pattern == Pattern::shifted && !tiling.interleaved;
-}
 
 int share_of(const Tiling& tiling, const Workload& load) {
   return static_cast<int>(divide_up(load.length.factor(), tiling.team_size * tiling.walkers));

@@ -40,9 +40,6 @@ struct Tiling {
   friend auto operator<=>(const Tiling&, const Tiling&) = default;
 };
 
-/// Whether the kernel cuts that tensor's vectors from aligned ones.
-bool shifts(const Tiling& tiling, const WalkedInput& input);
-
 /// Elements of a row that one thread of an interleaved tiling takes, and vectors that the pieces of its block hold.
 int share_of(const Tiling& tiling, const Workload& load);
 int piece_vectors(const Tiling& tiling, const Workload& load);

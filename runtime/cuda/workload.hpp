@@ -37,8 +37,9 @@ struct Workload {
   int stored_bytes = 0;
   /// Some output's rows start between vectors.
   bool shifts_stores = false;
-  /// The rows of all full-size tensors start between vectors; and each also begins where the one before ends.
+  /// In all full-size tensors, rows start between vectors.
   bool has_odd_rows = false;
+  /// In all of them, each row begins where the one before ends.
   bool has_dense_rows = false;
   /// The size of the largest set of accumulators that one pass hands on, and their registers for one element.
   int bundle_bytes = 0;
