@@ -1,5 +1,6 @@
 // The generated kernels against the reference device. Each test runs on the host twin, and on a GPU if there is one.
 // Those that are promises of every device run on the cpu too.
+#include <random>
 #include "base/error.hpp"
 #include "compiler/fuse.hpp"
 #include "cuda/cost_model.hpp"
@@ -40,6 +41,22 @@ Graph norm_graph(const std::string& op, const std::string& shape, const std::str
       "'outputs': {{'a': {{'dtype': 'float16'}}, 'b': {{'dtype': 'float32'}}, 'c': {{'dtype': 'float32'}}}}",
       fmt::format("{{'shape': ['n', {}], 'dtype': 'float16', 'layout': '{}'}}", shape, layout), op,
       backward ? "['dy', 'x']" : "['x']", attributes));
+}
+
+/// Where a row's end falls in a warp, a step and a vector differs with each width and tiling.
+void check_odd_rows(const Provisions& card, int count) {
+  const auto first = static_cast<unsigned>(setting("NORMRUN_FIRST_SEED", 0));
+  for (unsigned seed = first; seed < first + setting("NORMRUN_SEEDS", count); ++seed) {
+    std::mt19937 random(seed);
+    const auto below = [&](int end) { return static_cast<int>(random() % end); };
+    const int vectors = 4 << below(11);
+    const int width = 8 * (vectors + below(vectors)) + 1 + below(7);
+    const int rows = 1 + below(200'000 / width);
+    const Graph graph =
+        norm_graph(seed % 2 == 0 ? "layernorm" : "layernorm_backward", std::to_string(width), "contiguous");
+    INFO("seed " << seed << ": " << rows << " rows of " << width);
+    CHECK(mismatch(job_on(card, graph, {.dims = {{"n", rows}}}, below(40)), seed % 5 == 0 ? 1 : 0) == no_mismatch);
+  }
 }
 
 Graph two_merges_and_no_map() {
@@ -230,6 +247,7 @@ void check_corpus(const Provisions& card) {
 TEST_CASE("random graphs on the twin", "[twin-random]") {
   check_random_graphs([](unsigned seed) { return twin::pretend_card(seed % 3 == 0 ? 80 : 90); }, 24);
 }
+TEST_CASE("odd rows on the twin", "[twin-random]") { check_odd_rows(twin::pretend_card(), 6); }
 TEST_CASE("every form of kernel on the twin", "[twin-forms]") { check_forms(twin::pretend_card()); }
 TEST_CASE("rows keep their bits on the twin", "[twin-sizes]") {
   check_rows_keep_their_bits(twin::pretend_card(), {2, 37});
@@ -249,6 +267,7 @@ TEST_CASE("one plan serves a range on the cpu", "[cpu]") { check_ranges({}, 8192
 TEST_CASE("random graphs on a GPU", "[gpu-random]") {
   check_random_graphs([](unsigned /*seed*/) { return gpu(); }, 100);
 }
+TEST_CASE("odd rows on a GPU", "[gpu-random]") { check_odd_rows(gpu(), 100); }
 TEST_CASE("every form of kernel on a GPU", "[gpu-forms]") { check_forms(gpu()); }
 TEST_CASE("rows keep their bits on a GPU", "[gpu-sizes]") { check_rows_keep_their_bits(gpu(), {255, 256, 257, 4096}); }
 TEST_CASE("lone rows keep their bits on a GPU", "[gpu-sizes]") {
