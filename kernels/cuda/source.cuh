@@ -34,6 +34,7 @@ class Source {
       if (wide_build && (count == elements || (straddles && from + elements <= base_ + span_))) {
         copy_async<Vector::bytes>(slot(row) + part, from);
       } else {
+        // The bound tells the compiler that no whole vector comes this way.
         load_vector(slot(row)[part], from, lesser(count, elements - (wide_build ? 1 : 0)));
       }
     });

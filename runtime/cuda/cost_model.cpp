@@ -120,6 +120,7 @@ class Estimate {
     return factor + parameter_stretch() + narrowness_stretch();
   }
 
+  /// Parameters come an element at a time here, so holding them pays only in a block that takes many rows.
   double interleaved_stretch() const {
     const double blocks = tiling_.blocks_per_multiprocessor;
     const double steps = tiling_.steps;

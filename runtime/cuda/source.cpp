@@ -132,7 +132,7 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
     return declarations_.fresh_name((term.label.empty() ? "value" : term.label) + suffix);
   }
 
-  /// The elements of an interleaved vector are no neighbours.
+  /// The elements of an interleaved vector lie apart, so only pieces move whole vectors.
   Pattern as_walked(Pattern pattern, bool full) const {
     return tiling_.interleaved && !full ? Pattern::scattered : pattern;
   }

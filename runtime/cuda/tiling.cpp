@@ -43,6 +43,7 @@ int share_of(const Tiling& tiling, const Workload& load) {
 }
 
 int piece_vectors(const Tiling& tiling, const Workload& load) {
+  // This mirrors `Staged::capacity` in the kernel headers.
   constexpr int vectors_a_line = 8;
   return tiling.threads() / 32 * (32 * share_of(tiling, load) / load.frame.vector + vectors_a_line);
 }
