@@ -92,6 +92,8 @@ class Candidates {
     const std::int64_t vectors = divide_up(load_.length.nominal(), load_.pace());
     for (const int steps : {1, 2, 4, 8}) {
       for (const int threads : {128, 256, 512}) {
+        // A card starts under one block a nanosecond, which for the smallest is slower than an H200's memory.
+        if (steps * threads < 256 && !load_.frame.has_columns()) continue;
         std::vector<Tiling> blocks{{.walkers = threads}};
         if (load_.frame.has_columns()) {
           blocks = map_to_vector(lane_counts(), [&](int lanes) { return column_block(lanes, threads); });
