@@ -83,7 +83,7 @@ TEST_CASE("many outputs are spread over kernels", "[compiler]") {
 }
 
 TEST_CASE("every random graph has a verified plan", "[compiler]") {
-  for (int seed = 0; seed < setting("NORMRUN_SEEDS", 600); ++seed) {
+  for (const unsigned seed : seeds(600)) {
     const Graph graph = random_graph(seed);
     INFO("seed " << seed << "\n" << graph.to_json());
     CHECK_NOTHROW(outline_for(graph, {.fuse = seed % 5 != 0}));

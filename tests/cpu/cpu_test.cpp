@@ -60,9 +60,8 @@ HostTensor every_value(DType dtype, bool nudges) {
 }  // namespace
 
 TEST_CASE("random graphs on the cpu", "[cpu]") {
-  const auto first = static_cast<unsigned>(setting("NORMRUN_FIRST_SEED", 0));
   for_each_instruction_set([&] {
-    for (unsigned seed = first; seed < first + setting("NORMRUN_SEEDS", 200); ++seed) {
+    for (const unsigned seed : seeds(200)) {
       const Graph graph = random_graph(seed, seed % 40 == 39);
       INFO("seed " << seed << "\n" << graph.to_json());
       CHECK(mismatch(on_cpu(graph, {.fuse = seed % 11 != 0, .reuse = seed % 7 != 0}), seed % 5 == 0 ? 1 : 0) ==

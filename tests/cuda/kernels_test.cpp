@@ -1,6 +1,7 @@
 // The generated kernels against the reference device. Each test runs on the host twin, and on a GPU if there is one.
 // Those that are promises of every device run on the cpu too.
 #include <random>
+
 #include "base/error.hpp"
 #include "compiler/fuse.hpp"
 #include "cuda/cost_model.hpp"
@@ -22,8 +23,7 @@ Provisions gpu() {
 
 /// Odd seeds take the planner's own choice; even ones some other candidate, which must be just as right.
 void check_random_graphs(const std::function<Provisions(unsigned)>& card, int count) {
-  const auto first = static_cast<unsigned>(setting("NORMRUN_FIRST_SEED", 0));
-  for (unsigned seed = first; seed < first + setting("NORMRUN_SEEDS", count); ++seed) {
+  for (const unsigned seed : seeds(count)) {
     const Graph graph = random_graph(seed);
     INFO("seed " << seed << "\n" << graph.to_json());
     const Options options{.fuse = seed % 11 != 0, .reuse = seed % 7 != 0};
@@ -45,8 +45,7 @@ Graph norm_graph(const std::string& op, const std::string& shape, const std::str
 
 /// Where a row's end falls in a warp, a step and a vector differs with each width and tiling.
 void check_odd_rows(const Provisions& card, int count) {
-  const auto first = static_cast<unsigned>(setting("NORMRUN_FIRST_SEED", 0));
-  for (unsigned seed = first; seed < first + setting("NORMRUN_SEEDS", count); ++seed) {
+  for (const unsigned seed : seeds(count)) {
     std::mt19937 random(seed);
     const auto below = [&](int end) { return static_cast<int>(random() % end); };
     const int vectors = 4 << below(11);

@@ -1,6 +1,7 @@
 #include "support/checks.hpp"
 
 #include <cstdlib>
+#include <numeric>
 
 #include "base/error.hpp"
 
@@ -39,9 +40,14 @@ Graph graph_of(std::string text) {
   return Graph::parse("{\"version\": 1, " + text + "}");
 }
 
-int setting(const char* name, int fallback) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
-  return value != nullptr ? std::stoi(value) : fallback;
+std::vector<unsigned> seeds(int count) {
+  const auto setting = [](const char* name, int fallback) {
+    const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+    return value != nullptr ? std::stoi(value) : fallback;
+  };
+  std::vector<unsigned> chosen(setting("NORMRUN_SEEDS", count));
+  std::iota(chosen.begin(), chosen.end(), setting("NORMRUN_FIRST_SEED", 0));
+  return chosen;
 }
 
 void skip(const std::string& reason) {

@@ -27,8 +27,8 @@ Path in_source(const std::string& relative);
 std::vector<Path> graphs_in(const std::string& relative);
 /// A graph from the inside of its JSON object, without the version. Single quotes stand for double ones.
 normrun::Graph graph_of(std::string text);
-/// A whole number from the environment, for longer runs by hand.
-int setting(const char* name, int fallback);
+/// The first `count` seeds, unless NORMRUN_FIRST_SEED and NORMRUN_SEEDS ask for others.
+std::vector<unsigned> seeds(int count);
 
 /// Ends the process with the status that CTest reports as skipped.
 [[noreturn]] void skip(const std::string& reason);
