@@ -24,18 +24,6 @@ struct PerAxis {
 
 AxisSet axes_before(int axis) { return (AxisSet{1} << axis) - 1; }
 
-/// By term: whether the region's first reduction reads it.
-std::vector<bool> behind_first_reduction(const Region& region) {
-  std::vector<bool> is_read(region.terms.size());
-  const auto first =
-      static_cast<int>(std::ranges::find(region.terms, Term::Kind::reduce, &Term::kind) - region.terms.begin());
-  for (int index = count_of(region.terms) - 1; index >= 0; --index) {
-    if (index != first && !is_read[index]) continue;
-    for (const int operand : region.terms[index].operands) is_read[operand] = true;
-  }
-  return is_read;
-}
-
 }  // namespace
 
 void merge_axes(Region& region) {
@@ -56,7 +44,11 @@ void merge_axes(Region& region) {
 }
 
 void add_row_axis(Region& region) {
-  const std::vector<bool> is_read = behind_first_reduction(region);
+  const auto spans_row = [&](const Term& term) { return term.kind == Term::Kind::load && term.axes == region.reduced; };
+  Likeness likeliest = Likeness::parameter;
+  for (const Term& term : region.terms) {
+    if (spans_row(term)) likeliest = std::max(likeliest, term.likeness);
+  }
   const PerAxis all(region);
   region.extents.insert(region.extents.begin(), 1);
   for (Shape* strides : all.strides) strides->insert(strides->begin(), 0);
@@ -67,10 +59,8 @@ void add_row_axis(Region& region) {
     strides[0] = extent_along(region, axes);
     axes |= row;
   };
-  for (int index = 0; index < count_of(region.terms); ++index) {
-    Term& term = region.terms[index];
-    if (term.kind == Term::Kind::load && is_read[index] && term.axes == region.reduced)
-      vary(term.axes, term.access.strides);
+  for (Term& term : region.terms) {
+    if (spans_row(term) && term.likeness == likeliest) vary(term.axes, term.access.strides);
     if (term.kind == Term::Kind::reduce) term.axes |= row;
     for (const int operand : term.operands) term.axes |= region.terms[operand].axes & row;
   }

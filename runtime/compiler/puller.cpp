@@ -53,9 +53,15 @@ std::optional<int> Puller::load(ValueId value, const Placement& placement) {
   std::optional<DigitStrides> strides = strides_under(placement, workshop_.homes[buffer].layout);
   if (!strides) return blocked(reshape_obstacle);
   const Instruction& instruction = workshop_.instructions[value];
-  return draft_.add(
-      {{.kind = Term::Kind::load, .dtype = instruction.dtype, .label = instruction.label, .access = {buffer}},
-       *std::move(strides)});
+  const Likeness likeness = instruction.is_parameter                                  ? Likeness::parameter
+                            : !instruction.shape.empty() && instruction.shape[0] == 1 ? Likeness::lone_row
+                                                                                      : Likeness::vector;
+  return draft_.add({{.kind = Term::Kind::load,
+                      .dtype = instruction.dtype,
+                      .label = instruction.label,
+                      .access = {buffer},
+                      .likeness = likeness},
+                     *std::move(strides)});
 }
 
 std::optional<int> Puller::compute(ValueId value, const Placement& placement) {

@@ -38,6 +38,9 @@ enum class Reach {
   batch,    ///< All slabs. The result leaves as one partial for each team of threads.
 };
 
+/// What a tensor looks like, in rising order of how likely it is to grow with the number of rows.
+enum class Likeness { parameter, vector, lone_row };
+
 /// One value that a region computes for each element, or for each of fewer if it varies along fewer axes.
 struct Term {
   enum class Kind { load, host, constant, size, pointwise, cast, reduce };
@@ -50,6 +53,7 @@ struct Term {
   std::string label{};
 
   Access access{};
+  Likeness likeness = Likeness::vector;
   int binding = -1;
   double number = 0;
   Size size{};

@@ -36,6 +36,9 @@ void forward(NodeContext& node, bool centered) {
   const Shape shape = norm.x.shape();
   const MaybeValue scale = node.broadcastable("scale", shape);
   const MaybeValue bias = node.broadcastable("bias", shape);
+  for (const MaybeValue& parameter : {scale, bias}) {
+    if (parameter) node.builder().mark_parameter(*parameter);
+  }
   const Statistics statistics = measure(node, norm);
   node.output("y", affine(standardize(norm.x, statistics), scale, bias));
   output_statistics(node, statistics, reduced_shape(shape, norm.axes));

@@ -1,6 +1,7 @@
 #include "program/builder.hpp"
 
 #include <bit>
+#include <utility>
 
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
@@ -135,6 +136,16 @@ Value Builder::reduce(Reduction reduction, Value x, std::vector<int> axes, bool 
                             .axes = axes});
   (*this)[result.id()].batch_invariant |= batch_invariant;
   return result;
+}
+
+void Builder::mark_parameter(Value x) {
+  for (std::vector pending{x.id()}; !pending.empty();) {
+    Instruction& instruction = (*this)[pending.back()];
+    pending.pop_back();
+    if (std::exchange(instruction.is_parameter, true)) continue;
+    if (instruction.primitive != Primitive::reduce && !instruction.is_library_call())
+      append_all(pending, instruction.operands);
+  }
 }
 
 Value Builder::matmul(Value a, Value b, const Shape& shape) {

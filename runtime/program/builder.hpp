@@ -64,6 +64,8 @@ class Builder {
   Value reduce(Reduction reduction, Value x, std::vector<int> axes, bool batch_invariant);
   Value matmul(Value a, Value b, const Shape& shape);
   Value collective(Collective collective, Value x);
+  /// Marks `x`, and all that it comes from element by element.
+  void mark_parameter(Value x);
 
   Instruction& operator[](ValueId id) { return program_.instructions[id]; }
   /// The sizes at the top of each symbol's range.

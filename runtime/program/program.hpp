@@ -56,6 +56,8 @@ struct Instruction {
   int binding = -1;
   /// On a reduction: the order of its additions may depend on the reduced sizes alone.
   bool batch_invariant = false;
+  /// A row norm's scale or bias comes from it.
+  bool is_parameter = false;
 
   /// The node that it came from, and a word for it in generated code. Neither changes the result.
   int node = -1;
