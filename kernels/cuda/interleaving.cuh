@@ -15,7 +15,7 @@ struct InterleavedCursor : Cursor<Config> {
   using Cursor<Config>::neighbours;
 
   /// Elements of a row that one thread takes. Its last vector has what is left of them.
-  static constexpr int share = (Config::length - 1) / (Config::team_size * Config::walkers) + 1;
+  static constexpr int share = Config::share;
 
   NORMRUN_INLINE static int lanes_at(int step) { return lesser(share - step * Config::vector, Config::vector); }
 

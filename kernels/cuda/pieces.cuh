@@ -13,7 +13,8 @@ struct Staged {
   using Index = typename Config::Index;
   using Vector = Bits<T, Config::vector>;
   static constexpr int line = 8 * Config::vector;
-  static constexpr int capacity = 32 * InterleavedCursor<Config>::share + line;
+  static constexpr int capacity = Config::piece_capacity;
+  static_assert(capacity >= 32 * Config::share + line);
 
   /// `memory` is the byte offset of the block's pieces, of which each warp has one for each stage.
   NORMRUN_INLINE Staged(int memory, int stage, Index offset, int size)

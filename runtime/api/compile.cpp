@@ -50,9 +50,9 @@ std::shared_ptr<const cuda::Card> find_card(const std::string& device) {
 std::string plan_key(const Internals::PlanState& state, const cuda::Target& target, int ranks) {
   const Options& options = state.options;
   std::string text =
-      fmt::format("{} {} {} {} {} {} {} {} {} {} {}", NORMRUN_VERSION, state.hash, ranks, target.arch,
+      fmt::format("{} {} {} {} {} {} {} {} {} {} {} {}", NORMRUN_VERSION, state.hash, ranks, target.arch,
                   target.multiprocessors, target.shared_bytes_per_multiprocessor, target.threads_per_multiprocessor,
-                  target.l2_bytes, options.fuse, options.reuse, options.streams);
+                  target.l2_bytes, target.gigabytes_a_second, options.fuse, options.reuse, options.streams);
   for (const auto& [name, size] : state.model->symbols) {
     const Range range = options.dims.contains(name) ? options.dims.at(name) : size;
     text += fmt::format(" {}..{}", range.least, range.most);
@@ -68,6 +68,7 @@ cuda::Target choose_target(const Options& options, const Provisions& provisions)
   cuda::Target target = wanted;
   target.multiprocessors = provisions.target->multiprocessors;
   target.l2_bytes = provisions.target->l2_bytes;
+  if (provisions.target->gigabytes_a_second != 0) target.gigabytes_a_second = provisions.target->gigabytes_a_second;
   return target;
 }
 

@@ -23,8 +23,10 @@ Json settings_of(const Internals::PlanState& state) {
   for (const Symbol& symbol : state.program().symbols)
     settings["dims"][symbol.name] = {{"least", symbol.least}, {"most", symbol.most}};
   if (const auto& target = state.prepared->target) {
-    settings["target"] = {
-        {"arch", target->arch}, {"multiprocessors", target->multiprocessors}, {"l2_bytes", target->l2_bytes}};
+    settings["target"] = {{"arch", target->arch},
+                          {"multiprocessors", target->multiprocessors},
+                          {"l2_bytes", target->l2_bytes},
+                          {"gigabytes_a_second", target->gigabytes_a_second}};
   }
   return settings;
 }
@@ -50,8 +52,10 @@ void apply_settings(const Field& settings, Source& source) {
     }
   }
   if (const auto target = settings.find("target")) {
-    source.provisions.target = {small_count(target->at("arch")), small_count(target->at("multiprocessors"), 4096), 0, 0,
-                                small_count(target->at("l2_bytes"))};
+    const auto bandwidth = target->find("gigabytes_a_second");
+    source.provisions.target = {
+        small_count(target->at("arch")),     small_count(target->at("multiprocessors"), 4096), 0, 0,
+        small_count(target->at("l2_bytes")), bandwidth ? small_count(*bandwidth) : 0};
   }
 }
 

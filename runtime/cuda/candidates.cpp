@@ -92,8 +92,6 @@ class Candidates {
     const std::int64_t vectors = divide_up(load_.length.nominal(), load_.pace());
     for (const int steps : {1, 2, 4, 8}) {
       for (const int threads : {128, 256, 512}) {
-        // A card starts under one block a nanosecond, which for the smallest is slower than an H200's memory.
-        if (steps * threads < 256 && !load_.frame.has_columns()) continue;
         std::vector<Tiling> blocks{{.walkers = threads}};
         if (load_.frame.has_columns()) {
           blocks = map_to_vector(lane_counts(), [&](int lanes) { return column_block(lanes, threads); });
@@ -162,9 +160,26 @@ class Candidates {
       if (!sums_over_batch()) add(tiling);
       // Each block leaves a partial, so more blocks are not always better.
       for (const int blocks : {1, 2, 4}) {
-        if (sums_over_batch() && tiling.threads() * blocks >= 256) add(tiling, blocks);
+        if (!sums_over_batch() || tiling.threads() * blocks < 256) continue;
+        add(tiling, blocks);
+        if (blocks <= 2) add_in_step(tiling, blocks);
       }
     }
+  }
+
+  void add_in_step(Tiling tiling, int blocks) {
+    // Only blocks with bytes to spare in flight run ahead.
+    constexpr int least_bytes_a_multiprocessor = 32 << 10;
+    if (load_.frame.section_axes != 0 || tiling.ring_steps == 0) return;
+    // Odd rows take so many instructions that a block has no time to idle.
+    if (load_.shifts_stores || tiling.interleaved) return;
+    // Rows of one warp meet at no barrier to follow the idling thread. Large clusters already run unevenly, and need
+    // all their time.
+    if (tiling.walkers <= 32 || tiling.team == Team::grid || tiling.team_size > 2) return;
+    int bytes = load_.stored_bytes;
+    for (const WalkedInput& input : load_.inputs) bytes += input.full ? input.bytes : 0;
+    tiling.keeps_step = true;
+    if (bytes * tiling.steps * tiling.threads() * blocks >= least_bytes_a_multiprocessor) add(tiling, blocks);
   }
 
   void add_open_rows() {
@@ -222,7 +237,9 @@ class Candidates {
     tiling.ring_steps = 1;
     const int step_bytes = ring_step_bytes(tiling, load_);
     if (step_bytes == 0) return;
-    const int steps = (target_.shared_bytes_for(blocks) - other_bytes) / step_bytes;
+    // Shared memory is carved out of the first-level cache, in steps of about this size.
+    const int spared_for_l1 = copies_through_l1(tiling, load_) ? (32 << 10) / blocks : 0;
+    const int steps = (target_.shared_bytes_for(blocks) - spared_for_l1 - other_bytes) / step_bytes;
     bool is_filled = false;
     for (const int batch : {4, 2}) {
       tiling.batch = batch;

@@ -1,9 +1,11 @@
 // A kernel's time is the time to move its bytes, stretched by how it moves them, unless its instructions or its
-// waits take longer. The constants were fitted to `normrun bench --sweep` on an H100; only the order matters.
+// waits take longer. The constants were fitted to `normrun bench --sweep` on an H100 and an H200; only the order
+// matters.
 #include "cuda/cost_model.hpp"
 
 #include <array>
 #include <cmath>
+#include <utility>
 
 #include "base/algorithms.hpp"
 #include "cuda/candidates.hpp"
@@ -11,13 +13,15 @@
 namespace normrun::cuda {
 namespace {
 
-// For each multiprocessor, in a microsecond.
-constexpr double bytes_moved = 22'000;
+// In a microsecond: for each GB/s of the memory's peak, for each block, and for each multiprocessor.
+constexpr double bytes_moved = 870;
+constexpr double bytes_a_block_asks_for = 37'000;
 constexpr double instructions_issued = 220'000;
 
 constexpr double launch_microseconds = 1.2;
-constexpr double cooperative_launch_microseconds = 0.74;
-constexpr double memory_latency = 0.37;
+constexpr double cooperative_launch_microseconds = 0.27;
+constexpr double block_start_microseconds = 0.0012;
+constexpr double memory_latency = 0.38;
 constexpr double l1_and_shared_bytes = 256 << 10;
 
 /// A cluster must lie within one of the card's groups of multiprocessors, so large ones leave some idle.
@@ -28,6 +32,13 @@ std::int64_t usable_capacity(const Tiling& tiling, const Target& target) {
 }
 
 double real(std::int64_t count) { return static_cast<double>(count); }
+
+/// Limits that are nearly reached together also hinder each other.
+double soft_maximum(std::initializer_list<double> times) {
+  double sum = 0;
+  for (const double time : times) sum += time * time * time * time * time * time;
+  return std::cbrt(std::sqrt(sum));
+}
 
 class Estimate {
  public:
@@ -44,32 +55,41 @@ class Estimate {
 
   double microseconds() const {
     // A launch that overlaps the one before may put its blocks on few multiprocessors.
-    const double crowding = 1 + 0.69 * (tiling_.blocks_per_multiprocessor - 1);
+    const double crowding = 1 + 0.078 * (tiling_.blocks_per_multiprocessor - 1);
     const double moving =
-        traffic() * stretch() / (bytes_moved * std::min<double>(target_.multiprocessors, 2.9 * resident_ / crowding));
+        traffic() * stretch() /
+        std::min(bytes_moved * target_.gigabytes_a_second, bytes_a_block_asks_for * resident_ / crowding);
     const double computing = std::max(instructions(), staging_slots()) /
-                             (instructions_issued * std::min<double>(target_.multiprocessors, resident_));
+                                 (instructions_issued * std::min<double>(target_.multiprocessors, resident_)) +
+                             pacing_microseconds();
     // A block that loads only when it starts asks nothing of memory while it computes.
-    const double computing_alone = tiling_.steps == 0 || tiling_.loops ? 0 : tiling_.interleaved ? 0.84 : 0.57;
+    const double computing_alone = tiling_.steps == 0 || tiling_.loops ? 0 : tiling_.interleaved ? 0.85 : 0.71;
     const double waiting = std::ceil(rounds_) * (exposed_latencies() * memory_latency + merge_microseconds()) +
                            computing_alone * computing;
-    const double overlapped = std::pow(std::pow(moving, 6) + std::pow(computing, 6) + std::pow(waiting, 6), 1.0 / 6);
+    const double starting = block_start_microseconds * real(grid_.blocks);
+    const double overlapped = std::max(soft_maximum({moving, computing, waiting}), starting);
     // The last round may have work for only some of the blocks.
     const double idle_share = (std::ceil(rounds_) - rounds_) / rounds_;
-    const double busy = launch_microseconds + overlapped * (1 + idle_share * (tiling_.steps == 0 ? 0.22 : 0.027));
+    const double busy = launch_microseconds + overlapped * (1 + idle_share * (tiling_.steps == 0 ? 0.32 : 0.011));
     // At the end, the rows of a block add up their sums a step at a time.
     if (load_.batch_sum_words != 0)
-      return busy + (tiling_.groups > 1 ? 0.07 * tiling_.steps * tiling_.threads() / 32 : 0);
+      return busy + (tiling_.groups > 1 ? 0.071 * tiling_.steps * tiling_.threads() / 32 : 0);
     return busy + (tiling_.team == Team::grid ? cooperative_launch_microseconds : 0) + pauses(computing);
   }
 
  private:
+  /// A block stands still while it looks at the others' progress, and only a second block fills that time.
+  double pacing_microseconds() const {
+    if (!tiling_.keeps_step) return 0;
+    return rounds_ * (0.029 + 0.094 / tiling_.blocks_per_multiprocessor + (tiling_.team == Team::cluster ? 0.21 : 0));
+  }
+
   /// Memory idles while teams that stay in step merge, and go over what they hold.
   double pauses(double computing) const {
     if (!load_.reduces || (tiling_.team != Team::grid && tiling_.steps != 0)) return 0;
-    const double share = grid_.stagger == 0 ? 0.77 : tiling_.team == Team::grid ? 0.84 : 0.54;
+    const double share = grid_.stagger_bytes == 0 ? 0.73 : tiling_.team == Team::grid ? 0.81 : 0.46;
     return share *
-           (std::ceil(rounds_) * merge_microseconds() + (tiling_.queue_steps != 0 ? 0.23 : 0.34) * held_ * computing);
+           (std::ceil(rounds_) * merge_microseconds() + (tiling_.queue_steps != 0 ? 0.16 : 0.34) * held_ * computing);
   }
 
   double traffic() const {
@@ -83,9 +103,9 @@ class Estimate {
           input.bytes * ((queued ? load_.passes : input.reads) - 1) * (queued || tiling_.steps != 0 ? 1 - held_ : 1);
     }
     // A queue that keeps the slab's end holds what L2 would.
-    const double l2_share = tiling_.queue_steps != 0 ? 0.43 : tiling_.ring_steps == 0 ? 0.73 : 0;
-    const double from_l2 = std::min(0.33 * again * vectors_, l2_share * target_.l2_bytes * std::ceil(rounds_));
-    const double partials = 17.0 * load_.batch_sum_words * real(grid_.length) * real(grid_.teams);
+    const double l2_share = tiling_.queue_steps != 0 ? 0.37 : tiling_.ring_steps == 0 ? 1.0 : 0;
+    const double from_l2 = std::min(0.38 * again * vectors_, l2_share * target_.l2_bytes * std::ceil(rounds_));
+    const double partials = 22.0 * load_.batch_sum_words * real(grid_.length) * real(grid_.teams);
     return (once + again) * vectors_ - from_l2 + partials;
   }
 
@@ -95,27 +115,32 @@ class Estimate {
     const int blocks = tiling_.blocks_per_multiprocessor;
     double factor = 1;
     if (tiling_.steps == 0) {
-      factor += tiling_.queue_steps != 0 ? 0.04 : tiling_.ring_steps == 0 ? 0.027 : 0;
-      factor += (load_.frame.has_columns() ? 0.034 * blocks : 0.1 / blocks) + 0.01 * tiling_.batch;
-    } else if (keeps_step(tiling_, load_)) {
-      factor += 0.0028 + 0.015 * tiling_.ring_steps / tiling_.steps + 0.000074 * tiling_.threads();
+      factor += tiling_.queue_steps != 0 ? 0.077 : tiling_.ring_steps == 0 ? 0.11 : 0;
+      factor += (load_.frame.has_columns() ? 0.051 * blocks : 0.13 / blocks) + 0.018 * tiling_.batch;
+      // A lone block that ends with its slab requests nothing of the next one.
+      if (!tiling_.loops && blocks == 1 && rounds_ > 1) factor += 0.04;
+    } else if (tiling_.keeps_step) {
+      factor += 0.0021 + 0.027 * tiling_.ring_steps / tiling_.steps + 0.00018 * tiling_.threads();
     } else if (tiling_.loops) {
       // Multiprocessors get unequal shares of the bandwidth, and fixed shares of the work wait for the slowest.
-      factor += 0.01 + 0.018 * blocks + 0.015 * tiling_.ring_steps / tiling_.steps +
-                0.00074 * ring_step_bytes(tiling_, load_) * tiling_.ring_steps * blocks / 1024 +
-                (tiling_.ring_steps == 0 ? 0.25 : 0) + 0.000025 * tiling_.threads();
+      factor += 0.014 + 0.019 * blocks + 0.03 * tiling_.ring_steps / tiling_.steps +
+                0.00096 * ring_step_bytes(tiling_, load_) * tiling_.ring_steps * blocks / 1024 +
+                (tiling_.ring_steps == 0 ? 0.49 : 0) + 0.000055 * tiling_.threads();
     } else {
-      factor += 0.022 / blocks + (tiling_.ring_steps != 0 ? 0.0083 : 0) + 0.00022 * tiling_.threads();
+      factor += 0.26 / blocks + (tiling_.ring_steps != 0 ? 0.011 : 0) + 0.000055 * tiling_.threads();
     }
+    // Small copies need more threads and longer batches to keep as many bytes in flight.
+    if (tiling_.steps == 0 && copies_through_l1(tiling_, load_))
+      factor += 0.3 / tiling_.batch + 61.0 / (tiling_.threads() * blocks) + 0.091 * (1 - held_) + 0.045 * blocks;
     // Each step of an odd row has its own ragged ends.
-    if (load_.has_odd_rows && load_.reduces && tiling_.steps != 0) factor += 0.23;
+    if (load_.has_odd_rows && load_.reduces && tiling_.steps != 0) factor += 0.17;
     // Each block of a map first spreads its columns' parameters.
-    if (!load_.reduces && load_.frame.has_columns()) factor += 0.026 / (tiling_.steps * tiling_.steps);
+    if (!load_.reduces && load_.frame.has_columns()) factor += 0.043 / (tiling_.steps * tiling_.steps);
     // Past four steps, what a thread keeps in registers starts to crowd out its work.
-    factor += std::max(tiling_.steps - 4, 0) * (tiling_.ring_steps == 0 || load_.batch_sum_words != 0 ? 0.029 : 0.0052);
+    factor += std::max(tiling_.steps - 4, 0) * (tiling_.ring_steps == 0 || load_.batch_sum_words != 0 ? 0.036 : 0.0047);
     if (tiling_.team == Team::cluster && tiling_.steps != 0) {
       const bool crowds_registers = tiling_.ring_steps == 0 && tiling_.holds_parameters;
-      factor += 0.00033 * tiling_.team_size + (crowds_registers ? 0.078 * real(std::ssize(load_.inputs) - 1) : 0);
+      factor += 0.00025 * tiling_.team_size + (crowds_registers ? 0.082 * real(std::ssize(load_.inputs) - 1) : 0);
     }
     return factor + parameter_stretch() + narrowness_stretch();
   }
@@ -125,9 +150,9 @@ class Estimate {
     const double blocks = tiling_.blocks_per_multiprocessor;
     const double steps = tiling_.steps;
     const double factor =
-        tiling_.loops ? 0.024 * blocks + 0.025 * tiling_.ring_steps / steps + 0.00034 * tiling_.threads() + 0.01 * steps
-                      : 0.041 / blocks + 0.000088 * tiling_.threads() + 0.023 * steps + 0.0064 * tiling_.team_size +
-                            (tiling_.holds_parameters ? 0.098 : 0);
+        tiling_.loops ? 0.024 * blocks + 0.03 * tiling_.ring_steps / steps + 0.00034 * tiling_.threads() + 0.011 * steps
+                      : 0.064 / blocks + 0.000071 * tiling_.threads() + 0.028 * steps + 0.0078 * tiling_.team_size +
+                            (tiling_.holds_parameters ? 0.058 : 0);
     return 1 + factor + parameter_stretch();
   }
 
@@ -140,9 +165,9 @@ class Estimate {
     if (bytes == 0) return 0;
     const double l1_bytes =
         l1_and_shared_bytes - real(SharedLayout(tiling_, load_).total + 1024) * tiling_.blocks_per_multiprocessor;
-    const double from_l2 = bytes > 4 * l1_bytes ? 0.08 : bytes > l1_bytes ? 0.04 : 0;
-    if (tiling_.interleaved) return 3.0 * from_l2 + (tiling_.loops ? 0.071 : 0);
-    return from_l2 + (tiling_.holds_parameters ? 0 : tiling_.steps == 0 ? 0.13 : tiling_.loops ? 0.062 : 0.049);
+    const double from_l2 = bytes > l1_bytes ? 0.18 : 0;
+    if (tiling_.interleaved) return 1.1 * from_l2 + (tiling_.loops ? 0.17 : 0);
+    return from_l2 + (tiling_.holds_parameters ? 0 : tiling_.steps == 0 ? 0.13 : tiling_.loops ? 0.11 : 0.051);
   }
 
   /// Memory likes long runs: of one block's accesses, and of those of all teams that work side by side.
@@ -154,9 +179,9 @@ class Estimate {
     const double side_by_side = resident_ / real(grid_.team_size);
     const double joint_bytes = run * side_by_side >= real(grid_.columns) ? HUGE_VAL : run_bytes * side_by_side;
     const bool splits_lines = grid_.columns / load_.frame.vector * vector_bytes % line_bytes != 0;
-    return 590.0 / (run_bytes * run_bytes) + 20.0 / (joint_bytes * joint_bytes) +
-           (splits_lines ? 84.0 / std::min(joint_bytes, 2 * run_bytes) : 0) +
-           (tiling_.lanes % 2 != 0 ? 12.0 / run_bytes : 0);
+    return 880.0 / (run_bytes * run_bytes) + 6.3 / (joint_bytes * joint_bytes) +
+           (splits_lines ? 59.0 / std::min(joint_bytes, 2 * run_bytes) : 0) +
+           (tiling_.lanes % 2 != 0 ? 14.0 / run_bytes : 0);
   }
 
   /// Single elements that an interleaved thread moves for each of its own: in shared memory, and of parameters.
@@ -188,43 +213,53 @@ class Estimate {
   double staging_slots() const {
     if (!tiling_.interleaved) return 0;
     return rounds_ * resident_ * tiling_.threads() * share_of(tiling_, load_) * staged_accesses() *
-           (3.1 + 3.8 * bank_conflicts());
+           (2.9 + 3.8 * bank_conflicts());
+  }
+
+  /// The estimate of registers runs low for long interleaved walks, whose parameters then spill.
+  double spill_instructions() const {
+    if (!tiling_.interleaved || !tiling_.holds_parameters) return 0;
+    const double room = std::min(255, 65536 / (tiling_.threads() * tiling_.blocks_per_multiprocessor));
+    return 9.0 * std::max(estimated_registers(tiling_, load_) + 4.7 * tiling_.steps - room, 0.0);
   }
 
   /// For one thread and slab, without the merges.
   double walk_instructions() const {
     if (tiling_.interleaved) {
       return share_of(tiling_, load_) *
-                 (0.39 * load_.operations + 4.2 * staged_accesses() + 2.1 * gathered_accesses()) +
-             26.0 * staged_accesses();
+                 (0.33 * load_.operations + 4.3 * staged_accesses() + 1.9 * gathered_accesses()) +
+             21.0 * staged_accesses();
     }
-    constexpr double for_each_access = 13.0;
+    constexpr double for_each_access = 7.0;
     double step = load_.operations * load_.frame.vector + for_each_access;
     for (const WalkedInput& input : load_.inputs) {
-      const double shifting = keep_of(tiling_, input) == Keep::ring ? 49.0 : 60.0;
+      const double shifting = keep_of(tiling_, input) == Keep::ring ? 49.0 : 90.0;
       step += for_each_access + (input.pattern == Pattern::shifted ? shifting : 0);
     }
-    if (load_.shifts_stores) step += 17.0;
+    // A batch shares its waits and the upkeep of the queue.
+    if (load_.frame.has_columns() && tiling_.steps == 0) step += 42.0 / tiling_.batch;
+
+    if (load_.shifts_stores) step += 9.1;
     return real(round_up(grid_.steps, tiling_.steps != 0 ? 1 : tiling_.batch)) * step;
   }
 
   double instructions() const {
-    const double merges = load_.merges * (tiling_.walkers > 32 ? 1.2 : 1);
-    const double slab = 4.8 + merges * load_.bundle_bytes * (load_.frame.has_columns() ? 71.0 : 7.7);
+    const double merges = load_.merges * (tiling_.walkers > 32 ? 1.3 : 1);
+    const double slab = 35.0 + merges * load_.bundle_bytes * (load_.frame.has_columns() ? 31.0 : 7.0);
     const double warps_a_scheduler =
         std::min(real(tiling_.blocks_per_multiprocessor), std::ceil(resident_ / target_.multiprocessors)) *
         tiling_.threads() / 128;
     // The busiest of the four schedulers sets the pace.
-    const double imbalance = 1 + 0.73 * (std::ceil(warps_a_scheduler) / warps_a_scheduler - 1);
-    return imbalance * rounds_ * resident_ * tiling_.threads() * (walk_instructions() + slab) *
-           (1 + 0.97 / warps_a_scheduler);
+    const double imbalance = 1 + 1.4 * (std::ceil(warps_a_scheduler) / warps_a_scheduler - 1);
+    return imbalance * rounds_ * resident_ * tiling_.threads() * (walk_instructions() + spill_instructions() + slab) *
+           (1 + 0.98 / warps_a_scheduler);
   }
 
   /// Round trips to memory that a thread waits for in one slab.
   double exposed_latencies() const {
-    if (tiling_.interleaved) return 0.58 + (tiling_.holds_parameters ? 0 : 0.43 * tiling_.steps);
+    if (tiling_.interleaved) return 1.3 + (tiling_.holds_parameters ? 0 : 0.22 * tiling_.steps);
     if (tiling_.steps != 0)
-      return tiling_.ring_steps > tiling_.steps ? 0.88 + 0.69 * tiling_.steps / tiling_.ring_steps : 1.2;
+      return tiling_.ring_steps > tiling_.steps ? 1.0 + 0.56 * tiling_.steps / tiling_.ring_steps : 0.72;
     int waiting_passes = 0;
     for (const WalkedInput& input : load_.inputs) {
       if (keep_of(tiling_, input) == Keep::nowhere) waiting_passes = std::max(waiting_passes, input.reads);
@@ -235,18 +270,18 @@ class Estimate {
   double merge_microseconds() const {
     const double team_size = real(grid_.team_size);
     if (!load_.frame.has_columns()) {
-      return load_.merges * (tiling_.team == Team::grid      ? 3.0
-                             : tiling_.team == Team::cluster ? 0.96 + 0.053 * team_size
-                             : tiling_.walkers > 32          ? 0.39
-                                                             : 0.015);
+      return load_.merges * (tiling_.team == Team::grid      ? 3.6
+                             : tiling_.team == Team::cluster ? 1.0 + 0.035 * team_size
+                             : tiling_.walkers > 32          ? 0.26
+                                                             : 0.011);
     }
     const double width = tiling_.lanes * load_.frame.vector;
-    const double within_block = 0.031 + 0.00045 * width + 0.0021 * tiling_.threads();
+    const double within_block = 0.029 + 0.00064 * width + 0.0019 * tiling_.threads();
     if (tiling_.team == Team::single) return load_.merges * within_block;
-    if (tiling_.team == Team::cluster) return load_.merges * (within_block + 1.0 + 0.004 * width * team_size);
+    if (tiling_.team == Team::cluster) return load_.merges * (within_block + 0.27 + 0.0049 * width * team_size);
     const double columns_a_warp = std::ceil(width / (team_size * tiling_.threads() / 32));
     return load_.merges *
-           (within_block + 0.014 * width + (team_size <= 10 ? 0.02 + 0.0026 * team_size : 1.3 + 1.0 * columns_a_warp));
+           (within_block + 0.016 * width + (team_size <= 10 ? 0.013 + 0.0016 * team_size : 1.4 + 1.4 * columns_a_warp));
   }
 
   const Tiling& tiling_;

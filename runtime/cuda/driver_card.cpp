@@ -119,7 +119,8 @@ class DriverCard final : public Card {
                attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
                attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
                attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
-               attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)};
+               attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
+               peak_gigabytes_a_second()};
     if (target_.arch < 80) fail("", "the GPU is {}, and normrun needs sm_80 or later", target_.name());
     check(driver().cuDevicePrimaryCtxRetain(&context_, device_), "create a context");
   }
@@ -244,6 +245,14 @@ class DriverCard final : public Card {
     int value = 0;
     check(driver().cuDeviceGetAttribute(&value, which, device_), "query the GPU");
     return value;
+  }
+
+  /// Memory moves a word on both edges of its clock. A card that shares the host's may report nothing.
+  int peak_gigabytes_a_second() const {
+    constexpr int least = 100;
+    const std::int64_t kilohertz = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
+    const int word_bytes = attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
+    return std::max(least, static_cast<int>(2 * kilohertz * word_bytes / 1'000'000));
   }
 
   std::shared_ptr<CUgraphExec_st> capture(const std::function<void(void*)>& work, CUstream stream) const {

@@ -123,7 +123,7 @@ class Launcher final : public Runner {
       state.words[columns] = grid.columns;
       state.words[team_size] = grid.team_size;
       state.words[teams] = grid.teams;
-      state.words[stagger] = grid.stagger;
+      state.words[stagger] = card_.target().cycles_to_move(grid.stagger_bytes);
       state.words[staggered_teams] = grid.resident_teams;
     }
     is_sized_ = true;

@@ -86,7 +86,7 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
     const Frame& frame = region_.frame;
     const auto fixed = [](const Size& size) { return size.is_static() ? size.factor() : 0; };
     const bool whole_vectors = frame.has_columns() || Size(frame.vector).divides(load_.length);
-    return {
+    Lines lines{
         fmt::format("static constexpr Index length = {}, columns = {};", fixed(load_.length), fixed(load_.columns)),
         fmt::format("static constexpr bool has_columns = {}, has_sections = {}, whole_vectors = {};",
                     frame.has_columns(), frame.section_axes != 0, whole_vectors),
@@ -97,13 +97,22 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
         fmt::format("static constexpr int steps = {}, batch = {}, ring_steps = {}, queue_steps = {};", tiling_.steps,
                     tiling_.batch, tiling_.ring_steps, tiling_.queue_steps),
         fmt::format("static constexpr bool loops = {}, keeps_step = {}, interleaved = {};", tiling_.loops,
-                    keeps_step(tiling_, load_), tiling_.interleaved),
+                    tiling_.keeps_step, tiling_.interleaved),
         fmt::format("static constexpr Team team = Team::{};", name_in(team_names, tiling_.team)),
         fmt::format("static constexpr int team_size = {}, bundle_bytes = {};", tiling_.team_size, load_.bundle_bytes),
         fmt::format("static constexpr int shifting_offset = {}, pacer_offset = {};", shared_.shifting, shared_.pacer),
         fmt::format("static constexpr int scratch_offset = {}, spread_offset = {}, team_offset = {};", shared_.scratch,
                     shared_.spread, shared_.team),
     };
+    if (tiling_.keeps_step) {
+      lines.push_back(fmt::format("static constexpr int step_counters = {}, step_counter_bytes = {};", step_counters,
+                                  step_counter_bytes));
+    }
+    if (tiling_.interleaved) {
+      lines.push_back(fmt::format("static constexpr int share = {}, piece_capacity = {};", share_of(tiling_, load_),
+                                  piece_capacity(tiling_, load_)));
+    }
+    return lines;
   }
 
   bool needs_wide_index(SymbolValues largest) const {
@@ -174,7 +183,7 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
     if (tiling_.interleaved && full) {
       maker = "piece_sink";
       arguments.push_back(std::to_string(next_piece_));
-      next_piece_ += bytes_of(term.dtype) * region_.frame.vector * piece_vectors(tiling_, load_);
+      next_piece_ += pieces_bytes(tiling_, load_, bytes_of(term.dtype) * region_.frame.vector);
     } else if (store.partial_stride != 0) {
       arguments[0] += " + 1LL * tile.partial_number() * " + declarations_.index(store.partial_stride);
     } else if (const std::string chosen = declarations_.is_first(store.axes, true); !chosen.empty()) {

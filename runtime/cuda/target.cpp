@@ -12,13 +12,13 @@ Target typical_target(const std::string& arch) {
   constexpr int kib = 1024;
   constexpr int mib = kib * kib;
   constexpr std::array<Target, 7> cards{{
-      {80, 108, 164 * kib, 2048, 40 * mib},
-      {86, 82, 100 * kib, 1536, 6 * mib},
-      {89, 128, 100 * kib, 1536, 72 * mib},
-      {90, 132, 228 * kib, 2048, 50 * mib},
-      {100, 148, 228 * kib, 2048, 126 * mib},
-      {103, 148, 228 * kib, 2048, 126 * mib},
-      {120, 170, 100 * kib, 1536, 96 * mib},
+      {80, 108, 164 * kib, 2048, 40 * mib, 2039},
+      {86, 82, 100 * kib, 1536, 6 * mib, 936},
+      {89, 128, 100 * kib, 1536, 72 * mib, 1008},
+      {90, 132, 228 * kib, 2048, 50 * mib, 3352},
+      {100, 148, 228 * kib, 2048, 126 * mib, 7700},
+      {103, 148, 228 * kib, 2048, 126 * mib, 7700},
+      {120, 170, 100 * kib, 1536, 96 * mib, 1792},
   }};
   for (const Target& card : cards) {
     if (card.name() == lowercase(arch)) return card;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 namespace normrun::cuda {
@@ -12,12 +13,17 @@ struct Target {
   int shared_bytes_per_multiprocessor;
   int threads_per_multiprocessor;
   int l2_bytes;
+  /// The memory's peak.
+  int gigabytes_a_second;
 
   bool has_clusters() const { return arch >= 90; }
   /// The largest cluster; over 8 blocks only data-center cards promise.
   int largest_cluster() const { return !has_clusters() ? 1 : arch < 110 && multiprocessors >= 100 ? 16 : 8; }
   /// The shared memory of a block where `blocks` are to share a multiprocessor. The driver keeps 1 KiB of each.
   int shared_bytes_for(int blocks) const { return (shared_bytes_per_multiprocessor / blocks - 1024) / 128 * 128; }
+
+  /// With nine tenths of the peak, at 1.7 GHz.
+  std::int64_t cycles_to_move(std::int64_t bytes) const { return bytes * 17 / 9 / gigabytes_a_second; }
   std::string name() const { return "sm_" + std::to_string(arch); }
 
   friend bool operator==(const Target&, const Target&) = default;

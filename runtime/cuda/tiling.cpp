@@ -9,15 +9,13 @@ namespace {
 
 /// Steps that a block should have, where nothing else bounds a team: enough to pay for joining it.
 constexpr std::int64_t worthwhile_steps = 4;
-/// What the card's memory delivers.
-constexpr std::int64_t bytes_a_cycle = 1800;
 
 int aligned(int bytes) { return static_cast<int>(round_up(bytes, 16)); }
 
 int ring_step_bytes(const Tiling& tiling, const Workload& load, const WalkedInput& input) {
   if (keep_of(tiling, input) != Keep::ring) return 0;
   if (tiling.interleaved)
-    return aligned(static_cast<int>(divide_up(input.bytes * piece_vectors(tiling, load), tiling.steps)));
+    return aligned(static_cast<int>(divide_up(pieces_bytes(tiling, load, input.bytes), tiling.steps)));
   const int runs_of_neighbours = tiling.threads() / std::min(tiling.walkers, 32);
   return aligned(input.bytes * (tiling.threads() + (input.pattern == Pattern::shifted ? runs_of_neighbours : 0)));
 }
@@ -42,10 +40,14 @@ int share_of(const Tiling& tiling, const Workload& load) {
   return static_cast<int>(divide_up(load.length.factor(), tiling.team_size * tiling.walkers));
 }
 
-int piece_vectors(const Tiling& tiling, const Workload& load) {
-  // This mirrors `Staged::capacity` in the kernel headers.
+int piece_capacity(const Tiling& tiling, const Workload& load) {
+  // A piece is laid out from the start of its cache line.
   constexpr int vectors_a_line = 8;
-  return tiling.threads() / 32 * (32 * share_of(tiling, load) / load.frame.vector + vectors_a_line);
+  return 32 * share_of(tiling, load) + vectors_a_line * load.frame.vector;
+}
+
+int pieces_bytes(const Tiling& tiling, const Workload& load, int bytes_a_vector) {
+  return tiling.threads() / 32 * piece_capacity(tiling, load) / load.frame.vector * bytes_a_vector;
 }
 
 Keep keep_of(const Tiling& tiling, const WalkedInput& input) {
@@ -64,6 +66,12 @@ int ring_step_bytes(const Tiling& tiling, const Workload& load) {
   return bytes;
 }
 
+bool copies_through_l1(const Tiling& tiling, const Workload& load) {
+  return std::ranges::any_of(load.inputs, [&](const WalkedInput& input) {
+    return keep_of(tiling, input) == Keep::ring && input.bytes < vector_bytes;
+  });
+}
+
 SharedLayout::SharedLayout(const Tiling& tiling, const Workload& load) {
   const int threads = tiling.threads();
   const int width = tiling.lanes * load.frame.vector;
@@ -74,10 +82,10 @@ SharedLayout::SharedLayout(const Tiling& tiling, const Workload& load) {
   }
   const int group_merge_bytes = tiling.groups > 1 ? threads * load.frame.vector * load.widest_batch_sum : 0;
   shifting = std::max(ring_bytes, group_merge_bytes);
-  pacer = shifting + (tiling.interleaved   ? load.stored_bytes * piece_vectors(tiling, load)
+  pacer = shifting + (tiling.interleaved   ? pieces_bytes(tiling, load, load.stored_bytes)
                       : load.shifts_stores ? threads * vector_bytes
                                            : 0);
-  scratch = pacer + (keeps_step(tiling, load) ? tiling.ring_steps / tiling.steps * vector_bytes : 0);
+  scratch = pacer + (tiling.keeps_step ? tiling.ring_steps / tiling.steps * vector_bytes : 0);
   if (load.frame.has_columns()) {
     spread = scratch + aligned((tiling.lanes <= 32 ? threads / 32 : tiling.walkers) * width * load.bundle_bytes);
     team = spread + 2 * width * static_cast<int>(sizeof(double));
@@ -90,23 +98,6 @@ SharedLayout::SharedLayout(const Tiling& tiling, const Workload& load) {
                     : tiling.team == Team::grid  ? load.bundle_bytes
                                                  : 0);
   }
-}
-
-bool keeps_step(const Tiling& tiling, const Workload& load) {
-  // The counter takes 5 ns for each turn of a team, and only blocks with bytes to spare in flight run ahead.
-  constexpr int least_bytes_a_team = 18 << 10;
-  constexpr int least_bytes_a_multiprocessor = 32 << 10;
-  if (load.batch_sum_words == 0 || load.frame.section_axes != 0 || tiling.ring_steps == 0) return false;
-  // Odd rows take so many instructions that a block has no time to idle.
-  if (load.shifts_stores || tiling.interleaved) return false;
-  // Rows of one warp meet at no barrier to follow the idling thread. Large clusters already run unevenly, and need
-  // all their time.
-  if (tiling.walkers <= 32 || tiling.team == Team::grid || tiling.team_size > 2) return false;
-  int bytes = load.stored_bytes;
-  for (const WalkedInput& input : load.inputs) bytes += input.full ? input.bytes : 0;
-  bytes *= tiling.steps * tiling.threads();
-  return bytes * tiling.team_size >= least_bytes_a_team &&
-         bytes * tiling.blocks_per_multiprocessor >= least_bytes_a_multiprocessor;
 }
 
 int launch_shared_bytes(const Tiling& tiling, const Workload& load, const Target& target) {
@@ -147,7 +138,7 @@ Grid grid_for(const Tiling& tiling, const Workload& load, SymbolValues sizes, st
     return grid;
   // A team starts when memory has delivered what the one before can hold.
   const std::int64_t held_steps = std::min<std::int64_t>(grid.steps, tiling.ring_steps * 5 / 4);
-  grid.stagger = held_steps * ring_step_bytes(tiling, load) * grid.team_size / bytes_a_cycle;
+  grid.stagger_bytes = held_steps * ring_step_bytes(tiling, load) * grid.team_size;
   return grid;
 }
 
@@ -158,7 +149,7 @@ std::int64_t capacity_of(const Tiling& tiling, const Target& target) {
 }
 
 std::int64_t mailbox_bytes(const Tiling& tiling, const Workload& load, const Target& target) {
-  if (tiling.team != Team::grid) return keeps_step(tiling, load) ? vector_bytes : 0;
+  if (tiling.team != Team::grid) return tiling.keeps_step ? step_counters * step_counter_bytes : 0;
   const std::int64_t width = load.frame.has_columns() ? tiling.lanes * load.frame.vector : 1;
   // Each team has one box more than members, and each box two rounds of 16-byte packets that carry 12.
   return 2 * capacity_of(tiling, target) * 2 * width * divide_up(load.bundle_bytes, 12) * 16;
@@ -182,7 +173,7 @@ std::string describe(const Tiling& tiling, const Workload& load, const Grid& gri
   }
   return text + fmt::format("{}, {} {}blocks a multiprocessor{}", tiling.holds_parameters ? ", parameters held" : "",
                             tiling.blocks_per_multiprocessor, tiling.loops ? "persistent " : "",
-                            keeps_step(tiling, load) ? ", in step" : "");
+                            tiling.keeps_step ? ", in step" : "");
 }
 
 }  // namespace normrun::cuda

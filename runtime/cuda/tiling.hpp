@@ -34,19 +34,26 @@ struct Tiling {
   bool prefetches_all = false;
   /// For odd rows: warps move runs of memory whole, and neighbouring threads take neighbouring elements of them.
   bool interleaved = false;
+  /// Its teams wait for each other's progress.
+  bool keeps_step = false;
 
   int threads() const { return (groups * walkers * lanes + 31) / 32 * 32; }
   // NOLINTNEXTLINE(modernize-use-nullptr, readability-implicit-bool-conversion)
   friend auto operator<=>(const Tiling&, const Tiling&) = default;
 };
 
-/// Elements of a row that one thread of an interleaved tiling takes, and vectors that the pieces of its block hold.
+/// Elements of a row that one thread of an interleaved tiling takes, and elements that a warp's piece has room for.
 int share_of(const Tiling& tiling, const Workload& load);
-int piece_vectors(const Tiling& tiling, const Workload& load);
+int piece_capacity(const Tiling& tiling, const Workload& load);
+/// What the pieces of one block take in shared memory, for a tensor with so many bytes a vector.
+int pieces_bytes(const Tiling& tiling, const Workload& load, int bytes_a_vector);
 
 Keep keep_of(const Tiling& tiling, const WalkedInput& input);
 /// Bytes that one step of a block takes in the ring.
 int ring_step_bytes(const Tiling& tiling, const Workload& load);
+
+/// Copies of under 16 bytes wait in the first-level cache, so its size bounds how many are in flight.
+bool copies_through_l1(const Tiling& tiling, const Workload& load);
 
 /// Byte offsets in a block's shared memory. The ring comes first.
 struct SharedLayout {
@@ -62,8 +69,10 @@ struct SharedLayout {
   int total;
 };
 
-/// Whether its teams wait for each other's progress, through a counter in the mailboxes.
-bool keeps_step(const Tiling& tiling, const Workload& load);
+/// Teams that keep in step count their progress in the mailboxes. One word takes 6 ns a turn, so they share out over
+/// a few, each in a cache line of its own.
+constexpr int step_counters = 8;
+constexpr int step_counter_bytes = 128;
 
 /// What a block asks for, which may be more than it uses.
 int launch_shared_bytes(const Tiling& tiling, const Workload& load, const Target& target);
@@ -78,9 +87,9 @@ struct Grid {
   std::int64_t teams;  ///< In each section.
   std::int64_t steps;
   std::int64_t blocks;
-  /// The teams that start together, and the cycles that each waits after the one before.
+  /// The teams that start together, and the bytes for whose delivery each waits after the one before.
   std::int64_t resident_teams = 0;
-  std::int64_t stagger = 0;
+  std::int64_t stagger_bytes = 0;
 };
 
 /// `capacity` is the number of blocks that the card holds at once.

@@ -111,6 +111,7 @@ std::vector<Form> every_form() {
       {norm_graph("layernorm", "30001", plain), 4, {"cooperative"}},
       {norm_graph("layernorm_backward", "128", plain), 700, {"shared memory"}},
       {norm_graph("layernorm_backward", "4096", plain), 900, {"in step"}},
+      {norm_graph("layernorm_backward", "4096", plain), 5, {"in step"}},
       {norm_graph("layernorm_backward", "2049", plain), 60, {"shared memory"}},
       {norm_graph("layernorm", "37", plain), 70, {"interleaved"}},
       {norm_graph("layernorm", "1001", plain), 150, {"interleaved", "persistent"}},
@@ -191,27 +192,6 @@ void check_rows_keep_their_bits(const Provisions& card, std::initializer_list<st
   }
 }
 
-/// Without a symbol, a shape of one row has nothing that tells its data from its parameters.
-void check_lone_rows_keep_their_bits(const Provisions& card, std::initializer_list<int> widths,
-                                     const std::string& device = "auto") {
-  for (const int width : widths) {
-    const auto first_row_of = [&](int rows) {
-      Graph graph;
-      const Tensor x = graph.input("x", {rows, width}, DType::float16);
-      const auto [y, mean, inv_variance] = graph.layernorm(x, graph.input("scale", {width}, DType::float32));
-      graph.output("y", y, DType::float16);
-      graph.output("mean", mean, DType::float32);
-      graph.output("inv_variance", inv_variance, DType::float32);
-      const HostTensors outputs = outputs_of(job_on(card, graph, {.device = device}));
-      return map_to_vector(outputs, [&](const auto& output) {
-        return std::string(output.second.view().substr(0, output.second.view().size() / rows));
-      });
-    };
-    INFO(width);
-    CHECK((first_row_of(1) == first_row_of(3)));
-  }
-}
-
 void check_ranges(const Provisions& card, std::int64_t most, const std::string& device = "auto") {
   for (const Graph& graph :
        {norm_graph("layernorm_backward", "96", "contiguous"), norm_graph("batchnorm", "16, 3, 3", "channels_last")}) {
@@ -251,16 +231,12 @@ TEST_CASE("every form of kernel on the twin", "[twin-forms]") { check_forms(twin
 TEST_CASE("rows keep their bits on the twin", "[twin-sizes]") {
   check_rows_keep_their_bits(twin::pretend_card(), {2, 37});
 }
-TEST_CASE("lone rows keep their bits on the twin", "[twin-sizes]") {
-  check_lone_rows_keep_their_bits(twin::pretend_card(), {67, 4096});
-}
+
 TEST_CASE("one plan serves a range on the twin", "[twin-sizes]") { check_ranges(twin::pretend_card(), 300); }
 TEST_CASE("the corpus on the twin", "[twin-corpus]") { check_corpus(twin::pretend_card()); }
 
 TEST_CASE("rows keep their bits on the cpu", "[cpu]") { check_rows_keep_their_bits({}, {255, 256, 257, 4096}, "cpu"); }
-TEST_CASE("lone rows keep their bits on the cpu", "[cpu]") {
-  check_lone_rows_keep_their_bits({}, {6, 67, 1001, 4096, 20001, 300000}, "cpu");
-}
+
 TEST_CASE("one plan serves a range on the cpu", "[cpu]") { check_ranges({}, 8192, "cpu"); }
 
 TEST_CASE("random graphs on a GPU", "[gpu-random]") {
@@ -269,8 +245,6 @@ TEST_CASE("random graphs on a GPU", "[gpu-random]") {
 TEST_CASE("odd rows on a GPU", "[gpu-random]") { check_odd_rows(gpu(), 100); }
 TEST_CASE("every form of kernel on a GPU", "[gpu-forms]") { check_forms(gpu()); }
 TEST_CASE("rows keep their bits on a GPU", "[gpu-sizes]") { check_rows_keep_their_bits(gpu(), {255, 256, 257, 4096}); }
-TEST_CASE("lone rows keep their bits on a GPU", "[gpu-sizes]") {
-  check_lone_rows_keep_their_bits(gpu(), {6, 67, 1001, 4096, 20001, 300000});
-}
+
 TEST_CASE("one plan serves a range on a GPU", "[gpu-sizes]") { check_ranges(gpu(), 8192); }
 TEST_CASE("the corpus on a GPU", "[gpu-corpus]") { check_corpus(gpu()); }

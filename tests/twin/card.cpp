@@ -145,7 +145,7 @@ Provisions provisions_for(const Target& target, bool runs) {
 }  // namespace
 
 // So few multiprocessors and so little shared memory that small tensors need teams, loops and second reads.
-Provisions pretend_card(int arch) { return provisions_for({arch, 6, 72 << 10, 1024, 1 << 20}, true); }
+Provisions pretend_card(int arch) { return provisions_for({arch, 6, 72 << 10, 1024, 1 << 20, 150}, true); }
 Provisions idle_card() { return provisions_for(typical_target("sm_90"), false); }
 std::int64_t idle_launches() { return idle_count(); }
 
