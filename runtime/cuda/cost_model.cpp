@@ -112,14 +112,26 @@ class Estimate {
   /// How much longer the bytes take than in a plain copy.
   double stretch() const {
     if (tiling_.interleaved) return interleaved_stretch();
+    return (tiling_.steps == 0 ? open_walk_stretch() : fixed_walk_stretch()) + parameter_stretch() +
+           narrowness_stretch();
+  }
+
+  double open_walk_stretch() const {
+    const int blocks = tiling_.blocks_per_multiprocessor;
+    double factor = 1 + (tiling_.queue_steps != 0 ? 0.077 : tiling_.ring_steps == 0 ? 0.11 : 0);
+    factor += (load_.frame.has_columns() ? 0.051 * blocks : 0.13 / blocks) + 0.018 * tiling_.batch;
+    // A lone block that ends with its slab requests nothing of the next one.
+    if (!tiling_.loops && blocks == 1 && rounds_ > 1) factor += 0.04;
+    // Small copies need more threads and longer batches to keep as many bytes in flight.
+    if (copies_through_l1(tiling_, load_))
+      factor += 0.3 / tiling_.batch + 61.0 / (tiling_.threads() * blocks) + 0.091 * (1 - held_) + 0.045 * blocks;
+    return factor;
+  }
+
+  double fixed_walk_stretch() const {
     const int blocks = tiling_.blocks_per_multiprocessor;
     double factor = 1;
-    if (tiling_.steps == 0) {
-      factor += tiling_.queue_steps != 0 ? 0.077 : tiling_.ring_steps == 0 ? 0.11 : 0;
-      factor += (load_.frame.has_columns() ? 0.051 * blocks : 0.13 / blocks) + 0.018 * tiling_.batch;
-      // A lone block that ends with its slab requests nothing of the next one.
-      if (!tiling_.loops && blocks == 1 && rounds_ > 1) factor += 0.04;
-    } else if (tiling_.keeps_step) {
+    if (tiling_.keeps_step) {
       factor += 0.0021 + 0.027 * tiling_.ring_steps / tiling_.steps + 0.00018 * tiling_.threads();
     } else if (tiling_.loops) {
       // Multiprocessors get unequal shares of the bandwidth, and fixed shares of the work wait for the slowest.
@@ -129,20 +141,17 @@ class Estimate {
     } else {
       factor += 0.26 / blocks + (tiling_.ring_steps != 0 ? 0.011 : 0) + 0.000055 * tiling_.threads();
     }
-    // Small copies need more threads and longer batches to keep as many bytes in flight.
-    if (tiling_.steps == 0 && copies_through_l1(tiling_, load_))
-      factor += 0.3 / tiling_.batch + 61.0 / (tiling_.threads() * blocks) + 0.091 * (1 - held_) + 0.045 * blocks;
     // Each step of an odd row has its own ragged ends.
-    if (load_.has_odd_rows && load_.reduces && tiling_.steps != 0) factor += 0.17;
+    if (load_.has_odd_rows && load_.reduces) factor += 0.17;
     // Each block of a map first spreads its columns' parameters.
     if (!load_.reduces && load_.frame.has_columns()) factor += 0.043 / (tiling_.steps * tiling_.steps);
     // Past four steps, what a thread keeps in registers starts to crowd out its work.
     factor += std::max(tiling_.steps - 4, 0) * (tiling_.ring_steps == 0 || load_.batch_sum_words != 0 ? 0.036 : 0.0047);
-    if (tiling_.team == Team::cluster && tiling_.steps != 0) {
+    if (tiling_.team == Team::cluster) {
       const bool crowds_registers = tiling_.ring_steps == 0 && tiling_.holds_parameters;
       factor += 0.00025 * tiling_.team_size + (crowds_registers ? 0.082 * real(std::ssize(load_.inputs) - 1) : 0);
     }
-    return factor + parameter_stretch() + narrowness_stretch();
+    return factor;
   }
 
   /// Parameters come an element at a time here, so holding them pays only in a block that takes many rows.
