@@ -18,7 +18,7 @@ SETTINGS = {
     "reuse": True,
     "streams": 8,
     "dims": {"rows": {"least": 1, "most": 64}},
-    "target": {"arch": 90, "multiprocessors": 132, "l2_bytes": 1 << 20},
+    "target": {"arch": 90, "multiprocessors": 132, "l2_bytes": 1 << 20, "gigabytes_a_second": 3352},
 }
 
 
