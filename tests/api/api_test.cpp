@@ -72,10 +72,7 @@ TEST_CASE("execute allocates nothing", "[api]") {
   CHECK(twin::idle_launches() == launches + 3);
 }
 
-TEST_CASE("execute allocates nothing on a GPU", "[gpu-api]") {
-  require_gpu();
-  check_execute_allocates_nothing({.card = cuda::open_card(0)});
-}
+TEST_CASE("execute allocates nothing on a GPU", "[gpu-api]") { check_execute_allocates_nothing(gpu()); }
 
 TEST_CASE("an executor says what it lacks", "[api]") {
   const Plan plan = Plan::compile(scaled_by_host(), {.device = "reference", .dims = {{"rows", {1, 2}}}});

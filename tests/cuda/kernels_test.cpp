@@ -16,11 +16,6 @@ using namespace testing;
 
 namespace {
 
-Provisions gpu() {
-  require_gpu();
-  return {.card = cuda::open_card(0)};
-}
-
 /// Odd seeds take the planner's own choice; even ones some other candidate, which must be just as right.
 void check_random_graphs(const std::function<Provisions(unsigned)>& card, int count) {
   for (const unsigned seed : seeds(count)) {

@@ -87,7 +87,4 @@ TEST_CASE("lone rows keep their bits on the twin", "[twin-sizes]") {
 
 TEST_CASE("lone rows keep their bits on the cpu", "[cpu]") { check_all_bits({}, "cpu"); }
 
-TEST_CASE("lone rows keep their bits on a GPU", "[gpu-sizes]") {
-  require_gpu();
-  check_all_bits({.card = cuda::open_card(0)});
-}
+TEST_CASE("lone rows keep their bits on a GPU", "[gpu-sizes]") { check_all_bits(gpu()); }

@@ -83,10 +83,7 @@ void check_products(const Provisions& provisions, const std::string& device) {
 TEST_CASE("products on the cpu", "[cpu]") { check_products({}, "cpu"); }
 TEST_CASE("products on the twin", "[twin-forms]") { check_products(twin::pretend_card(), "auto"); }
 
-TEST_CASE("products on a GPU", "[gpu-forms]") {
-  require_gpu();
-  check_products({.card = cuda::open_card(0)}, "cuda");
-}
+TEST_CASE("products on a GPU", "[gpu-forms]") { check_products(gpu(), "cuda"); }
 
 TEST_CASE("operands that do not fit are refused", "[graph]") {
   const auto refusal = [](const std::string& inputs) {

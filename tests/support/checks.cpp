@@ -64,6 +64,11 @@ void require_gpu() {
   }
 }
 
+Provisions gpu() {
+  require_gpu();
+  return {.card = cuda::open_card(0)};
+}
+
 void require_nvrtc() {
   try {
     cuda::nvrtc().identity();

@@ -34,6 +34,8 @@ std::vector<unsigned> seeds(int count);
 [[noreturn]] void skip(const std::string& reason);
 void require_gpu();
 void require_nvrtc();
+/// The first GPU. Without one, the test is skipped.
+normrun::Provisions gpu();
 
 /// The message of the bad-input error that `action` throws, or nothing.
 std::string refusal_of(const std::function<void()>& action);
