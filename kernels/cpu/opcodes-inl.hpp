@@ -80,16 +80,27 @@ HWY_INLINE Vector<T> compute_vector(Vector<T> a, [[maybe_unused]] Vector<T> b, [
   if constexpr (Op == Opcode::greater_equal) return hn::IfThenElseZero(hn::Ge(a, b), one);
   if constexpr (Op == Opcode::at_most) return at_most(a, b);
   if constexpr (Op == Opcode::at_least) return at_least(a, b);
-  if constexpr (Op == Opcode::product_plus) return hn::MulAdd(a, b, c);
+  if constexpr (Op == Opcode::product_plus || Op == Opcode::product_plus_float32) return hn::MulAdd(a, b, c);
   if constexpr (Op == Opcode::product_minus) return hn::MulSub(a, b, c);
   if constexpr (Op == Opcode::minus_product) return hn::NegMulAdd(a, b, c);
   if constexpr (Op == Opcode::select) return hn::IfThenElse(hn::Eq(a, hn::Zero(tag<T>)), c, b);
+}
+
+template <class To, class From>
+HWY_INLINE Pair<To> converted(Pair<From> x) {
+  std::array<From, group<float>> from{};
+  std::array<To, group<float>> to{};
+  store_pair(x, from.data(), false);
+  for (int lane = 0; lane < group<double>; ++lane) to[lane] = static_cast<To>(from[lane]);
+  return load_pair(to.data());
 }
 
 template <class T, Opcode Op>
 HWY_INLINE Pair<T> compute(Pair<T> a, Pair<T> b, Pair<T> c) {
   if constexpr (Op == Opcode::round_bfloat16) {
     return round_bfloat16(a);
+  } else if constexpr (sizeof(T) == 8 && computes_in_float32(Op)) {
+    return converted<double>(compute<float, Op>(converted<float>(a), converted<float>(b), converted<float>(c)));
   } else {
     return {compute_vector<T, Op>(a.first, b.first, c.first), compute_vector<T, Op>(a.second, b.second, c.second)};
   }

@@ -46,9 +46,10 @@ enum class Opcode : std::uint8_t {
   at_most,  ///< These two are cheaper than `minimum` and `maximum`, for a b that is no NaN.
   at_least,
 
-  product_plus,   ///< a * b + c
-  product_minus,  ///< a * b - c
-  minus_product,  ///< c - a * b
+  product_plus,          ///< a * b + c
+  product_minus,         ///< a * b - c
+  minus_product,         ///< c - a * b
+  product_plus_float32,  ///< Rounded as in a float32 loop, also in a float64 one.
   select,
 
   call,  ///< The instruction's function of a and b, an element at a time.
@@ -99,7 +100,12 @@ constexpr bool commutes(Opcode opcode) {
 constexpr bool needs_float32(Opcode opcode) {
   return is_between(opcode, Opcode::load_float16, Opcode::load_boolean) ||
          is_between(opcode, Opcode::store_float16, Opcode::store_float8_e5m2) ||
-         is_between(opcode, Opcode::round_float16, Opcode::error_function);
+         is_between(opcode, Opcode::round_float16, Opcode::quiet);
+}
+
+/// A float64 loop takes these in float32 too, so that a value has the same bits in both kinds of loop.
+constexpr bool computes_in_float32(Opcode opcode) {
+  return is_between(opcode, Opcode::exponential, Opcode::error_function) || opcode == Opcode::product_plus_float32;
 }
 
 /// Where an operand comes from. From 0 on, it is the result of that step of the phrase.

@@ -180,14 +180,23 @@ NORMRUN_INLINE inline void send_word(Word* slot, Doorbell* bell, int block, Word
       : "memory");
 }
 
-/// Waits until the bell has rung `rings` + 1 times.
+/// Waits until the bell has rung `rings` + 1 times. Other blocks release their words at cluster scope, so the wait must
+/// acquire at that scope. PTX 8.6 can limit this to shared memory, which spares the L1 cache an invalidation.
 NORMRUN_INLINE inline void wait_doorbell(Doorbell* bell, Word rings) {
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#define NORMRUN_TRY_WAIT "mbarrier.try_wait.parity.relaxed.cluster.shared::cta.b64"
+#define NORMRUN_ACQUIRE "fence.acquire.sync_restrict::shared::cluster.cluster;"
+#else
+#define NORMRUN_TRY_WAIT "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64"
+#define NORMRUN_ACQUIRE ""
+#endif
   for (Word rung = 0; rung == 0;) {
-    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
+    asm volatile("{ .reg .pred p; " NORMRUN_TRY_WAIT " p, [%1], %2; selp.b32 %0, 1, 0, p; }"
                  : "=r"(rung)
                  : "r"(shared_address(bell)), "r"(rings & 1)
                  : "memory");
   }
+  asm volatile(NORMRUN_ACQUIRE ::: "memory");
 }
 
 // Conversions, in pairs. The first value takes the low bits.

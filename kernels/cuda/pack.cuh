@@ -96,7 +96,7 @@ NORMRUN_INLINE inline double fast_exp(double x) { return ::exp(x); }
 NORMRUN_BINARY(operator+, (AnyPack<A, B>), a + b)
 NORMRUN_BINARY(operator-, (AnyPack<A, B>), a - b)
 NORMRUN_BINARY(operator*, (AnyPack<A, B>), (a * b))
-NORMRUN_BINARY(operator/, lanes_of<B> != 0, a / b)
+NORMRUN_BINARY(operator/, (AnyPack<A, B>), a / b)
 NORMRUN_BINARY(power, true, ::pow(a, b))
 NORMRUN_BINARY(minimum, true, min_or_nan(a, b))
 NORMRUN_BINARY(maximum, true, max_or_nan(a, b))
@@ -114,16 +114,20 @@ NORMRUN_UNARY(error_function, ::erf(x))
 NORMRUN_UNARY(hyperbolic_tangent, ::tanh(x))
 NORMRUN_UNARY(sigmoid, fast_reciprocal(1 + fast_exp(-x)))
 
-/// One division serves all lanes.
-template <class T, int Lanes>
-NORMRUN_INLINE inline auto operator/(const Pack<T, Lanes>& a, T b) {
-  return a * (1 / b);
+/// NVRTC fuses nothing by itself, so that a value rounds alike in all kernels and builds.
+template <class A, class B, class C>
+NORMRUN_INLINE inline auto fmadd(const A& as, const B& bs, const C& cs) {
+  return lanewise([](auto a, auto b, auto c) { return ::fma(a, b, c); }, as, bs, cs);
 }
 
-/// The compiler fuses nothing by itself, so that all builds of a kernel round alike.
 template <class A, class B, class C>
-NORMRUN_INLINE inline auto multiply_add(const A& as, const B& bs, const C& cs) {
-  return lanewise([](auto a, auto b, auto c) { return ::fma(a, b, c); }, as, bs, cs);
+NORMRUN_INLINE inline auto fmsub(const A& as, const B& bs, const C& cs) {
+  return fmadd(as, bs, negated(cs));
+}
+
+template <class A, class B, class C>
+NORMRUN_INLINE inline auto fnmadd(const A& as, const B& bs, const C& cs) {
+  return fmadd(as, negated(bs), cs);
 }
 
 template <class Condition, class A, class B>

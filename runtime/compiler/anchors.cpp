@@ -11,7 +11,7 @@ namespace {
 /// Bounds the expression that one anchor pulls into a kernel; a load weighs more, for its registers and arguments.
 constexpr int heaviest_expression = 400;
 constexpr int load_weight = 8;
-constexpr int most_recomputed_steps = 48;
+constexpr int most_recomputed_steps = 24;
 
 std::vector<bool> find_computed_once(const Program& program, bool fuse) {
   std::vector<bool> once(program.instructions.size());

@@ -27,9 +27,8 @@ bool is_exchange(const Stage& stage) {
 
 }  // namespace
 
-Arranger::Arranger(const Program& program, const Fusion& fusion, const std::vector<std::string>& op_names)
-    : program_(program),
-      fusion_(fusion),
+Arranger::Arranger(const Fusion& fusion, const std::vector<std::string>& op_names)
+    : fusion_(fusion),
       op_names_(op_names),
       bytes_(fusion.buffers.size() + 1),
       names_(bytes_.size()),
@@ -100,8 +99,6 @@ Arrangement Arranger::finish(int streams, bool reuse) && {
 }
 
 void Arranger::list_buffers(Arrangement& arrangement) const {
-  std::map<ValueId, std::string> tensors;
-  for (const NamedValue& tensor : program_.tensors) tensors.emplace(tensor.value, tensor.name);
   std::vector<Outline::Buffer>& buffers = arrangement.outline.buffers;
   std::map<int, std::size_t> listed;
   for (int index = 0; index < count_of(tasks_); ++index) {
@@ -110,9 +107,9 @@ void Arranger::list_buffers(Arrangement& arrangement) const {
     }
     for (const int buffer : tasks_[index].writes) {
       if (bytes_[buffer] == 0) continue;
-      const auto tensor = tensors.find(buffer < communicator_ ? fusion_.buffers[buffer].value : -1);
+      const bool is_named = buffer < communicator_ && !fusion_.buffers[buffer].name.empty();
       listed[buffer] = buffers.size();
-      buffers.push_back({tensor != tensors.end() ? tensor->second : names_[buffer], arrangement.memory.offsets[buffer],
+      buffers.push_back({is_named ? fusion_.buffers[buffer].name : names_[buffer], arrangement.memory.offsets[buffer],
                          bytes_[buffer], index, index});
     }
   }

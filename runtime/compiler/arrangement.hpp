@@ -26,7 +26,7 @@ struct Arrangement {
 class Arranger {
  public:
   /// `op_names` has the op of each node, from which kernels take their names.
-  Arranger(const Program& program, const Fusion& fusion, const std::vector<std::string>& op_names);
+  Arranger(const Fusion& fusion, const std::vector<std::string>& op_names);
 
   /// The stage's name, nodes and reason for being apart.
   Outline::Kernel describe(const Stage& stage) const;
@@ -37,7 +37,6 @@ class Arranger {
  private:
   void list_buffers(Arrangement& arrangement) const;
 
-  const Program& program_;
   const Fusion& fusion_;
   const std::vector<std::string>& op_names_;
   std::vector<Task> tasks_;

@@ -5,6 +5,7 @@
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
 #include "compiler/call_planner.hpp"
+#include "compiler/contraction.hpp"
 #include "compiler/epilogues.hpp"
 #include "compiler/puller.hpp"
 #include "compiler/reductions.hpp"
@@ -216,6 +217,7 @@ class Fuser {
     attempt.computed.push_back(anchor.value);
     for (const ValueId value : attempt.computed) {
       if (const int node = shop_.instructions[value].node; node >= 0) append_once(draft.nodes, node);
+      for (const int node : shop_.instructions[value].merged_nodes) append_once(draft.nodes, node);
       if (shop_.values[value].computed_in < 0 && draft.find(value) != nullptr)
         shop_.values[value].computed_in = position;
     }
@@ -279,11 +281,16 @@ class Fuser {
 
 Fusion fuse(Program program, bool across_nodes, const Abilities& abilities) {
   absorb_epilogues(program, abilities.products, across_nodes);
+  if (abilities.divides_slowly) program = hoist_reciprocals(program, across_nodes);
+  program = contract_multiply_adds(program, across_nodes);
   const Anchors anchors = find_anchors(program, across_nodes);
   Fuser fuser(program, anchors, across_nodes, abilities);
   for (const Anchor& anchor : anchors.order) fuser.place(anchor);
   Fusion fusion = std::move(fuser).result();
   apply_updates(program, fusion);
+  std::map<ValueId, std::string> names;
+  for (const NamedValue& tensor : program.tensors) names.emplace(tensor.value, tensor.name);
+  for (Buffer& buffer : fusion.buffers) buffer.name = names[buffer.value];
   return fusion;
 }
 

@@ -9,6 +9,8 @@ namespace normrun {
 struct Abilities {
   ProductSupport products;
   Segments segments;
+  /// A division costs it many multiplications.
+  bool divides_slowly = false;
 };
 
 /// Cuts a program into as few regions as its reductions and views allow. With `across_nodes` off, no region holds

@@ -22,6 +22,8 @@ struct Buffer {
   /// For a piece of the workspace.
   Size elements{};
   ValueId value = -1;
+  /// The graph's name for its tensor, if it has one.
+  std::string name{};
 };
 
 struct Access {

@@ -141,7 +141,7 @@ class Assembler {
     }
     if (term.kind == Term::Kind::cast) return round(term.dtype, value_for(term.dtype, term.operands[0]));
     if (term.operands.size() == 1) return round(term.dtype, unary(term));
-    if (const std::optional<Argument> fused = multiply_add(term)) return *fused;
+    if (is_fma(term.function) && term.dtype != precision()) return fma_in_float32(term);
     if (term.function == Function::pow)
       return round(term.dtype, emit({Opcode::call, values_of(term.operands), -1, scalar_function(term.function)}));
     const Term& second = region_.terms[term.operands[1]];
@@ -172,7 +172,8 @@ class Assembler {
     const Argument value = value_of(term.operands[0]);
     if (term.function == Function::rsqrt)
       return emit({Opcode::reciprocal, {round(term.dtype, emit({Opcode::root, {value}}))}});
-    return emit_or_call(unary_opcode(term.function, sweep_.is_float64), value, scalar_function(term.function));
+    return emit_or_call(unary_opcode(term.function, term.dtype == DType::float64), value,
+                        scalar_function(term.function));
   }
 
   /// A product in the sweep's precision that has one reader.
@@ -182,19 +183,14 @@ class Assembler {
            is_inline(index) && uses_[index] == 1;
   }
 
-  /// Statistics are left unfused, since where they are computed depends on the number of rows.
-  std::optional<Argument> multiply_add(const Term& term) {
-    if ((term.function != Function::add && term.function != Function::sub) || term.dtype != precision())
-      return std::nullopt;
-    const auto fusable = std::ranges::find_if(
-        term.operands, [&](int index) { return is_lone_product(index) && is_walked(region_, index); });
-    if (fusable == term.operands.end()) return std::nullopt;
-    const bool is_first = fusable == term.operands.begin();
-    const std::vector<int>& factors = region_.terms[*fusable].operands;
-    const Opcode opcode = term.function == Function::add ? Opcode::product_plus
-                          : is_first                     ? Opcode::product_minus
-                                                         : Opcode::minus_product;
-    return emit({opcode, values_of({factors[0], factors[1], term.operands[is_first ? 1 : 0]})});
+  /// For a float32 term in a float64 sweep, which must give the bits that a float32 sweep does.
+  Argument fma_in_float32(const Term& term) {
+    std::array<Argument, 3> arguments = values_of(term.operands);
+    if (term.function != Function::fmadd) {
+      Argument& negated = arguments[term.function == Function::fmsub ? 2 : 0];
+      negated = emit({Opcode::negate, {negated}});
+    }
+    return emit({Opcode::product_plus_float32, arguments});
   }
 
   void emit_reduction(const Term& term, bool along_line, int target, Argument squares = {}) {

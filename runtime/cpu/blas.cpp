@@ -1,5 +1,7 @@
 #include "cpu/blas.hpp"
 
+#include <mutex>
+
 #include "base/error.hpp"
 #include "base/shared_library.hpp"
 
@@ -20,9 +22,10 @@ struct Blas {
                         "matmul on the cpu device needs it (on Debian and Ubuntu: libopenblas0)"};
   Gemm<float> single{library, "cblas_sgemm"};
   Gemm<double> precise{library, "cblas_dgemm"};
-  void (*set_threads)(int) = library.has("openblas_set_num_threads")
-                                 ? library.get<void(int)>("openblas_set_num_threads")
-                                 : nullptr;
+  /// OpenBLAS alone has these.
+  bool has_threads = library.has("openblas_set_num_threads");
+  int (*get_threads)() = has_threads ? library.get<int()>("openblas_get_num_threads") : nullptr;
+  void (*set_threads)(int) = has_threads ? library.get<void(int)>("openblas_set_num_threads") : nullptr;
 };
 
 const Blas& blas() {
@@ -30,13 +33,38 @@ const Blas& blas() {
   return instance;
 }
 
+/// OpenBLAS has one thread count for the whole process. It is lowered only while products run, and the last of them
+/// restores it.
+class BlasThreadLimit {
+ public:
+  explicit BlasThreadLimit(int threads) {
+    const std::lock_guard lock(mutex);
+    ++running;
+    if (!blas().has_threads || blas().get_threads() <= threads) return;
+    if (!original) original = blas().get_threads();
+    blas().set_threads(threads);
+  }
+  BlasThreadLimit(const BlasThreadLimit&) = delete;
+  BlasThreadLimit& operator=(const BlasThreadLimit&) = delete;
+  ~BlasThreadLimit() {
+    const std::lock_guard lock(mutex);
+    if (--running == 0 && original) blas().set_threads(*std::exchange(original, std::nullopt));
+  }
+
+ private:
+  static inline std::mutex mutex;
+  static inline int running = 0;
+  static inline std::optional<int> original;
+};
+
 class BlasMultiplier final : public Multiplier {
  public:
-  BlasMultiplier(Product product, int threads) : product_(std::move(product)) {
-    if (blas().set_threads != nullptr) blas().set_threads(threads);
+  BlasMultiplier(Product product, int threads) : product_(std::move(product)), threads_(threads) {
+    blas();  // A missing library is reported before the first run.
   }
 
   void run(SymbolValues sizes, const ProductMemory& memory, void* /*stream*/) override {
+    const BlasThreadLimit limit(threads_);
     product_.y.dtype == DType::float64 ? multiply(blas().precise, double{}, sizes, memory)
                                        : multiply(blas().single, float{}, sizes, memory);
   }
@@ -61,6 +89,7 @@ class BlasMultiplier final : public Multiplier {
   }
 
   Product product_;
+  int threads_;
 };
 
 }  // namespace

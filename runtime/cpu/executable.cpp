@@ -109,7 +109,7 @@ std::shared_ptr<const Executable> prepare(const Program& program, const std::vec
   Extents largest = program.largest_sizes();
   largest.resize(fusion.symbol_count);
   Script script{std::move(processor)};
-  Arranger arranger(program, fusion, op_names);
+  Arranger arranger(fusion, op_names);
   for (const Stage& stage : fusion.stages) {
     Outline::Kernel kernel = arranger.describe(stage);
     if (const auto* region = std::get_if<Region>(&stage)) {

@@ -47,8 +47,8 @@ std::optional<Opcode> round_opcode(DType dtype, bool in_float64) {
   return dtype == DType::float16 ? Opcode::round_float16 : Opcode::round_bfloat16;
 }
 
-std::optional<Opcode> unary_opcode(Function function, bool in_float64) {
-  const auto float_only = [&](Opcode opcode) { return in_float64 ? std::nullopt : std::optional(opcode); };
+std::optional<Opcode> unary_opcode(Function function, bool of_float64) {
+  const auto float_only = [&](Opcode opcode) { return of_float64 ? std::nullopt : std::optional(opcode); };
   switch (function) {
     case Function::neg: return Opcode::negate;
     case Function::abs: return Opcode::magnitude;
@@ -72,6 +72,9 @@ Opcode opcode_of(Function function, bool has_bound) {
     case Function::greater: return Opcode::greater;
     case Function::greater_equal: return Opcode::greater_equal;
     case Function::where: return Opcode::select;
+    case Function::fmadd: return Opcode::product_plus;
+    case Function::fmsub: return Opcode::product_minus;
+    case Function::fnmadd: return Opcode::minus_product;
     default: return Opcode::equal;
   }
 }

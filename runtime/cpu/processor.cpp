@@ -1,4 +1,5 @@
 #include <omp.h>
+#include <pthread.h>
 
 #include <cstring>
 
@@ -8,6 +9,16 @@
 #include "cpu/routine.hpp"
 
 namespace normrun::cpu {
+
+namespace {
+
+/// A forked child has none of its parent's threads, and GNU OpenMP would wait for them forever. So the pool ends before
+/// each fork, and both processes start a new one when they need it. Other libraries share the pool, which is why this
+/// does not wait for the first plan.
+[[maybe_unused]] const int fork_handler =
+    pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+
+}  // namespace
 
 Processor::Processor(int threads) : Host("cpu"), threads_(threads != 0 ? threads : omp_get_max_threads()) {
   static const char* const limit = std::getenv("NORMRUN_CPU");  // NOLINT(concurrency-mt-unsafe)

@@ -47,7 +47,7 @@ class Planner {
         target_(target),
         fusion_(fuse(program, settings.fuse, abilities)),
         samples_(sample_sizes(program, fusion_.symbol_count)),
-        arranger_(program, fusion_, op_names) {}
+        arranger_(fusion_, op_names) {}
 
   Blueprint plan() && {
     for (const Stage& stage : fusion_.stages) {
@@ -135,6 +135,11 @@ int Launch::variant_for(SymbolValues sizes) const {
 std::span<const Variant> variants_of(const Operation& operation) {
   const auto* launch = std::get_if<Launch>(&operation.work);
   return launch != nullptr ? launch->variants : std::span<const Variant>();
+}
+
+const Product* product_of(const Operation& operation) {
+  const auto* call = std::get_if<LibraryCall>(&operation.work);
+  return call != nullptr ? std::get_if<Product>(&call->work) : nullptr;
 }
 
 Blueprint draw_blueprint(const Program& program, const std::vector<std::string>& op_names, const Target& target,

@@ -9,7 +9,7 @@
 
 namespace normrun::cuda {
 
-constexpr Abilities abilities{ProductSupport::fused, Segments::within_warps};
+constexpr Abilities abilities{ProductSupport::fused, Segments::within_warps, true};
 
 struct Settings {
   bool fuse = true;
@@ -60,6 +60,9 @@ struct Blueprint : Arrangement {
 
 /// Empty for a library call.
 std::span<const Variant> variants_of(const Operation& operation);
+
+/// Null for anything but a matmul.
+const Product* product_of(const Operation& operation);
 
 /// `op_names` has the op of each node, from which kernels take their names.
 Blueprint draw_blueprint(const Program& program, const std::vector<std::string>& op_names, const Target& target,

@@ -43,6 +43,14 @@ class Candidates {
     return registers > 255 ? 0 : warps / (tiling.threads() / 32);
   }
 
+  /// A long expression is not unrolled: the time to compile it grows faster than its length. Rows that sum over the
+  /// batch have no other form.
+  bool is_too_long(const Tiling& tiling) const {
+    constexpr int most_instructions = 4096;
+    const int copies = std::max(tiling.steps, tiling.batch);
+    return copies > 1 && !sums_over_batch() && load_.operations * load_.frame.vector * copies > most_instructions;
+  }
+
   /// With `blocks` 0, as many as fit. Returns whether it fits.
   bool add(Tiling tiling, int blocks = 0) {
     const int shared = SharedLayout(tiling, load_).total;
@@ -54,6 +62,7 @@ class Candidates {
     tiling.blocks_per_multiprocessor = !fits ? 1 : blocks != 0 ? blocks : resident;
     if (tiling.team == Team::grid && (load_.sections != 1 || capacity_of(tiling, target_) < tiling.team_size))
       return false;
+    if (is_too_long(tiling)) return false;
     (fits ? fitting_ : spilling_).push_back(tiling);
     return fits;
   }

@@ -35,6 +35,8 @@ class Card : public Device {
                                              const KernelShape& shape) const = 0;
 
   virtual std::unique_ptr<Multiplier> make_multiplier(const Product& product, SymbolValues largest) const = 0;
+  /// Loads the library's kernels for these sizes. Left to the first run, that would wait for all other streams.
+  virtual void preload(const Product& /*product*/, const std::vector<Extents>& /*samples*/) const {}
   virtual Handle create_stream() const = 0;
   virtual Handle create_event(bool timed) const = 0;
   /// The calls below, and launches, stand between these two, which also mark the range for profilers.

@@ -196,6 +196,19 @@ class DriverCard final : public Card {
     return make_cublaslt_multiplier(product, largest);
   }
 
+  /// cuBLASLt loads a kernel at its first launch. A launch into a capture that is thrown away touches no memory.
+  void preload(const Product& product, const std::vector<Extents>& samples) const override {
+    const CardScope scope(*this);
+    const std::unique_ptr<Multiplier> multiplier = make_multiplier(product, samples.front());
+    const Allocation memory = allocate(product_scratch_bytes(product, samples.front()));
+    std::byte* const any = memory.get();
+    const Handle stream = create_stream();
+    const auto launch_all = [&](void* captured) {
+      for (const Extents& sizes : samples) multiplier->run(sizes, {any, any, any, any, any}, captured);
+    };
+    capture(launch_all, static_cast<CUstream>(stream.get()));
+  }
+
   Handle create_stream() const override {
     const CardScope scope(*this);
     CUstream stream = nullptr;

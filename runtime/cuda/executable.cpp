@@ -8,6 +8,18 @@
 namespace normrun::cuda {
 namespace {
 
+/// From the largest sizes down to the least, halving. A library picks other kernels as the sizes change.
+std::vector<Extents> doubling_sizes(const Program& program) {
+  std::vector<Extents> samples{program.largest_sizes()};
+  while (true) {
+    Extents next = samples.back();
+    for (std::size_t index = 0; index < next.size(); ++index)
+      next[index] = std::max(next[index] / 2, program.symbols[index].least);
+    if (next == samples.back()) return samples;
+    samples.push_back(next);
+  }
+}
+
 class CudaExecutable final : public Executable {
  public:
   CudaExecutable(Loaded loaded, const Program& program, const Images& images) : loaded_(std::move(loaded)) {
@@ -27,6 +39,7 @@ class CudaExecutable final : public Executable {
         builds.capacity = std::min({builds.capacity, builds.wide->capacity(), builds.narrow->capacity()});
         return builds;
       }));
+      if (const Product* product = product_of(operation)) card.preload(*product, doubling_sizes(program));
     }
     loaded_.constants = upload_constants(program, card);
     loaded_.largest_sizes = program.largest_sizes();

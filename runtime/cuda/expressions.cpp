@@ -39,6 +39,9 @@ std::string_view spelling(Function function) {
     case Function::greater_equal: return "is_at_least";
     case Function::equal: return "is_equal";
     case Function::where: return "where";
+    case Function::fmadd: return "fmadd";
+    case Function::fmsub: return "fmsub";
+    case Function::fnmadd: return "fnmadd";
     case Function::neg: return "negated";
     case Function::abs: return "magnitude";
     case Function::sqrt: return "root";
@@ -103,7 +106,7 @@ std::string Expressions::in_pass(int term) {
 
 std::string Expressions::summand(const Term& reduction) {
   const int term = reduction.operands[0];
-  if (reduction.reduction != Reduction::sum || !is_fusable_product(term, true)) return bare(in_pass(term));
+  if (reduction.reduction != Reduction::sum || !is_lone_product(term)) return bare(in_pass(term));
   return fmt::format("product_of({})", join(map_to_vector(region_.terms[term].operands,
                                                           [&](int factor) { return bare(in_pass(factor)); })));
 }
@@ -140,30 +143,17 @@ std::string Expressions::formula(int index, bool walked) {
   }
 }
 
-bool Expressions::is_fusable_product(int term, bool walked) const {
+bool Expressions::is_lone_product(int term) const {
   const Term& product = region_.terms[term];
-  return walked && is_walked(region_, term) && product.kind == Term::Kind::pointwise &&
-         product.function == Function::mul && uses_[term] == 1;
+  return is_walked(region_, term) && product.kind == Term::Kind::pointwise && product.function == Function::mul &&
+         uses_[term] == 1;
 }
 
 std::string Expressions::pointwise(const Term& term, bool walked) {
-  const auto arguments = [&](const std::vector<int>& terms) {
-    return map_to_vector(terms, [&](int index) { return operand(index, walked); });
-  };
-  const auto call = [](std::string_view function, const Lines& operands) {
-    return fmt::format("{}({})", function, join(map_to_vector(operands, bare)));
-  };
-  for (int side = 0; side < 2 && (term.function == Function::add || term.function == Function::sub); ++side) {
-    if (!is_fusable_product(term.operands[side], walked)) continue;
-    const std::vector<int>& factors = region_.terms[term.operands[side]].operands;
-    Lines operands = arguments({factors[0], factors[1], term.operands[1 - side]});
-    if (term.function == Function::sub) operands[2 - side] = call("negated", {operands[2 - side]});
-    return call("multiply_add", operands);
-  }
-  const Lines operands = arguments(term.operands);
+  const Lines operands = map_to_vector(term.operands, [&](int index) { return operand(index, walked); });
   const std::string_view function = spelling(term.function);
   return function.size() == 1 ? fmt::format("({} {} {})", operands[0], function, operands[1])
-                              : call(function, operands);
+                              : fmt::format("{}({})", function, join(map_to_vector(operands, bare)));
 }
 
 }  // namespace normrun::cuda

@@ -33,7 +33,7 @@ class Expressions {
   std::string bind(int index, bool walked);
   std::string formula(int index, bool walked);
   std::string pointwise(const Term& term, bool walked);
-  bool is_fusable_product(int term, bool walked) const;
+  bool is_lone_product(int term) const;
 
   const Region& region_;
   Declarations& declarations_;

@@ -66,10 +66,8 @@ class Launcher final : public Runner {
   void prepare(const Operation& operation, State& state) const {
     for (const Variant& variant : variants_of(operation))
       state.words.resize(std::max(state.words.size(), geometry_words + variant.source.arguments.size()));
-    const auto* call = std::get_if<LibraryCall>(&operation.work);
-    if (const auto* product = call != nullptr ? std::get_if<Product>(&call->work) : nullptr) {
+    if (const Product* product = product_of(operation))
       state.multiplier = card_.make_multiplier(*product, loaded_.largest_sizes);
-    }
   }
 
   void announce(int launch) {

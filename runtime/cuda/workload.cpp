@@ -35,7 +35,7 @@ void count_arithmetic(const Region& region, const Passes::Pass& pass, Workload& 
     if (!pass.reads[index]) continue;
     const Term& term = region.terms[index];
     if (is_walked(region, index)) {
-      ++load.operations;
+      load.operations += term.kind == Term::Kind::pointwise && is_fma(term.function) ? 2 : 1;
     } else if ((term.axes & axis_set(region.frame.columns)) != 0) {
       spread += words_of(term);
     }

@@ -157,19 +157,21 @@ Value Builder::collective(Collective collective, Value x) {
   Shape shape = x.shape();
   if (collective == Collective::gather) shape.insert(shape.begin(), program_.ranks);
   if (program_.ranks == 1 || element_count(extents(shape)) == 0) return reshape(x, shape);
-  // Never shared: operands that are equal on a rank with an empty batch differ on the others.
-  program_.collectives.push_back(count_of(program_.instructions));
-  program_.instructions.push_back({.primitive = Primitive::collective,
-                                   .dtype = precision_,
-                                   .shape = shape,
-                                   .operands = {x.id()},
-                                   .collective = collective,
-                                   .node = node_});
-  return {*this, program_.collectives.back()};
+  return add({.primitive = Primitive::collective,
+              .dtype = precision_,
+              .shape = shape,
+              .operands = {x.id()},
+              .collective = collective});
 }
 
 Value Builder::add(Instruction instruction) {
   instruction.node = node_;
+  if (instruction.primitive == Primitive::collective) {
+    // Never shared: operands that are equal on a rank with an empty batch differ on the others.
+    program_.collectives.push_back(count_of(program_.instructions));
+    program_.instructions.push_back(std::move(instruction));
+    return {*this, program_.collectives.back()};
+  }
   Key key{instruction.primitive,
           instruction.dtype,
           instruction.shape,

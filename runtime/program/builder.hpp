@@ -64,6 +64,8 @@ class Builder {
   Value reduce(Reduction reduction, Value x, std::vector<int> axes, bool batch_invariant);
   Value matmul(Value a, Value b, const Shape& shape);
   Value collective(Collective collective, Value x);
+  /// Adds an instruction as it is, unless the program already has its like.
+  Value add(Instruction instruction);
   /// Marks `x`, and all that it comes from element by element.
   void mark_parameter(Value x);
 
@@ -74,8 +76,6 @@ class Builder {
  private:
   using Key = std::tuple<Primitive, DType, Shape, std::vector<ValueId>, Function, Reduction, std::vector<int>,
                          std::uint64_t, Size, int, int>;
-
-  Value add(Instruction instruction);
 
   Program& program_;
   Extents sizes_;

@@ -18,6 +18,9 @@ enum class Function {
   greater_equal,
   equal,
   where,
+  fmadd,   ///< a * b + c, rounded once.
+  fmsub,   ///< a * b - c
+  fnmadd,  ///< c - a * b
   neg,
   abs,
   sqrt,
@@ -30,6 +33,8 @@ enum class Function {
 };
 
 constexpr bool is_transcendental(Function function) { return function == Function::pow || function >= Function::exp; }
+
+constexpr bool is_fma(Function function) { return function >= Function::fmadd && function <= Function::fnmadd; }
 
 /// `mean` and `variance` (biased) come from one running count, mean and sum of squared deviations.
 enum class Reduction { sum, max, min, mean, variance };
@@ -59,6 +64,9 @@ inline double apply(Function function, double a, double b = 0, double c = 0) {
     case Function::greater_equal: return a >= b ? 1 : 0;
     case Function::equal: return a == b ? 1 : 0;
     case Function::where: return a != 0 ? b : c;
+    case Function::fmadd: return std::fma(a, b, c);
+    case Function::fmsub: return std::fma(a, b, -c);
+    case Function::fnmadd: return std::fma(-a, b, c);
     case Function::neg: return -a;
     case Function::abs: return std::fabs(a);
     case Function::sqrt: return std::sqrt(a);

@@ -62,7 +62,10 @@ struct Instruction {
   /// The node that it came from, and a word for it in generated code. Neither changes the result.
   int node = -1;
   std::string label{};
+  /// Other nodes whose work a rewrite has merged into it.
+  std::vector<int> merged_nodes{};
 
+  bool computes(Function which) const { return primitive == Primitive::pointwise && function == which; }
   bool is_view() const { return primitive == Primitive::reshape || primitive == Primitive::transpose; }
   bool is_library_call() const { return primitive == Primitive::matmul || primitive == Primitive::collective; }
   bool is_literal() const { return primitive == Primitive::constant || primitive == Primitive::size; }
@@ -93,6 +96,8 @@ struct Symbol {
   std::string name;
   std::int64_t least;
   std::int64_t most;
+  /// False where shapes hold its size as a number.
+  bool is_free = true;
 };
 
 /// A tensor of the graph as `check` lists it.
@@ -105,13 +110,13 @@ struct NamedValue {
 /// A graph in primitives. Operands come before their readers.
 struct Program {
   std::vector<Symbol> symbols;
-  std::vector<Instruction> instructions;
+  std::vector<Instruction> instructions{};
   /// Inputs and constants by name, then outputs by name.
   std::vector<Binding> bindings;
-  std::vector<NamedValue> tensors;
+  std::vector<NamedValue> tensors{};
   int ranks = 1;
   /// They run in this order even where this rank needs nothing of them, since the others do.
-  std::vector<ValueId> collectives;
+  std::vector<ValueId> collectives{};
 
   const Instruction& operator[](ValueId value) const { return instructions[value]; }
   Extents largest_sizes() const {
@@ -120,5 +125,8 @@ struct Program {
     return sizes;
   }
 };
+
+/// How often each value is read on the way to an output; 0 for dead work.
+std::vector<int> count_uses(const Program& program);
 
 }  // namespace normrun

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "program/program.hpp"
+
+/// Shortcuts that change a result's last bit. They are taken once for the whole program, and never by a back end, so
+/// a value has the same bits in every kernel that computes it. They look at last axes alone, so a row's bits do not
+/// depend on the number of rows.
+namespace normrun {
+
+/// Turns a / b into a * (1 / b) where one b serves a whole row.
+Program hoist_reciprocals(const Program& program, bool across_nodes);
+
+/// Turns a * b + c into a fused multiply-add where nothing else reads the product.
+Program contract_multiply_adds(const Program& program, bool across_nodes);
+
+}  // namespace normrun
