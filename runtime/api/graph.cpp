@@ -7,6 +7,7 @@
 #include "cudnn/import.hpp"
 #include "grad/grad.hpp"
 #include "graph/canonical.hpp"
+#include "graph/numbers.hpp"
 #include "graph/reader.hpp"
 #include "graph/writer.hpp"
 #include "ops/op.hpp"
@@ -40,6 +41,7 @@ Json to_json(const Dims& dims) {
 }
 
 Tensor Graph::State::handle(const std::string& name) {
+  handles[name].push_back(count_of(names));
   names.push_back(name);
   return {count_of(names) - 1};
 }
@@ -47,6 +49,27 @@ Tensor Graph::State::handle(const std::string& name) {
 const std::string& Graph::State::name_of(Tensor tensor) const {
   if (tensor.id < 0 || tensor.id >= count_of(names)) refuse(source, "a tensor was used that this graph has not made");
   return names[tensor.id];
+}
+
+void Graph::State::rename(const std::string from,
+                          const std::string& to) {  // NOLINT(performance-*): it overwrites `names`.
+  Json& nodes = edit()["nodes"];
+  for (; indexed_nodes < nodes.size(); ++indexed_nodes) {
+    for (const char* side : {"inputs", "outputs"}) {
+      for (const Json& port : nodes[indexed_nodes][side]) {
+        if (port.is_string()) mentions[port].push_back(indexed_nodes);
+      }
+    }
+  }
+  for (const std::size_t index : std::exchange(mentions[from], {})) {
+    for (const char* side : {"inputs", "outputs"})
+      std::replace(nodes[index][side].begin(), nodes[index][side].end(), Json(from), Json(to));
+    mentions[to].push_back(index);
+  }
+  for (const int id : std::exchange(handles[from], {})) {
+    names[id] = to;
+    handles[to].push_back(id);
+  }
 }
 
 Graph::Graph() : state_(std::make_unique<State>()) {}
@@ -102,9 +125,8 @@ Tensor Graph::input(const std::string& name, const Dims& shape, DType dtype, con
   spec["shape"] = normrun::to_json(shape);
   if (options.host) spec["host"] = true;
   if (options.value) {
-    spec["value"] = options.value->size() == 1 ? Json(options.value->front()) : Json(*options.value);
-    if (!std::ranges::all_of(*options.value, [](double number) { return std::isfinite(number); }))
-      refuse(quote(name), "a constant must be finite");
+    const Json numbers = map_to_vector(*options.value, number_to_json);
+    spec["value"] = numbers.size() == 1 ? numbers[0] : numbers;
   }
   add_entry(state_->edit(), "inputs", name, std::move(spec));
   return state_->handle(name);
@@ -120,12 +142,7 @@ void Graph::output(const std::string& name, Tensor tensor, DType dtype, const Ou
   if (options.updates) spec["updates"] = state_->name_of(*options.updates);
   add_entry(state_->edit(), "outputs", name, std::move(spec));
 
-  const std::string old_name = state_->name_of(tensor);
-  for (Json& node : state_->document["nodes"]) {
-    for (const char* side : {"inputs", "outputs"})
-      std::replace(node[side].begin(), node[side].end(), Json(old_name), Json(name));
-  }
-  std::ranges::replace(state_->names, old_name, name);
+  state_->rename(state_->name_of(tensor), name);
 }
 
 Tensor Graph::declare(Tensor tensor, DType dtype) {

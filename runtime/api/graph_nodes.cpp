@@ -2,6 +2,7 @@
 #include "api/graph_state.hpp"
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
+#include "graph/numbers.hpp"
 #include "ops/op.hpp"
 
 namespace normrun {
@@ -22,10 +23,7 @@ std::vector<Tensor> Graph::State::add_node(const std::string& op, const std::vec
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     const std::string& port = signature.inputs[index].name;
     if (const auto* tensor = std::get_if<Tensor>(&inputs[index].value)) ports[port] = name_of(*tensor);
-    if (const auto* number = std::get_if<double>(&inputs[index].value)) {
-      if (!std::isfinite(*number)) refuse(fmt::format("{}, {}", op, port), "a number in a graph must be finite");
-      ports[port] = *number;
-    }
+    if (const auto* number = std::get_if<double>(&inputs[index].value)) ports[port] = number_to_json(*number);
   }
   Json& nodes = edit()["nodes"];
   auto results = map_to_vector(signature.outputs, [&](const std::string& port) {

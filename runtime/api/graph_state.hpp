@@ -16,6 +16,10 @@ struct Graph::State {
   std::shared_ptr<const Model> model;
   /// By `Tensor::id`.
   std::vector<std::string> names;
+  /// By tensor name, so that renaming one takes no search: its ids, and those of the first `indexed_nodes` that use it.
+  std::map<std::string, std::vector<int>> handles;
+  std::map<std::string, std::vector<std::size_t>> mentions;
+  std::size_t indexed_nodes = 0;
 
   Json& edit() {
     model = nullptr;
@@ -23,6 +27,7 @@ struct Graph::State {
   }
   Tensor handle(const std::string& name);
   const std::string& name_of(Tensor tensor) const;
+  void rename(std::string from, const std::string& to);
   /// Takes inputs in port order and returns one tensor for each output port.
   std::vector<Tensor> add_node(const std::string& op, const std::vector<Port>& inputs, Json node = Json::object());
 };

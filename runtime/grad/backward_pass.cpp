@@ -14,7 +14,7 @@ std::optional<std::size_t> find_named(const std::vector<Spec>& specs, const std:
   return found != specs.end() ? std::optional<std::size_t>(found - specs.begin()) : std::nullopt;
 }
 
-constexpr std::string_view inference = "_inference";
+constexpr std::string_view inference_suffix = "_inference";
 
 }  // namespace
 
@@ -62,7 +62,8 @@ std::optional<ValueId> BackwardPass::active_input(const Node& node, std::size_t 
 
 const Signature* BackwardPass::backward_op(const Node& node) const {
   const std::string& name = node.op->name;
-  const auto found = std::ranges::find(all_ops(), name.substr(0, name.find(inference)) + "_backward", &Signature::name);
+  const auto found =
+      std::ranges::find(all_ops(), name.substr(0, name.find(inference_suffix)) + "_backward", &Signature::name);
   if (found == all_ops().end()) return nullptr;
   for (std::size_t port = 0; port < node.outputs.size(); ++port) {
     const bool has_gradient = node.outputs[port] && gradients_.contains(value_of(*node.outputs[port]));
@@ -110,7 +111,7 @@ void BackwardPass::write_backward_op(const Node& node, const Signature& backward
   for (const AttributeSpec& attribute : backward.attributes) {
     if (original.contains(attribute.name)) written[attribute.name] = original[attribute.name];
   }
-  if (node.op->name.ends_with(inference)) written["frozen"] = true;
+  if (node.op->name.ends_with(inference_suffix)) written["frozen"] = true;
 
   std::map<std::string, ValueId> wanted;
   for (std::size_t port = 0; port < node.inputs.size(); ++port) {

@@ -4,13 +4,16 @@
 #include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "graph/numbers.hpp"
+#include "program/builder.hpp"
 
 namespace normrun {
 namespace {
 
 /// In the order of `Function`.
-constexpr std::array function_ops{"add",   "sub", "mul", "div",  "pow",   "min", "max", "gt",  "ge",   "eq",
-                                  "where", "neg", "abs", "sqrt", "rsqrt", "exp", "log", "erf", "tanh", "sigmoid"};
+constexpr std::array function_ops{"add",  "sub",   "mul",   "div", "pow", "min",  "max",    "gt",
+                                  "ge",   "eq",    "where", "",    "",    "",     "neg",    "abs",
+                                  "sqrt", "rsqrt", "exp",   "log", "erf", "tanh", "sigmoid"};
 static_assert(function_ops.size() == static_cast<std::size_t>(Function::sigmoid) + 1);
 
 }  // namespace
@@ -35,11 +38,7 @@ Json ForwardValues::write(const Instruction& instruction) {
   const auto operands = map_to_vector(instruction.operands, [&](ValueId value) { return operand(value); });
   switch (instruction.primitive) {
     case Primitive::constant: {
-      // JSON has no infinity and no NaN.
-      const Json value =
-          std::isfinite(instruction.number)
-              ? Json(instruction.number)
-              : writer_.apply("div", {std::isnan(instruction.number) ? 0 : std::copysign(1.0, instruction.number), 0});
+      const Json value = number_to_json(instruction.number);
       return instruction.shape.empty() ? value : writer_.apply("mul", {ones(instruction.shape), value});
     }
     case Primitive::size: return number(instruction.size);
@@ -68,11 +67,20 @@ Json ForwardValues::write_reduction(const Instruction& instruction) {
     case Reduction::sum: return writer_.apply("reduce_sum", {x}, axes);
     case Reduction::max: return writer_.apply("reduce_max", {x}, axes);
     case Reduction::min: return writer_.apply("reduce_min", {x}, axes);
-    case Reduction::mean: return writer_.apply("reduce_mean", {x}, axes);
+    case Reduction::mean: return mean(x, instruction);
     case Reduction::variance: break;
   }
-  const Json centered = writer_.apply("sub", {x, writer_.apply("reduce_mean", {x}, axes)});
-  return writer_.apply("reduce_mean", {writer_.apply("mul", {centered, centered})}, axes);
+  const Json centered = writer_.apply("sub", {x, mean(x, instruction)});
+  return mean(writer_.apply("mul", {centered, centered}), instruction);
+}
+
+Json ForwardValues::mean(const Json& x, const Instruction& reduction) {
+  return writer_.apply("div", {writer_.apply("reduce_sum", {x}, {{"axes", reduction.axes}}), divisor(reduction)});
+}
+
+Json ForwardValues::divisor(const Instruction& reduction) {
+  const Size count = extent_of(program_[reduction.operands[0]].shape, reduction.axes);
+  return count.is_static() ? number(count) : writer_.apply("max", {number(count), 1});
 }
 
 Json ForwardValues::dim(const Size& size) const {

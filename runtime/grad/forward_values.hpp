@@ -16,6 +16,9 @@ class ForwardValues {
   /// A tensor of ones, which takes no memory.
   Json ones(const Shape& shape);
   Json number(const Size& size);
+  /// The mean of `x` over a reduction's axes, and the count that it divides by. An empty batch has a mean of 0.
+  Json mean(const Json& x, const Instruction& reduction);
+  Json divisor(const Instruction& reduction);
   /// For an input. A product of symbols becomes a symbol of its own.
   Json declared_shape(const Shape& shape);
   Json reshaped(const Json& operand, const Shape& from, const Shape& to);

@@ -58,6 +58,9 @@ class Differentiator {
       pass.add_gradient(tensor(name).value, is_loss ? forward_.ones(shape) : Json("grad_" + name));
     }
     pass.run();
+    for (const Symbol& symbol : program_.symbols) {
+      if (!symbol.is_free) hold_at_its_size(symbol);
+    }
 
     const auto gradients = map_to_vector(wrt, [&](const std::string& name) {
       return std::pair(name, or_zeros(name, pass.take_gradient(tensor(name).value)));
@@ -80,6 +83,18 @@ class Differentiator {
 
   const NamedValue& tensor(const std::string& name) const {
     return *std::ranges::find(program_.tensors, name, &NamedValue::name);
+  }
+
+  /// The gradients were written with this symbol's size as a number, and would be wrong at any other. A reshape that
+  /// nothing reads makes the graph refuse those.
+  void hold_at_its_size(const Symbol& symbol) {
+    const std::string reason = fmt::format("the gradients hold only for {} = {}", symbol.name, symbol.most);
+    log(LogLevel::warning,
+        fmt::format("{}: {}, since the graph's shapes do not fit at every size", model_.source, printable(reason)));
+    const std::string probe = writer_.fresh_name("size_check");
+    document_["inputs"][probe] = {{"shape", {symbol.name}}, {"dtype", "float32"}, {"value", 1}};
+    writer_.set_stem(probe);
+    writer_.apply("reshape", {probe}, {{"name", reason}, {"shape", {symbol.most}}});
   }
 
   void claim_gradient(const std::string& name, bool is_needed) {

@@ -108,9 +108,9 @@ class Rules {
       const Json is_extreme = op("eq", {input(0), result()});
       return op("where", {is_extreme, op("div", {gradient_, op("reduce_sum", {is_extreme}, axes)}), 0});
     }
-    const Json share = op("div", {gradient_, given_.forward.number(extent_of(shape_, instruction_.axes))});
+    const Json share = op("div", {gradient_, given_.forward.divisor(instruction_)});
     if (instruction_.reduction == Reduction::mean) return op("mul", {share, given_.forward.ones(shape_)});
-    return op("mul", {op("sub", {input(0), op("reduce_mean", {input(0)}, axes)}), op("mul", {share, 2})});
+    return op("mul", {op("sub", {input(0), given_.forward.mean(input(0), instruction_)}), op("mul", {share, 2})});
   }
 
   Json transposed(const Json& matrices, int rank) {

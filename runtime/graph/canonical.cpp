@@ -23,6 +23,11 @@ class Encoder {
     text_ += text;
   }
   void add(const Draw& draw) { add_all(draw.kind, draw.first, draw.second); }
+  /// A plain number is written alone, which keeps the hashes of release 0.1.
+  void add(const Stride& stride) {
+    const auto* number = stride.factors.size() == 1 ? std::get_if<std::int64_t>(stride.factors.data()) : nullptr;
+    number != nullptr ? add(*number) : add_all(-1, stride.factors);
+  }
   void add(const Node& node) { add_all(node.op->name, node.inputs, node.outputs, node.attributes, node.compute_dtype); }
   void add(const TensorSpec& spec) {
     add_all(spec.shape, spec.dtype, spec.layout, spec.strides, spec.uid, spec.host, spec.value, spec.value_shape,

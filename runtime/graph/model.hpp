@@ -20,12 +20,17 @@ struct Draw {
   double second = 1;  ///< The deviation or the high end.
 };
 
+/// The product of numbers and symbols.
+struct Stride {
+  std::vector<Dim> factors;
+};
+
 struct TensorSpec {
   std::string place;
   std::optional<std::vector<Dim>> shape;
   std::optional<DType> dtype;
   std::optional<Layout> layout;
-  std::optional<std::vector<std::int64_t>> strides;
+  std::optional<std::vector<Stride>> strides;
   std::optional<std::int64_t> uid;
   bool host = false;
   /// One number for all elements, or each element in logical order.

@@ -1,7 +1,9 @@
 #include "graph/node_reader.hpp"
 
 #include "base/algorithms.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
+#include "graph/numbers.hpp"
 #include "graph/tensor_reader.hpp"
 
 namespace normrun {
@@ -32,8 +34,23 @@ std::vector<std::optional<Field>> read_ports(const Field& field, const std::vect
   return result;
 }
 
+/// Other libraries take (x, scale, epsilon), and here the third port is the bias.
+void warn_of_epsilon_as_bias(const std::vector<std::string>& ports, const std::vector<std::optional<Field>>& given) {
+  constexpr double largest_epsilon = 1e-3;
+  const auto on_port = [&](const char* port) {
+    return contains(ports, port) ? given[std::ranges::find(ports, port) - ports.begin()] : std::nullopt;
+  };
+  const std::optional<Field> bias = on_port("bias");
+  if (!bias || !bias->json().is_number() || on_port("epsilon")) return;
+  if (bias->number() > 0 && bias->number() <= largest_epsilon) {
+    log(LogLevel::warning, fmt::format(R"({}: {} is taken as the bias; an epsilon goes on the port "epsilon")",
+                                       bias->place(), bias->number()));
+  }
+}
+
 std::vector<Operand> read_inputs(const Field& field, const Signature& op) {
-  const auto given = read_ports(field, map_to_vector(op.inputs, [](const PortSpec& port) { return port.name; }));
+  const auto ports = map_to_vector(op.inputs, [](const PortSpec& port) { return port.name; });
+  const auto given = read_ports(field, ports);
   std::vector<Operand> inputs(given.size());
   for (std::size_t index = 0; index < given.size(); ++index) {
     const PortSpec& port = op.inputs[index];
@@ -42,12 +59,13 @@ std::vector<Operand> read_inputs(const Field& field, const Signature& op) {
       if (port.fallback) inputs[index] = *port.fallback;
     } else if (given[index]->json().is_string()) {
       inputs[index] = given[index]->text();
-    } else if (given[index]->json().is_number()) {
-      inputs[index] = given[index]->number();
+    } else if (given[index]->json().is_number() || given[index]->json().is_object()) {
+      inputs[index] = read_number(*given[index]);
     } else {
       given[index]->expected("a tensor's name or a number");
     }
   }
+  warn_of_epsilon_as_bias(ports, given);
   return inputs;
 }
 

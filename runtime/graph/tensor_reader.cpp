@@ -4,6 +4,7 @@
 #include "base/dtype.hpp"
 #include "base/size.hpp"
 #include "base/text.hpp"
+#include "graph/numbers.hpp"
 
 namespace normrun {
 namespace {
@@ -41,7 +42,7 @@ void flatten(const Json& value, std::size_t depth, const Field& whole, TensorSpe
   if (depth == spec.value_shape.size()) {
     spec.value->push_back(value.is_boolean()  ? static_cast<double>(value.get<bool>())
                           : value.is_number() ? value.get<double>()
-                                              : Field(value, whole.place()).number());
+                                              : read_number(Field(value, whole.place())));
     return;
   }
   if (!value.is_array() || std::ssize(value) != spec.value_shape[depth]) {
@@ -57,6 +58,17 @@ void read_value(const Field& field, TensorSpec& spec) {
   }
   spec.value.emplace();
   flatten(field.json(), 0, field, spec);
+}
+
+Dim read_dim(const Field& field, const Model& model, std::int64_t least) {
+  if (!field.json().is_string()) return field.integer_from(least);
+  if (!model.symbols.contains(field.text()))
+    field.refuse("{}", unknown("symbol", field.text(), keys_of(model.symbols)));
+  return field.text();
+}
+
+Stride read_stride(const Field& field, const Model& model) {
+  return {field.json().is_array() ? read_shape(field, model) : Dims{read_dim(field, model, 0)}};
 }
 
 void refuse_both(const Field& field, const char* first, const char* second) {
@@ -87,7 +99,7 @@ TensorSpec read_tensor(const Field& field, TensorRole role, const Model& model) 
   }
   if (const auto layout = field.find("layout")) spec.layout = read_layout(*layout);
   if (const auto strides = field.find("strides")) {
-    spec.strides = map_to_vector(strides->elements(), [](const Field& stride) { return stride.integer_from(0); });
+    spec.strides = map_to_vector(strides->elements(), [&](const Field& stride) { return read_stride(stride, model); });
   }
   if (const auto uid = field.find("uid")) spec.uid = uid->integer();
   if (const auto host = field.find("host")) spec.host = host->boolean();
@@ -101,11 +113,7 @@ std::vector<Dim> read_shape(const Field& field, const Model& model, std::int64_t
   if (field.json().is_array() && count_of(field.json()) > highest_rank) {
     field.refuse("rank {} is over the limit of {}", field.json().size(), highest_rank);
   }
-  return map_to_vector(field.elements(), [&](const Field& size) -> Dim {
-    if (!size.json().is_string()) return size.integer_from(least);
-    if (!model.symbols.contains(size.text())) size.refuse("{}", unknown("symbol", size.text(), keys_of(model.symbols)));
-    return size.text();
-  });
+  return map_to_vector(field.elements(), [&](const Field& size) { return read_dim(size, model, least); });
 }
 
 std::optional<DType> read_compute_dtype(const Field& owner) {

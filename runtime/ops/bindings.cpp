@@ -16,14 +16,15 @@ bool same_strides(const Shape& shape, const Shape& left, const Shape& right) {
 
 Shape strides_of(const Scope& scope, const TensorSpec& spec, const Shape& shape, bool channels_last) {
   if (!spec.strides) return channels_last ? channels_last_strides(shape) : contiguous_strides(shape);
-  if (spec.strides->size() != shape.size()) {
-    refuse(spec.place, "strides {} need one entry for each axis of shape {}", format_list(*spec.strides),
+  Shape strides =
+      map_to_vector(*spec.strides, [&](const Stride& stride) { return element_count(scope.resolve(stride.factors)); });
+  if (strides.size() != shape.size()) {
+    refuse(spec.place, "strides {} need one entry for each axis of shape {}", scope.describe(strides),
            scope.describe(shape));
   }
-  if (span_of(scope.builder.extents(shape), *spec.strides) > most_elements) {
-    refuse(spec.place, "strides {} span more than the limit of 2^40 elements", format_list(*spec.strides));
-  }
-  return {spec.strides->begin(), spec.strides->end()};
+  if (span_of(scope.builder.extents(shape), scope.builder.extents(strides)) > most_elements)
+    refuse(spec.place, "strides {} span more than the limit of 2^40 elements", scope.describe(strides));
+  return strides;
 }
 
 bool overlaps_itself(const Extents& extents, const Extents& strides) {

@@ -108,8 +108,9 @@ Program lower_with(const Model& model, const std::vector<Symbol>& symbols, const
   Builder builder(program, fuse);
   Scope scope{model, program, builder};
   for (int index = 0; index < count_of(symbols); ++index) {
-    const Symbol& symbol = symbols[index];
-    scope.symbols.emplace(symbol.name, symbolic.contains(symbol.name) ? Size::symbol(index) : Size(symbol.most));
+    Symbol& symbol = program.symbols[index];
+    symbol.is_free = symbolic.contains(symbol.name);
+    scope.symbols.emplace(symbol.name, symbol.is_free ? Size::symbol(index) : Size(symbol.most));
   }
   bind_inputs(scope);
   const DType precision = graph_precision(model);

@@ -98,10 +98,10 @@ Json tensors_schema(TensorRole role, const std::vector<std::string>& required) {
       {"dtype", {{"enum", dtype_names()}}},
       {"layout", {{"enum", Json::array({"contiguous", "channels_last"})}}},
       {"doc", true},
-      {"strides", list_of({{"type", "integer"}, {"minimum", 0}})},
+      {"strides", list_of({{"type", {"integer", "string", "array"}}, {"minimum", 0}})},
       {"uid", of_type("integer")},
       {"host", of_type("boolean")},
-      {"value", {{"type", {"number", "boolean", "array"}}}},
+      {"value", {{"type", {"number", "boolean", "array", "object"}}}},
       {"updates", of_type("string")},
       {"init",
        object_of({{"normal", pair}, {"uniform", pair}, {"constant", {{"type", Json::array({"number", "boolean"})}}}})}};
@@ -139,7 +139,10 @@ std::string graph_schema() {
   schema["$defs"] = {
       {"shape",
        {{"type", "array"}, {"maxItems", highest_rank}, {"items", {{"type", Json::array({"integer", "string"})}}}}},
-      {"operand", {{"type", {"string", "number", "null"}}}},
+      {"operand",
+       {{"anyOf",
+         {{{"type", {"string", "number", "null"}}},
+          object_of({{"number", {{"enum", {"inf", "-inf", "nan"}}}}}, {"number"})}}}},
       {"result", {{"type", Json::array({"string", "null"})}}},
       {"compute_dtype", {{"enum", Json::array({"float32", "float64"})}}}};
   return to_text(schema) + "\n";

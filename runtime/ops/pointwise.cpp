@@ -1,3 +1,4 @@
+#include "base/dtype.hpp"
 #include "ops/node_context.hpp"
 #include "ops/op.hpp"
 
@@ -22,6 +23,18 @@ Op binary(const char* name, const char* summary, const std::function<Value(Value
 
 Op binary(const char* name, const char* summary, Function function) {
   return binary(name, summary, [function](Value a, Value b) { return call(function, {a, b}); });
+}
+
+/// float32 would round integers from 2^24 on, so those are compared in float64.
+Op comparison(const char* name, const char* summary, Function function, bool swaps = false) {
+  return binary(name, summary, [=](Value a, Value b) {
+    Builder& builder = a.builder();
+    const DType precision = builder.precision();
+    if (is_integer(a.dtype()) || is_integer(b.dtype())) builder.set_precision(DType::float64);
+    const Value result = swaps ? call(function, {b, a}) : call(function, {a, b});
+    builder.set_precision(precision);
+    return result.dtype() == precision ? result : builder.cast(result, precision);
+  });
 }
 
 /// The powers that written-out norms and activations use are far cheaper than a general one.
@@ -56,11 +69,11 @@ std::vector<Op> pointwise_ops() {
       binary("pow", "a to the power of b.", power),
       binary("min", "The smaller of a and b.", Function::min),
       binary("max", "The larger of a and b.", Function::max),
-      binary("gt", "1 where a > b, else 0.", Function::greater),
-      binary("ge", "1 where a >= b, else 0.", Function::greater_equal),
-      binary("lt", "1 where a < b, else 0.", [](Value a, Value b) { return a < b; }),
-      binary("le", "1 where a <= b, else 0.", [](Value a, Value b) { return a <= b; }),
-      binary("eq", "1 where a = b, else 0.", Function::equal),
+      comparison("gt", "1 where a > b, else 0.", Function::greater),
+      comparison("ge", "1 where a >= b, else 0.", Function::greater_equal),
+      comparison("lt", "1 where a < b, else 0.", Function::greater, true),
+      comparison("le", "1 where a <= b, else 0.", Function::greater_equal, true),
+      comparison("eq", "1 where a = b, else 0.", Function::equal),
       unary("identity", "x. With a declared dtype or layout, a conversion.", [](Value x) { return x; }),
       unary("neg", "-x.", Function::neg),
       unary("abs", "The magnitude of x.", Function::abs),

@@ -36,6 +36,11 @@ Norm group_norm(const NodeContext& node, Value x) {
     node.refuse("groups", "{} groups do not divide the channels of x, whose shape is {}", groups, node.describe(shape));
   shape[1] = *group_size;
   shape.insert(shape.begin() + 1, groups);
+  // A derived gradient writes this view as a node, which must keep to the limit.
+  if (count_of(shape) > highest_rank) {
+    shape[highest_rank - 1] = shape[highest_rank - 1] * shape.back();
+    shape.pop_back();
+  }
   return {reshape(x, shape), indices(2, count_of(shape))};
 }
 

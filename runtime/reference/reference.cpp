@@ -153,7 +153,7 @@ class Interpreter final : public Executable {
       : program_(std::move(program)), last_reader_(program_->instructions.size(), unused) {
     for (const ValueId collective : program_->collectives) last_reader_[collective] = collective;
     for (const Binding& binding : program_->bindings) {
-      if (binding.role == Binding::Role::output) last_reader_[binding.value] = count_of(last_reader_);
+      if (is_written(binding)) last_reader_[binding.value] = count_of(last_reader_);
     }
     for (ValueId value = count_of(last_reader_) - 1; value >= 0; --value) {
       if (last_reader_[value] == unused) continue;
@@ -193,6 +193,11 @@ class Interpreter final : public Executable {
     const Interpreter& interpreter;
   };
 
+  /// An empty output can come from statistics that are not empty, and that would take long.
+  bool is_written(const Binding& binding) const {
+    return binding.role == Binding::Role::output && element_count(binding.shape).value(program_->largest_sizes()) != 0;
+  }
+
   void run(const Call& call) const {
     const Program& program = *program_;
     std::vector<Array> values(last_reader_.size());
@@ -209,7 +214,7 @@ class Interpreter final : public Executable {
     // Outputs are written last, so that updates take effect together.
     for (int index = 0; index < count_of(program.bindings); ++index) {
       const Binding& output = program.bindings[index];
-      if (output.role != Binding::Role::output) continue;
+      if (!is_written(output)) continue;
       const Array& result = values[output.value];
       void* const memory = call.pointers[output.updates.value_or(index)];
       for_each_strided<1>(result.extents, {evaluate(output.strides, call.sizes)},
