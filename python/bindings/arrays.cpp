@@ -34,8 +34,12 @@ nb::dlpack::dtype to_dlpack(DType dtype) {
   return {entry->second, static_cast<std::uint8_t>(8 * bytes_of(dtype)), 1};
 }
 
-/// Its address, shape, strides, dtype and device.
-nb::tuple view(const nb::ndarray<nb::ro>& array) {
+/// Its address, shape, strides, dtype and device, and whether it may be written.
+nb::tuple view(nb::handle object) {
+  nb::ndarray<> writable;
+  const bool is_writable = nb::try_cast(object, writable, false);
+  nb::ndarray<nb::ro> array(writable);
+  if (!is_writable && !nb::try_cast(object, array, false)) refuse("", "an array could not be read through DLPack");
   const auto* known =
       std::ranges::find(type_codes, array.dtype(), [](const auto& entry) { return to_dlpack(entry.first); });
   const std::string dtype = known != type_codes.end()
@@ -49,7 +53,7 @@ nb::tuple view(const nb::ndarray<nb::ro>& array) {
                                  : fmt::format("DLPack device {}", kind);
   return nb::make_tuple(reinterpret_cast<std::uintptr_t>(array.data()),
                         Extents(array.shape_ptr(), array.shape_ptr() + array.ndim()),
-                        Extents(array.stride_ptr(), array.stride_ptr() + array.ndim()), dtype, device);
+                        Extents(array.stride_ptr(), array.stride_ptr() + array.ndim()), dtype, device, is_writable);
 }
 
 /// On the GPU of that number, or on the host for -1. It starts with `contents`.
@@ -88,7 +92,7 @@ void write_tensors(const Path& file, const std::map<std::string, std::tuple<std:
 }  // namespace
 
 void bind_arrays(nb::module_& module) {
-  module.def("view", view, nb::arg().noconvert());
+  module.def("view", view);
   module.def("allocate", allocate);
   module.def(
       "synchronize", [](int gpu) { cuda::open_card(gpu)->download(nullptr, nullptr, 0); },

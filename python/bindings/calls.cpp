@@ -7,8 +7,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <bit>
 #include <normrun/plan.hpp>
+#include <set>
 
 namespace normrun::python {
 namespace {
@@ -39,9 +41,25 @@ class ArrayCall {
     for (std::size_t index = has_workspace_ ? 1 : 0; index < allocators_.size(); ++index)
       outputs_.push_back(plan_.slot(allocators_[outputs_.size()].first.c_str()));
     idle_.push_back(make_executor());
+    find_spans();
   }
   ArrayCall(const ArrayCall&) = delete;
   ArrayCall& operator=(const ArrayCall&) = delete;
+
+  /// Whether the bytes that an updated input spans hold another input too. Only its elements can tell for sure.
+  bool may_overlap(const std::vector<nb::object>& values) const {
+    const auto start = [&](const Span& span) {
+      return span.given >= 0 ? nb::cast<std::uintptr_t>(values[span.given]) : span.address;
+    };
+    for (const Span& written : spans_) {
+      if (!written.is_updated) break;
+      const auto meets = [&, first = start(written)](const Span& other) {
+        return &other != &written && first < start(other) + other.bytes && start(other) < first + written.bytes;
+      };
+      if (std::ranges::any_of(spans_, meets)) return true;
+    }
+    return false;
+  }
 
   /// `values` has the address or the number of each input.
   nb::object run(const std::vector<nb::object>& values, const nb::dict& inputs) {
@@ -66,6 +84,27 @@ class ArrayCall {
   }
 
  private:
+  /// An input's bytes. It is one of those given at each run, or else has a fixed address.
+  struct Span {
+    int given;
+    std::uintptr_t address;
+    std::uintptr_t bytes;
+    bool is_updated;
+  };
+
+  void find_spans() {
+    std::set<Slot> updated;
+    for (const Slot slot : plan_.outputs()) updated.insert(plan_.tensor(slot).updates.value_or(slot));
+    const auto add = [&](Slot slot, int given, std::uintptr_t address) {
+      const TensorInfo info = idle_.back().tensor(slot);
+      if (!info.host)
+        spans_.push_back({given, address, static_cast<std::uintptr_t>(info.bytes), updated.contains(slot)});
+    };
+    for (std::size_t index = 0; index < inputs_.size(); ++index) add(inputs_[index].first, static_cast<int>(index), 0);
+    for (const auto& [name, address] : fixed_) add(plan_.slot(name), -1, address);
+    std::stable_partition(spans_.begin(), spans_.end(), [](const Span& span) { return span.is_updated; });
+  }
+
   static void* as_pointer(nb::handle number) { return std::bit_cast<void*>(nb::cast<std::uintptr_t>(number)); }
 
   Executor make_executor() const {
@@ -92,6 +131,8 @@ class ArrayCall {
   bool waits_;
   std::vector<std::pair<Slot, bool>> inputs_;
   std::vector<Slot> outputs_;
+  /// The updated ones first.
+  std::vector<Span> spans_;
   std::vector<Executor> idle_;
 };
 
@@ -101,11 +142,13 @@ class CallTable {
   /// For each type, `readers` has the function that gives a value's address or number, then those that tell its layout.
   explicit CallTable(nb::dict readers) : readers_(std::move(readers)) {}
 
-  /// None if no call has been added for such inputs.
-  nb::object run(const nb::dict& inputs) {
+  /// None if no call has been added for such inputs, or if they may overlap and are not known to be `apart`.
+  nb::object run(const nb::dict& inputs, bool apart) {
     std::vector<nb::object> values;
-    const nb::object call = calls_.get(key_of(inputs, values), nb::none());
-    return call.is_none() ? call : nb::cast<ArrayCall&>(call).run(values, inputs);
+    const nb::object found = calls_.get(key_of(inputs, values), nb::none());
+    if (found.is_none()) return nb::none();
+    auto& call = nb::cast<ArrayCall&>(found);
+    return apart || !call.may_overlap(values) ? call.run(values, inputs) : nb::none();
   }
 
   nb::object add_and_run(const nb::dict& inputs, const nb::object& call) {

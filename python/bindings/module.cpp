@@ -6,10 +6,10 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "api/plan_file.hpp"
+#include "api/specialize.hpp"
 #include "arrays.hpp"
 #include "base/dtype.hpp"
 #include "base/error.hpp"
@@ -20,30 +20,57 @@ namespace {
 
 namespace nb = nanobind;
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
-using Ranges = std::map<std::string, std::pair<std::int64_t, std::int64_t>>;
+using Layouts = std::map<std::string, std::pair<Extents, Extents>>;
 
-/// Each size is a factor, then the symbols that multiply it.
-std::vector<std::pair<std::int64_t, std::vector<std::string>>> spelled_out(const Shape& shape, const Program& program) {
-  return map_to_vector(shape, [&](const Size& size) {
-    return std::pair(size.factor(),
-                     map_to_vector(size.symbols(), [&](int symbol) { return program.symbols[symbol].name; }));
-  });
-}
-
-/// The inputs and outputs at the sizes of `options`, with no device.
-nb::list describe_tensors(const Graph& graph, const Options& options) {
-  const auto model = Internals::model_of(graph);
-  const Program program = lower(*model, options);
+/// The inputs and outputs, with no device: each one's name, whether it is an input, its dtype, whether it is a host
+/// scalar, and the input that it updates.
+nb::list describe_tensors(const Source& source) {
+  check_options(source.options);
+  const Program program = lower(*Internals::model_of(source.graph), source.options);
   nb::list tensors;
   for (const Binding& binding : program.bindings) {
     if (binding.role == Binding::Role::constant) continue;
-    const bool is_input = binding.role == Binding::Role::input;
-    tensors.append(nb::make_tuple(
-        binding.name, is_input, name_of(binding.dtype), is_input ? *model->inputs.at(binding.name).shape : Dims{},
-        spelled_out(binding.shape, program), spelled_out(binding.strides, program), binding.host,
-        binding.updates ? std::optional(program.bindings[*binding.updates].name) : std::nullopt));
+    tensors.append(
+        nb::make_tuple(binding.name, binding.role == Binding::Role::input, name_of(binding.dtype), binding.host,
+                       binding.updates ? std::optional(program.bindings[*binding.updates].name) : std::nullopt));
   }
   return tensors;
+}
+
+nb::tuple specialize_source(const Source& source, const Layouts& layouts) {
+  std::map<std::string, ArrayLayout> inputs;
+  for (const auto& [name, layout] : layouts) inputs[name] = {layout.first, layout.second};
+  const Specialization result = specialize(source, inputs);
+  return nb::make_tuple(result.source, result.sizes, result.key);
+}
+
+/// Each output's shape and strides for tracing, where a size is a factor and the symbols that multiply it.
+nb::dict symbolic_outputs(const Source& source) {
+  const Program program = lower(*Internals::model_of(source.graph), source.options);
+  const auto spelled_out = [&](const Shape& shape) {
+    return map_to_vector(shape, [&](const Size& size) {
+      return std::pair(size.factor(),
+                       map_to_vector(size.symbols(), [&](int symbol) { return program.symbols[symbol].name; }));
+    });
+  };
+  nb::dict outputs;
+  for (const Binding& binding : program.bindings) {
+    if (binding.role == Binding::Role::output)
+      outputs[nb::cast(binding.name)] = std::pair(spelled_out(binding.shape), spelled_out(binding.strides));
+  }
+  return outputs;
+}
+
+Layouts output_layouts(const Plan& plan, const std::map<std::string, std::int64_t>& sizes) {
+  const Internals::PlanState& state = Internals::state_of(plan);
+  const Extents values =
+      map_to_vector(state.program().symbols, [&](const Symbol& symbol) { return sizes.at(symbol.name); });
+  Layouts layouts;
+  for (const Slot slot : plan.outputs()) {
+    const TensorInfo info = state.tensor(slot, values);
+    layouts[info.name] = {info.shape, info.strides};
+  }
+  return layouts;
 }
 
 void bind_errors(nb::module_& module) {
@@ -62,8 +89,6 @@ void bind_errors(nb::module_& module) {
 void bind_options(nb::module_& module) {
   nb::class_<Options>(module, "Options")
       .def(nb::init<>())
-      .def(nb::init<const Options&>())
-      .def_rw("device", &Options::device)
       .def_rw("fuse", &Options::fuse)
       .def_rw("reuse", &Options::reuse)
       .def_rw("streams", &Options::streams)
@@ -88,7 +113,6 @@ void bind_graph(nb::module_& module) {
       .def("save", &Graph::save)
       .def("hash", &Graph::hash)
       .def("validate", &Graph::validate)
-      .def("tensors", describe_tensors)
       .def("grad", [](const Graph& graph, const std::vector<std::string>& of, const std::vector<std::string>& wrt,
                       bool backward_only, int optimizer, const std::vector<double>& numbers) {
         return graph.grad(of, wrt,
@@ -98,21 +122,31 @@ void bind_graph(nb::module_& module) {
 }
 
 void bind_plan(nb::module_& module) {
+  module.def("read_source", [](const Path& file) {
+    const std::string bytes = read_source(file);
+    return nb::bytes(bytes.data(), bytes.size());
+  });
+  nb::class_<Source>(module, "Source")
+      .def("__init__",
+           [](Source* source, const nb::bytes& bytes, const std::string& name, const Options& options) {
+             new (source) Source(parse_source({bytes.c_str(), bytes.size()}, name, options));
+           })
+      .def("tensors", describe_tensors)
+      .def("symbolic_outputs", symbolic_outputs)
+      .def("specialize", specialize_source)
+      .def(
+          "compile",
+          [](Source source, const std::string& device) {
+            source.options.device = device;
+            return source.compile();
+          },
+          Unlocked());
   nb::class_<Plan>(module, "Plan")
-      .def_static("compile", &Plan::compile, Unlocked())
-      .def_static("load", &Plan::load, Unlocked())
       .def("save", &Plan::save)
       .def("device", &Plan::device)
       .def("describe", &Plan::describe)
       .def("workspace_bytes", &Plan::workspace_bytes)
-      .def("graph", [](const Plan& plan) { return Internals::state_of(plan).graph; })
-      .def("options", [](const Plan& plan) { return Internals::state_of(plan).options; })
-      .def("ranges", [](const Plan& plan) {
-        Ranges ranges;
-        for (const Symbol& symbol : Internals::state_of(plan).program().symbols)
-          ranges[symbol.name] = {symbol.least, symbol.most};
-        return ranges;
-      });
+      .def("output_layouts", output_layouts);
 }
 
 }  // namespace

@@ -3,9 +3,11 @@
 import abc
 import functools
 import importlib
+import re
 import sys
 from collections.abc import Callable, Hashable
 from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +45,8 @@ class Library(abc.ABC):
 
     def copied(self, array: Any) -> Any:
         """Plain, and with strides of 0 or more."""
+        if (device := self.layout(array).device) != "cpu":
+            raise BadInput(f"an array on {device} runs backwards or overlaps an updated one; pass a copy of it")
         return np.from_dlpack(array).copy()
 
     def stream_getter(self, device: str) -> Callable[[], int]:
@@ -143,8 +147,8 @@ class DLPack(Library):
         self.probes = (self.layout,)
 
     def layout(self, array: Any) -> ArrayLayout:
-        _, shape, strides, dtype, device = _core.view(array)
-        return ArrayLayout(tuple(shape), tuple(strides), dtype, device)
+        _, shape, strides, dtype, device, is_writable = _core.view(array)
+        return ArrayLayout(tuple(shape), tuple(strides), dtype, device, is_writable)
 
     def allocator(self, layout: ArrayLayout) -> Callable[[], Any]:
         return lambda: _core.allocate(layout.shape, layout.strides, layout.dtype, _gpu_number(layout.device), b"")
@@ -183,6 +187,25 @@ def library_of(name: str, array: Any) -> Library:
         READERS[type(array)] = library.address, *library.probes
         _LIBRARIES[type(array)] = library
     return _LIBRARIES[type(array)]
+
+
+def share_memory(first: Any, second: Any) -> bool:
+    """Whether two arrays on one device have an element in common. Only their addresses are looked at."""
+
+    def outline(array: Any) -> Any:
+        library = library_of("", array)
+        layout = library.layout(array)
+        size = 1 if layout.dtype == "bool" else int(re.findall(r"\d+", layout.dtype)[0]) // 8
+        strides = tuple(stride * size for stride in layout.strides)
+        keys = {
+            "data": (library.address(array), True),
+            "shape": layout.shape,
+            "strides": strides,
+            "typestr": f"|V{size}",
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=keys)) if all(layout.shape) else np.empty(0)
+
+    return bool(np.shares_memory(outline(first), outline(second)))
 
 
 def on_device(array: Any, device: str) -> Any:

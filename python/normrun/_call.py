@@ -1,11 +1,18 @@
 """Works out beforehand all that a plan's run on arrays of given layouts needs."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _core
 from ._arrays import ArrayLayout, Library, library_of
-from ._signature import TensorSpec, evaluate
+
+
+class TensorSpec(NamedTuple):
+    name: str
+    is_input: bool
+    dtype: str
+    host: bool
+    updates: str | None
 
 
 def make_call(
@@ -18,8 +25,9 @@ def make_call(
     device: str,
 ) -> _core.Call:
     """`names` are those of the inputs that each run brings, in its order. The plan keeps `weights` alive."""
+    sizes = plan.output_layouts(symbols)
     layouts = [
-        (spec.name, ArrayLayout(evaluate(spec.shape, symbols), evaluate(spec.strides, symbols), spec.dtype, device))
+        (spec.name, ArrayLayout(tuple(sizes[spec.name][0]), tuple(sizes[spec.name][1]), spec.dtype, device))
         for spec in outputs
         if spec.updates is None
     ]

@@ -2,8 +2,10 @@
 
 import copy
 import json
+import math
 import operator
 import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -82,6 +84,14 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"{value!r} is not a JSON value")
 
 
+def _spelled(value: Any) -> Any:
+    """JSON has no infinity and no NaN, so the graph format has its own spelling for them."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        return [_spelled(element) for element in value]
+    return {"number": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
+
+
 class Document:
     """All of a graph but its ops."""
 
@@ -89,6 +99,9 @@ class Document:
         self._json: Json = {"version": 1, "inputs": {}, "nodes": [], "outputs": {}}
         self._source = "graph"
         self._tensors: dict[str, Tensor] = {}
+        # Where each tensor's name stands in the first nodes, so that renaming it takes no search.
+        self._mentions: defaultdict[str, list[tuple[Any, Any]]] = defaultdict(list)
+        self._indexed_nodes = 0
         #: Arrays that a plan uses for the inputs of these names, unless a call gives others.
         self.weights: dict[str, Any] = {}
 
@@ -161,7 +174,9 @@ class Document:
         value: object = None,
         init: Json | None = None,
     ) -> Tensor:
-        keys = _given(layout=layout, strides=_sizes(strides), uid=uid, host=host or None, value=value, init=init)
+        keys = _given(
+            layout=layout, strides=_sizes(strides), uid=uid, host=host or None, value=_spelled(value), init=init
+        )
         self._declare("inputs", name, {"shape": _sizes(shape), "dtype": dtype_name(dtype), **keys})
         return self.tensor(name)
 
@@ -184,12 +199,7 @@ class Document:
             shape=_sizes(shape), layout=layout, strides=_sizes(strides), uid=uid, updates=self._name_of(updates)
         )
         self._declare("outputs", name, {"dtype": dtype_name(dtype), **keys})
-        for ports in (node[side] for node in self._json["nodes"] for side in ("inputs", "outputs")):
-            for port in ports if isinstance(ports, dict) else range(len(ports)):
-                if ports[port] == tensor.name:
-                    ports[port] = name
-        self._tensors[name] = self._tensors.pop(tensor.name)
-        tensor.name = name
+        self._rename(tensor, name)
 
     def declare(self, tensor: Tensor, dtype: object) -> Tensor:
         """Rounds a node's result to `dtype` for all its readers."""
@@ -206,12 +216,27 @@ class Document:
         graph._json, graph._source = json.loads(parsed.to_json()), source
         return graph
 
-    def _parsed(self) -> _core.Graph:
+    def _text(self) -> str:
         try:
-            text = json.dumps(self._json, allow_nan=False, default=_plain)
+            return json.dumps(self._json, allow_nan=False, default=_plain)
         except (TypeError, ValueError) as error:
             raise BadInput(f"{self._source}: {error}") from None
-        return _core.Graph.parse(text, self._source)
+
+    def _parsed(self) -> _core.Graph:
+        return _core.Graph.parse(self._text(), self._source)
+
+    def _rename(self, tensor: Tensor, name: str) -> None:
+        for node in self._json["nodes"][self._indexed_nodes :]:
+            for ports in node["inputs"], node["outputs"]:
+                for port in ports if isinstance(ports, dict) else range(len(ports)):
+                    if isinstance(ports[port], str):
+                        self._mentions[ports[port]].append((ports, port))
+        self._indexed_nodes = len(self._json["nodes"])
+        for ports, port in self._mentions.pop(tensor.name, []):
+            ports[port] = name
+            self._mentions[name].append((ports, port))
+        self._tensors[name] = self._tensors.pop(tensor.name)
+        tensor.name = name
 
     def _declare(self, section: str, name: str, value: object) -> None:
         entries = self._json[section] = self._json.get(section) or {}
@@ -224,7 +249,7 @@ class Document:
             raise BadInput(f'{self._source}: the tensor "{port.name}" belongs to another graph')
         if isinstance(port, tuple):
             raise BadInput(f"{self._source}: expected one tensor, found {port!r}; take one of the op's results")
-        return port.name if isinstance(port, Tensor) else port
+        return port.name if isinstance(port, Tensor) else _spelled(port)
 
     def _node(self, op: str, inputs: Sequence[Port], outputs: Sequence[str | None], **attributes: object) -> list[Any]:
         """Takes ports in order, and gives a tensor for each output that is not None."""

@@ -1,7 +1,8 @@
 """A method for each op. Arguments are the op's ports, in order, then its attributes."""
 
+import warnings
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ._document import Document, Operand, Port, Shape, Tensor
 
@@ -69,6 +70,12 @@ def _with_running(ports: Sequence[str], mean: Port, variance: Port) -> list[str 
 
 class Graph(Document):
     """A graph that is built in code or read from a file. It is checked when it is validated, saved or compiled."""
+
+    def _node(self, op: str, inputs: Sequence[Port], outputs: Sequence[str | None], **attributes: object) -> list[Any]:
+        # Other libraries take (x, scale, epsilon).
+        if op.endswith("norm") and isinstance(inputs[2], float) and 0 < inputs[2] <= 1e-3 and inputs[3] is None:
+            warnings.warn(f"{op}: {inputs[2]} is taken as the bias; write epsilon={inputs[2]}", stacklevel=3)
+        return super()._node(op, inputs, outputs, **attributes)
 
     def layernorm(
         self, x: Tensor, scale: Port = None, bias: Port = None, epsilon: Port = None, *, axes: Axes = None

@@ -1,16 +1,18 @@
+import copy
+import dataclasses
+import itertools
 import json
 import os
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from . import _core
-from ._arrays import READERS, ArrayLayout, NumPy, library_of, on_device
-from ._call import make_call
+from ._arrays import READERS, ArrayLayout, NumPy, library_of, on_device, share_memory
+from ._call import TensorSpec, make_call
 from ._document import FilePath
 from ._graph import Graph
-from ._signature import TensorSpec, check_names, evaluate, settle_symbols, tensors_of
 from .errors import BadInput
 
 GraphLike: TypeAlias = FilePath | Mapping[str, Any] | Graph
@@ -26,26 +28,64 @@ def as_graph(graph: GraphLike) -> Graph:
     raise BadInput(f"expected a Graph, a dict or the path of a file, found {type(graph).__name__}")
 
 
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """All that a plan is made from, and so all that a pickle of it holds beside its weights."""
+
+    #: Of a graph file or a plan file.
+    contents: bytes
+    name: str
+    device: str = "auto"
+    dims: Mapping[str, tuple[int, int]] = dataclasses.field(default_factory=dict)
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    nccl: int = 0
+    mpi: int = 0
+
+    def open(self) -> _core.Source:
+        options = _core.Options()
+        for key, value in self.options.items():
+            setattr(options, key, value)
+        for symbol, (least, most) in self.dims.items():
+            options.set_dim(symbol, least, most)
+        options.set_communicator(self.nccl, self.mpi)
+        return _core.Source(self.contents, self.name, options)
+
+
 class Plan:
     """A compiled graph. Call it with an array for each input, and get a dict of the outputs. Threads may share it."""
 
-    def __init__(self, plan: _core.Plan, fixed: set[str], weights: Mapping[str, Any], follows_arrays: bool) -> None:
-        self._follows_arrays = follows_arrays
-        self._plan = plan
-        self._fixed = fixed
-        self._tensors = tensors_of(plan.graph(), plan.ranges())
-        self._inputs = {spec.name: spec for spec in self._tensors if spec.is_input}
-        self._scalars = {spec.name for spec in self._tensors if spec.host}
-        self._updated = {spec.updates for spec in self._tensors}
+    def __init__(self, request: Request, weights: Mapping[str, Any]) -> None:
+        self._request = request
+        self._source = request.open()
+        tensors = [TensorSpec(*fields) for fields in self._source.tensors()]
+        self._inputs = {spec.name: spec for spec in tensors if spec.is_input}
+        self._outputs = [spec for spec in tensors if not spec.is_input]
+        self._scalars = {spec.name for spec in tensors if spec.host}
+        self._updated = {spec.updates for spec in tensors}
         self._weights = {name: array for name, array in weights.items() if name in self._inputs}
         self._moved_weights: dict[tuple[str, str], Any] = {}
         self._calls = _core.CallTable(READERS)
-        # A captured CUDA graph may still use their kernels, so these are never dropped.
-        self._gpu_plans: dict[Hashable, _core.Plan] = {}
+        # By device and specialization. A captured CUDA graph may still use a GPU's, so those are never dropped.
+        self._plans: dict[tuple[str, str], _core.Plan] = {}
+        # With "auto", no GPU is opened before arrays say which one.
+        self._device = request.device
+        if request.device != "auto":
+            self._default_plan()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._request.nccl or self._request.mpi:
+            raise BadInput("a plan with a communicator cannot be pickled; compile it in each process")
+        return Plan, (self._request, self._weights)
+
+    def __copy__(self) -> "Plan":
+        return Plan(self._request, self._weights)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Plan":
+        return Plan(self._request, copy.deepcopy(self._weights, memo))
 
     @property
     def device(self) -> str:
-        return self._plan.device()
+        return self._default_plan().device()
 
     @property
     def inputs(self) -> list[str]:
@@ -53,32 +93,45 @@ class Plan:
 
     @property
     def outputs(self) -> list[str]:
-        return [spec.name for spec in self._tensors if not spec.is_input]
+        return [spec.name for spec in self._outputs]
 
     def describe(self) -> dict[str, Any]:
         """What `normrun plan --json` prints."""
-        return dict(json.loads(self._plan.describe()))
+        return dict(json.loads(self._default_plan().describe()))
 
     def save(self, file: FilePath) -> None:
         """Writes a plan file, without the weights."""
-        self._plan.save(file)
+        self._default_plan().save(file)
 
     def __call__(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
         if inputs is not None:
             named = {**inputs, **named}
-        results = self._calls.run(named)
+        results = self._calls.run(named, False)
         return self._first_call(named) if results is None else results
 
     def _first_call(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        """Also for each call whose inputs must be converted."""
+        """Also for each call whose inputs must be converted, or may overlap."""
         numbers = {
             name: _as_number(name, value)
             for name, value in inputs.items()
             if name in self._scalars and type(value) is not float
         }
-        if converted := numbers | self._copies_needed(inputs):
+        if converted := numbers | self._copies_needed(inputs) or self._copies_of_overlaps(inputs):
             return self(inputs | converted)
-        return self._calls.add_and_run(inputs, self._prepare(inputs))
+        results = self._calls.run(inputs, True)
+        return self._calls.add_and_run(inputs, self._prepare(inputs)) if results is None else results
+
+    def _copies_of_overlaps(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Nodes read an updated input's old values, also under another name."""
+        arrays = {name: array for name, array in {**self._weights, **inputs}.items() if name not in self._scalars}
+        copies = {}
+        for updated, other in itertools.product(self._updated & arrays.keys(), arrays):
+            if other == updated or not share_memory(arrays[str(updated)], arrays[other]):
+                continue
+            if other in self._updated:
+                raise BadInput(f'input "{other}": it is updated, and shares memory with "{updated}", which is too')
+            copies[other] = library_of(other, arrays[other]).copied(arrays[other])
+        return copies
 
     def _copies_needed(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         copies = {}
@@ -109,17 +162,12 @@ class Plan:
         }
         for name, layout in layouts.items():
             self._check_array(name, layout, first, device)
-        symbols = settle_symbols([(self._inputs[name], layout.shape) for name, layout in layouts.items()])
-        symbols = {name: most for name, (_, most) in self._plan.ranges().items()} | symbols
-        ranges = {name: self._range_for(name, size) for name, size in symbols.items()}
-        tensors = tensors_of(self._plan.graph(), ranges)
-        plan = self._variant(device, ranges, _other_strides(tensors, layouts, symbols))
+        source, symbols, key = self._source.specialize({name: layout[:2] for name, layout in layouts.items()})
+        plan = self._plan_for(source, "reference" if self._device == "reference" else device, key)
         # Results are of the kind of the largest input.
         largest = max(libraries, key=lambda name: (len(layouts[name].shape), layouts[name].shape), default=None)
-        outputs = [spec for spec in tensors if not spec.is_input]
-        return make_call(
-            plan, symbols, list(inputs), weights, outputs, NumPy() if largest is None else libraries[largest], device
-        )
+        library = NumPy() if largest is None else libraries[largest]
+        return make_call(plan, symbols, list(inputs), weights, self._outputs, library, device)
 
     def _weight_on(self, name: str, device: str) -> Any:
         if (name, device) not in self._moved_weights:
@@ -132,44 +180,35 @@ class Plan:
             raise BadInput(
                 f'input "{name}": its dtype is {layout.dtype}, but the graph says {self._inputs[name].dtype}'
             )
-        follows_arrays = self._follows_arrays and layout.device.startswith(("cpu", "cuda"))
-        if not follows_arrays and layout.device != self.device.replace("reference", "cpu"):
-            raise BadInput(f'input "{name}": it is on {layout.device}, but the plan is for {self.device}')
+        follows_arrays = self._request.device == "auto" and layout.device.startswith(("cpu", "cuda"))
+        if not follows_arrays and layout.device != self._device.replace("reference", "cpu"):
+            raise BadInput(f'input "{name}": it is on {layout.device}, but the plan is for {self._device}')
         if layout.device != device:
             raise BadInput(f'input "{name}": it is on {layout.device}, but "{first}" is on {device}')
 
-    def _range_for(self, symbol: str, size: int) -> tuple[int, int]:
-        least, most = self._plan.ranges()[symbol]
-        if least <= size <= most:
-            return least, most
-        if symbol in self._fixed:
-            name = next(spec.name for spec in self._inputs.values() if symbol in spec.declared)
-            raise BadInput(f'input "{name}": it makes {symbol} {size}, but the plan is for {least}..{most}')
-        return size, size
+    def _default_plan(self) -> _core.Plan:
+        plan = self._plan_for(self._source, self._device, "")
+        self._device = plan.device()
+        return plan
 
-    def _variant(
-        self, device: str, ranges: dict[str, tuple[int, int]], strides: dict[str, tuple[int, ...]]
-    ) -> _core.Plan:
-        """The plan for other sizes, strides or another device than it was compiled for."""
-        device = self.device if self.device == "reference" else device
-        if (device, ranges, strides) == (self.device, self._plan.ranges(), {}):
-            return self._plan
-        key = device, *ranges.items(), *strides.items()
-        if key in self._gpu_plans:
-            return self._gpu_plans[key]
-        options = self._plan.options()
-        options.device = device
-        for symbol, (least, most) in ranges.items():
-            options.set_dim(symbol, least, most)
-        graph = self._plan.graph()
-        if strides:
-            document = json.loads(graph.to_json())
-            for name, spec in (document["inputs"] | document["outputs"]).items():
-                if name in strides:
-                    spec.update(layout=None, strides=strides[name])
-            graph = _core.Graph.parse(json.dumps(document), "graph")
-        plan = _core.Plan.compile(graph, options)
-        return self._gpu_plans.setdefault(key, plan) if device.startswith("cuda") else plan
+    def _plan_for(self, source: _core.Source, device: str, key: str) -> _core.Plan:
+        if (device, key) in self._plans:
+            return self._plans[device, key]
+        plan = source.compile(device)
+        on_gpu = plan.device().startswith("cuda")
+        if on_gpu and self._device == "auto":
+            self._device = plan.device()
+        return self._plans.setdefault((plan.device(), key), plan) if on_gpu or not key else plan
+
+
+def check_names(given: list[str], inputs: list[str]) -> None:
+    known, present = set(inputs), set(given)
+    for name in given:
+        if name not in known:
+            raise BadInput(f'unknown input "{name}"; the inputs are {", ".join(inputs)}')
+    for name in inputs:
+        if name not in present:
+            raise BadInput(f'input "{name}": it was not given')
 
 
 def _as_number(name: str, value: Any) -> float:
@@ -177,23 +216,6 @@ def _as_number(name: str, value: Any) -> float:
         return float(value.item() if hasattr(value, "item") else value)
     except (TypeError, ValueError, RuntimeError):
         raise BadInput(f'input "{name}": it is a host scalar, so it takes one number') from None
-
-
-def _other_strides(
-    tensors: list[TensorSpec], layouts: Mapping[str, ArrayLayout], symbols: Mapping[str, int]
-) -> dict[str, tuple[int, ...]]:
-    """Empty if all arrays lie as the graph says. Else their strides, and those that keep the outputs as they were."""
-    strides = {}
-    for spec in tensors:
-        if spec.name in layouts and 0 not in layouts[spec.name].shape:
-            given = layouts[spec.name]
-            steps = zip(given.shape, given.strides, evaluate(spec.strides, symbols), strict=True)
-            if any(size != 1 and own != declared for size, own, declared in steps):
-                strides[spec.name] = given.strides
-    for spec in tensors:
-        if strides and not spec.is_input and (spec.updates is None or spec.updates in strides):
-            strides[spec.name] = strides[spec.updates] if spec.updates else evaluate(spec.strides, symbols)
-    return strides
 
 
 def compile(
@@ -215,15 +237,16 @@ def compile(
     With `device` "auto", each call runs where its arrays are. `dims` holds symbols to a size or to a range
     (least, most); the others follow the arrays. `nccl` and `mpi` are the handles of a communicator.
     """
-    options = _core.Options()
-    options.device = str(device).lower()
-    options.fuse, options.reuse, options.streams, options.threads, options.cache = fuse, reuse, streams, threads, cache
+    options: dict[str, Any] = {"fuse": fuse, "reuse": reuse, "streams": streams, "threads": threads, "cache": cache}
     if cache_dir is not None:
-        options.cache_dir = cache_dir
-    options.set_communicator(nccl, mpi)
-    for symbol, sizes in (dims or {}).items():
-        options.set_dim(symbol, *(sizes if isinstance(sizes, tuple | list) else (sizes, sizes)))
+        options["cache_dir"] = cache_dir
+    ranges = {
+        symbol: (sizes[0], sizes[-1]) if isinstance(sizes, tuple | list) else (sizes, sizes)
+        for symbol, sizes in (dims or {}).items()
+    }
     if isinstance(graph, str | os.PathLike):
-        return Plan(_core.Plan.load(graph, options), set(dims or {}), {}, options.device == "auto")
-    built = as_graph(graph)
-    return Plan(_core.Plan.compile(built._parsed(), options), set(dims or {}), built.weights, options.device == "auto")
+        contents, name, weights = _core.read_source(graph), os.fspath(graph), {}
+    else:
+        built = as_graph(graph)
+        contents, name, weights = built._text().encode(), built._source, built.weights
+    return Plan(Request(contents, name, str(device).lower(), ranges, options, nccl, mpi), weights)

@@ -3,16 +3,16 @@
 import functools
 import itertools
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import _core
+from ._call import TensorSpec
 from ._graph import Graph
-from ._plan import GraphLike, Plan, as_graph
-from ._signature import check_names, evaluate, settle_symbols, tensors_of
+from ._plan import GraphLike, Plan, Request, as_graph, check_names
 from .errors import BadInput
 
 __all__ = ["Function"]
@@ -22,20 +22,15 @@ class _Step:
     """A graph without updates, with its tensors in a fixed order. Its text names it, also in torch.compile's caches."""
 
     def __init__(self, text: str) -> None:
-        self.graph = _core.Graph.parse(text, "graph")
-        tensors = tensors_of(self.graph, {})
+        self._plan = Plan(request := Request(text.encode(), "graph"), {})
+        tensors = [TensorSpec(*fields) for fields in request.open().tensors()]
+        self.output_dtypes = {spec.name: getattr(torch, spec.dtype) for spec in tensors if not spec.is_input}
         self.inputs = [spec for spec in tensors if spec.is_input and not spec.host]
         self.scalars = [spec.name for spec in tensors if spec.host]
         self.outputs = [spec.name for spec in tensors if not spec.is_input]
         self._names = [spec.name for spec in self.inputs] + self.scalars
-        self._plan: Plan | None = None
 
     def run(self, tensors: Sequence[Tensor], scalars: Sequence[float]) -> list[Tensor]:
-        if self._plan is None:
-            # With "auto", a model on the CPU would open a GPU.
-            options = _core.Options()
-            options.device = str(tensors[0].device)
-            self._plan = Plan(_core.Plan.compile(self.graph, options), set(), {}, follows_arrays=True)
         # The results come in the order of the outputs.
         return list(self._plan(**dict(zip(self._names, (*tensors, *scalars), strict=True))).values())
 
@@ -61,23 +56,28 @@ def _run(text: str, tensors: list[Tensor], scalars: list[float]) -> list[Tensor]
 
 
 def _empty_results(text: str, tensors: list[Tensor], scalars: list[float]) -> list[Tensor]:
-    step = _step(text)
-    symbols: dict[str, Any] = settle_symbols(
-        [(spec, tensor.shape) for spec, tensor in zip(step.inputs, tensors, strict=True)]
-    )
+    step, document = _step(text), json.loads(text)
+    symbols: dict[str, Any] = {}
+    for spec, tensor in zip(step.inputs, tensors, strict=True):
+        for declared, size in zip(document["inputs"][spec.name]["shape"], tensor.shape, strict=False):
+            if isinstance(declared, str):
+                symbols.setdefault(declared, size)
     hints = {name: size if isinstance(size, int) else int(size.node.hint) for name, size in symbols.items()}
-    specs = tensors_of(step.graph, {name: (size, size) for name, size in hints.items()})
-    free = {name for spec in specs for _, names in spec.shape for name in names}
+    outputs = (
+        Request(text.encode(), "graph", dims={name: (n, n) for name, n in hints.items()}).open().symbolic_outputs()
+    )
+    free = {name for shape, _ in outputs.values() for _, names in shape for name in names}
     # int() makes torch.compile guard on a size that the shapes below have built in.
-    symbols = json.loads(text).get("symbols", {}) | {
+    symbols = document.get("symbols", {}) | {
         name: size if name in free else int(size) for name, size in symbols.items()
     }
+
+    def evaluate(sizes: list[tuple[int, list[str]]]) -> list[Any]:
+        return [math.prod((symbols[name] for name in names), start=factor) for factor, names in sizes]
+
     return [
-        tensors[0].new_empty_strided(
-            evaluate(spec.shape, symbols), evaluate(spec.strides, symbols), dtype=getattr(torch, spec.dtype)
-        )
-        for spec in specs
-        if not spec.is_input
+        tensors[0].new_empty_strided(evaluate(shape), evaluate(strides), dtype=step.output_dtypes[name])
+        for name, (shape, strides) in outputs.items()
     ]
 
 

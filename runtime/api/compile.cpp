@@ -142,11 +142,15 @@ Program lower(const Model& model, const Options& options, int ranks) {
   return lower(model, ranges, options.fuse, ranks);
 }
 
-Plan Internals::compile(const Graph& graph, const Options& options, Provisions provisions) {
+void check_options(const Options& options) {
   if (options.streams < 1 || options.streams > most_streams)
     refuse("streams", "{} is not between 1 and {}", options.streams, most_streams);
   if (options.threads < 0 || options.threads > most_threads)
     refuse("threads", "{} is not between 0 and {}", options.threads, most_threads);
+}
+
+Plan Internals::compile(const Graph& graph, const Options& options, Provisions provisions) {
+  check_options(options);
   const auto model = model_of(graph);
   auto state = std::make_shared<PlanState>(PlanState{graph, model, graph_hash(*model), options});
   // Bad input is refused before a GPU is woken for it.

@@ -58,6 +58,7 @@ struct Internals {
   static std::vector<Interval> trace(Executor& executor);
 };
 
+void check_options(const Options& options);
 /// The graph in primitives, at the sizes and with the fusion of `options`.
 Program lower(const Model& model, const Options& options, int ranks = 1);
 

@@ -83,13 +83,16 @@ Source parse_source(std::string_view bytes, const std::string& name, const Optio
   return source;
 }
 
-Source open_source(const Path& file, const Options& options) {
+std::string read_source(const Path& file) {
   // A graph has the lower limit, which must hold before the file is read. A pipe can be read only once.
   std::error_code ignored;
   const bool is_large = std::filesystem::is_regular_file(file, ignored) && InputFile(file).size() > largest_graph_bytes;
   const bool is_large_plan = is_large && InputFile(file).read(0, any_version.size()) == any_version;
-  return parse_source(read_file(file, is_large_plan ? largest_plan_bytes : largest_graph_bytes), file.string(),
-                      options);
+  return read_file(file, is_large_plan ? largest_plan_bytes : largest_graph_bytes);
+}
+
+Source open_source(const Path& file, const Options& options) {
+  return parse_source(read_source(file), file.string(), options);
 }
 
 Plan Plan::load(const std::filesystem::path& file, const Options& options) {

@@ -1,0 +1,139 @@
+#include "api/specialize.hpp"
+
+#include "base/error.hpp"
+#include "base/json.hpp"
+#include "base/text.hpp"
+
+namespace normrun {
+namespace {
+
+using Arrays = std::map<std::string, ArrayLayout>;
+using SizesByName = std::map<std::string, std::int64_t>;
+
+std::string describe_dims(const Dims& dims) {
+  const auto words = map_to_vector(dims, [](const Dim& dim) {
+    return std::visit([](const auto& size) { return printable(fmt::format("{}", size)); }, dim);
+  });
+  return "[" + join(words) + "]";
+}
+
+/// Sets the sizes that the arrays' shapes give, and the range of each symbol.
+void settle_symbols(const Model& model, const Arrays& inputs, Specialization& result) {
+  std::map<std::string, std::string> origins;
+  for (const auto& [name, array] : inputs) {
+    const Dims& declared = *model.inputs.at(name).shape;
+    bool fits = declared.size() == array.shape.size();
+    std::string conflict;
+    for (std::size_t axis = 0; fits && axis < declared.size(); ++axis) {
+      const auto* symbol = std::get_if<std::string>(&declared[axis]);
+      if (symbol != nullptr && origins.emplace(*symbol, name).second) result.sizes[*symbol] = array.shape[axis];
+      fits = array.shape[axis] == (symbol != nullptr ? result.sizes[*symbol] : std::get<std::int64_t>(declared[axis]));
+      if (symbol != nullptr)
+        conflict =
+            fmt::format(", and {} makes {} {}", quote(origins[*symbol]), printable(*symbol), result.sizes[*symbol]);
+      if (fits) conflict.clear();
+    }
+    if (!fits) {
+      refuse("input " + quote(name), "its shape is {}, but the graph says {}{}", format_list(array.shape),
+             describe_dims(declared), conflict);
+    }
+  }
+  for (const auto& [symbol, fallback] : model.symbols) {
+    Range& range = result.source.options.dims.try_emplace(symbol, fallback).first->second;
+    const std::int64_t size = result.sizes.try_emplace(symbol, range.most).first->second;
+    if (range.least <= size && size <= range.most) continue;
+    if (result.source.asked.contains(symbol)) {
+      refuse("input " + quote(origins[symbol]), "it makes {} {}, but the plan is for {}..{}", printable(symbol), size,
+             range.least, range.most);
+    }
+    range = size;
+    result.key += fmt::format("{}={} ", quote(symbol), size);
+  }
+}
+
+bool lies_as_declared(const ArrayLayout& array, const Extents& strides) {
+  return element_count(array.shape) == 0 || std::ranges::all_of(indices(0, count_of(strides)), [&](int axis) {
+           return array.shape[axis] == 1 || array.strides[axis] == strides[axis];
+         });
+}
+
+/// Where an axis steps over exactly the next inner one, its stride follows that one's symbols. One plan then serves
+/// such a view, as of a packed QKV tensor, at every size of a range.
+Shape symbolic_strides(const ArrayLayout& array, const Shape& shape) {
+  std::vector<int> axes = indices(0, count_of(shape));
+  std::ranges::reverse(axes);
+  std::ranges::stable_sort(axes, {}, [&](int axis) { return array.strides[axis]; });
+  Shape strides(array.strides.begin(), array.strides.end());
+  std::optional<int> inner;
+  for (const int axis : axes) {
+    if (shape[axis] == 1 || array.strides[axis] == 0) continue;
+    if (inner && array.strides[axis] == array.strides[*inner] * array.shape[*inner])
+      strides[axis] = strides[*inner] * shape[*inner];
+    inner = axis;
+  }
+  return strides;
+}
+
+Json strides_to_json(const Shape& strides, const Program& program) {
+  return map_to_vector(strides, [&](const Size& stride) {
+    Json factors = map_to_vector(stride.symbols(), [&](int symbol) { return program.symbols[symbol].name; });
+    factors.push_back(stride.factor());
+    return stride.is_static() ? factors[0] : factors;
+  });
+}
+
+/// By binding: its strides in this call. Empty if all arrays lie as the graph says.
+std::vector<Shape> find_strides(const Program& program, const Arrays& inputs, const SizesByName& sizes) {
+  const Extents values = map_to_vector(program.symbols, [&](const Symbol& symbol) { return sizes.at(symbol.name); });
+  bool differs = false;
+  std::vector<Shape> strides;
+  for (const Binding& binding : program.bindings) {
+    strides.push_back(binding.updates ? strides[*binding.updates] : binding.strides);
+    const auto array = inputs.find(binding.name);
+    if (array == inputs.end() || lies_as_declared(array->second, evaluate(binding.strides, values))) continue;
+    strides.back() = symbolic_strides(array->second, binding.shape);
+    differs = true;
+  }
+  return differs ? strides : std::vector<Shape>();
+}
+
+void declare_strides(const Model& model, const Arrays& inputs, Specialization& result) {
+  const Program program = lower(model, result.source.options);
+  const std::vector<Shape> strides = find_strides(program, inputs, result.sizes);
+  if (strides.empty()) return;
+  Json document = Json::parse(result.source.graph.to_json());
+  for (std::size_t index = 0; index < strides.size(); ++index) {
+    const Binding& binding = program.bindings[index];
+    const bool is_input = binding.role == Binding::Role::input;
+    if (binding.role == Binding::Role::constant || (is_input && strides[index] == binding.strides)) continue;
+    Json& spec = document[is_input ? "inputs" : "outputs"][binding.name];
+    spec.erase("layout");
+    spec["strides"] = strides_to_json(strides[index], program);
+    result.key += fmt::format("{}:{} ", index, to_text(spec["strides"]));
+  }
+  result.source.graph = Graph::parse(to_text(document), model.source);
+}
+
+}  // namespace
+
+Specialization specialize(const Source& source, const Arrays& inputs) {
+  const auto model = Internals::model_of(source.graph);
+  Specialization result{source, {}, {}};
+  settle_symbols(*model, inputs, result);
+  Specialization exact = result;
+  try {
+    declare_strides(*model, inputs, result);
+    lower(*Internals::model_of(result.source.graph), result.source.options);
+    return result;
+  } catch (const Error&) {
+    // At the top of a range, an updated view would overlap itself.
+    for (const auto& [symbol, size] : exact.sizes) {
+      exact.source.options.dims[symbol] = size;
+      exact.key += fmt::format("{}={} ", quote(symbol), size);
+    }
+    declare_strides(*model, inputs, exact);
+    return exact;
+  }
+}
+
+}  // namespace normrun
