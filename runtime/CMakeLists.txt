@@ -53,7 +53,6 @@ set_target_properties(normrun PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${
 file(GLOB harness_sources CONFIGURE_DEPENDS harness/*.cpp io/*.cpp)
 add_library(normrun_harness STATIC EXCLUDE_FROM_ALL ${harness_sources})
 if(NORMRUN_PROGRAM OR NORMRUN_TESTS OR NORMRUN_PYTHON)
-  find_package(ZLIB REQUIRED)
-  target_link_libraries(normrun_harness PUBLIC normrun_core PRIVATE ZLIB::ZLIB)
+  target_link_libraries(normrun_harness PUBLIC normrun_core PRIVATE normrun_minizip)
 endif()
 normrun_precompile(normrun_harness)

@@ -29,6 +29,29 @@ FileHandle open_nameless(const Path& folder) {
   return file;
 }
 
+bool is_own_descriptor(const Path& path) {
+  std::error_code ignored;
+  return fs::equivalent(path.parent_path(), "/proc/self/fd", ignored);
+}
+
+/// Where a chain of links ends, whether or not a file is there. It stops at a descriptor, as behind /dev/stdout.
+Path follow_links(Path path) {
+  constexpr int most_links = 40;
+  std::error_code ignored;
+  for (int links = 0; fs::is_symlink(path, ignored) && !is_own_descriptor(path); ++links) {
+    if (links == most_links) refuse(printable(path.string()), "cannot be written: its links form a loop");
+    path = path.parent_path() / fs::read_symlink(path);
+  }
+  return path;
+}
+
+/// Opening it by name would empty a log that the shell has opened for appending.
+FileHandle share_descriptor(const Path& path) {
+  static_cast<void>(std::fflush(stdout));
+  const int descriptor = fcntl(std::stoi(path.filename()), F_DUPFD_CLOEXEC, 0);
+  return FileHandle(descriptor < 0 ? nullptr : fdopen(descriptor, "wb"));
+}
+
 FileHandle open_for_reading(const Path& path) {
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) refuse(printable(path.string()), "is a folder, not a file");
@@ -60,7 +83,7 @@ std::string read_file(const Path& path, std::int64_t limit) {
   return bytes;
 }
 
-InputFile::InputFile(const Path& path) : name_(printable(path.string())), file_(open_for_reading(path)) {
+InputFile::InputFile(const Path& path) : path_(path), name_(printable(path.string())), file_(open_for_reading(path)) {
   size_ = lseek(fileno(file_.get()), 0, SEEK_END);
   if (size_ < 0) refuse(name_, "must be a regular file: {}", errno_text());
 }
@@ -88,10 +111,14 @@ std::string InputFile::read(std::int64_t offset, std::int64_t length) const {
   return bytes;
 }
 
-OutputFile::OutputFile(const Path& path) : target_(path) {
+OutputFile::OutputFile(const Path& path) : target_(follow_links(path)) {
   std::error_code ignored;
-  const fs::file_status old = fs::status(path, ignored);
-  if (fs::is_regular_file(old)) target_ = fs::canonical(path);  // Replaces a link's target, not the link.
+  const fs::file_status old = fs::status(target_, ignored);
+  if (is_own_descriptor(target_) && fs::exists(old)) {
+    file_ = share_descriptor(target_);
+    if (!file_) fail_with_errno();
+    return;
+  }
   if (fs::is_regular_file(old) || !fs::exists(old)) {
     std::random_device random;
     temporary_ = target_.parent_path() / fmt::format(".normrun-{:08x}{:08x}.part", random(), random());
@@ -113,6 +140,16 @@ void OutputFile::write(std::string_view bytes) {
   if (!bytes.empty() && std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) != bytes.size()) fail_with_errno();
 }
 
+void OutputFile::write_by_path(const std::function<bool(const Path&)>& writer) {
+  if (!temporary_.empty()) {
+    if (!writer(is_nameless_ ? Path(link_to(fileno(file_.get()))) : temporary_)) fail_with_errno();
+    return;
+  }
+  const FileHandle seekable(std::tmpfile());
+  if (!seekable || !writer(link_to(fileno(seekable.get())))) fail_with_errno();
+  write(read_file(link_to(fileno(seekable.get())), INT64_MAX));
+}
+
 void OutputFile::commit() {
   if (is_nameless_ && (std::fflush(file_.get()) != 0 || linkat(AT_FDCWD, link_to(fileno(file_.get())).c_str(), AT_FDCWD,
                                                                temporary_.c_str(), AT_SYMLINK_FOLLOW) != 0))
@@ -126,6 +163,11 @@ void OutputFile::fail_with_errno() const {
   const bool wrong_path = errno == ENOENT || errno == ENOTDIR || errno == EISDIR;
   const std::string cause = "cannot be written: " + errno_text();
   throw Error(wrong_path ? ErrorKind::bad_input : ErrorKind::resource, printable(target_.string()), cause);
+}
+
+bool is_same_file(const Path& first, const Path& second) {
+  std::error_code ignored;
+  return fs::is_regular_file(first, ignored) && fs::equivalent(first, second, ignored);
 }
 
 void check_writable(const Path& path) {

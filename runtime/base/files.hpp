@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -24,6 +25,7 @@ class InputFile {
  public:
   explicit InputFile(const Path& path);
 
+  const Path& path() const { return path_; }
   const std::string& name() const { return name_; }
   std::int64_t size() const { return size_; }
   /// Refuses a piece that lies past the end: the file was cut short.
@@ -32,6 +34,7 @@ class InputFile {
   std::string read(std::int64_t offset, std::int64_t length) const;
 
  private:
+  Path path_;
   std::string name_;
   FileHandle file_;
   std::int64_t size_ = 0;
@@ -46,6 +49,8 @@ class OutputFile {
   ~OutputFile();
 
   void write(std::string_view bytes);
+  /// For a library that opens the file itself, and seeks in it. `writer` returns false and sets errno if it fails.
+  void write_by_path(const std::function<bool(const Path&)>& writer);
   void commit();
 
   /// Whether a file is one that a writer has not committed.
@@ -64,6 +69,8 @@ class OutputFile {
 };
 
 void write_file(const Path& path, std::string_view bytes);
+/// Whether both lead to one regular file, by any names or links.
+bool is_same_file(const Path& first, const Path& second);
 /// Throws what writing would, and leaves nothing behind.
 void check_writable(const Path& path);
 

@@ -1,5 +1,7 @@
 #include "base/json.hpp"
 
+#include <iconv.h>
+
 #include <algorithm>
 #include <sstream>
 
@@ -11,28 +13,17 @@ namespace {
 
 constexpr std::size_t deepest_nesting = 64;
 
-void append_utf8(std::string& text, char32_t code) {
-  const int continuations = (code >= 0x80 ? 1 : 0) + (code >= 0x800 ? 1 : 0) + (code >= 0x10000 ? 1 : 0);
-  constexpr std::array<char32_t, 4> markers{0x00, 0xc0, 0xe0, 0xf0};
-  text += static_cast<char>(markers.at(continuations) | code >> (6 * continuations));
-  for (int left = continuations - 1; left >= 0; --left) text += static_cast<char>(0x80 | (code >> (6 * left) & 0x3f));
-}
-
-std::string from_utf16(std::string_view bytes, bool big_endian, const std::string& source) {
-  if (bytes.size() % 2 != 0) refuse(source, "is UTF-16 text that is cut short in the middle of a character");
-  const auto unit = [&](std::size_t at) -> char32_t {
-    return static_cast<unsigned char>(bytes[at + (big_endian ? 0 : 1)]) << 8 |
-           static_cast<unsigned char>(bytes[at + (big_endian ? 1 : 0)]);
-  };
-  std::string text;
-  for (std::size_t at = 0; at < bytes.size(); at += 2) {
-    char32_t code = unit(at);
-    if (code >> 10 == 0x36 && at + 2 < bytes.size() && unit(at + 2) >> 10 == 0x37) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3ff) << 10 | (unit(at) & 0x3ff));
-    }
-    append_utf8(text, code);
-  }
+std::string from_utf16(std::string bytes, const char* encoding, const std::string& source) {
+  std::string text(2 * bytes.size(), '\0');
+  char* from = bytes.data();
+  char* to = text.data();
+  std::size_t unread = bytes.size();
+  std::size_t room = text.size();
+  iconv_t converter = iconv_open("UTF-8", encoding);
+  iconv(converter, &from, &unread, &to, &room);
+  iconv_close(converter);
+  if (unread != 0) refuse(source, "is UTF-16 text that is cut short or damaged at byte {}", bytes.size() - unread);
+  text.resize(text.size() - room);
   return text;
 }
 
@@ -40,7 +31,8 @@ std::string to_utf8(std::string_view bytes, const std::string& source) {
   // JSON starts with an ASCII character, so a zero byte beside it shows UTF-16 without a mark.
   const bool big_endian = bytes.starts_with("\xfe\xff") || (bytes.size() > 1 && bytes[0] == 0 && bytes[1] != 0);
   const bool little_endian = bytes.starts_with("\xff\xfe") || (bytes.size() > 1 && bytes[0] != 0 && bytes[1] == 0);
-  std::string text = big_endian || little_endian ? from_utf16(bytes, big_endian, source) : std::string(bytes);
+  std::string text(bytes);
+  if (big_endian || little_endian) text = from_utf16(text, big_endian ? "UTF-16BE" : "UTF-16LE", source);
   while (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
   // A lone carriage return ends a line too, and with it a comment.
   for (std::size_t at = 0; (at = text.find('\r', at)) != std::string::npos; ++at) {

@@ -32,9 +32,12 @@ bool continues_character(char byte) { return (static_cast<unsigned char>(byte) &
 
 std::string printable(std::string_view text) {
   std::string result;
-  for (const char letter : text) {
-    const auto code = static_cast<unsigned char>(letter);
-    result += code < 0x20 || code == 0x7f ? fmt::format("\\x{:02x}", code) : std::string(1, letter);
+  const auto byte_at = [&](std::size_t index) { return static_cast<unsigned char>(text[index]); };
+  for (std::size_t index = 0; index < text.size(); ++index) {
+    // U+0080 to U+009F are controls too. In UTF-8 they follow the byte c2.
+    const bool is_c1 = byte_at(index) == 0xc2 && index + 1 < text.size() && (byte_at(index + 1) & 0xe0U) == 0x80;
+    const unsigned char code = byte_at(is_c1 ? ++index : index);
+    result += is_c1 || code < 0x20 || code == 0x7f ? fmt::format("\\x{:02x}", code) : std::string(1, text[index]);
   }
   return result;
 }

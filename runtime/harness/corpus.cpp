@@ -45,14 +45,6 @@ CaseSpec read_spec(const Path& file) {
   return spec;
 }
 
-/// A link that leads nowhere counts, so that it is reported instead of being replaced by draws.
-std::optional<Path> find_tensors(const Path& folder, const std::string& stem) {
-  for (const char* ending : {".safetensors", ".npz"}) {
-    if (const Path file = folder / (stem + ending); fs::exists(fs::symlink_status(file))) return file;
-  }
-  return std::nullopt;
-}
-
 void time_case(const Job& job, const CaseSettings& settings, CaseResult& result) {
   constexpr int most_rounds = 5;
   Session session(job.plan(), job.sizes());
@@ -69,28 +61,59 @@ void time_case(const Job& job, const CaseSettings& settings, CaseResult& result)
   }
 }
 
+/// Outputs that the expected file lacks are compared with the reference device's.
+std::vector<Comparison> compare_outputs(const Job& job, HostTensors got, const std::optional<Path>& file,
+                                        const CaseSpec& spec, CaseResult& result) {
+  std::vector<Comparison> comparisons;
+  if (file) {
+    std::vector<std::string> unused;
+    const HostTensors expected = job.read_expected(*file, &unused);
+    comparisons = compare_all(got, expected, spec.tolerance);
+    std::erase_if(got, [&](const auto& output) { return expected.contains(output.first); });
+    result.compared_with = file->filename();
+    for (const std::string& name : unused)
+      result.warnings.push_back(fmt::format("{} holds {}, which is no output", result.compared_with, quote(name)));
+    for (const auto& [name, tensor] : got)
+      result.warnings.push_back(fmt::format("{} lacks the output {}", result.compared_with, quote(name)));
+    if (got.empty()) return comparisons;
+    result.compared_with += " and ";
+  }
+  if (job.plan().device() == "reference") {
+    result.compared_with += "nothing";
+    result.warnings.emplace_back("outputs with no expected values are not compared on the reference device");
+    return comparisons;
+  }
+  result.compared_with += "the reference device";
+  for (const Comparison& comparison : compare_with_reference(job, got, spec.steps, spec.tolerance)) {
+    if (got.contains(comparison.name)) comparisons.push_back(comparison);
+  }
+  return comparisons;
+}
+
 CaseResult judge_values(const Path& folder, const CaseSpec& spec, const CaseSettings& settings) {
   Source source = open_source(folder / "graph.json", settings.options);
   source.provisions = settings.provisions;
   InputSources inputs{.seed = spec.seed};
-  if (const auto file = find_tensors(folder, "inputs")) inputs.specs = {file->string()};
+  if (const auto file = find_tensor_file(folder, "inputs")) inputs.specs = {file->string()};
   const Job job(source, inputs);
-  const HostTensors got = job.run(spec.steps);
+  HostTensors got = job.run(spec.steps);
   if (spec.error) return {Status::failed, "the graph should have been refused, and ran"};
 
-  std::optional<Path> expected = find_tensors(folder, "expected");
+  std::optional<Path> expected = find_tensor_file(folder, "expected");
   if (settings.record)
     write_tensor_file(expected.emplace(expected.value_or(folder / "expected.safetensors")),
                       job.run_reference(spec.steps));
+  CaseResult result;
   std::vector<std::string> failures;
-  for (const Comparison& comparison : expected ? compare_all(got, job.read_expected(*expected), spec.tolerance)
-                                               : compare_with_reference(job, got, spec.steps, spec.tolerance)) {
+  for (const Comparison& comparison : compare_outputs(job, std::move(got), expected, spec, result)) {
     if (!comparison.failure.empty()) failures.push_back(quote(comparison.name) + ": " + comparison.failure);
+    if (comparison.zeros_would_pass) result.warnings.push_back(quote(comparison.name) + ": all zeros would pass too");
   }
   if (settings.paranoid) failures.push_back(find_memory_fault(job, spec.steps));
   if (settings.check_finite) failures.push_back(find_non_finite(job, spec.steps));
   std::erase(failures, "");
-  CaseResult result{failures.empty() ? Status::passed : Status::failed, join(failures, "; ")};
+  result.status = failures.empty() ? Status::passed : Status::failed;
+  result.message = join(failures, "; ");
   if (settings.times && failures.empty()) time_case(job, settings, result);
   return result;
 }
@@ -105,33 +128,10 @@ CaseResult judge_refusal(const Path& folder, const CaseSpec& spec, const Error& 
     if (lowercase(message).find(lowercase(word)) == std::string::npos)
       return {Status::failed, fmt::format("the refusal lacks {}: {}", quote(word), error.what())};
   }
-  return {};
+  return {.compared_with = "the refusal in case.json"};
 }
 
-}  // namespace
-
-std::vector<Case> find_cases(const std::vector<Path>& roots) {
-  // By real path, so that a case that is reached twice runs once.
-  std::map<Path, Case> cases;
-  for (const Path& root : roots) {
-    if (!fs::is_directory(root)) refuse(printable(root.string()), "is not a folder");
-    const auto add = [&](const Path& folder, const Path& below) {
-      if (!fs::exists(fs::symlink_status(folder / "graph.json"))) return;
-      const Path own = fs::canonical(root).filename();
-      cases.try_emplace(fs::canonical(folder), Case{folder, (below.empty()      ? own
-                                                             : roots.size() > 1 ? own / below
-                                                                                : below)
-                                                                .string()});
-    };
-    add(root, {});
-    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(root)) {
-      if (entry.is_directory()) add(entry.path(), entry.path().lexically_relative(root));
-    }
-  }
-  return map_to_vector(cases, [](const auto& entry) { return entry.second; });
-}
-
-CaseResult run_case(const Path& folder, const CaseSettings& settings) {
+CaseResult judge(const Path& folder, const CaseSettings& settings) {
   CaseSpec spec;
   try {
     spec = read_spec(folder / "case.json");
@@ -141,6 +141,14 @@ CaseResult run_case(const Path& folder, const CaseSettings& settings) {
   } catch (const std::bad_alloc&) {
     return {Status::failed, "out of memory", true};
   }
+}
+
+}  // namespace
+
+CaseResult run_case(const Path& folder, const CaseSettings& settings) {
+  CaseResult result = judge(folder, settings);
+  for (const std::string& name : find_unread_files(folder)) result.warnings.push_back(quote(name) + " is not read");
+  return result;
 }
 
 }  // namespace normrun

@@ -1,15 +1,9 @@
 #pragma once
 
+#include "harness/case_folder.hpp"
 #include "harness/job.hpp"
 
 namespace normrun {
-
-/// A folder with a graph.json.
-struct Case {
-  Path folder;
-  /// Its path below the folder that was searched, so that a corpus can move. Filters and baselines go by it.
-  std::string name;
-};
 
 enum class Status { passed, failed, skipped, crashed, timed_out };
 inline constexpr std::array status_names{"passed", "failed", "skipped", "crashed", "timed_out"};
@@ -36,10 +30,11 @@ struct CaseResult {
   /// Of one run, if it was timed: the median, and the distance between the quartiles.
   double microseconds = 0;
   double spread = 0;
+  /// What its results were judged by.
+  std::string compared_with{};
+  /// What it holds or gives that was not judged as its author may think.
+  std::vector<std::string> warnings{};
 };
-
-/// Every case at or below the roots, in order.
-std::vector<Case> find_cases(const std::vector<Path>& roots);
 
 CaseResult run_case(const Path& folder, const CaseSettings& settings);
 

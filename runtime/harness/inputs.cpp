@@ -48,6 +48,7 @@ Inputs::Inputs(const Model& model, const InputSources& sources) : model_(model),
   }
   for (const auto& [name, location] : named) add_named(name, location);
   if (!sources.resume.empty()) add_state(sources.resume);
+  for (const auto& [name, tensor] : stored_) tensor.check_readable_as(*model.inputs.at(name).dtype);
   for (const auto& [name, input] : model.inputs) {
     if (specs.empty() || input.init || input.value || stored_.contains(name)) continue;
     refuse(input.place, R"(no --input gives it, and it has no "init" to be drawn from)");
@@ -55,7 +56,7 @@ Inputs::Inputs(const Model& model, const InputSources& sources) : model_(model),
 }
 
 void Inputs::add_file(const std::string& path) {
-  const std::vector<StoredTensor> tensors = open_tensor_file(path);
+  const std::vector<StoredTensor>& tensors = files_[path] = open_tensor_file(path);
   bool is_used = false;
   for (const StoredTensor& tensor : tensors) {
     const auto input = model_.inputs.find(tensor.name);
@@ -94,12 +95,31 @@ void Inputs::add_named(const std::string& name, const std::string& location) {
   const std::size_t cut = exists(location) ? std::string::npos : find_cut(location, ':', exists);
   const std::string path = location.substr(0, cut);
   const std::string key = cut == std::string::npos ? name : location.substr(cut + 1);
-  const std::vector<StoredTensor> tensors = open_tensor_file(path);
+  const std::vector<StoredTensor>& tensors = files_[path] = open_tensor_file(path);
   const auto found = cut == std::string::npos && tensors.size() == 1
                          ? tensors.begin()
                          : std::ranges::find(tensors, key, &StoredTensor::name);
   if (found == tensors.end()) refuse(printable(path), "{}", unknown("tensor", key, names_in(tensors)));
   stored_.insert_or_assign(name, *found);
+}
+
+bool Inputs::is_renewed_by_a_run(const StoredTensor& tensor) const {
+  return std::ranges::any_of(model_.outputs, [&](const auto& output) {
+    const auto updated = stored_.find(output.second.updates.value_or(output.first));
+    return output.first == tensor.name || (updated != stored_.end() && updated->second.name == tensor.name &&
+                                           is_same_file(updated->second.part.file->path(), tensor.part.file->path()));
+  });
+}
+
+void Inputs::check_not_lost(const Path& file, bool takes_outputs) const {
+  for (const auto& [path, tensors] : files_) {
+    for (const StoredTensor& tensor : tensors) {
+      const bool is_inside =
+          is_same_file(path, file) || (tensor.part.file && is_same_file(tensor.part.file->path(), file));
+      if (is_inside && !(takes_outputs && tensor.part.file && is_renewed_by_a_run(tensor)))
+        refuse(printable(file.string()), "it is an input file, and writing it would lose {}", quote(tensor.name));
+    }
+  }
 }
 
 Sizes Inputs::settle_sizes(Source& source) const {

@@ -23,6 +23,9 @@ class Inputs {
 
   std::uint64_t seed() const { return seed_; }
 
+  /// Refuses to write an --input file, unless it `takes_outputs` and holds only state that those replace.
+  void check_not_lost(const Path& file, bool takes_outputs) const;
+
   /// The size of each symbol for this run, from the files' shapes, the options and the defaults.
   /// Symbols that the options leave open are entered there.
   Sizes settle_sizes(Source& source) const;
@@ -36,10 +39,14 @@ class Inputs {
   void add_file(const std::string& path);
   void add_state(const Path& path);
   void add_named(const std::string& name, const std::string& location);
+  bool is_renewed_by_a_run(const StoredTensor& tensor) const;
 
   const Model& model_;
   std::uint64_t seed_;
+  /// By input.
   std::map<std::string, StoredTensor> stored_;
+  /// All that the --input files hold.
+  std::map<Path, std::vector<StoredTensor>> files_;
 };
 
 }  // namespace normrun

@@ -19,7 +19,8 @@ class Job {
   Plan reference_plan() const;
   HostTensors run_reference(std::int64_t steps) const { return run_steps(reference_plan(), sizes_, inputs_, steps); }
   /// Those tensors of the file that are named like outputs. A file with none is refused.
-  HostTensors read_expected(const Path& file) const;
+  /// `unused` gets the names of the others.
+  HostTensors read_expected(const Path& file, std::vector<std::string>* unused = nullptr) const;
 
  private:
   Source source_;

@@ -76,7 +76,7 @@ TrialResult run_trial(const Job& job, std::int64_t steps, const Trial& trial) {
   constexpr int workspace_alignment = 16;
   const Plan& plan = job.plan();
   const Device& device = *Internals::state_of(plan).prepared->device;
-  device.require_memory(Session::bytes_for(plan) + plan.workspace_bytes());
+  device.require_memory(Session::bytes_for(plan, job.sizes()) + plan.workspace_bytes());
   const Fenced workspace(device, plan.workspace_bytes(), trial.is_shifted ? workspace_alignment : 0, trial.filling);
   std::map<Slot, Fenced> fences;
   std::map<Slot, Allocation> memory;

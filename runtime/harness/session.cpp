@@ -17,7 +17,7 @@ std::map<Slot, Allocation> allocate_tensors(const Plan& plan, const Sizes& sizes
   const Internals::PlanState& state = Internals::state_of(plan);
   if (!state.prepared->device) refuse("--arch", "a plan for an architecture alone cannot run");
   const Device& device = *state.prepared->device;
-  device.require_memory(Session::bytes_for(plan));
+  device.require_memory(Session::bytes_for(plan, sizes));
   std::map<Slot, Allocation> memory;
   for (const auto& [slot, info] : Session::bound_tensors(plan, sizes)) {
     const std::int64_t skipped = std::int64_t{misalignment} * bytes_of(info.dtype);
@@ -113,9 +113,9 @@ HostTensors Session::outputs() const {
   return tensors;
 }
 
-std::int64_t Session::bytes_for(const Plan& plan) {
+std::int64_t Session::bytes_for(const Plan& plan, const Sizes& sizes) {
   std::int64_t bytes = plan.workspace_bytes() + Internals::state_of(plan).prepared->executable->scratch_bytes();
-  for (const Slot slot : bound_slots(plan)) bytes += plan.tensor(slot).bytes;
+  for (const auto& [slot, info] : bound_tensors(plan, sizes)) bytes += info.bytes;
   return bytes;
 }
 

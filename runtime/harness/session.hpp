@@ -27,7 +27,7 @@ class Session {
   /// The tensors that need memory.
   static std::map<Slot, TensorInfo> bound_tensors(const Plan& plan, const Sizes& sizes);
   /// Device memory that one session of this plan takes.
-  static std::int64_t bytes_for(const Plan& plan);
+  static std::int64_t bytes_for(const Plan& plan, const Sizes& sizes);
 
  private:
   void load(Slot slot, const Inputs& inputs);

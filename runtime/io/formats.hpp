@@ -8,6 +8,8 @@ constexpr std::string_view npy_magic = "\x93NUMPY";
 constexpr std::string_view safetensors_metadata = "__metadata__";
 
 std::vector<StoredTensor> open_safetensors(const std::shared_ptr<const InputFile>& file);
+/// By a model.safetensors.index.json.
+std::vector<StoredTensor> open_shards(const Path& index);
 void write_safetensors(OutputFile& file, const HostTensors& tensors);
 
 StoredTensor open_npy(const FilePart& part, const std::string& name);

@@ -45,6 +45,12 @@ void read_descr(StoredTensor& tensor) {
   const auto* code = std::ranges::find(codes, descr.substr(1), [](const auto& entry) { return entry.first; });
   if (code != codes.end()) {
     tensor.dtype = code->second;
+  } else if (descr.ends_with("V2") || descr.ends_with("f1")) {
+    // As the ml_dtypes package saves them.
+    tensor.dtype = descr[2] == '2' ? DType::bfloat16 : DType::float8_e5m2;
+  } else if (descr.ends_with("V1")) {
+    tensor.dtype = DType::float8_e4m3fn;
+    tensor.dtype_is_a_guess = true;
   } else if ((descr[1] == 'i' || descr[1] == 'u') && contains(std::string_view("1248"), descr[2])) {
     tensor.dtype = DType::int64;
     tensor.other_integer = (descr[2] - '0') * (descr[1] == 'i' ? -1 : 1);
@@ -97,8 +103,13 @@ std::vector<StoredTensor> open_npz(const std::shared_ptr<const InputFile>& file)
   std::vector<StoredTensor> tensors;
   for (const auto& [name, part] : members) {
     // Archives made on a Mac hold a shadow of each file.
-    if (name.ends_with(npy_ending) && !name.starts_with("__MACOSX/"))
-      tensors.push_back(open_npy(part, name.substr(0, name.size() - npy_ending.size())));
+    if (!name.ends_with(npy_ending) || name.starts_with("__MACOSX/")) continue;
+    StoredTensor& tensor = tensors.emplace_back(StoredTensor{part, name.substr(0, name.size() - npy_ending.size())});
+    try {
+      tensor = open_npy(part, tensor.name);
+    } catch (const Error&) {
+      tensor.fault = std::current_exception();
+    }
   }
   if (tensors.empty() && !members.empty())
     refuse(file->name(),
@@ -115,13 +126,13 @@ void write_npy(OutputFile& file, const HostTensor& tensor) {
 }
 
 void write_npz(OutputFile& file, const HostTensors& tensors) {
-  ZipWriter archive(file);
-  for (const auto& tensor : tensors) {
-    encode_npy(tensor.second, [&](std::string_view header, std::string_view elements) {
-      archive.add(tensor.first + std::string(npy_ending), header, elements);
-    });
-  }
-  archive.finish();
+  write_zip(file, [&](const AddMember& add) {
+    for (const auto& tensor : tensors) {
+      encode_npy(tensor.second, [&](std::string_view header, std::string_view elements) {
+        add(tensor.first + std::string(npy_ending), header, elements);
+      });
+    }
+  });
 }
 
 }  // namespace normrun

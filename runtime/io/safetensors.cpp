@@ -1,6 +1,7 @@
 #include "base/algorithms.hpp"
 #include "base/field.hpp"
 #include "base/little_endian.hpp"
+#include "base/text.hpp"
 #include "io/formats.hpp"
 
 namespace normrun {
@@ -61,6 +62,28 @@ std::vector<StoredTensor> open_safetensors(const std::shared_ptr<const InputFile
         spelling != spellings.end()) {
       tensor.dtype = spelling->dtype;
       tensor.other_integer = spelling->other_integer;
+    }
+  }
+  return tensors;
+}
+
+std::vector<StoredTensor> open_shards(const Path& index) {
+  const std::string place = printable(index.string());
+  const Json document = parse_json(read_file(index, longest_header), place);
+  if (!document.is_object() || !document.contains("weight_map"))
+    refuse(place, R"(is neither a tensor file nor the index of a sharded checkpoint, which has a "weight_map")");
+  std::map<std::string, std::vector<StoredTensor>> shards;
+  std::vector<StoredTensor> tensors;
+  for (const auto& [name, shard] : Field(document, place).at("weight_map").members()) {
+    // A shard that was not downloaded matters only if one of its tensors is used.
+    try {
+      if (!shards.contains(shard.text()))
+        shards[shard.text()] = open_safetensors(std::make_shared<InputFile>(index.parent_path() / shard.text()));
+      const auto found = std::ranges::find(shards[shard.text()], name, &StoredTensor::name);
+      if (found == shards[shard.text()].end()) shard.refuse("the shard {} lacks this tensor", quote(shard.text()));
+      tensors.push_back(*found);
+    } catch (const Error&) {
+      tensors.push_back({.part = {}, .name = name, .fault = std::current_exception()});
     }
   }
   return tensors;

@@ -33,6 +33,7 @@ int bytes_in_file(const StoredTensor& stored) {
 
 /// Refuses what cannot be read, and leaves the reader at the first element.
 PartReader open_elements(const StoredTensor& stored) {
+  if (stored.fault) std::rethrow_exception(stored.fault);
   if (!stored.dtype) refuse(stored.place(), "its dtype {} is not one that normrun reads", quote(stored.dtype_name));
   if (stored.shape.size() > highest_rank)
     refuse(stored.place(), "its rank {} is over the limit of {}", stored.shape.size(), highest_rank);
@@ -68,6 +69,12 @@ bool is_npy(const Path& path) { return lowercase(path.extension().string()) == "
 
 std::string StoredTensor::place() const { return part.file->name() + ", tensor " + quote(name); }
 
+void StoredTensor::check_readable_as(DType wanted) const {
+  open_elements(*this);
+  if (dtype_is_a_guess && dtype != wanted)
+    refuse(place(), "its dtype {} names no format, and is read only as {}", quote(dtype_name), name_of(*dtype));
+}
+
 void StoredTensor::for_each_piece(const TakePiece& take) const {
   constexpr std::int64_t elements_a_piece = 1 << 18;
   PartReader reader = open_elements(*this);
@@ -91,7 +98,12 @@ std::vector<StoredTensor> open_tensor_file(const Path& path) {
   if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return open_npz(file);
   if (start.starts_with("version https://git-lfs"))
     refuse(file->name(), "is a Git LFS pointer, not the data; fetch it with git lfs pull");
-  if (start.size() <= 8 || start[8] != '{') refuse(file->name(), "is not a .safetensors, .npy or .npz file");
+  const bool is_json = lowercase(path.extension().string()) == ".json";
+  if (is_json && !(start.size() > 8 && start.substr(4, 5) == std::string_view("\0\0\0\0{", 5)))
+    return open_shards(path);
+  // A header's length has zeros in its high bytes, where text has none.
+  if (start.size() <= 8 || start[7] != '\0' || !contains(std::string_view("{ \t\r\n"), start[8]))
+    refuse(file->name(), "is not a .safetensors, .npy or .npz file");
   return open_safetensors(file);
 }
 

@@ -20,8 +20,14 @@ struct StoredTensor {
   std::int64_t header_bytes = 0;
   bool big_endian = false;
   bool column_major = false;
+  /// The file says only that elements are one byte long, as for several kinds of float8.
+  bool dtype_is_a_guess = false;
+  /// Why its header cannot be read, which matters only if the tensor is used.
+  std::exception_ptr fault{};
 
   std::string place() const;
+  /// Refuses a tensor that cannot serve as one of that dtype.
+  void check_readable_as(DType wanted) const;
   HostTensor read() const;
   void for_each_piece(const TakePiece& take) const;
 };
@@ -30,7 +36,7 @@ struct StoredTensor {
 bool is_npy(const Path& path);
 
 /// The tensors of a .safetensors, .npy or .npz file, told apart by content. That of a .npy file is named after the
-/// file.
+/// file. A sharded checkpoint's .index.json gives those of all its shards.
 std::vector<StoredTensor> open_tensor_file(const Path& path);
 
 /// Refuses a path whose format, told by its ending, cannot hold these tensors.

@@ -1,5 +1,7 @@
 #include "ranks/mpi.hpp"
 
+#include <dlfcn.h>
+
 #include <cstdlib>
 
 #include "base/algorithms.hpp"
@@ -21,9 +23,10 @@ std::vector<std::string> library_files() {
 struct Library {
   SharedLibrary library{"MPI", library_files(), "several ranks need Open MPI or MPICH", SharedLibrary::Symbols::global};
 
-  /// Open MPI's constants are addresses; MPICH's are numbers that its ABI fixes.
+  /// Open MPI's constants are addresses; MPICH's are numbers that its ABI fixes. A program that names such a constant
+  /// holds its own copy, which the library then uses too, so the search starts in the program.
   Handle constant(const char* in_open_mpi, Handle in_mpich) const {
-    return library.has(in_open_mpi) ? reinterpret_cast<Handle>(library.get<char>(in_open_mpi)) : in_mpich;
+    return library.has(in_open_mpi) ? reinterpret_cast<Handle>(dlsym(RTLD_DEFAULT, in_open_mpi)) : in_mpich;
   }
 
   Handle world = constant("ompi_mpi_comm_world", 0x44000000);

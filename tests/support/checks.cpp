@@ -57,9 +57,14 @@ void skip(const std::string& reason) {
 }
 
 void require_gpu() {
+  // Any other failure, such as a broken driver or a card that is out of memory, fails the test.
+  const bool is_required = std::getenv("NORMRUN_REQUIRE_GPU") != nullptr;  // NOLINT(concurrency-mt-unsafe)
   try {
     cuda::open_card(0);
   } catch (const Error& error) {
+    const auto says = [&](const char* words) { return mentions(error.what(), {words}); };
+    if (is_required || !(says("driver was not found") || says("no CUDA-capable device") || says("built without")))
+      throw;
     skip(error.what());
   }
 }
@@ -73,6 +78,7 @@ void require_nvrtc() {
   try {
     cuda::nvrtc().identity();
   } catch (const Error& error) {
+    if (!mentions(error.what(), {"was not found"}) && !mentions(error.what(), {"built without"})) throw;
     skip(error.what());
   }
 }

@@ -61,8 +61,7 @@ struct Arguments {
   bool schema = false;
 };
 
-/// Refuses an output that is the graph being read.
-void check_not_overwritten(const Path& graph, const Path& output);
+void check_not_overwritten(const Path& input, const Path& output);
 
 ExitStatus run(const Arguments& arguments);
 ExitStatus check(const Arguments& arguments);

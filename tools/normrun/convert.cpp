@@ -37,9 +37,8 @@ std::vector<std::string> names_in(const std::vector<std::string>& words, const T
 
 }  // namespace
 
-void check_not_overwritten(const Path& graph, const Path& output) {
-  std::error_code ignored;
-  if (std::filesystem::equivalent(graph, output, ignored))
+void check_not_overwritten(const Path& input, const Path& output) {
+  if (is_same_file(input, output))
     refuse(printable(output.string()), "it is the file being read, and is not overwritten");
 }
 

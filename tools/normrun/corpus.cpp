@@ -99,17 +99,17 @@ CaseResult result_of(const Outcome& outcome) {
   if (outcome.end != Outcome::End::replied)
     return {outcome.end == Outcome::End::crashed ? Status::crashed : Status::timed_out, outcome.text};
   const Json reply = Json::parse(outcome.text);
-  return {reply[0], reply[1], false, reply[2], reply[3]};
+  return {reply[0], reply[1], false, reply[2], reply[3], reply[4], reply[5]};
 }
 
 void print_case(const CaseReport& report) {
-  constexpr std::array labels{"", "FAIL", "SKIP", "CRASH", "TIMEOUT"};
+  constexpr std::array labels{"PASS", "FAIL", "SKIP", "CRASH", "TIMEOUT"};
   const std::string folder = printable(report.subject.folder.string());
   const CaseResult& result = report.result;
   if (report.slower_than)
     fmt::print("SLOWER {}: {:.1f} us against {:.1f}\n", folder, result.microseconds, *report.slower_than);
-  if (result.status != Status::passed)
-    fmt::print("{} {}: {}\n", labels.at(static_cast<int>(result.status)), folder, result.message);
+  fmt::print("{} {}: {}\n", labels.at(static_cast<int>(result.status)), folder,
+             result.status == Status::passed ? "compared with " + result.compared_with : result.message);
   if (result.status != Status::passed && result.status != Status::skipped) fmt::print("  repeat: {}\n", report.repeat);
   static_cast<void>(std::fflush(stdout));
 }
@@ -130,7 +130,11 @@ ExitStatus corpus(const Arguments& arguments) {
   const CorpusArguments& asked = arguments.corpus;
   const std::vector<Case> cases = select_cases(arguments);
   for (const Path& file : {asked.junit, asked.report}) {
-    if (!file.empty()) check_writable(file);
+    if (file.empty()) continue;
+    for (const Case& one : cases) {
+      for (const char* name : {"graph.json", "case.json"}) check_not_overwritten(one.folder / name, file);
+    }
+    check_writable(file);
   }
   CaseSettings settings = settings_for(arguments);
   const ChosenDevice device = settle_device(settings.options);
@@ -147,7 +151,9 @@ ExitStatus corpus(const Arguments& arguments) {
   const auto work = [&](int index) {
     settings.allowed_microseconds = baseline.allowed_microseconds(cases[index].name);
     const CaseResult result = run_case(cases[index].folder, settings);
-    return Reply{to_text({result.status, result.message, result.microseconds, result.spread}), result.is_tainted};
+    return Reply{to_text({result.status, result.message, result.microseconds, result.spread, result.compared_with,
+                          result.warnings}),
+                 result.is_tainted};
   };
   run_isolated(count_of(cases), {asked.jobs, asked.most_seconds}, work, [&](int index, const Outcome& outcome) {
     const Case& subject = cases[index];
@@ -155,10 +161,10 @@ ExitStatus corpus(const Arguments& arguments) {
                                              repeat_command(subject.folder, settings, arguments.program)};
     if (own.result.microseconds > baseline.allowed_microseconds(subject.name).value_or(HUGE_VAL))
       own.slower_than = baseline.microseconds(subject.name);
-    if (!arguments.json && (own.slower_than || own.result.status != Status::passed)) {
-      progress.clear();
-      print_case(own);
-    }
+    progress.clear();
+    if (!arguments.json) print_case(own);
+    for (const std::string& warning : own.result.warnings)
+      log(LogLevel::warning, printable(subject.folder.string()) + ": " + warning);
     progress.show(++finished);
   });
   progress.clear();

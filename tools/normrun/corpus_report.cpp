@@ -27,7 +27,11 @@ std::string junit_verdict(const CaseReport& report) {
     return element("failure",
                    fmt::format("slower: {:.1f} us against {:.1f}", report.result.microseconds, *report.slower_than));
   const Status status = report.result.status;
-  if (status == Status::passed) return {};
+  if (status == Status::passed) {
+    std::vector<std::string> notes{"compared with " + report.result.compared_with};
+    append_all(notes, report.result.warnings);
+    return "<system-out>" + xml_text(join(notes, "; ")) + "</system-out>";
+  }
   return element(status == Status::failed    ? "failure"
                  : status == Status::skipped ? "skipped"
                                              : "error",
@@ -59,6 +63,8 @@ Json CorpusReport::json() const {
                   {"folder", one.subject.folder.string()},
                   {"status", status_names.at(static_cast<int>(one.result.status))},
                   {"message", one.result.message},
+                  {"compared_with", one.result.compared_with},
+                  {"warnings", one.result.warnings},
                   {"repeat", one.repeat},
                   {"seconds", one.seconds},
                   {"slower", one.slower_than.has_value()}};

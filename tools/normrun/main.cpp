@@ -214,7 +214,7 @@ int run_command_line(int count, char** words) {
   for (const std::string& dim : raw.dims) add_dim(arguments.options, dim);
   arguments.sweep = raw.sweep ? raw.sweep_limit : 0;
   const ExitStatus status = command(arguments);
-  if (std::fflush(stdout) != 0) fail("standard output", "cannot be written");
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) fail("standard output", "cannot be written");
   return status;
 }
 

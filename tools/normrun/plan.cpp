@@ -67,6 +67,7 @@ void write_sources(const Outline& outline, const Path& folder) {
 }  // namespace
 
 ExitStatus plan(const Arguments& arguments) {
+  check_not_overwritten(arguments.paths[0], arguments.dot);
   Source source = open_source(arguments.paths[0], arguments.options);
   source.provisions.ranks = arguments.ranks != 0 ? arguments.ranks : launched_ranks();
   const Plan compiled = source.compile();

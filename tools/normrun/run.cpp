@@ -45,9 +45,14 @@ void check_arguments(const Job& job, const Arguments& arguments) {
   if (!arguments.output.empty()) check_tensor_path(arguments.output, outputs);
   for (const Path& file : {arguments.output, arguments.trace}) {
     if (file.empty()) continue;
-    check_not_overwritten(arguments.paths[0], file);
+    for (const Path& read : {arguments.paths[0], arguments.expect}) check_not_overwritten(read, file);
+    job.inputs().check_not_lost(file, file == arguments.output);
     check_writable(file);
   }
+  check_not_overwritten(arguments.inputs.resume, arguments.trace);
+  if (!arguments.trace.empty() &&
+      std::filesystem::weakly_canonical(arguments.trace) == std::filesystem::weakly_canonical(arguments.output))
+    refuse("--trace", "it names the same file as --output");
   for (const std::string& name : arguments.watched) {
     if (!contains(outputs, name)) refuse("--watch", "{}", unknown("output", name, outputs));
     const Extents shape = job.plan().tensor(job.plan().slot(name)).shape;
@@ -121,7 +126,7 @@ ExitStatus run_rank(const Arguments& arguments, const World& world) {
 }  // namespace
 
 ExitStatus run(const Arguments& arguments) {
-  World world;
+  World world(arguments);
   try {
     const ExitStatus status = run_rank(world.join(arguments), world);
     static_cast<void>(std::fflush(stdout));

@@ -7,6 +7,7 @@
 #include "base/hash.hpp"
 #include "base/text.hpp"
 #include "cuda/card.hpp"
+#include "ops/lower.hpp"
 #include "ranks/mpi.hpp"
 #include "ranks/nccl.hpp"
 
@@ -29,17 +30,52 @@ std::string with_rank(std::string text, int rank) {
   return text;
 }
 
+bool is_set(const char* name) { return std::getenv(name) != nullptr; }  // NOLINT(concurrency-mt-unsafe)
+
+int ranks_of_mpi_launcher() { return from_environment({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}, 0); }
+int tasks_of_slurm_step() { return from_environment({"SLURM_STEP_NUM_TASKS"}, 0); }
+
+/// Whether the run has anything to do with other ranks. srun also starts tasks that do not, and those need no MPI.
+bool involves_ranks(const Arguments& arguments) {
+  std::vector<std::string> words = arguments.inputs.specs;
+  append_all(words,
+             std::initializer_list<std::string>{arguments.paths[0], arguments.output, arguments.expect, arguments.trace,
+                                                arguments.inputs.resume, arguments.options.device});
+  if (std::ranges::any_of(words, [](const std::string& word) { return with_rank(word, 0) != word; })) return true;
+  // A pipe can be read only once.
+  if (!std::filesystem::is_regular_file(arguments.paths[0])) return true;
+  const Source source = open_source(arguments.paths[0], arguments.options);
+  return !lower_in_general(*Internals::model_of(source.graph)).collectives.empty();
+}
+
+/// PMIx tells a process its rank but not the number of ranks, which only MPI can find out.
+bool must_start_mpi(const Arguments& arguments) {
+  if (ranks_of_mpi_launcher() != 0) return ranks_of_mpi_launcher() > 1;
+  const bool has_pmix = is_set("PMIX_RANK");
+  if ((!has_pmix && tasks_of_slurm_step() <= 1) || tasks_of_slurm_step() == 1 || !involves_ranks(arguments))
+    return false;
+  if (!has_pmix && !is_set("PMI_RANK")) {
+    fail("MPI", "srun has started {} tasks with no way to reach each other; use srun --mpi=pmix, or mpirun",
+         tasks_of_slurm_step());
+  }
+  return true;
+}
+
 }  // namespace
 
-int launched_ranks() { return std::max(from_environment({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}, 1), 1); }
+int launched_ranks() {
+  return std::max(ranks_of_mpi_launcher() != 0 ? ranks_of_mpi_launcher() : tasks_of_slurm_step(), 1);
+}
 
-World::World() : count_(launched_ranks()) {
-  if (count_ == 1) return;
+World::World(const Arguments& arguments) {
+  if (!must_start_mpi(arguments)) return;
   communicator_.mpi = mpi::start();
   rank_ = mpi::rank_in(communicator_.mpi);
-  if (const int joined = mpi::ranks_of(communicator_.mpi)->count(); joined != count_)
-    fail("MPI", "{} ranks were launched, but {} joined; the launcher and the library must be of one MPI", count_,
-         joined);
+  count_ = mpi::ranks_of(communicator_.mpi)->count();
+  const int launched = std::max(launched_ranks(), from_environment({"PMIX_RANK"}, 0) + 1);
+  if (count_ < launched || (launched_ranks() > 1 && count_ != launched))
+    fail("MPI", "{} ranks were launched, but {} joined; the launcher and the library must be of one MPI", launched,
+         count_);
 }
 
 std::string World::local_device(const std::string& asked) const {
@@ -107,7 +143,7 @@ void World::abort(const char* message, ExitStatus status) const {
 
 void World::leave() const {
   if (communicator_.nccl != nullptr) nccl::leave(communicator_.nccl);
-  if (count_ > 1) mpi::finish();
+  if (communicator_.mpi != 0) mpi::finish();
 }
 
 }  // namespace normrun::tool

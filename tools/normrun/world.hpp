@@ -5,13 +5,13 @@
 
 namespace normrun::tool {
 
-/// How many processes an MPI launcher has started together with this one; 1 without any.
+/// How many processes mpirun or srun has started together with this one; 1 without any.
 int launched_ranks();
 
 /// This process among those that run one graph together. Alone, it starts neither MPI nor NCCL.
 class World {
  public:
-  World();
+  explicit World(const Arguments& arguments);
 
   int rank() const { return rank_; }
   int count() const { return count_; }
@@ -28,7 +28,7 @@ class World {
   void agree_on(const char* what, const std::string& own) const;
   std::string local_device(const std::string& asked) const;
 
-  int count_;
+  int count_ = 1;
   int rank_ = 0;
   Communicator communicator_;
 };
