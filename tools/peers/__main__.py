@@ -7,6 +7,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import threading
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -60,7 +61,9 @@ def time_all(graphs: list[tuple[str, Json, list[str]]], options: argparse.Namesp
     found = {}
     with context.Manager() as manager, ProcessPoolExecutor(workers, context) as pool:
         shared = options, manager.Barrier(workers), manager.Lock()
-        for share in [pool.submit(work, graphs[first::workers], *shared) for first in range(workers)]:
+        shares = [pool.submit(work, graphs[first::workers], *shared) for first in range(workers)]
+        # A worker that fails breaks the barrier for the others, and its error is the one to show.
+        for share in sorted(shares, key=lambda share: isinstance(share.exception(), threading.BrokenBarrierError)):
             found.update(share.result())
     return {name: found[name] for name, *_ in graphs if name in found}
 

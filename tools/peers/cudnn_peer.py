@@ -23,7 +23,7 @@ _OUTPUTS = {
 
 def _in_four_dimensions(tensor: Tensor) -> Tensor:
     """cuDNN wants rows as [rows, width, 1, 1], and parameters as [1, width, 1, 1]."""
-    if tensor.dim() == 4:
+    if tensor.dim() >= 4:
         return tensor
     width = tensor.shape[-1]
     return tensor.as_strided([tensor.numel() // width, width, 1, 1], [width, 1, width, width])

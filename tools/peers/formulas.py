@@ -13,8 +13,16 @@ Results: TypeAlias = dict[str, Any]
 Op: TypeAlias = Callable[..., Results]
 
 
-def _channels(parameter: Tensor | None) -> Tensor | None:
-    return None if parameter is None else parameter.reshape(1, -1, 1, 1)
+def _channels(parameter: Tensor | None, like: Tensor) -> Tensor | None:
+    return None if parameter is None else parameter.reshape(1, -1, *[1] * (like.dim() - 2))
+
+
+def all_but_channel(x: Tensor) -> list[int]:
+    return [0, *range(2, x.dim())]
+
+
+def _spatial(x: Tensor) -> list[int]:
+    return list(range(2, x.dim()))
 
 
 def _affine(x: Tensor, scale: Tensor | None, bias: Tensor | None = None) -> Tensor:
@@ -66,7 +74,7 @@ def rmsnorm_backward(dy: Tensor, x: Tensor, scale: Tensor, inv_variance: Tensor)
 def batchnorm(
     x: Tensor, scale: Tensor, bias: Tensor, running_mean: Tensor, running_variance: Tensor, epsilon: float = 1e-5
 ) -> Results:
-    results = _standardize(x, _channels(scale), _channels(bias), epsilon, [0, 2, 3])
+    results = _standardize(x, _channels(scale, x), _channels(bias, x), epsilon, all_but_channel(x))
     return results | _running(
         results["mean"], results["variance"], x.numel() // x.shape[1], running_mean, running_variance
     )
@@ -82,20 +90,26 @@ def batchnorm_inference(
     epsilon: float = 1e-5,
 ) -> Results:
     factor = torch.rsqrt(variance + epsilon) if inv_variance is None else inv_variance
-    return {"y": _affine(_affine(x - _channels(mean), _channels(factor)), _channels(scale), _channels(bias))}
+    return {
+        "y": _affine(_affine(x - _channels(mean, x), _channels(factor, x)), _channels(scale, x), _channels(bias, x))
+    }
 
 
-def _channel_backward(axes: list[int]) -> Op:
+def _channel_backward(axes_of: Callable[[Tensor], list[int]]) -> Op:
     def backward(dy: Tensor, x: Tensor, scale: Tensor, mean: Tensor, inv_variance: Tensor) -> Results:
         unit = (x - mean) * inv_variance
-        dx = inv_variance * _projected(dy, unit, axes) * _channels(scale)
-        return {"dx": dx, "dscale": (dy * unit).sum([0, 2, 3]), "dbias": dy.sum([0, 2, 3])}
+        dx = inv_variance * _projected(dy, unit, axes_of(x)) * _channels(scale, x)
+        return {"dx": dx, "dscale": (dy * unit).sum(all_but_channel(x)), "dbias": dy.sum(all_but_channel(x))}
 
     return backward
 
 
 def genstats(x: Tensor) -> Results:
-    return {"sum": x.sum([0, 2, 3], True), "sq_sum": (x * x).sum([0, 2, 3], True), "count": x.numel() // x.shape[1]}
+    return {
+        "sum": x.sum(all_but_channel(x), True),
+        "sq_sum": (x * x).sum(all_but_channel(x), True),
+        "count": x.numel() // x.shape[1],
+    }
 
 
 def bn_finalize(
@@ -111,10 +125,10 @@ def bn_finalize(
     mean = sum / count
     variance = (sq_sum / count - mean * mean).clamp(min=0)
     inv_variance = torch.rsqrt(variance + epsilon)
-    eq_scale = inv_variance * _channels(scale)
+    eq_scale = inv_variance * _channels(scale, sum)
     results = {
         "eq_scale": eq_scale,
-        "eq_bias": -mean * eq_scale + _channels(bias),
+        "eq_bias": -mean * eq_scale + _channels(bias, sum),
         "mean": mean,
         "inv_variance": inv_variance,
     }
@@ -122,22 +136,26 @@ def bn_finalize(
 
 
 def instancenorm(x: Tensor, scale: Tensor, bias: Tensor, epsilon: float = 1e-5) -> Results:
-    return _standardize(x, _channels(scale), _channels(bias), epsilon, [2, 3])
+    return _standardize(x, _channels(scale, x), _channels(bias, x), epsilon, _spatial(x))
 
 
 def groupnorm(x: Tensor, scale: Tensor, bias: Tensor, groups: int, epsilon: float = 1e-5) -> Results:
-    grouped = _standardize(x.unflatten(1, (groups, -1)), None, None, epsilon, [2, 3, 4])
-    y = _affine(grouped["y"].flatten(1, 2), _channels(scale), _channels(bias))
+    grouped = _standardize(x.unflatten(1, (groups, -1)), None, None, epsilon, [*_spatial(x), x.dim()])
+    y = _affine(grouped["y"].flatten(1, 2), _channels(scale, x), _channels(bias, x))
     return {"y": y, "mean": grouped["mean"].flatten(1), "inv_variance": grouped["inv_variance"].flatten(1)}
 
 
 def groupnorm_backward(
     dy: Tensor, x: Tensor, scale: Tensor, mean: Tensor, inv_variance: Tensor, groups: int
 ) -> Results:
-    mean, inv_variance = (statistic.reshape(-1, groups, 1, 1, 1) for statistic in (mean, inv_variance))
+    mean, inv_variance = (statistic.reshape(-1, groups, *[1] * (x.dim() - 1)) for statistic in (mean, inv_variance))
     unit = (x.unflatten(1, (groups, -1)) - mean) * inv_variance
-    dx = inv_variance * _projected((dy * _channels(scale)).unflatten(1, (groups, -1)), unit, [2, 3, 4])
-    return {"dx": dx.flatten(1, 2), "dscale": (dy * unit.flatten(1, 2)).sum([0, 2, 3]), "dbias": dy.sum([0, 2, 3])}
+    dx = inv_variance * _projected((dy * _channels(scale, x)).unflatten(1, (groups, -1)), unit, [*_spatial(x), x.dim()])
+    return {
+        "dx": dx.flatten(1, 2),
+        "dscale": (dy * unit.flatten(1, 2)).sum(all_but_channel(x)),
+        "dbias": dy.sum(all_but_channel(x)),
+    }
 
 
 def _single(function: Callable[..., Tensor]) -> Op:
@@ -151,11 +169,11 @@ FORMULAS: dict[str, Op] = {
     "rmsnorm_backward": rmsnorm_backward,
     "batchnorm": batchnorm,
     "batchnorm_inference": batchnorm_inference,
-    "batchnorm_backward": _channel_backward([0, 2, 3]),
+    "batchnorm_backward": _channel_backward(all_but_channel),
     "genstats": genstats,
     "bn_finalize": bn_finalize,
     "instancenorm": instancenorm,
-    "instancenorm_backward": _channel_backward([2, 3]),
+    "instancenorm_backward": _channel_backward(_spatial),
     "groupnorm": groupnorm,
     "groupnorm_backward": groupnorm_backward,
     "matmul": _single(lambda a, b, c=None: _affine(a @ b, None, c)),

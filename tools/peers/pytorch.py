@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .formulas import FORMULAS, Op, Results
+from .formulas import FORMULAS, Op, Results, all_but_channel
 from .subject import Step, Subject, Tensors, rounded
 
 aten = torch.ops.aten
@@ -73,9 +73,9 @@ def _groupnorm_backward(
 
 
 def _genstats(x: Tensor) -> Results:
-    length = torch.linalg.vector_norm(x, dim=[0, 2, 3], keepdim=True, dtype=torch.float32)
+    length = torch.linalg.vector_norm(x, dim=all_but_channel(x), keepdim=True, dtype=torch.float32)
     return {
-        "sum": x.sum([0, 2, 3], True, dtype=torch.float32),
+        "sum": x.sum(all_but_channel(x), True, dtype=torch.float32),
         "sq_sum": length * length,
         "count": x.numel() // x.shape[1],
     }
@@ -98,21 +98,28 @@ _NATIVE: dict[str, Op] = FORMULAS | {
 
 
 def evaluate(
-    subject: Subject, inputs: Tensors, precision: torch.dtype | None, ops: Mapping[str, Op] = FORMULAS
+    subject: Subject,
+    inputs: Tensors,
+    precision: torch.dtype | None,
+    ops: Mapping[str, Op] = FORMULAS,
+    given: Tensors | None = None,
 ) -> Tensors:
-    """With no precision, tensors keep their own. Below float64, so do the operands of a matmul."""
-    values = dict(inputs)
+    """With no precision, tensors keep their own. Below float64, so do the operands of a matmul.
+
+    Nodes read the `given` tensors in place of those computed here, which are then the result.
+    """
+    values, given = dict(inputs), given or {}
     for node in subject.nodes:
         widens = precision is not None and (node.op != "matmul" or precision == torch.float64)
 
-        def operand(given: Any, widens: bool = widens) -> Any:
-            value = values[given] if isinstance(given, str) else given
+        def operand(port: Any, widens: bool = widens) -> Any:
+            value = (given[port] if port in given else values[port]) if isinstance(port, str) else port
             return value.to(precision) if widens and isinstance(value, Tensor) else value
 
         ports, keys = node.arguments(operand)
         for name, result in node.named(ops[node.op](*ports, **keys)).items():
             values[name] = rounded(result, subject.declared[name]["dtype"]) if name in subject.declared else result
-    return {name: values[name] for name in subject.document["outputs"]}
+    return {name: values[name] for name in given or subject.document["outputs"]}
 
 
 def eager(subject: Subject) -> list[Step]:

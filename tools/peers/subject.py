@@ -66,8 +66,10 @@ class Subject:
             ((kind, numbers),) = spec.get("init", {"normal": [0, 1]}).items()
             tensor = torch.empty(self.shape(spec["shape"]), device=self.device)
             tensor = tensor.fill_(numbers) if kind == "constant" else getattr(tensor, kind + "_")(*numbers)
-            order = torch.channels_last if spec.get("layout") == "channels_last" else torch.contiguous_format
-            inputs[name] = rounded(tensor, spec["dtype"]).contiguous(memory_format=order)
+            tensor = rounded(tensor, spec["dtype"])
+            if spec.get("layout") == "channels_last" and tensor.dim() > 2:
+                tensor = tensor.movedim(1, -1).contiguous().movedim(-1, 1)
+            inputs[name] = tensor
         return inputs
 
     def _node(self, keys: Json) -> Node:

@@ -21,7 +21,12 @@ _TOLERANCES = {torch.float32: (2e-5, 2e-5), torch.float16: (2**-10, 2e-4), torch
 
 
 def check(subject: Subject, inputs: Tensors, outputs: Tensors) -> None:
-    for name, rounded in pytorch.evaluate(subject, inputs, torch.float64).items():
+    """A value near a rounding boundary may fall either way, and a matmul after it makes much of one such step. So each
+    declared tensor is judged by itself, and PyTorch goes on from normrun's."""
+    if subject.document.get("intermediates"):
+        exposed = subject.document | {"intermediates": {}, "outputs": subject.declared}
+        outputs = normrun.compile(exposed, subject.device)(inputs) | outputs
+    for name, rounded in pytorch.evaluate(subject, inputs, torch.float64, given=outputs).items():
         rtol, atol = _TOLERANCES.get(rounded.dtype, (2**-3, 2e-4))
         want = rounded.float()
         allowed = rtol * want.abs() + atol * want.abs().max().clamp(min=1)
@@ -94,11 +99,12 @@ def work(
             except (ArithmeticError, normrun.Error, torch.OutOfMemoryError) as error:
                 print(f"{name}: not timed: {error}", file=sys.stderr)
             torch.cuda.empty_cache()
-    finally:
         prepared.wait()
-    try:
         with quiet:
-            return {subject.name: measure(subject, size, steps, options) for subject, size, steps in ready}
-    finally:
+            figures = {subject.name: measure(subject, size, steps, options) for subject, size, steps in ready}
         # A process that ends would disturb the timing of others.
         prepared.wait()
+        return figures
+    except BaseException:
+        prepared.abort()  # The others would wait for this worker forever.
+        raise
