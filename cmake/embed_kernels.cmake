@@ -7,7 +7,7 @@ foreach(header IN LISTS headers)
 endforeach()
 file(WRITE ${OUTPUT} "#include <array>
 
-#include \"cuda/toolchain.hpp\"
+#include \"cuda/driver/toolchain.hpp\"
 
 std::span<const normrun::cuda::Header> normrun::cuda::kernel_headers() {
   static constexpr std::array headers{

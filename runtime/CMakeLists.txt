@@ -7,13 +7,12 @@ add_custom_command(
 
 add_custom_target(normrun_kernel_headers DEPENDS kernel_headers.cpp)
 
-file(GLOB sources CONFIGURE_DEPENDS api/*.cpp base/*.cpp cache/*.cpp compiler/*.cpp cpu/*.cpp cuda/*.cpp cudnn/*.cpp
-     device/*.cpp grad/*.cpp graph/*.cpp
-     ops/*.cpp program/*.cpp ranks/*.cpp reference/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/runtime/(harness|io)/")
 if(NORMRUN_HAS_CUDA)
   list(FILTER sources EXCLUDE REGEX "/no_toolkit.cpp$")
 else()
-  list(FILTER sources EXCLUDE REGEX "/(cublaslt|driver|driver_card|nvrtc).cpp$")
+  list(FILTER sources EXCLUDE REGEX "/(cublaslt|driver|driver_gpu|nvrtc).cpp$")
 endif()
 
 set(cpu_kernel ${PROJECT_SOURCE_DIR}/kernels/cpu/loops.cpp)

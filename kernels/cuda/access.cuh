@@ -7,7 +7,7 @@ namespace normrun {
 
 /// Each kernel is built twice. The second build serves pointers that are not aligned to a vector, an element at a
 /// time, and differs in nothing else: the same thread gets the same elements, and so the same bits.
-constexpr bool wide_build = NORMRUN_WIDE;
+constexpr bool wide_build = NORMRUN_ALIGNED;
 
 /// How neighbours in a vector lie in memory.
 enum class Pattern {

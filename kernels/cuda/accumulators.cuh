@@ -1,7 +1,7 @@
 // What reductions carry. Each starts empty, takes values, and merges with another in a fixed order.
 #pragma once
 
-#include "pack.cuh"
+#include "math.cuh"
 
 namespace normrun {
 

@@ -10,7 +10,7 @@
 #include <cstring>
 
 #include "base/error.hpp"
-#include "cuda/card.hpp"
+#include "cuda/driver/gpu.hpp"
 #include "io/tensor_file.hpp"
 
 namespace normrun::python {
@@ -61,7 +61,7 @@ nb::ndarray<nb::array_api> allocate(const Extents& shape, const Extents& strides
                                     int gpu, const nb::bytes& contents) {
   const DType dtype = find_dtype(dtype_name).value();
   const std::shared_ptr<const Device> device =
-      gpu < 0 ? std::shared_ptr<const Device>(std::make_shared<Host>("cpu")) : cuda::open_card(gpu);
+      gpu < 0 ? std::shared_ptr<const Device>(std::make_shared<Host>("cpu")) : cuda::open_gpu(gpu);
   const std::int64_t bytes = span_of(shape, strides) * bytes_of(dtype);
   auto memory = std::make_unique<Allocation>(device->allocate(std::max<std::int64_t>(bytes, 1)));
   std::byte* const data = memory->get();
@@ -95,7 +95,7 @@ void bind_arrays(nb::module_& module) {
   module.def("view", view);
   module.def("allocate", allocate);
   module.def(
-      "synchronize", [](int gpu) { cuda::open_card(gpu)->download(nullptr, nullptr, 0); },
+      "synchronize", [](int gpu) { cuda::open_gpu(gpu)->download(nullptr, nullptr, 0); },
       nb::call_guard<nb::gil_scoped_release>());
   module.def("write_tensors", write_tensors);
 }

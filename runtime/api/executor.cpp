@@ -80,6 +80,7 @@ void Executor::bind(Slot slot, const void* memory) {
     refuse(state_->place_of(binding), "it is written into the buffer of {}; bind only that",
            quote(state_->details.binding(Slot{*binding.updates}).name));
   }
+  if (std::bit_cast<std::uintptr_t>(memory) % vector_alignment != 0) state_->runner->prepare_for_unaligned();
   state_->pointers[static_cast<int>(slot)] = const_cast<void*>(memory);
   state_->mark(static_cast<int>(slot), memory != nullptr);
 }

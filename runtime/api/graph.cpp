@@ -3,6 +3,7 @@
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/text.hpp"
 #include "cudnn/import.hpp"
 #include "grad/grad.hpp"

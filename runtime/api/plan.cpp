@@ -16,7 +16,7 @@ std::vector<Slot> slots_of(const Program& program, Binding::Role role) {
   return slots;
 }
 
-Json describe_kernel(const Outline::Kernel& kernel, const Model& model) {
+Json describe_kernel(const PlanSummary::Kernel& kernel, const Model& model) {
   std::vector<int> nodes = kernel.nodes;
   std::ranges::sort(nodes);
   return {{"name", kernel.name},
@@ -33,7 +33,7 @@ Json describe_kernel(const Outline::Kernel& kernel, const Model& model) {
           {"shared_bytes", kernel.shared_bytes}};
 }
 
-Json describe_buffer(const Outline::Buffer& buffer) {
+Json describe_buffer(const PlanSummary::Buffer& buffer) {
   return {{"name", buffer.name},
           {"offset", buffer.offset},
           {"bytes", buffer.bytes},
@@ -65,13 +65,11 @@ TensorInfo Plan::State::tensor(Slot slot, SymbolValues sizes) const {
           bound.updates ? std::optional(Slot{*bound.updates}) : std::nullopt};
 }
 
-std::string Plan::device() const {
-  return state_->prepared->device ? state_->prepared->device->name() : state_->prepared->target->name();
-}
+std::string Plan::device() const { return state_->backend->name(); }
 std::vector<Slot> Plan::inputs() const { return slots_of(state_->program(), Binding::Role::input); }
 std::vector<Slot> Plan::outputs() const { return slots_of(state_->program(), Binding::Role::output); }
 TensorInfo Plan::tensor(Slot slot) const { return state_->tensor(slot, state_->program().largest_sizes()); }
-std::int64_t Plan::workspace_bytes() const { return state_->prepared->executable->outline().workspace_bytes; }
+std::int64_t Plan::workspace_bytes() const { return state_->prepared->executable->summary().workspace_bytes; }
 
 Slot Plan::slot(std::string_view name) const {
   const std::vector<Binding>& bindings = state_->program().bindings;
@@ -102,23 +100,23 @@ SymbolSlot Plan::symbol(std::string_view name) const {
 }
 
 std::string Plan::describe() const {
-  const Outline& outline = state_->prepared->executable->outline();
+  const PlanSummary& summary = state_->prepared->executable->summary();
   std::int64_t bytes = 0;
-  for (const Outline::Kernel& kernel : outline.kernels) bytes += kernel.bytes;
+  for (const PlanSummary::Kernel& kernel : summary.kernels) bytes += kernel.bytes;
   return to_text({{"hash", state_->hash},
                   {"device", device()},
-                  {"kernels", outline.kernels.size()},
-                  {"collectives", std::ranges::count(outline.kernels, true, &Outline::Kernel::is_collective)},
-                  {"streams", outline.streams},
-                  {"workspace_bytes", outline.workspace_bytes},
+                  {"kernels", summary.kernels.size()},
+                  {"collectives", std::ranges::count(summary.kernels, true, &PlanSummary::Kernel::is_collective)},
+                  {"streams", summary.streams},
+                  {"workspace_bytes", summary.workspace_bytes},
                   {"bytes", bytes},
                   {"cache", state_->cache_hit ? "hit" : "miss"},
                   {"compiled", state_->compiled},
-                  {"launches", map_to_vector(outline.kernels,
-                                             [&](const Outline::Kernel& kernel) {
+                  {"launches", map_to_vector(summary.kernels,
+                                             [&](const PlanSummary::Kernel& kernel) {
                                                return describe_kernel(kernel, *state_->model);
                                              })},
-                  {"memory", map_to_vector(outline.buffers, describe_buffer)}});
+                  {"memory", map_to_vector(summary.buffers, describe_buffer)}});
 }
 
 }  // namespace normrun

@@ -15,19 +15,14 @@ constexpr std::string_view first_line = "normrun plan 1\n";
 constexpr std::int64_t largest_plan_bytes = std::int64_t{1} << 30;
 constexpr int length_bytes = 8;
 
-Json settings_of(const Internals::PlanState& state) {
+Json settings_of(const Internals::PlanState& state, const SavedKernels& kernels) {
   Json settings = {{"fuse", state.options.fuse},
                    {"reuse", state.options.reuse},
                    {"streams", state.options.streams},
                    {"dims", Json::object()}};
   for (const Symbol& symbol : state.program().symbols)
     settings["dims"][symbol.name] = {{"least", symbol.least}, {"most", symbol.most}};
-  if (const auto& target = state.prepared->target) {
-    settings["target"] = {{"arch", target->arch},
-                          {"multiprocessors", target->multiprocessors},
-                          {"l2_bytes", target->l2_bytes},
-                          {"gigabytes_a_second", target->gigabytes_a_second}};
-  }
+  if (!kernels.target.empty()) settings.update({{"target", kernels.target}, {"schedules", kernels.schedules}});
   return settings;
 }
 
@@ -52,10 +47,13 @@ void apply_settings(const Field& settings, Source& source) {
     }
   }
   if (const auto target = settings.find("target")) {
-    const auto bandwidth = target->find("gigabytes_a_second");
-    source.provisions.target = {
-        small_count(target->at("arch")),     small_count(target->at("multiprocessors"), 4096), 0, 0,
-        small_count(target->at("l2_bytes")), bandwidth ? small_count(*bandwidth) : 0};
+    for (const auto& [key, number] : target->members())
+      source.overrides.saved.target[key] = small_count(number, key == "multiprocessors" ? 4096 : INT32_MAX);
+  }
+  if (const auto schedules = settings.find("schedules")) {
+    source.overrides.saved.schedules = map_to_vector(schedules->elements(), [](const Field& kernel) {
+      return map_to_vector(kernel.elements(), [](const Field& schedule) { return schedule.text(); });
+    });
   }
 }
 
@@ -79,7 +77,7 @@ Source parse_source(std::string_view bytes, const std::string& name, const Optio
   apply_settings({settings, place}, source);
   std::optional<Records> images = unseal(bytes.substr(std::min<std::uint64_t>(length, bytes.size())));
   if (!images) log(LogLevel::warning, place + ": its kernels are damaged, and are rebuilt from its graph");
-  source.provisions.images = std::move(images).value_or(Records{});
+  source.overrides.saved.images = std::move(images).value_or(Records{});
   return source;
 }
 
@@ -100,9 +98,10 @@ Plan Plan::load(const std::filesystem::path& file, const Options& options) {
 }
 
 void Plan::save(const std::filesystem::path& file) const {
-  const std::string head = seal({{"graph", state_->graph.to_json()}, {"settings", to_text(settings_of(*state_))}});
-  write_file(file, std::string(first_line) + to_little_endian(head.size(), length_bytes) + head +
-                       seal(state_->prepared->images));
+  const SavedKernels kernels = state_->prepared->executable->saved_kernels();
+  const std::string head =
+      seal({{"graph", state_->graph.to_json()}, {"settings", to_text(settings_of(*state_, kernels))}});
+  write_file(file, std::string(first_line) + to_little_endian(head.size(), length_bytes) + head + seal(kernels.images));
 }
 
 }  // namespace normrun

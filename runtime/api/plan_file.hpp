@@ -1,6 +1,7 @@
 #pragma once
 
 #include "api/internals.hpp"
+#include "base/files.hpp"
 
 namespace normrun {
 
@@ -8,11 +9,11 @@ namespace normrun {
 struct Source {
   Graph graph;
   Options options;
-  Provisions provisions{};
+  CompileOverrides overrides{};
   /// The sizes that were asked for, which for a plan file may be narrower than those of `options`.
   std::map<std::string, Range> asked = options.dims;
 
-  Plan compile() const { return Internals::compile(graph, options, provisions); }
+  Plan compile() const { return Internals::compile(graph, options, overrides); }
 };
 
 /// The bytes of a graph file or a plan file, within the limit of its kind.

@@ -2,11 +2,11 @@
 
 #include <memory>
 
-#include "device/multiplier.hpp"
+#include "backend/gemm_runner.hpp"
 
 namespace normrun::cpu {
 
 /// Loads a CBLAS. The product must be a plain one.
-std::unique_ptr<Multiplier> make_blas_multiplier(const Product& product, int threads);
+std::unique_ptr<GemmRunner> make_blas_gemm(const Gemm& product, int threads);
 
 }  // namespace normrun::cpu

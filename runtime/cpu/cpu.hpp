@@ -1,6 +1,6 @@
 #pragma once
 
-#include "device/executable.hpp"
+#include "backend/backend.hpp"
 
 namespace normrun::cpu {
 
@@ -17,8 +17,6 @@ class Processor final : public Host {
   int threads_;
 };
 
-/// `op_names` has the op of each node, from which kernels take their names.
-std::shared_ptr<const Executable> prepare(const Program& program, const std::vector<std::string>& op_names,
-                                          std::shared_ptr<const Processor> processor, bool fuses, bool reuse);
+std::shared_ptr<const Backend> make_backend();
 
 }  // namespace normrun::cpu

@@ -1,8 +1,8 @@
 #include <chrono>
 
+#include "backend/stage_plan.hpp"
 #include "base/algorithms.hpp"
-#include "compiler/arrangement.hpp"
-#include "compiler/fuse.hpp"
+#include "compiler/fusion/fuse.hpp"
 #include "cpu/blas.hpp"
 #include "cpu/cpu.hpp"
 #include "cpu/region_runner.hpp"
@@ -21,7 +21,7 @@ struct TiledRegion {
 struct Script {
   std::shared_ptr<const Processor> processor;
   std::vector<std::variant<TiledRegion, LibraryCall>> stages{};
-  Arrangement arrangement{};
+  StagePlan stage_plan{};
   std::vector<Allocation> constants{};
   WorkerRoom room{};
   int symbol_count = 0;
@@ -35,14 +35,14 @@ class ScriptRunner final : public Runner {
       : script_(script),
         sizes_(script.symbol_count, -1),
         regions_(script.stages.size()),
-        multipliers_(regions_.size()) {
+        gemm_runners_(regions_.size()) {
     // One more than the threads: it holds a tile that the others share.
     while (count_of(workers_) <= script.threads) workers_.emplace_back(script.room, *script.processor);
     for (std::size_t index = 0; index < regions_.size(); ++index) {
       if (const auto* tiled = std::get_if<TiledRegion>(&script.stages[index])) {
         regions_[index].emplace(tiled->recipe, tiled->tiling);
-      } else if (const auto* product = std::get_if<Product>(&std::get<LibraryCall>(script.stages[index]).work)) {
-        multipliers_[index] = make_blas_multiplier(*product, script.processor->threads());
+      } else if (const auto* product = std::get_if<Gemm>(&std::get<LibraryCall>(script.stages[index]).work)) {
+        gemm_runners_[index] = make_blas_gemm(*product, script.processor->threads());
       }
     }
   }
@@ -74,9 +74,9 @@ class ScriptRunner final : public Runner {
   }
 
   void run_stage(int index, const Call& call) {
-    const auto address_of = [&](int buffer) { return script_.arrangement.address_of(buffer, call, script_.constants); };
+    const auto address_of = [&](int buffer) { return script_.stage_plan.address_of(buffer, call, script_.constants); };
     if (regions_[index]) return regions_[index]->run(call, workers_, address_of);
-    run_call(std::get<LibraryCall>(script_.stages[index]), multipliers_[index].get(), call, nullptr, address_of);
+    run_call(std::get<LibraryCall>(script_.stages[index]), gemm_runners_[index].get(), call, nullptr, address_of);
   }
 
   const Script& script_;
@@ -86,14 +86,14 @@ class ScriptRunner final : public Runner {
   std::vector<Worker> workers_;
   /// By stage.
   std::vector<std::optional<RegionRunner>> regions_;
-  std::vector<std::unique_ptr<Multiplier>> multipliers_;
+  std::vector<std::unique_ptr<GemmRunner>> gemm_runners_;
 };
 
 class CpuExecutable final : public Executable {
  public:
   explicit CpuExecutable(Script script) : script_(std::move(script)) {}
 
-  const Outline& outline() const override { return script_.arrangement.outline; }
+  const PlanSummary& summary() const override { return script_.stage_plan.summary; }
   std::int64_t scratch_bytes() const override { return script_.room.scratch_bytes * (script_.threads + 1); }
   std::unique_ptr<Runner> make_runner() const override { return std::make_unique<ScriptRunner>(script_); }
 
@@ -101,17 +101,15 @@ class CpuExecutable final : public Executable {
   Script script_;
 };
 
-}  // namespace
-
 std::shared_ptr<const Executable> prepare(const Program& program, const std::vector<std::string>& op_names,
                                           std::shared_ptr<const Processor> processor, bool fuses, bool reuse) {
-  const Fusion fusion = fuse(program, fuses, {ProductSupport::plain, Segments::any});
+  const Fusion fusion = fuse(program, fuses, {GemmSupport::plain, SegmentSupport::any});
   Extents largest = program.largest_sizes();
   largest.resize(fusion.symbol_count);
   Script script{std::move(processor)};
-  Arranger arranger(fusion, op_names);
+  StagePlanner planner(fusion, op_names);
   for (const Stage& stage : fusion.stages) {
-    Outline::Kernel kernel = arranger.describe(stage);
+    PlanSummary::Kernel kernel = planner.describe(stage);
     if (const auto* region = std::get_if<Region>(&stage)) {
       const auto& [recipe, tiling] = std::get<TiledRegion>(script.stages.emplace_back(TiledRegion(*region, largest)));
       if (region->partial_count) largest[*region->partial_count] = tiling.teams;
@@ -124,12 +122,29 @@ std::shared_ptr<const Executable> prepare(const Program& program, const std::vec
       script.stages.emplace_back(std::get<LibraryCall>(stage));
       kernel.tilings = {kernel.is_collective ? "by MPI" : "by CBLAS"};
     }
-    arranger.add(stage, std::move(kernel), largest);
+    planner.add(stage, std::move(kernel), largest);
   }
-  script.arrangement = std::move(arranger).finish(1, reuse);
+  script.stage_plan = std::move(planner).finish(1, reuse);
   script.constants = upload_constants(program, *script.processor);
   script.symbol_count = fusion.symbol_count;
   return std::make_shared<CpuExecutable>(std::move(script));
 }
+
+class CpuBackend final : public HostBackend {
+ public:
+  std::string name() const override { return "cpu"; }
+
+  CompileResult compile(const CompileRequest& request) const override {
+    const Options& options = request.options;
+    const auto processor = std::make_shared<Processor>(options.threads);
+    return {std::make_shared<Prepared>(
+        Prepared{request.program, processor,
+                 prepare(*request.program, request.op_names(), processor, options.fuse, options.reuse)})};
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<const Backend> make_backend() { return std::make_shared<CpuBackend>(); }
 
 }  // namespace normrun::cpu

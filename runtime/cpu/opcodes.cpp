@@ -69,8 +69,8 @@ Opcode opcode_of(Function function, bool has_bound) {
     case Function::div: return Opcode::divide;
     case Function::min: return has_bound ? Opcode::at_most : Opcode::minimum;
     case Function::max: return has_bound ? Opcode::at_least : Opcode::maximum;
-    case Function::greater: return Opcode::greater;
-    case Function::greater_equal: return Opcode::greater_equal;
+    case Function::gt: return Opcode::greater;
+    case Function::ge: return Opcode::greater_equal;
     case Function::where: return Opcode::select;
     case Function::fmadd: return Opcode::product_plus;
     case Function::fmsub: return Opcode::product_minus;

@@ -5,7 +5,7 @@
 
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
-#include "compiler/axes.hpp"
+#include "compiler/region/axes.hpp"
 #include "cpu/assembler.hpp"
 
 namespace normrun::cpu {
@@ -30,10 +30,10 @@ bool continues_before(const Region& region, int first) {
 
 /// Takes a few steps of the axis before a short line into it.
 void widen_lines(Region& region) {
-  Frame& frame = region.frame;
+  LoopNest& nest = region.nest;
   const int rank = count_of(region.extents);
-  if (rank < 2 || (region.reduced != 0 && !frame.has_columns())) return;
-  const int first = frame.has_columns() ? frame.columns.front() : rank - 1;
+  if (rank < 2 || (region.reduced != 0 && !nest.has_columns())) return;
+  const int first = nest.has_columns() ? nest.columns.front() : rank - 1;
   const Size length = extent_along(region, axis_set(indices(first, rank)));
   if (first == 0 || length.nominal() > 2 * short_line || !continues_before(region, first)) return;
   // Of the factors that fit, the one that leaves the least of its last groups empty.
@@ -46,14 +46,14 @@ void widen_lines(Region& region) {
   }
   if (best == 1) return;
   split_axis(region, first - 1, best);
-  frame.columns = indices(first, rank + 1);
-  frame.outer_fold *= static_cast<int>(best);
+  nest.columns = indices(first, rank + 1);
+  nest.outer_fold *= static_cast<int>(best);
 }
 
 std::vector<bool> find_read_once(const Region& region, SymbolValues largest) {
   auto once = map_to_vector(region.terms, [&](const Term& term) {
     return term.kind == Term::Kind::load && region.reduced != 0 && term.axes == region.reduced &&
-           !region.frame.has_columns() && extent_along(region, region.all_axes() & ~term.axes).value(largest) == 1;
+           !region.nest.has_columns() && extent_along(region, region.all_axes() & ~term.axes).value(largest) == 1;
   });
   for (const Term& term : region.terms) {
     for (const int operand : term.operands) once[operand] = once[operand] && region.is_full(term.axes);
@@ -79,7 +79,7 @@ void keep_costly_terms(Recipe& recipe) {
   std::vector<bool> is_read_later(region.terms.size());
   for (int index = count_of(region.terms) - 1; index >= 0; --index) {
     const Term& term = region.terms[index];
-    const bool reduces = term.kind == Term::Kind::reduce && term.reach != Reach::batch;
+    const bool reduces = term.kind == Term::Kind::reduce && term.scope != ReductionScope::batch;
     for (const int operand : term.operands) {
       const bool is_same_pass = recipe.levels[operand] == recipe.levels[index];
       if (reduces || (is_same_pass && feeds_reduction[index])) feeds_reduction[operand] = true;
@@ -134,7 +134,8 @@ Agenda draw_agenda(Recipe& recipe) {
     const Term& term = region.terms[index];
     if (recipe.is_kept[index] && !term.operands.empty() && term.kind != Term::Kind::reduce)
       duties_at(agenda, recipe.levels[index], region.all_axes()).arrays.push_back(index);
-    if (term.kind != Term::Kind::reduce || term.reach == Reach::batch || accumulator_of(recipe.region, index) != index)
+    if (term.kind != Term::Kind::reduce || term.scope == ReductionScope::batch ||
+        accumulator_of(recipe.region, index) != index)
       continue;
     last_pass = std::max(last_pass, recipe.levels[index] - 1);
     duties_at(agenda, recipe.levels[index] - 1, region.all_axes()).reductions.push_back(index);
@@ -159,9 +160,9 @@ Agenda draw_agenda(Recipe& recipe) {
 Recipe::Recipe(Region whole, SymbolValues largest) : region(std::move(whole)) {
   widen_lines(region);
   is_read_once = find_read_once(region, largest);
-  columns = axis_set(region.frame.columns);
+  columns = axis_set(region.nest.columns);
   for (const Term& term : region.terms) {
-    const bool has_totals = term.kind == Term::Kind::reduce && term.reach != Reach::batch;
+    const bool has_totals = term.kind == Term::Kind::reduce && term.scope != ReductionScope::batch;
     int level = 0;
     for (const int operand : term.operands) level = std::max(level, levels[operand]);
     levels.push_back(level + (has_totals ? 1 : 0));
@@ -171,7 +172,7 @@ Recipe::Recipe(Region whole, SymbolValues largest) : region(std::move(whole)) {
   for (const auto& [order, duties] : draw_agenda(*this)) {
     Sweep sweep{std::get<2>(order), std::get<0>(order)};
     if (sweep.axes != 0)
-      sweep.line = (sweep.axes & columns) != 0 ? region.frame.columns
+      sweep.line = (sweep.axes & columns) != 0 ? region.nest.columns
                                                : std::vector{static_cast<int>(std::bit_width(sweep.axes)) - 1};
     assemble(*this, duties, sweep);
     sweeps.push_back(std::move(sweep));

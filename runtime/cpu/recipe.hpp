@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/region.hpp"
+#include "compiler/region/region.hpp"
 #include "cpu/routine.hpp"
 
 namespace normrun::cpu {

@@ -110,7 +110,7 @@ void RegionRunner::run_pieces(const Sweep& sweep, std::span<Worker> workers) con
 
 void RegionRunner::run_tile(Worker& worker, AxisSet moved, bool is_first, std::span<Worker> helpers) const {
   std::int64_t width = 1;
-  for (const int axis : region_.frame.columns) width *= worker.block().extents[axis];
+  for (const int axis : region_.nest.columns) width *= worker.block().extents[axis];
   for (const Sweep& sweep : bound_.recipe.sweeps) {
     // Parameters are still in their arrays if the tile has not moved along their axes.
     if (sweep.level == 0 && !is_first && (sweep.axes & moved) == 0) continue;

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "backend/executable.hpp"
 #include "cpu/worker.hpp"
-#include "device/executable.hpp"
 
 namespace normrun::cpu {
 

@@ -54,7 +54,7 @@ Extents choose_box(const Recipe& recipe, const Extents& extents) {
   const std::int64_t lines = product_over(extents, region.reduced & ~recipe.columns);
   std::int64_t width = region.reduced == 0 ? most_mapped_columns : long_run;
   // An outer fold interleaves the results, so its columns stay together.
-  if (region.frame.outer_fold == 1)
+  if (region.nest.outer_fold == 1)
     fill_box(box, extents, kept & recipe.columns, width / product_over(extents, region.reduced & recipe.columns));
   width = product_over(box, recipe.columns);
   fill_box(box, extents, kept & ~recipe.columns, std::max(tile_elements / width, worthwhile_lines) / lines);
@@ -79,7 +79,7 @@ std::int64_t count_teams(const Tiling& tiling, const Region& region, const Exten
   if (tiling.cut_axis >= 0) return 1;
   std::int64_t teams = std::min(element_count(extents) / piece_elements, most_parts);
   for (const Term& term : region.terms) {
-    if (term.kind != Term::Kind::reduce || term.reach != Reach::batch) continue;
+    if (term.kind != Term::Kind::reduce || term.scope != ReductionScope::batch) continue;
     const std::int64_t rows = product_over(extents, term.reduced);
     teams = std::min(teams, std::max(rows / (4 * worthwhile_lines), std::min<std::int64_t>(rows / 16, 8)));
   }

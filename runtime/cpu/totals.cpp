@@ -73,12 +73,12 @@ void finish_totals(const Recipe& recipe, const Tiling& tiling, int accumulator, 
   for (std::int64_t piece = 1; place.totals_by_piece && piece < tiling.pieces; ++piece) {
     for (Total& total : totals) merge(term.reduction, total, (&total)[piece * place.elements]);
   }
-  const int inner_fold = term.reach == Reach::slab ? region.frame.inner_fold : 1;
-  if (region.frame.outer_fold * inner_fold > 1) {
-    const int first_column = region.frame.columns.front();
+  const int inner_fold = term.scope == ReductionScope::slab ? region.nest.inner_fold : 1;
+  if (region.nest.outer_fold * inner_fold > 1) {
+    const int first_column = region.nest.columns.front();
     for (std::int64_t start = 0; start < place.elements;
          start += place.strides[first_column] * tiling.box[first_column]) {
-      fold_line(term.reduction, &totals[start], width, region.frame.outer_fold, inner_fold);
+      fold_line(term.reduction, &totals[start], width, region.nest.outer_fold, inner_fold);
     }
   }
   for (int index = accumulator; index < count_of(region.terms); ++index) {

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "backend/device.hpp"
 #include "cpu/line_mover.hpp"
 #include "cpu/totals.hpp"
-#include "device/device.hpp"
 
 namespace normrun::cpu {
 

@@ -1,9 +1,10 @@
 #include "cuda/executable.hpp"
 
+#include <mutex>
+
 #include "base/algorithms.hpp"
-#include "base/dtype.hpp"
 #include "base/error.hpp"
-#include "cuda/loaded.hpp"
+#include "cuda/launcher.hpp"
 
 namespace normrun::cuda {
 namespace {
@@ -22,46 +23,69 @@ std::vector<Extents> doubling_sizes(const Program& program) {
 
 class CudaExecutable final : public Executable {
  public:
-  CudaExecutable(Loaded loaded, const Program& program, const Images& images) : loaded_(std::move(loaded)) {
-    if (!loaded_.card) return;
-    const Card& card = *loaded_.card;
-    const Target& target = loaded_.blueprint.target;
-    std::map<std::string, std::shared_ptr<const Kernel>> by_key;
-    const auto load_build = [&](const Variant& variant, bool wide) {
-      const std::string key = image_key(variant.source, target, wide);
-      if (!by_key.contains(key)) by_key[key] = card.load(images.at(key), variant.source.name, variant.shape);
-      return by_key[key];
+  CudaExecutable(LoadedPlan loaded, const Program& program, ImageStore images)
+      : loaded_(std::move(loaded)), images_(std::move(images)) {
+    if (!loaded_.gpu) return;
+    loaded_.kernels = load_kernels(Alignment::vector);
+    loaded_.unaligned_kernels = [this]() -> const Kernels& {
+      const std::lock_guard lock(mutex_);
+      if (!unaligned_) unaligned_ = load_kernels(Alignment::element);
+      return *unaligned_;
     };
-    for (const Operation& operation : loaded_.blueprint.operations) {
-      loaded_.kernels.push_back(map_to_vector(variants_of(operation), [&](const Variant& variant) {
-        LoadedVariant builds{load_build(variant, true), load_build(variant, !loaded_.blueprint.serves_misaligned),
-                             capacity_of(variant.tiling, target)};
-        builds.capacity = std::min({builds.capacity, builds.wide->capacity(), builds.narrow->capacity()});
-        return builds;
-      }));
-      if (const Product* product = product_of(operation)) card.preload(*product, doubling_sizes(program));
+    for (const Operation& operation : loaded_.plan.operations) {
+      if (const Gemm* gemm = gemm_of(operation)) loaded_.gpu->preload(*gemm, doubling_sizes(program));
     }
-    loaded_.constants = upload_constants(program, card);
+    loaded_.constants = upload_constants(program, *loaded_.gpu);
     loaded_.largest_sizes = program.largest_sizes();
   }
 
-  const Outline& outline() const override { return loaded_.blueprint.outline; }
+  const PlanSummary& summary() const override { return loaded_.plan.summary; }
+
+  /// With both builds, so that the file needs no compiler.
+  SavedKernels saved_kernels() const override {
+    const std::lock_guard lock(mutex_);
+    const LaunchPlan& plan = loaded_.plan;
+    images_.build(plan, Alignment::element);
+    return {{{"arch", plan.target.arch},
+             {"multiprocessors", plan.target.sm_count},
+             {"l2_bytes", plan.target.l2_bytes},
+             {"gigabytes_a_second", plan.target.gigabytes_per_second}},
+            plan.schedules,
+            images_.built(plan)};
+  }
 
   std::unique_ptr<Runner> make_runner() const override {
-    if (!loaded_.card)
+    if (!loaded_.gpu)
       refuse("", "a plan compiled for an architecture alone cannot run; save it, and load it where the GPU is");
     return make_launcher(loaded_);
   }
 
  private:
-  Loaded loaded_;
+  Kernels load_kernels(Alignment alignment) const {
+    images_.build(loaded_.plan, alignment);
+    std::map<std::string, std::shared_ptr<const Kernel>> by_key;
+    return map_to_vector(loaded_.plan.operations, [&](const Operation& operation) {
+      return map_to_vector(variants_of(operation), [&](const Variant& variant) {
+        const std::string key = images_.key(variant.source, alignment);
+        if (!by_key.contains(key))
+          by_key[key] = loaded_.gpu->load(images_.image(key), variant.source.name, variant.shape);
+        return by_key[key];
+      });
+    });
+  }
+
+  LoadedPlan loaded_;
+  /// Pointers are seldom unaligned, so those builds are made on first need, under this lock.
+  mutable std::mutex mutex_;
+  mutable ImageStore images_;
+  std::optional<Kernels> unaligned_;
 };
 
 }  // namespace
 
-std::shared_ptr<const Executable> load(Blueprint blueprint, const Program& program, const Images& images,
-                                       std::shared_ptr<const Card> card) {
-  return std::make_shared<CudaExecutable>(Loaded{std::move(blueprint), std::move(card)}, program, images);
+std::shared_ptr<const Executable> load(LaunchPlan plan, const Program& program, ImageStore images,
+                                       std::shared_ptr<const Gpu> gpu) {
+  return std::make_shared<CudaExecutable>(LoadedPlan{std::move(plan), std::move(gpu)}, program, std::move(images));
 }
 
 }  // namespace normrun::cuda

@@ -4,8 +4,8 @@
 
 namespace normrun::cuda {
 
-/// Loads a blueprint's kernels and constants onto a card. Without a card the result can be described, but not run.
-std::shared_ptr<const Executable> load(Blueprint blueprint, const Program& program, const Images& images,
-                                       std::shared_ptr<const Card> card);
+/// Without a GPU, the result can be described and saved but not run.
+std::shared_ptr<const Executable> load(LaunchPlan plan, const Program& program, ImageStore images,
+                                       std::shared_ptr<const Gpu> gpu);
 
 }  // namespace normrun::cuda

@@ -1,7 +1,5 @@
 #include "cuda/images.hpp"
 
-#include <set>
-
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
 #include "base/hash.hpp"
@@ -9,13 +7,6 @@
 
 namespace normrun::cuda {
 namespace {
-
-struct Job {
-  const KernelSource* source;
-  bool wide;
-  std::string* image;
-  std::string disk_key{};
-};
 
 const std::string& headers_hash() {
   static const std::string hash = [] {
@@ -28,40 +19,46 @@ const std::string& headers_hash() {
 
 }  // namespace
 
-std::string image_key(const KernelSource& source, const Target& target, bool wide) {
-  return hash_of(fmt::format("{} {} {} {}", headers_hash(), target.arch, wide, source.text));
+std::string ImageStore::key(const KernelSource& source, Alignment alignment) const {
+  return hash_of(fmt::format("{} {} {} {}", headers_hash(), target_.arch, alignment == Alignment::vector, source.text));
 }
 
-int complete_images(Images& images, const Blueprint& blueprint, const Toolchain& toolchain, const DiskCache& disk) {
-  Images needed;
-  std::vector<Job> jobs;
-  const auto find_image = [&](const KernelSource& source, bool wide) {
-    const std::string key = image_key(source, blueprint.target, wide);
-    const auto [entry, is_new] = needed.try_emplace(key);
-    if (!is_new) return;
-    if (const auto known = images.find(key); known != images.end()) {
-      entry->second = std::move(known->second);
-      return;
-    }
-    const std::string disk_key = hash_of(key + toolchain.identity());
-    entry->second = disk.get(EntryKind::kernel, disk_key).value_or("");
-    if (entry->second.empty()) jobs.push_back({&source, wide, &entry->second, disk_key});
-  };
-  for (const Operation& operation : blueprint.operations) {
+int ImageStore::build(const LaunchPlan& plan, Alignment alignment) {
+  const auto disk_key = [&](const std::string& own) { return hash_of(own + toolchain_->identity()); };
+  std::map<std::string, const KernelSource*> missing;
+  for (const Operation& operation : plan.operations) {
     for (const Variant& variant : variants_of(operation)) {
-      find_image(variant.source, true);
-      if (blueprint.serves_misaligned) find_image(variant.source, false);
+      const std::string own = key(variant.source, alignment);
+      if (images_.contains(own) || missing.contains(own)) continue;
+      if (const auto cached = disk_.get(EntryKind::kernel, disk_key(own)); cached && !cached->empty()) {
+        images_[own] = *cached;
+      } else {
+        missing[own] = &variant.source;
+      }
     }
   }
-  parallel_for(count_of(jobs), 1, [&](std::int64_t index, std::int64_t /*end*/) {
-    const Job& job = jobs[index];
-    *job.image = toolchain.compile(job.source->text, blueprint.target, job.wide);
-    disk.put(EntryKind::kernel, job.disk_key, job.source->name + " for " + blueprint.target.name(), *job.image);
+  const std::vector<std::string> keys = keys_of(missing);
+  std::vector<std::string> compiled(keys.size());
+  parallel_for(count_of(keys), 1, [&](std::int64_t index, std::int64_t /*end*/) {
+    const KernelSource& source = *missing.at(keys[index]);
+    compiled[index] = toolchain_->compile(source.text, target_, alignment);
+    disk_.put(EntryKind::kernel, disk_key(keys[index]), source.name + " for " + target_.name(), compiled[index]);
   });
-  images = std::move(needed);
-  std::set<const KernelSource*> compiled;
-  for (const Job& job : jobs) compiled.insert(job.source);
-  return count_of(compiled);
+  for (std::size_t index = 0; index < keys.size(); ++index) images_[keys[index]] = std::move(compiled[index]);
+  return count_of(keys);
+}
+
+Records ImageStore::built(const LaunchPlan& plan) const {
+  Records usable;
+  for (const Operation& operation : plan.operations) {
+    for (const Variant& variant : variants_of(operation)) {
+      for (const Alignment alignment : {Alignment::vector, Alignment::element}) {
+        if (const auto found = images_.find(key(variant.source, alignment)); found != images_.end())
+          usable.insert(*found);
+      }
+    }
+  }
+  return usable;
 }
 
 }  // namespace normrun::cuda

@@ -2,19 +2,33 @@
 
 #include "cache/disk_cache.hpp"
 #include "cache/records.hpp"
-#include "cuda/blueprint.hpp"
-#include "cuda/toolchain.hpp"
+#include "cuda/driver/toolchain.hpp"
+#include "cuda/launch_plan.hpp"
 
 namespace normrun::cuda {
 
-/// Compiled kernels. A key covers the source, the headers and the architecture, so an image is never stale: one
-/// from another release or card is simply not found.
-using Images = Records;
+/// A plan's compiled kernels. An image's key covers its source, the headers and the architecture, so it is never
+/// stale: one from another release or GPU is simply not found.
+class ImageStore {
+ public:
+  ImageStore(const Toolchain& toolchain, DiskCache disk, const Target& target)
+      : toolchain_(&toolchain), disk_(std::move(disk)), target_(target) {}
 
-std::string image_key(const KernelSource& source, const Target& target, bool wide);
+  /// From a plan file or the cache.
+  void offer(const Records& images) { images_.insert(images.begin(), images.end()); }
+  /// Takes the plan's missing images from the disk or compiles them, several at a time. Returns how many it compiled.
+  int build(const LaunchPlan& plan, Alignment alignment);
 
-/// Leaves in `images` exactly those that the blueprint needs, taking the missing ones from the disk or compiling
-/// them, several at a time. Returns how many kernels were compiled.
-int complete_images(Images& images, const Blueprint& blueprint, const Toolchain& toolchain, const DiskCache& disk);
+  std::string key(const KernelSource& source, Alignment alignment) const;
+  const std::string& image(const std::string& key) const { return images_.at(key); }
+  /// Those of its images that the plan can use.
+  Records built(const LaunchPlan& plan) const;
+
+ private:
+  const Toolchain* toolchain_;
+  DiskCache disk_;
+  Target target_;
+  Records images_;
+};
 
 }  // namespace normrun::cuda

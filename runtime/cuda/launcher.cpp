@@ -2,7 +2,7 @@
 #include <bit>
 
 #include "base/algorithms.hpp"
-#include "cuda/loaded.hpp"
+#include "cuda/launcher.hpp"
 
 namespace normrun::cuda {
 namespace {
@@ -12,26 +12,30 @@ enum GeometryWord { batches, length, columns, team_size, teams, stagger, stagger
 
 class Launcher final : public Runner {
  public:
-  explicit Launcher(const Loaded& loaded)
+  explicit Launcher(const LoadedPlan& loaded)
       : loaded_(loaded),
-        blueprint_(loaded.blueprint),
-        card_(*loaded.card),
-        sizes_(blueprint_.symbol_count, -1),
-        states_(blueprint_.operations.size()),
-        streams_(blueprint_.timeline.streams) {
-    const std::vector<Step>& steps = blueprint_.timeline.steps;
+        plan_(loaded.plan),
+        gpu_(*loaded.gpu),
+        sizes_(plan_.symbol_count, -1),
+        states_(plan_.operations.size()),
+        streams_(plan_.assignment.streams) {
+    const std::vector<Step>& steps = plan_.assignment.steps;
     std::vector<int> tails(streams_.size(), -1);
     for (int index = 0; index < count_of(steps); ++index) {
-      prepare(blueprint_.operations[index], states_[index]);
+      prepare(plan_.operations[index], states_[index]);
       states_[index].opens_stream = steps[index].stream != 0 && tails[steps[index].stream] < 0;
       tails[steps[index].stream] = index;
       for (const int awaited : steps[index].waits) announce(awaited);
     }
     for (std::size_t stream = 1; stream < streams_.size(); ++stream) {
-      streams_[stream] = card_.create_stream();
+      streams_[stream] = gpu_.create_stream();
       announce(joins_.emplace_back(tails[stream]));
     }
-    if (!joins_.empty()) fork_ = card_.create_event(false);
+    if (!joins_.empty()) fork_ = gpu_.create_event(false);
+  }
+
+  void prepare_for_unaligned() override {
+    if (unaligned_kernels_ == nullptr) unaligned_kernels_ = &loaded_.unaligned_kernels();
   }
 
   void run(const Call& call) override {
@@ -39,14 +43,14 @@ class Launcher final : public Runner {
   }
 
   std::vector<Interval> trace(const Call& call) override {
-    const CardScope scope(card_);
+    const GpuScope scope(gpu_);
     const auto marks =
-        map_to_vector(indices(0, 2 * count_of(states_) + 1), [&](int) { return card_.create_event(true); });
-    card_.record(marks.back().get(), call.stream);
+        map_to_vector(indices(0, 2 * count_of(states_) + 1), [&](int) { return gpu_.create_event(true); });
+    gpu_.record(marks.back().get(), call.stream);
     run_with(call, [&](int launch, bool finished, void* stream) {
-      card_.record(marks[2 * launch + (finished ? 1 : 0)].get(), stream);
+      gpu_.record(marks[2 * launch + (finished ? 1 : 0)].get(), stream);
     });
-    const auto time_of = [&](int mark) { return card_.microseconds_between(marks.back().get(), marks[mark].get()); };
+    const auto time_of = [&](int mark) { return gpu_.microseconds_between(marks.back().get(), marks[mark].get()); };
     return map_to_vector(indices(0, count_of(states_)), [&](int launch) {
       return Interval{time_of(2 * launch), time_of(2 * launch + 1)};
     });
@@ -57,7 +61,7 @@ class Launcher final : public Runner {
     std::vector<std::uint64_t> words;
     int variant = 0;
     std::int64_t blocks = 0;
-    std::unique_ptr<Multiplier> multiplier;
+    std::unique_ptr<GemmRunner> gemm_runner;
     bool opens_stream = false;
     /// Recorded after it, if another stream waits for it.
     Handle done;
@@ -66,54 +70,56 @@ class Launcher final : public Runner {
   void prepare(const Operation& operation, State& state) const {
     for (const Variant& variant : variants_of(operation))
       state.words.resize(std::max(state.words.size(), geometry_words + variant.source.arguments.size()));
-    if (const Product* product = product_of(operation))
-      state.multiplier = card_.make_multiplier(*product, loaded_.largest_sizes);
+    if (const Gemm* gemm = gemm_of(operation)) state.gemm_runner = gpu_.make_gemm_runner(*gemm, loaded_.largest_sizes);
   }
 
   void announce(int launch) {
-    if (!states_[launch].done) states_[launch].done = card_.create_event(false);
+    if (!states_[launch].done) states_[launch].done = gpu_.create_event(false);
   }
 
   template <class Mark>
   void run_with(const Call& call, Mark mark) {
-    const CardScope scope(card_, "normrun execute");
+    const GpuScope scope(gpu_, "normrun execute");
     if (!is_sized_ || !std::equal(call.sizes.begin(), call.sizes.end(), sizes_.begin())) resize(call.sizes);
-    if (fork_) card_.record(fork_.get(), call.stream);
+    if (fork_) gpu_.record(fork_.get(), call.stream);
     for (int index = 0; index < count_of(states_); ++index) {
-      const Step& step = blueprint_.timeline.steps[index];
+      const Step& step = plan_.assignment.steps[index];
       State& state = states_[index];
       void* const stream = step.stream == 0 ? call.stream : streams_[step.stream].get();
-      if (state.opens_stream) card_.wait(stream, fork_.get());
-      for (const int awaited : step.waits) card_.wait(stream, states_[awaited].done.get());
+      if (state.opens_stream) gpu_.wait(stream, fork_.get());
+      for (const int awaited : step.waits) gpu_.wait(stream, states_[awaited].done.get());
       mark(index, false, stream);
       start(index, call, stream, !state.opens_stream && step.waits.empty());
       mark(index, true, stream);
-      if (state.done) card_.record(state.done.get(), stream);
+      if (state.done) gpu_.record(state.done.get(), stream);
     }
-    for (const int tail : joins_) card_.wait(call.stream, states_[tail].done.get());
+    for (const int tail : joins_) gpu_.wait(call.stream, states_[tail].done.get());
   }
 
   void start(int index, const Call& call, void* stream, bool overlaps) {
-    const Operation& operation = blueprint_.operations[index];
+    const Operation& operation = plan_.operations[index];
     State& state = states_[index];
     if (const auto* work = std::get_if<LibraryCall>(&operation.work)) {
-      const auto address = [&](int buffer) { return blueprint_.address_of(buffer, call, loaded_.constants); };
-      return run_call(*work, state.multiplier.get(), call, stream, address, operation.scratch);
+      const auto address = [&](int buffer) { return plan_.address_of(buffer, call, loaded_.constants); };
+      return run_call(*work, state.gemm_runner.get(), call, stream, address, operation.scratch);
     }
-    const LoadedVariant& builds = loaded_.kernels[index][state.variant];
-    const Kernel& kernel = fill_arguments(operation, state, call) ? *builds.wide : *builds.narrow;
+    const Kernels& kernels = fill_arguments(operation, state, call) ? loaded_.kernels : *unaligned_kernels_;
+    const Kernel& kernel = *kernels[index][state.variant];
     kernel.launch(state.blocks, state.words, stream, overlaps);
   }
 
   void resize(SymbolValues sizes) {
     std::ranges::copy(sizes, sizes_.begin());
     for (int index = 0; index < count_of(states_); ++index) {
-      if (!std::holds_alternative<Launch>(blueprint_.operations[index].work)) continue;
-      const auto& launch = std::get<Launch>(blueprint_.operations[index].work);
+      if (!std::holds_alternative<Launch>(plan_.operations[index].work)) continue;
+      const auto& launch = std::get<Launch>(plan_.operations[index].work);
       State& state = states_[index];
       state.variant = launch.variant_for(sizes_);
-      const Grid grid = grid_for(launch.variants[state.variant].tiling, launch.load, sizes_,
-                                 loaded_.kernels[index][state.variant].capacity, launch.most_teams);
+      const Tiling& tiling = launch.variants[state.variant].tiling;
+      // Launch bounds let the unaligned build hold as many blocks, so both divide the work alike.
+      const std::int64_t capacity =
+          std::min(capacity_of(tiling, plan_.target), loaded_.kernels[index][state.variant]->capacity());
+      const Grid grid = grid_for(tiling, launch.load, sizes_, capacity, launch.most_teams);
       if (launch.partial_count) sizes_[*launch.partial_count] = grid.teams;
       state.blocks = grid.blocks;
       state.words[batches] = grid.batches;
@@ -121,17 +127,17 @@ class Launcher final : public Runner {
       state.words[columns] = grid.columns;
       state.words[team_size] = grid.team_size;
       state.words[teams] = grid.teams;
-      state.words[stagger] = card_.target().cycles_to_move(grid.stagger_bytes);
+      state.words[stagger] = gpu_.target().cycles_to_move(grid.stagger_bytes);
       state.words[staggered_teams] = grid.resident_teams;
     }
     is_sized_ = true;
   }
 
   std::uint64_t address_of(int buffer, const Call& call) const {
-    return std::bit_cast<std::uint64_t>(blueprint_.address_of(buffer, call, loaded_.constants));
+    return std::bit_cast<std::uint64_t>(plan_.address_of(buffer, call, loaded_.constants));
   }
 
-  /// Returns whether all pointers suit the wide build.
+  /// Returns whether all pointers suit the aligned build.
   bool fill_arguments(const Operation& operation, State& state, const Call& call) const {
     if (operation.scratch >= 0) state.words[mailboxes] = address_of(operation.scratch, call);
     std::uint64_t misaligned = 0;
@@ -149,9 +155,10 @@ class Launcher final : public Runner {
     return misaligned == 0;
   }
 
-  const Loaded& loaded_;
-  const Blueprint& blueprint_;
-  const Card& card_;
+  const LoadedPlan& loaded_;
+  const LaunchPlan& plan_;
+  const Gpu& gpu_;
+  const Kernels* unaligned_kernels_ = nullptr;
   /// The call's sizes, then the partial counts that follow from them.
   Extents sizes_;
   bool is_sized_ = false;
@@ -165,6 +172,6 @@ class Launcher final : public Runner {
 
 }  // namespace
 
-std::unique_ptr<Runner> make_launcher(const Loaded& loaded) { return std::make_unique<Launcher>(loaded); }
+std::unique_ptr<Runner> make_launcher(const LoadedPlan& loaded) { return std::make_unique<Launcher>(loaded); }
 
 }  // namespace normrun::cuda

@@ -8,15 +8,6 @@
 #include "program/builder.hpp"
 
 namespace normrun {
-namespace {
-
-/// In the order of `Function`.
-constexpr std::array function_ops{"add",  "sub",   "mul",   "div", "pow", "min",  "max",    "gt",
-                                  "ge",   "eq",    "where", "",    "",    "",     "neg",    "abs",
-                                  "sqrt", "rsqrt", "exp",   "log", "erf", "tanh", "sigmoid"};
-static_assert(function_ops.size() == static_cast<std::size_t>(Function::sigmoid) + 1);
-
-}  // namespace
 
 ForwardValues::ForwardValues(const Program& program, NodeWriter& writer, std::string source)
     : program_(program), writer_(writer), source_(std::move(source)) {
@@ -42,8 +33,7 @@ Json ForwardValues::write(const Instruction& instruction) {
       return instruction.shape.empty() ? value : writer_.apply("mul", {ones(instruction.shape), value});
     }
     case Primitive::size: return number(instruction.size);
-    case Primitive::pointwise:
-      return writer_.apply(function_ops.at(static_cast<std::size_t>(instruction.function)), operands);
+    case Primitive::pointwise: return writer_.apply(std::string(info_of(instruction.function).name), operands);
     case Primitive::reshape: return reshaped(operands[0], program_[instruction.operands[0]].shape, instruction.shape);
     case Primitive::transpose: return writer_.apply("transpose", operands, {{"perm", instruction.axes}});
     case Primitive::reduce: return write_reduction(instruction);

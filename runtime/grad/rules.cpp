@@ -150,7 +150,7 @@ class Rules {
 bool is_differentiable(const Instruction& instruction, int operand) {
   if (instruction.primitive != Primitive::pointwise) return is_float(instruction.dtype);
   const Function function = instruction.function;
-  return function != Function::greater && function != Function::greater_equal && function != Function::equal &&
+  return function != Function::gt && function != Function::ge && function != Function::eq &&
          (function != Function::where || operand != 0);
 }
 

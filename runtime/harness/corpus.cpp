@@ -92,7 +92,7 @@ std::vector<Comparison> compare_outputs(const Job& job, HostTensors got, const s
 
 CaseResult judge_values(const Path& folder, const CaseSpec& spec, const CaseSettings& settings) {
   Source source = open_source(folder / "graph.json", settings.options);
-  source.provisions = settings.provisions;
+  source.overrides = settings.overrides;
   InputSources inputs{.seed = spec.seed};
   if (const auto file = find_tensor_file(folder, "inputs")) inputs.specs = {file->string()};
   const Job job(source, inputs);

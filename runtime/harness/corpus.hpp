@@ -11,7 +11,7 @@ inline constexpr std::array status_names{"passed", "failed", "skipped", "crashed
 struct CaseSettings {
   Options options{};
   /// For tests, which bring their own card.
-  Provisions provisions{};
+  CompileOverrides overrides{};
   bool paranoid = false;
   bool check_finite = false;
   /// Writes the expected values, from the reference device.

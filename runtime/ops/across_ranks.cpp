@@ -19,7 +19,7 @@ class InFloat64 {
 };
 
 Value is_part(Builder& builder, int part) {
-  return call(Function::equal, {reshape(builder.ordinals(3), {3, 1}), static_cast<double>(part)});
+  return call(Function::eq, {reshape(builder.ordinals(3), {3, 1}), static_cast<double>(part)});
 }
 
 /// One message of shape [3, elements].

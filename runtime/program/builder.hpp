@@ -99,8 +99,8 @@ inline Value operator+(const Argument& a, const Argument& b) { return call(Funct
 inline Value operator-(const Argument& a, const Argument& b) { return call(Function::sub, {a, b}); }
 inline Value operator*(const Argument& a, const Argument& b) { return call(Function::mul, {a, b}); }
 inline Value operator/(const Argument& a, const Argument& b) { return call(Function::div, {a, b}); }
-inline Value operator>(const Argument& a, const Argument& b) { return call(Function::greater, {a, b}); }
-inline Value operator>=(const Argument& a, const Argument& b) { return call(Function::greater_equal, {a, b}); }
+inline Value operator>(const Argument& a, const Argument& b) { return call(Function::gt, {a, b}); }
+inline Value operator>=(const Argument& a, const Argument& b) { return call(Function::ge, {a, b}); }
 inline Value operator<(const Argument& a, const Argument& b) { return b > a; }
 inline Value operator<=(const Argument& a, const Argument& b) { return b >= a; }
 inline Value minimum(const Argument& a, const Argument& b) { return call(Function::min, {a, b}); }

@@ -1,40 +1,66 @@
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <numbers>
 #include <string_view>
 
 namespace normrun {
 
-enum class Function {
-  add,
-  sub,
-  mul,
-  div,
-  pow,
-  min,
-  max,
-  greater,
-  greater_equal,
-  equal,
-  where,
-  fmadd,   ///< a * b + c, rounded once.
-  fmsub,   ///< a * b - c
-  fnmadd,  ///< c - a * b
-  neg,
-  abs,
-  sqrt,
-  rsqrt,
-  exp,
-  log,
-  erf,
-  tanh,
-  sigmoid
+/// Each pointwise function: its name, its operands, whether it costs far more than an addition, and what it means.
+/// The CUDA headers have a function of the same name, and so has the op table unless only the compiler makes it.
+// clang-format off
+#define NORMRUN_FUNCTIONS(FUNCTION)                              \
+  FUNCTION(add,     2, false, a + b)                             \
+  FUNCTION(sub,     2, false, a - b)                             \
+  FUNCTION(mul,     2, false, a * b)                             \
+  FUNCTION(div,     2, false, a / b)                             \
+  FUNCTION(pow,     2, true,  std::pow(a, b))                    \
+  FUNCTION(min,     2, false, a < b || std::isnan(a) ? a : b)    \
+  FUNCTION(max,     2, false, a > b || std::isnan(a) ? a : b)    \
+  FUNCTION(gt,      2, false, a > b ? 1 : 0)                     \
+  FUNCTION(ge,      2, false, a >= b ? 1 : 0)                    \
+  FUNCTION(eq,      2, false, a == b ? 1 : 0)                    \
+  FUNCTION(where,   3, false, a != 0 ? b : c)                    \
+  FUNCTION(fmadd,   3, false, std::fma(a, b, c))                 \
+  FUNCTION(fmsub,   3, false, std::fma(a, b, -c))                \
+  FUNCTION(fnmadd,  3, false, std::fma(-a, b, c))                \
+  FUNCTION(neg,     1, false, -a)                                \
+  FUNCTION(abs,     1, false, std::fabs(a))                      \
+  FUNCTION(sqrt,    1, false, std::sqrt(a))                      \
+  FUNCTION(rsqrt,   1, false, 1 / std::sqrt(a))                  \
+  FUNCTION(exp,     1, true,  std::exp(a))                       \
+  FUNCTION(log,     1, true,  std::log(a))                       \
+  FUNCTION(erf,     1, true,  std::erf(a))                       \
+  FUNCTION(tanh,    1, true,  std::tanh(a))                      \
+  FUNCTION(sigmoid, 1, true,  1 / (1 + std::exp(-a)))
+// clang-format on
+
+#define NORMRUN_ENUMERATOR(name, ...) name,
+enum class Function { NORMRUN_FUNCTIONS(NORMRUN_ENUMERATOR) };
+#undef NORMRUN_ENUMERATOR
+
+struct FunctionInfo {
+  std::string_view name;
+  int operands;
+  bool is_transcendental;
+  double (*formula)(double a, double b, double c);
 };
 
-constexpr bool is_transcendental(Function function) { return function == Function::pow || function >= Function::exp; }
+#define NORMRUN_INFO(name, operands, is_transcendental, formula) \
+  FunctionInfo{#name, operands, is_transcendental,               \
+               [](double a, [[maybe_unused]] double b, [[maybe_unused]] double c) -> double { return formula; }},
+inline constexpr std::array function_table{NORMRUN_FUNCTIONS(NORMRUN_INFO)};
+#undef NORMRUN_INFO
 
+constexpr const FunctionInfo& info_of(Function function) { return function_table[static_cast<std::size_t>(function)]; }
+constexpr bool is_transcendental(Function function) { return info_of(function).is_transcendental; }
 constexpr bool is_fma(Function function) { return function >= Function::fmadd && function <= Function::fnmadd; }
+
+/// For the reference device and for folding constants.
+inline double apply(Function function, double a, double b = 0, double c = 0) {
+  return info_of(function).formula(a, b, c);
+}
 
 /// `mean` and `variance` (biased) come from one running count, mean and sum of squared deviations.
 enum class Reduction { sum, max, min, mean, variance };
@@ -49,36 +75,6 @@ enum class Collective { sum, gather };
 /// GELU's tanh form is x * sigmoid(x * (x * x * gelu_cubic + gelu_linear)), since (1 + tanh(u)) / 2 is sigmoid(2u).
 constexpr double gelu_linear = 2 * std::numbers::inv_sqrtpi * std::numbers::sqrt2;
 constexpr double gelu_cubic = 0.044715 * gelu_linear;
-
-/// What each function means, for the reference device and for folding constants.
-inline double apply(Function function, double a, double b = 0, double c = 0) {
-  switch (function) {
-    case Function::add: return a + b;
-    case Function::sub: return a - b;
-    case Function::mul: return a * b;
-    case Function::div: return a / b;
-    case Function::pow: return std::pow(a, b);
-    case Function::min: return a < b || std::isnan(a) ? a : b;
-    case Function::max: return a > b || std::isnan(a) ? a : b;
-    case Function::greater: return a > b ? 1 : 0;
-    case Function::greater_equal: return a >= b ? 1 : 0;
-    case Function::equal: return a == b ? 1 : 0;
-    case Function::where: return a != 0 ? b : c;
-    case Function::fmadd: return std::fma(a, b, c);
-    case Function::fmsub: return std::fma(a, b, -c);
-    case Function::fnmadd: return std::fma(-a, b, c);
-    case Function::neg: return -a;
-    case Function::abs: return std::fabs(a);
-    case Function::sqrt: return std::sqrt(a);
-    case Function::rsqrt: return 1 / std::sqrt(a);
-    case Function::exp: return std::exp(a);
-    case Function::log: return std::log(a);
-    case Function::erf: return std::erf(a);
-    case Function::tanh: return std::tanh(a);
-    case Function::sigmoid: return 1 / (1 + std::exp(-a));
-  }
-  return a;
-}
 
 /// The result of a reduction over no elements.
 constexpr double identity_of(Reduction reduction) {

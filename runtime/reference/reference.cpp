@@ -162,7 +162,7 @@ class Interpreter final : public Executable {
     }
   }
 
-  const Outline& outline() const override { return outline_; }
+  const PlanSummary& summary() const override { return summary_; }
   std::unique_ptr<Runner> make_runner() const override { return std::make_unique<Run>(*this); }
 
   std::int64_t scratch_bytes() const override {
@@ -226,10 +226,22 @@ class Interpreter final : public Executable {
 
   std::shared_ptr<const Program> program_;
   std::vector<ValueId> last_reader_;
-  Outline outline_;
+  PlanSummary summary_;
+};
+
+class ReferenceBackend final : public HostBackend {
+ public:
+  std::string name() const override { return "reference"; }
+
+  CompileResult compile(const CompileRequest& request) const override {
+    return {std::make_shared<Prepared>(
+        Prepared{request.program, std::make_shared<Host>(name()), prepare(request.program)})};
+  }
 };
 
 }  // namespace
+
+std::shared_ptr<const Backend> make_backend() { return std::make_shared<ReferenceBackend>(); }
 
 std::shared_ptr<const Executable> prepare(std::shared_ptr<const Program> program) {
   return std::make_shared<Interpreter>(std::move(program));

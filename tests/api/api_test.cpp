@@ -8,7 +8,7 @@
 #include "ops/op.hpp"
 #include "support/catch.hpp"
 #include "support/checks.hpp"
-#include "twin/card.hpp"
+#include "twin/gpu.hpp"
 
 using namespace normrun;
 using namespace testing;
@@ -30,7 +30,7 @@ std::int64_t allocations_during(const std::function<void()>& action) {
   return count - before;
 }
 
-void check_execute_allocates_nothing(const Provisions& card) {
+void check_execute_allocates_nothing(const CompileOverrides& card) {
   for (const char* name : {"layernorm_2d_backward", "eight_branches", "batchnorm_add_relu", "layernorm_cudnn_sample"}) {
     INFO(name);
     const Job job = job_on(card, Graph::load(in_source("graphs/examples") / (std::string(name) + ".json")));
@@ -55,9 +55,9 @@ Graph scaled_by_host() {
 
 TEST_CASE("execute allocates nothing", "[api]") {
   CHECK(allocations_during([] { CHECK(std::string(100, 'x').size() == 100); }) > 0);
-  check_execute_allocates_nothing(twin::idle_card());
+  check_execute_allocates_nothing(twin::idle_gpu());
 
-  const Plan plan = Internals::compile(scaled_by_host(), {.dims = {{"rows", {1, 9000}}}}, twin::idle_card());
+  const Plan plan = Internals::compile(scaled_by_host(), {.dims = {{"rows", {1, 9000}}}}, twin::idle_gpu());
   Executor executor(plan);
   const std::vector<float> x(4);
   const std::int64_t launches = twin::idle_launches();
@@ -97,7 +97,7 @@ TEST_CASE("an executor says what it lacks", "[api]") {
 }
 
 TEST_CASE("a caller may bring the workspace", "[api]") {
-  const Job job = job_on(twin::idle_card(), Graph::load(in_source("graphs/examples/rmsnorm_backward.json")));
+  const Job job = job_on(twin::idle_gpu(), Graph::load(in_source("graphs/examples/rmsnorm_backward.json")));
   REQUIRE(job.plan().workspace_bytes() > 0);
   Executor executor(job.plan(), Workspace::given_by_caller);
   alignas(16) std::array<char, 32> memory{};

@@ -31,8 +31,8 @@ void time_planning() {
       const std::string text = graph.to_json();
       const auto plan = [&] {
         const Program program = lower(*Internals::model_of(Graph::parse(text)), Options{.fuse = fuse});
-        cuda::draw_blueprint(program, std::vector<std::string>(nodes, "op"), cuda::typical_target("sm_90"),
-                             {.fuse = fuse, .streams = 8});
+        cuda::plan_launches(program, std::vector<std::string>(nodes, "op"), cuda::typical_target("sm_90"),
+                            {.fuse = fuse, .streams = 8});
       };
       return least_of(2, [&] { return seconds_for(plan); });
     });
@@ -43,7 +43,7 @@ void time_planning() {
 
 /// Times the first load in a process, beyond creating the context. Run it twice with one cache for both figures.
 void time_preparing(const Path& file) {
-  cuda::open_card(0);
+  cuda::open_gpu(0);
   std::optional<Plan> plan;
   const double seconds = seconds_for([&] { plan = Plan::load(file, {.device = "cuda"}); });
   fmt::print("preparing {}, {}: {:.1f} ms\n", file.stem().string(),
@@ -54,10 +54,10 @@ void time_preparing(const Path& file) {
 void time_launches(const Path& file) {
   const Job job(open_source(file, {.device = "cuda"}));
   const Internals::PlanState& state = Internals::state_of(job.plan());
-  const auto card = cuda::open_card(0);
-  const cuda::Blueprint blueprint =
-      cuda::draw_blueprint(state.program(), {state.model->nodes.at(0).op->name}, card->target(), {});
-  const cuda::Variant& variant = cuda::variants_of(blueprint.operations.at(0)).front();
+  const auto card = cuda::open_gpu(0);
+  const cuda::LaunchPlan launch_plan =
+      cuda::plan_launches(state.program(), {state.model->nodes.at(0).op->name}, card->target(), {});
+  const cuda::Variant& variant = cuda::variants_of(launch_plan.operations.at(0)).front();
   const auto kernel = card->load(state.prepared->images.at(cuda::image_key(variant.source, card->target(), true)),
                                  variant.source.name, variant.shape);
   const Allocation memory = card->allocate(1 << 20);
@@ -67,7 +67,7 @@ void time_launches(const Path& file) {
   session.load(job.inputs());
   const cuda::Handle stream = card->create_stream();
 
-  const cuda::CardScope scope(*card);
+  const cuda::GpuScope scope(*card);
   const auto per_call = [&](const std::function<void()>& call) {
     constexpr int calls = 200;  // Few enough that the driver's queue never fills.
     return least_of(50, [&] {

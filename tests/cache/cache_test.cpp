@@ -1,6 +1,6 @@
 #include "support/catch.hpp"
 #include "support/checks.hpp"
-#include "twin/card.hpp"
+#include "twin/gpu.hpp"
 
 using namespace normrun;
 using namespace testing;
@@ -63,7 +63,7 @@ TEST_CASE("plans are shared in memory, and kernels between plans", "[cache]") {
   const Folder folder;
   const auto compile = [&](const std::string& input, std::int64_t rows) {
     return Internals::state_of(Internals::compile(
-        rmsnorm_of(input), {.dims = {{"rows", rows}}, .cache_dir = folder.path()}, twin::idle_card()));
+        rmsnorm_of(input), {.dims = {{"rows", rows}}, .cache_dir = folder.path()}, twin::idle_gpu()));
   };
   const auto first = compile("x", 64);
   CHECK((!first.cache_hit && first.compiled == 1));

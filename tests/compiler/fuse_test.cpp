@@ -2,16 +2,16 @@
 #include "support/catch.hpp"
 #include "support/checks.hpp"
 #include "support/random_graph.hpp"
-#include "twin/card.hpp"
+#include "twin/gpu.hpp"
 
 using namespace normrun;
 using namespace testing;
 
 namespace {
 
-Outline outline_for(const Graph& graph, Options options = {}) {
+PlanSummary outline_for(const Graph& graph, Options options = {}) {
   options.cache = false;
-  return outline_of(Internals::compile(graph, options, twin::idle_card()));
+  return summary_of(Internals::compile(graph, options, twin::idle_gpu()));
 }
 
 Graph chain_of(int length) {
@@ -28,11 +28,11 @@ TEST_CASE("the benchmark graphs fuse whole", "[compiler]") {
   for (const Path& file : graphs_in("graphs/bench")) {
     const std::string name = file.stem().string();
     INFO(name);
-    const Outline outline = outline_for(Graph::load(file));
+    const PlanSummary summary = outline_for(Graph::load(file));
     const bool sums_over_rows = mentions(name, {"row_d"}) || mentions(name, {"_din_"}) || mentions(name, {"_dgn_"});
-    CHECK(outline.kernels.size() ==
+    CHECK(summary.kernels.size() ==
           (sums_over_rows || mentions(name, {"qk_norm"}) || mentions(name, {"gemm_layernorm"}) ? 2 : 1));
-    if (name.starts_with("row_") && !sums_over_rows) CHECK(outline.workspace_bytes == 0);
+    if (name.starts_with("row_") && !sums_over_rows) CHECK(summary.workspace_bytes == 0);
   }
 }
 
@@ -46,9 +46,9 @@ TEST_CASE("a reduction over blocks of a row stays in the row's kernel", "[compil
 TEST_CASE("a cut says why it was made", "[compiler]") {
   Graph graph;
   graph.output("y", graph.batchnorm(graph.layernorm(graph.input("x", {64, 64}, DType::float32)).y).y, DType::float32);
-  const Outline outline = outline_for(graph);
-  REQUIRE(outline.kernels.size() == 2);
-  CHECK(mentions(outline.kernels[1].cut_reason, {"other axes"}));
+  const PlanSummary summary = outline_for(graph);
+  REQUIRE(summary.kernels.size() == 2);
+  CHECK(mentions(summary.kernels[1].cut_reason, {"other axes"}));
 }
 
 TEST_CASE("an update is in place only where the old values are not needed", "[compiler]") {
@@ -63,16 +63,16 @@ TEST_CASE("an update is in place only where the old values are not needed", "[co
 
 TEST_CASE("a long unfused chain reuses its workspace", "[compiler]") {
   constexpr std::int64_t tensor_bytes = std::int64_t{64} * 1024 * 4;
-  const Outline outline = outline_for(chain_of(1000), {.fuse = false});
-  CHECK(outline.kernels.size() == 1000);
-  CHECK(outline.workspace_bytes <= 3 * tensor_bytes);
+  const PlanSummary summary = outline_for(chain_of(1000), {.fuse = false});
+  CHECK(summary.kernels.size() == 1000);
+  CHECK(summary.workspace_bytes <= 3 * tensor_bytes);
   CHECK(outline_for(chain_of(10), {.fuse = false, .reuse = false}).workspace_bytes == 9 * tensor_bytes);
 }
 
 TEST_CASE("a long fused chain is cut into kernels of bounded size", "[compiler]") {
-  const Outline outline = outline_for(chain_of(600));
-  CHECK(outline.kernels.size() <= 60);
-  for (const Outline::Kernel& kernel : outline.kernels) CHECK(kernel.bytes < 3 * 64 * 1024 * 4);
+  const PlanSummary summary = outline_for(chain_of(600));
+  CHECK(summary.kernels.size() <= 60);
+  for (const PlanSummary::Kernel& kernel : summary.kernels) CHECK(kernel.bytes < 3 * 64 * 1024 * 4);
 }
 
 TEST_CASE("many outputs are spread over kernels", "[compiler]") {

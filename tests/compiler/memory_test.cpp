@@ -2,7 +2,7 @@
 #include <random>
 
 #include "base/algorithms.hpp"
-#include "compiler/verify.hpp"
+#include "compiler/memory/verify.hpp"
 #include "support/catch.hpp"
 
 using namespace normrun;
@@ -31,9 +31,9 @@ TEST_CASE("buffers share bytes only where every use of one precedes the other", 
     const std::vector<Task> tasks = random_tasks(random);
     const auto bytes =
         map_to_vector(tasks, [&](const Task&) { return static_cast<std::int64_t>(1 + random() % 3000); });
-    const Timeline timeline = schedule(tasks, 1 + static_cast<int>(seed % 5));
-    const MemoryMap memory = place_buffers(bytes, tasks, timeline, true);
-    CHECK_NOTHROW(verify(tasks, timeline, memory));
+    const StreamAssignment assignment = assign_streams(tasks, 1 + static_cast<int>(seed % 5));
+    const MemoryMap memory = place_buffers(bytes, tasks, assignment, true);
+    CHECK_NOTHROW(verify(tasks, assignment, memory));
     for (int later = 0; later < count_of(tasks); ++later) {
       for (int earlier = 0; earlier < later; ++earlier) {
         if (memory.offsets[earlier] + bytes[earlier] <= memory.offsets[later] ||
@@ -41,7 +41,7 @@ TEST_CASE("buffers share bytes only where every use of one precedes the other", 
           continue;
         ++shared;
         REQUIRE(std::ranges::all_of(indices(0, count_of(tasks)), [&](int task) {
-          return !uses(tasks[task], earlier) || timeline.precedes(task, later);
+          return !uses(tasks[task], earlier) || assignment.precedes(task, later);
         }));
       }
     }
@@ -51,28 +51,28 @@ TEST_CASE("buffers share bytes only where every use of one precedes the other", 
 
 TEST_CASE("the verifier catches an unsafe plan", "[compiler]") {
   const std::vector<Task> tasks{{{}, {0}, 9}, {{}, {1}, 9}, {{0, 1}, {2}, 1}};
-  const Timeline timeline = schedule(tasks, 2);
-  REQUIRE(timeline.streams == 2);
-  const MemoryMap memory = place_buffers({512, 512, 512}, tasks, timeline, true);
-  CHECK_NOTHROW(verify(tasks, timeline, memory));
+  const StreamAssignment assignment = assign_streams(tasks, 2);
+  REQUIRE(assignment.streams == 2);
+  const MemoryMap memory = place_buffers({512, 512, 512}, tasks, assignment, true);
+  CHECK_NOTHROW(verify(tasks, assignment, memory));
 
   for (const int moved : {1, 2}) {
     MemoryMap overlapping = memory;
     overlapping.offsets[moved] = memory.offsets[0] + 256;
-    CHECK_THROWS_AS(verify(tasks, timeline, overlapping), Error);
+    CHECK_THROWS_AS(verify(tasks, assignment, overlapping), Error);
   }
-  Timeline hasty = timeline;
+  StreamAssignment hasty = assignment;
   hasty.steps[2].waits.clear();
   CHECK_THROWS_AS(verify(tasks, hasty, memory), Error);
 }
 
 TEST_CASE("streams are used only where they pay", "[compiler]") {
   const auto streams_for = [](int count, bool small, int most) {
-    return schedule(map_to_vector(indices(0, count),
-                                  [&](int buffer) {
-                                    return Task{{}, {buffer}, 2, small};
-                                  }),
-                    most)
+    return assign_streams(map_to_vector(indices(0, count),
+                                        [&](int buffer) {
+                                          return Task{{}, {buffer}, 2, small};
+                                        }),
+                          most)
         .streams;
   };
   CHECK(streams_for(8, true, 8) == 8);

@@ -3,13 +3,13 @@
 #include <random>
 
 #include "base/error.hpp"
-#include "compiler/fuse.hpp"
-#include "cuda/cost_model.hpp"
+#include "compiler/fusion/fuse.hpp"
+#include "cuda/schedule/cost_model.hpp"
 #include "harness/corpus.hpp"
 #include "support/catch.hpp"
 #include "support/checks.hpp"
 #include "support/random_graph.hpp"
-#include "twin/card.hpp"
+#include "twin/gpu.hpp"
 
 using namespace normrun;
 using namespace testing;
@@ -17,7 +17,7 @@ using namespace testing;
 namespace {
 
 /// Odd seeds take the planner's own choice; even ones some other candidate, which must be just as right.
-void check_random_graphs(const std::function<Provisions(unsigned)>& card, int count) {
+void check_random_graphs(const std::function<CompileOverrides(unsigned)>& card, int count) {
   for (const unsigned seed : seeds(count)) {
     const Graph graph = random_graph(seed);
     INFO("seed " << seed << "\n" << graph.to_json());
@@ -39,7 +39,7 @@ Graph norm_graph(const std::string& op, const std::string& shape, const std::str
 }
 
 /// Where a row's end falls in a warp, a step and a vector differs with each width and tiling.
-void check_odd_rows(const Provisions& card, int count) {
+void check_odd_rows(const CompileOverrides& card, int count) {
   for (const unsigned seed : seeds(count)) {
     std::mt19937 random(seed);
     const auto below = [&](int end) { return static_cast<int>(random() % end); };
@@ -138,10 +138,10 @@ std::vector<Form> every_form() {
 }
 
 /// The first candidate whose description has the form's words.
-int candidate_for(const Form& form, const Provisions& card) {
+int candidate_for(const Form& form, const CompileOverrides& card) {
   const Program program = lower(*Internals::model_of(form.graph), Options{.dims = {{"n", form.batch}}});
   const cuda::Target& target = card.card->target();
-  const Fusion fusion = fuse(program, true, cuda::abilities);
+  const Fusion fusion = fuse(program, true, cuda::capabilities);
   const cuda::Workload load(std::get<Region>(fusion.stages.front()));
   const Extents sizes{form.batch, 1, 1};
   const std::vector<cuda::Tiling> ranked = cuda::rank_tilings(load, target, sizes);
@@ -153,7 +153,7 @@ int candidate_for(const Form& form, const Provisions& card) {
   return static_cast<int>(found - ranked.begin());
 }
 
-void check_forms(const Provisions& card) {
+void check_forms(const CompileOverrides& card) {
   for (const Form& form : every_form()) {
     INFO(form.graph.to_json() << form.words.front());
     const Job job = job_on(card, form.graph, {.dims = {{"n", form.batch}}}, candidate_for(form, card));
@@ -162,7 +162,7 @@ void check_forms(const Provisions& card) {
   }
 }
 
-void check_rows_keep_their_bits(const Provisions& card, std::initializer_list<std::int64_t> batches,
+void check_rows_keep_their_bits(const CompileOverrides& card, std::initializer_list<std::int64_t> batches,
                                 const std::string& device = "auto") {
   for (const int width : {1001, 4096}) {
     const Graph graph = norm_graph("layernorm", std::to_string(width), "contiguous");
@@ -187,11 +187,11 @@ void check_rows_keep_their_bits(const Provisions& card, std::initializer_list<st
   }
 }
 
-void check_ranges(const Provisions& card, std::int64_t most, const std::string& device = "auto") {
+void check_ranges(const CompileOverrides& card, std::int64_t most, const std::string& device = "auto") {
   for (const Graph& graph :
        {norm_graph("layernorm_backward", "96", "contiguous"), norm_graph("batchnorm", "16, 3, 3", "channels_last")}) {
     const Plan plan = Internals::compile(graph, {.device = device, .dims = {{"n", {1, most}}}}, card);
-    for (const Outline::Kernel& kernel : outline_of(plan).kernels) CHECK(kernel.tilings.size() <= 4);
+    for (const PlanSummary::Kernel& kernel : summary_of(plan).kernels) CHECK(kernel.tilings.size() <= 4);
     for (const std::int64_t rows : {std::int64_t{1}, std::int64_t{2}, most / 17, most / 2 + 1, most}) {
       const Job exact = job_on({}, graph, {.device = "reference", .dims = {{"n", rows}}});
       for (const Comparison& comparison :
@@ -203,14 +203,14 @@ void check_ranges(const Provisions& card, std::int64_t most, const std::string& 
   }
 }
 
-void check_corpus(const Provisions& card) {
+void check_corpus(const CompileOverrides& card) {
   const char* chosen = std::getenv("NORMRUN_CORPUS");  // NOLINT(concurrency-mt-unsafe)
   const std::vector<Case> cases = find_cases({chosen != nullptr ? chosen : in_source("graphs/corpus")});
   REQUIRE(!cases.empty());
   for (const Case& one : cases) {
     // The twin takes a second to build each kernel, and the cases from PyTorch repeat what its random graphs cover.
     if (card.card->name() == "twin" && one.name.starts_with("pytorch/")) continue;
-    const CaseResult result = run_case(one.folder, {.provisions = card});
+    const CaseResult result = run_case(one.folder, {.overrides = card});
     INFO(one.name << ": " << result.message);
     CHECK(result.status == Status::passed);
   }
@@ -219,16 +219,16 @@ void check_corpus(const Provisions& card) {
 }  // namespace
 
 TEST_CASE("random graphs on the twin", "[twin-random]") {
-  check_random_graphs([](unsigned seed) { return twin::pretend_card(seed % 3 == 0 ? 80 : 90); }, 24);
+  check_random_graphs([](unsigned seed) { return twin::pretend_gpu(seed % 3 == 0 ? 80 : 90); }, 24);
 }
-TEST_CASE("odd rows on the twin", "[twin-random]") { check_odd_rows(twin::pretend_card(), 6); }
-TEST_CASE("every form of kernel on the twin", "[twin-forms]") { check_forms(twin::pretend_card()); }
+TEST_CASE("odd rows on the twin", "[twin-random]") { check_odd_rows(twin::pretend_gpu(), 6); }
+TEST_CASE("every form of kernel on the twin", "[twin-forms]") { check_forms(twin::pretend_gpu()); }
 TEST_CASE("rows keep their bits on the twin", "[twin-sizes]") {
-  check_rows_keep_their_bits(twin::pretend_card(), {2, 37});
+  check_rows_keep_their_bits(twin::pretend_gpu(), {2, 37});
 }
 
-TEST_CASE("one plan serves a range on the twin", "[twin-sizes]") { check_ranges(twin::pretend_card(), 300); }
-TEST_CASE("the corpus on the twin", "[twin-corpus]") { check_corpus(twin::pretend_card()); }
+TEST_CASE("one plan serves a range on the twin", "[twin-sizes]") { check_ranges(twin::pretend_gpu(), 300); }
+TEST_CASE("the corpus on the twin", "[twin-corpus]") { check_corpus(twin::pretend_gpu()); }
 
 TEST_CASE("rows keep their bits on the cpu", "[cpu]") { check_rows_keep_their_bits({}, {255, 256, 257, 4096}, "cpu"); }
 

@@ -1,9 +1,9 @@
 // A shape with a literal 1 has no axis that tells its rows from its parameters. It must still add up like a batch.
-#include "compiler/fuse.hpp"
-#include "cuda/cost_model.hpp"
+#include "compiler/fusion/fuse.hpp"
+#include "cuda/schedule/cost_model.hpp"
 #include "support/catch.hpp"
 #include "support/checks.hpp"
-#include "twin/card.hpp"
+#include "twin/gpu.hpp"
 
 using namespace normrun;
 using namespace testing;
@@ -30,7 +30,7 @@ Graph layernorm_with(Around around, int rows, int width) {
   return graph;
 }
 
-void check_bits(const Provisions& card, Around around, int width, const std::string& device = "auto") {
+void check_bits(const CompileOverrides& card, Around around, int width, const std::string& device = "auto") {
   const auto first_row_of = [&](int rows) {
     const Job job = job_on(card, layernorm_with(around, rows, width), {.device = device});
     CHECK(mismatch(job) == no_mismatch);
@@ -43,7 +43,7 @@ void check_bits(const Provisions& card, Around around, int width, const std::str
 }
 
 /// Here the guess takes the gate for a row and x for a parameter, which may cost only speed.
-void check_wrong_guess(const Provisions& card, int width, const std::string& device = "auto") {
+void check_wrong_guess(const CompileOverrides& card, int width, const std::string& device = "auto") {
   Graph graph;
   const Tensor x = graph.input("x", {width}, DType::float16);
   const Tensor twice = graph.add(x, x);
@@ -55,7 +55,7 @@ void check_wrong_guess(const Provisions& card, int width, const std::string& dev
   CHECK(mismatch(job_on(card, graph, {.device = device})) == no_mismatch);
 }
 
-void check_all_bits(const Provisions& card, const std::string& device = "auto") {
+void check_all_bits(const CompileOverrides& card, const std::string& device = "auto") {
   for (const int width : {6, 67, 1001, 4096, 20001, 300000}) {
     for (const Around around : surroundings) check_bits(card, around, width, device);
     check_wrong_guess(card, width, device);
@@ -63,7 +63,7 @@ void check_all_bits(const Provisions& card, const std::string& device = "auto") 
 }
 
 cuda::Tiling chosen_tiling(const Graph& graph) {
-  const Fusion fusion = fuse(lower(*Internals::model_of(graph), Options{}), true, cuda::abilities);
+  const Fusion fusion = fuse(lower(*Internals::model_of(graph), Options{}), true, cuda::capabilities);
   const cuda::Workload load(std::get<Region>(fusion.stages.front()));
   return cuda::rank_tilings(load, cuda::typical_target("sm_90"), {}).front();
 }
@@ -80,9 +80,9 @@ TEST_CASE("a lone row gets the tiling of a batch", "[compiler]") {
 }
 
 TEST_CASE("lone rows keep their bits on the twin", "[twin-sizes]") {
-  check_bits(twin::pretend_card(), Around::bias_and_residual, 67);
-  check_bits(twin::pretend_card(), Around::gate, 4096);
-  for (const int width : {67, 1001, 20001, 300000}) check_wrong_guess(twin::pretend_card(), width);
+  check_bits(twin::pretend_gpu(), Around::bias_and_residual, 67);
+  check_bits(twin::pretend_gpu(), Around::gate, 4096);
+  for (const int width : {67, 1001, 20001, 300000}) check_wrong_guess(twin::pretend_gpu(), width);
 }
 
 TEST_CASE("lone rows keep their bits on the cpu", "[cpu]") { check_all_bits({}, "cpu"); }

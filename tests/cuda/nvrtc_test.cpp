@@ -12,7 +12,7 @@ namespace {
 /// As a sweep does: without the builds for misaligned pointers, which would double the time.
 Plan compile_wide(const Path& file, const Options& options) {
   Source source = open_source(file, options);
-  source.provisions.swept_kernel = 0;
+  source.overrides.swept_kernel = 0;
   return source.compile();
 }
 

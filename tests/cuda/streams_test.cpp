@@ -29,7 +29,7 @@ Job on_gpu(const Graph& graph, Options options) {
 
 /// How many of `runs` runs on a stream of its own give other bits than `wanted`.
 int differing_runs(const Job& job, const HostTensors& wanted, int runs, int compared_every = 1) {
-  const cuda::Handle stream = cuda::open_card(0)->create_stream();
+  const cuda::Handle stream = cuda::open_gpu(0)->create_stream();
   Session session(job.plan(), job.sizes());
   session.load(job.inputs());
   int differing = 0;
@@ -57,7 +57,7 @@ TEST_CASE("streams and reuse change no bits", "[gpu-streams]") {
     const HostTensors wanted = outputs_of(serial);
     for (const auto& [streams, reuse] : {std::pair(1, true), {3, true}, {8, true}, {8, false}}) {
       const Job job = on_gpu(branches(), {.fuse = fuse, .reuse = reuse, .streams = streams});
-      CHECK((outline_of(job.plan()).streams > 1) == (streams > 1));
+      CHECK((summary_of(job.plan()).streams > 1) == (streams > 1));
       CHECK(differing_runs(job, wanted, 1000) == 0);
     }
   }
@@ -68,7 +68,7 @@ TEST_CASE("a plan can be captured with no warm-up", "[gpu-streams]") {
     const Job job = on_gpu(graph, {.cache = false});
     Session session(job.plan(), job.sizes());
     session.load(job.inputs());
-    cuda::open_card(0)->time([&](void* stream) { session.executor().execute(stream); });
+    cuda::open_gpu(0)->time([&](void* stream) { session.executor().execute(stream); });
     const HostTensors replayed = session.outputs();
     CHECK(same_bits(replayed, outputs_of(job)));
   }
@@ -87,7 +87,7 @@ TEST_CASE("cooperative kernels on two streams neither hang nor change bits", "[g
   const BatchNormalized result = graph.batchnorm(x);
   graph.output("total", graph.reduce_sum(graph.tanh(result.y), {{0, 2, 3}}), DType::float32);
   const Job job = on_gpu(graph, {});
-  REQUIRE(mentions(outline_of(job.plan()).kernels.at(0).tilings.at(0), {"cooperative"}));
+  REQUIRE(mentions(summary_of(job.plan()).kernels.at(0).tilings.at(0), {"cooperative"}));
   const HostTensors wanted = outputs_of(job);
   CHECK(differing_in_threads(2, [&](int /*thread*/) { return differing_runs(job, wanted, 1000); }) == 0);
   CHECK(differing_in_threads(2, [&](int /*thread*/) { return differing_runs(job, wanted, 1000, 250); }) == 0);

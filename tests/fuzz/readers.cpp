@@ -7,7 +7,7 @@
 #include "base/error.hpp"
 #include "base/little_endian.hpp"
 #include "cache/records.hpp"
-#include "cuda/blueprint.hpp"
+#include "cuda/launch_plan.hpp"
 #include "io/formats.hpp"
 
 namespace normrun::fuzz {
@@ -26,7 +26,7 @@ void read_all(const std::vector<StoredTensor>& tensors) {
 void check_and_fuse(const Source& source) {
   const std::string hash = source.graph.hash();
   ensure(Graph::parse(source.graph.to_json()).hash() == hash, "saving a graph changes its hash");
-  fuse(lower(*Internals::model_of(source.graph), source.options), source.options.fuse, cuda::abilities);
+  fuse(lower(*Internals::model_of(source.graph), source.options), source.options.fuse, cuda::capabilities);
 }
 
 void read_graph(std::string_view bytes) { check_and_fuse({Graph::parse(bytes), {}}); }

@@ -8,8 +8,8 @@
 #include "support/catch.hpp"
 #include "support/checks.hpp"
 #include "support/random_graph.hpp"
-#include "twin/card.hpp"
-#include "twin/wrapped_card.hpp"
+#include "twin/gpu.hpp"
+#include "twin/wrapped_gpu.hpp"
 
 using namespace normrun;
 using namespace testing;
@@ -26,7 +26,7 @@ std::string fault_found_after(const std::function<void(float* x, float* y)>& har
   hooks.after_launch = [&](std::span<std::uint64_t> words) {
     harm(std::bit_cast<float*>(words.end()[-2]), std::bit_cast<float*>(words.back()));
   };
-  return find_memory_fault(job_on(twin::wrapped(twin::pretend_card(), hooks), graph, {.cache = false}), 1);
+  return find_memory_fault(job_on(twin::wrapped(twin::pretend_gpu(), hooks), graph, {.cache = false}), 1);
 }
 
 }  // namespace

@@ -8,8 +8,8 @@
 #include "base/error.hpp"
 #include "support/catch.hpp"
 #include "support/checks.hpp"
-#include "twin/card.hpp"
-#include "twin/wrapped_card.hpp"
+#include "twin/gpu.hpp"
+#include "twin/wrapped_gpu.hpp"
 
 using namespace normrun;
 using namespace testing;
@@ -73,14 +73,14 @@ class SmallDisk {
 
 TEST_CASE("a failure while compiling leaves nothing behind", "[faults]") {
   twin::Hooks hooks;
-  const Provisions card = twin::wrapped(twin::idle_card(), hooks);
+  const CompileOverrides card = twin::wrapped(twin::idle_gpu(), hooks);
   const auto compile = [&] { Internals::compile(graph_with_everything(), {.cache = false}, card); };
   CHECK(fail_each_call(hooks, compile, compile) >= 8);
 }
 
 TEST_CASE("a failure while running leaves the plan and the executor usable", "[faults]") {
   twin::Hooks hooks;
-  const Job job = job_on(twin::wrapped(twin::pretend_card(), hooks), graph_with_everything(), {.cache = false});
+  const Job job = job_on(twin::wrapped(twin::pretend_gpu(), hooks), graph_with_everything(), {.cache = false});
   REQUIRE(mismatch(job) == no_mismatch);
   const HostTensors wanted = job.run(1);
   CHECK(fail_each_call(
@@ -96,7 +96,7 @@ TEST_CASE("a failure while running leaves the plan and the executor usable", "[f
 }
 
 TEST_CASE("a full disk leaves the old file whole", "[faults]") {
-  const Job job = job_on(twin::idle_card(), graph_with_everything(), {.cache = false});
+  const Job job = job_on(twin::idle_gpu(), graph_with_everything(), {.cache = false});
   const HostTensors one{{"y", HostTensor(DType::float32, {9000})}};
   const auto write_tensors = [&](const Path& file) { write_tensor_file(file, one); };
   const std::map<std::string, std::function<void(const Path&)>> writers{
@@ -130,9 +130,9 @@ TEST_CASE("a full disk does not stop a plan from being compiled", "[faults]") {
   std::int64_t compiled = 0;
   {
     const SmallDisk disk(100);
-    compiled = Internals::state_of(
-                   Internals::compile(graph_with_everything(), {.cache_dir = folder.path()}, twin::idle_card()))
-                   .compiled;
+    compiled =
+        Internals::state_of(Internals::compile(graph_with_everything(), {.cache_dir = folder.path()}, twin::idle_gpu()))
+            .compiled;
   }
   CHECK(compiled > 0);
 }

@@ -2,7 +2,7 @@
 #include "base/error.hpp"
 #include "support/catch.hpp"
 #include "support/checks.hpp"
-#include "twin/card.hpp"
+#include "twin/gpu.hpp"
 
 using namespace normrun;
 using namespace testing;
@@ -65,14 +65,14 @@ std::vector<Case> cases() {
   };
 }
 
-void check_products(const Provisions& provisions, const std::string& device) {
+void check_products(const CompileOverrides& overrides, const std::string& device) {
   for (const Case& one : cases()) {
     const Graph graph =
         graph_of(fmt::format("'symbols': {{'n': 19}}, 'inputs': {{{}}}, 'nodes': [{}], 'outputs': {{'y': {}}}",
                              one.inputs, one.nodes, one.output));
     INFO(graph.to_json());
-    const Job job = job_on(provisions, graph, {.device = device, .dims = {{"n", {1, 48}}}});
-    if (provisions.card) CHECK(outline_of(job.plan()).kernels.size() == one.launches);
+    const Job job = job_on(overrides, graph, {.device = device, .dims = {{"n", {1, 48}}}});
+    if (overrides.card) CHECK(summary_of(job.plan()).kernels.size() == one.launches);
     CHECK(mismatch(job) == no_mismatch);
     if (device != "auto") CHECK(mismatch(job, 1) == no_mismatch);
   }
@@ -81,7 +81,7 @@ void check_products(const Provisions& provisions, const std::string& device) {
 }  // namespace
 
 TEST_CASE("products on the cpu", "[cpu]") { check_products({}, "cpu"); }
-TEST_CASE("products on the twin", "[twin-forms]") { check_products(twin::pretend_card(), "auto"); }
+TEST_CASE("products on the twin", "[twin-forms]") { check_products(twin::pretend_gpu(), "auto"); }
 
 TEST_CASE("products on a GPU", "[gpu-forms]") { check_products(gpu(), "cuda"); }
 

@@ -60,7 +60,7 @@ void require_gpu() {
   // Any other failure, such as a broken driver or a card that is out of memory, fails the test.
   const bool is_required = std::getenv("NORMRUN_REQUIRE_GPU") != nullptr;  // NOLINT(concurrency-mt-unsafe)
   try {
-    cuda::open_card(0);
+    cuda::open_gpu(0);
   } catch (const Error& error) {
     const auto says = [&](const char* words) { return mentions(error.what(), {words}); };
     if (is_required || !(says("driver was not found") || says("no CUDA-capable device") || says("built without")))
@@ -69,9 +69,9 @@ void require_gpu() {
   }
 }
 
-Provisions gpu() {
+CompileOverrides gpu() {
   require_gpu();
-  return {.card = cuda::open_card(0)};
+  return {.card = cuda::open_gpu(0)};
 }
 
 void require_nvrtc() {
@@ -109,7 +109,7 @@ std::string mismatch(const Job& job, int misalignment, int steps) {
   for (const Comparison& comparison : compare_all(outputs_of(job, misalignment, steps), job.run_reference(steps), {})) {
     if (!comparison.failure.empty()) failures += comparison.name + ": " + comparison.failure + "\n";
   }
-  for (const Outline::Kernel& kernel : outline_of(job.plan()).kernels) {
+  for (const PlanSummary::Kernel& kernel : summary_of(job.plan()).kernels) {
     if (!failures.empty()) failures += kernel.name + ": " + kernel.tilings.front() + "\n";
   }
   return failures;
@@ -120,12 +120,12 @@ bool same_bits(const HostTensors& left, const HostTensors& right) {
                             [](const auto& one, const auto& other) { return one.second.bytes == other.second.bytes; });
 }
 
-Job job_on(const Provisions& provisions, const Graph& graph, Options options, int candidate) {
-  Source source{graph, std::move(options), provisions};
-  source.provisions.candidate = candidate;
+Job job_on(const CompileOverrides& overrides, const Graph& graph, Options options, int candidate) {
+  Source source{graph, std::move(options), overrides};
+  source.overrides.candidate = candidate;
   return Job(source, {.seed = 1});
 }
 
-const Outline& outline_of(const Plan& plan) { return Internals::state_of(plan).prepared->executable->outline(); }
+const PlanSummary& summary_of(const Plan& plan) { return Internals::state_of(plan).prepared->executable->summary(); }
 
 }  // namespace testing

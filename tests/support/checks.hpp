@@ -35,7 +35,7 @@ std::vector<unsigned> seeds(int count);
 void require_gpu();
 void require_nvrtc();
 /// The first GPU. Without one, the test is skipped.
-normrun::Provisions gpu();
+normrun::CompileOverrides gpu();
 
 /// The message of the bad-input error that `action` throws, or nothing.
 std::string refusal_of(const std::function<void()>& action);
@@ -49,8 +49,8 @@ std::string mismatch(const normrun::Job& job, int misalignment = 0, int steps = 
 inline constexpr const char* no_mismatch = "";
 bool same_bits(const normrun::HostTensors& left, const normrun::HostTensors& right);
 
-normrun::Job job_on(const normrun::Provisions& provisions, const normrun::Graph& graph, normrun::Options options = {},
-                    int candidate = 0);
-const normrun::Outline& outline_of(const normrun::Plan& plan);
+normrun::Job job_on(const normrun::CompileOverrides& overrides, const normrun::Graph& graph,
+                    normrun::Options options = {}, int candidate = 0);
+const normrun::PlanSummary& summary_of(const normrun::Plan& plan);
 
 }  // namespace testing

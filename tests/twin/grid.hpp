@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "cuda/card.hpp"
+#include "cuda/driver/gpu.hpp"
 #include "twin/machine.hpp"
 
 namespace twin {

@@ -8,27 +8,28 @@
 namespace normrun::tool {
 namespace {
 
-const Outline& outline_of(const Plan& plan) { return Internals::state_of(plan).prepared->executable->outline(); }
+const PlanSummary& summary_of(const Plan& plan) { return Internals::state_of(plan).prepared->executable->summary(); }
 
 /// Times the whole graph with each candidate tiling of its largest kernel. It changes no plan and no choice.
 Json sweep(const Job& job, const Benchmark& benchmark, int limit) {
-  const std::vector<Outline::Kernel>& kernels = outline_of(job.plan()).kernels;
+  const std::vector<PlanSummary::Kernel>& kernels = summary_of(job.plan()).kernels;
   if (kernels.empty()) return Json::array();
   const auto largest =
-      static_cast<int>(std::ranges::max_element(kernels, {}, &Outline::Kernel::bytes) - kernels.begin());
+      static_cast<int>(std::ranges::max_element(kernels, {}, &PlanSummary::Kernel::bytes) - kernels.begin());
   std::vector<std::optional<Plan>> plans(std::min(limit, kernels[largest].candidates));
   parallel_for(count_of(plans), 1, [&](std::int64_t candidate, std::int64_t /*end*/) {
     Source source = job.source();
-    source.provisions.candidate = static_cast<int>(candidate);
-    source.provisions.swept_kernel = largest;
+    source.overrides.choose_schedule = [=](int kernel, const std::vector<std::string>& candidates) {
+      return candidates.at(kernel == largest ? candidate : 0);
+    };
     plans[candidate] = source.compile();
   });
   // The hopeless ones would take most of the time.
   std::erase_if(plans, [&](const std::optional<Plan>& plan) {
-    return outline_of(*plan).kernels[largest].expected_microseconds > 2.5 * kernels[largest].expected_microseconds;
+    return summary_of(*plan).kernels[largest].expected_microseconds > 2.5 * kernels[largest].expected_microseconds;
   });
   return map_to_vector(plans, [&](const std::optional<Plan>& plan) {
-    const Outline::Kernel& kernel = outline_of(*plan).kernels[largest];
+    const PlanSummary::Kernel& kernel = summary_of(*plan).kernels[largest];
     return Json{{"tiling", kernel.tilings.front()},
                 {"expected_us", kernel.expected_microseconds},
                 {"median_us", benchmark.median_microseconds(*plan)}};

@@ -21,10 +21,10 @@ std::string label(const std::string& text) {
 /// A node's work may be spread over several kernels, and it is drawn in each.
 using Drawn = std::vector<std::vector<std::string>>;
 
-std::string draw_streams(const Model& model, const Outline& outline, Drawn& drawn) {
-  std::vector<std::string> streams(outline.streams);
-  for (int index = 0; index < count_of(outline.kernels); ++index) {
-    const Outline::Kernel& kernel = outline.kernels[index];
+std::string draw_streams(const Model& model, const PlanSummary& summary, Drawn& drawn) {
+  std::vector<std::string> streams(summary.streams);
+  for (int index = 0; index < count_of(summary.kernels); ++index) {
+    const PlanSummary::Kernel& kernel = summary.kernels[index];
     std::string& text = streams[kernel.stream];
     text += fmt::format("    subgraph cluster_kernel_{} {{\n      {}; style=filled; fillcolor=aliceblue;\n", index,
                         label(fmt::format("{}: {}", index, kernel.name)));
@@ -36,7 +36,7 @@ std::string draw_streams(const Model& model, const Outline& outline, Drawn& draw
     text += "    }\n";
   }
   std::string text;
-  for (int stream = 0; stream < outline.streams; ++stream) {
+  for (int stream = 0; stream < summary.streams; ++stream) {
     text +=
         fmt::format("  subgraph cluster_stream_{0} {{\n    label=\"stream {0}\";\n{1}  }}\n", stream, streams[stream]);
   }
@@ -45,9 +45,9 @@ std::string draw_streams(const Model& model, const Outline& outline, Drawn& draw
 
 }  // namespace
 
-std::string draw_plan(const Model& model, const Outline& outline) {
+std::string draw_plan(const Model& model, const PlanSummary& summary) {
   Drawn drawn(model.nodes.size());
-  std::string text = "digraph plan {\n  node [shape=box, style=rounded];\n" + draw_streams(model, outline, drawn);
+  std::string text = "digraph plan {\n  node [shape=box, style=rounded];\n" + draw_streams(model, summary, drawn);
   std::map<std::string, std::string> producers;
   int terminals = 0;
   const auto draw_terminal = [&](const std::string& name) {

@@ -2,6 +2,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "commands.hpp"
+#include "cuda/driver/toolchain.hpp"
 #include "dot.hpp"
 #include "table.hpp"
 #include "world.hpp"
@@ -9,7 +10,7 @@
 namespace normrun::tool {
 namespace {
 
-void print_kernel(int index, const Outline::Kernel& kernel, const Model& model) {
+void print_kernel(int index, const PlanSummary::Kernel& kernel, const Model& model) {
   std::vector<int> nodes = kernel.nodes;
   std::ranges::sort(nodes);
   fmt::print("\nkernel {}: {}, on stream {}{}\n", index, kernel.name, kernel.stream,
@@ -30,32 +31,32 @@ void print_kernel(int index, const Outline::Kernel& kernel, const Model& model) 
 
 void print_plan(const Plan& plan) {
   const Internals::PlanState& state = Internals::state_of(plan);
-  const Outline& outline = state.prepared->executable->outline();
+  const PlanSummary& summary = state.prepared->executable->summary();
   print_table({{"hash", state.hash},
                {"device", plan.device()},
                {"cache", fmt::format("{}; {} kernels compiled", state.cache_hit ? "hit" : "miss", state.compiled)},
-               {"kernels", std::to_string(outline.kernels.size())},
-               {"streams", std::to_string(outline.streams)},
-               {"workspace", format_bytes(outline.workspace_bytes)}});
+               {"kernels", std::to_string(summary.kernels.size())},
+               {"streams", std::to_string(summary.streams)},
+               {"workspace", format_bytes(summary.workspace_bytes)}});
   if (plan.device() == "reference")
     fmt::print("\nThe reference device has no kernels. Add --arch sm_90 to see the plan for a GPU.\n");
-  for (int index = 0; index < count_of(outline.kernels); ++index)
-    print_kernel(index, outline.kernels[index], *state.model);
-  if (outline.buffers.empty()) return;
+  for (int index = 0; index < count_of(summary.kernels); ++index)
+    print_kernel(index, summary.kernels[index], *state.model);
+  if (summary.buffers.empty()) return;
   std::vector<Row> rows{{}, {"workspace", "offset", "size", "kernels"}};
-  for (const Outline::Buffer& buffer : outline.buffers) {
+  for (const PlanSummary::Buffer& buffer : summary.buffers) {
     rows.push_back({buffer.name, std::to_string(buffer.offset), format_bytes(buffer.bytes),
                     fmt::format("{} to {}", buffer.first_kernel, buffer.last_kernel)});
   }
   print_table(rows);
 }
 
-void write_sources(const Outline& outline, const Path& folder) {
+void write_sources(const PlanSummary& summary, const Path& folder) {
   std::error_code ignored;
   std::filesystem::create_directories(folder, ignored);
   for (const cuda::Header& header : cuda::kernel_headers()) write_file(folder / header.name, header.text);
-  for (int index = 0; index < count_of(outline.kernels); ++index) {
-    const Outline::Kernel& kernel = outline.kernels[index];
+  for (int index = 0; index < count_of(summary.kernels); ++index) {
+    const PlanSummary::Kernel& kernel = summary.kernels[index];
     for (int variant = 0; variant < count_of(kernel.sources); ++variant) {
       write_file(
           folder / fmt::format("{}_{}{}.cu", index, kernel.name, variant == 0 ? "" : fmt::format("_{}", variant + 1)),
@@ -69,12 +70,12 @@ void write_sources(const Outline& outline, const Path& folder) {
 ExitStatus plan(const Arguments& arguments) {
   check_not_overwritten(arguments.paths[0], arguments.dot);
   Source source = open_source(arguments.paths[0], arguments.options);
-  source.provisions.ranks = arguments.ranks != 0 ? arguments.ranks : launched_ranks();
+  source.overrides.ranks = arguments.ranks != 0 ? arguments.ranks : launched_ranks();
   const Plan compiled = source.compile();
   const Internals::PlanState& state = Internals::state_of(compiled);
-  const Outline& outline = state.prepared->executable->outline();
-  if (!arguments.source_folder.empty()) write_sources(outline, arguments.source_folder);
-  if (!arguments.dot.empty()) write_file(arguments.dot, draw_plan(*state.model, outline));
+  const PlanSummary& summary = state.prepared->executable->summary();
+  if (!arguments.source_folder.empty()) write_sources(summary, arguments.source_folder);
+  if (!arguments.dot.empty()) write_file(arguments.dot, draw_plan(*state.model, summary));
   if (arguments.json) {
     fmt::print("{}\n", compiled.describe());
   } else {

@@ -16,9 +16,9 @@ namespace normrun::tool {
 namespace {
 
 /// Chrome's trace format, which Perfetto opens: one track for each stream.
-Json timeline(const Outline& outline, const std::vector<Interval>& intervals) {
+Json timeline(const PlanSummary& summary, const std::vector<Interval>& intervals) {
   Json events = Json::array();
-  for (int stream = 0; stream < outline.streams; ++stream) {
+  for (int stream = 0; stream < summary.streams; ++stream) {
     events.push_back({{"ph", "M"},
                       {"name", "thread_name"},
                       {"pid", 1},
@@ -26,7 +26,7 @@ Json timeline(const Outline& outline, const std::vector<Interval>& intervals) {
                       {"args", {{"name", fmt::format("stream {}", stream)}}}});
   }
   for (std::size_t index = 0; index < intervals.size(); ++index) {
-    const Outline::Kernel& kernel = outline.kernels[index];
+    const PlanSummary::Kernel& kernel = summary.kernels[index];
     const auto [start, end] = intervals[index];
     events.push_back({{"ph", "X"},
                       {"name", kernel.name},
@@ -68,8 +68,8 @@ HostTensors execute(const Job& job, const Arguments& arguments, RunReport& repor
   for (std::int64_t step = 1; step <= arguments.steps; ++step) {
     const bool is_last = step == arguments.steps;
     if (is_last && !arguments.trace.empty()) {
-      const Outline& outline = Internals::state_of(job.plan()).prepared->executable->outline();
-      write_file(arguments.trace, to_text(timeline(outline, Internals::trace(session.executor()))));
+      const PlanSummary& summary = Internals::state_of(job.plan()).prepared->executable->summary();
+      write_file(arguments.trace, to_text(timeline(summary, Internals::trace(session.executor()))));
     } else {
       session.executor().execute();
     }

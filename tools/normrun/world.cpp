@@ -6,7 +6,7 @@
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "base/text.hpp"
-#include "cuda/card.hpp"
+#include "cuda/driver/gpu.hpp"
 #include "ops/lower.hpp"
 #include "ranks/mpi.hpp"
 #include "ranks/nccl.hpp"
@@ -82,7 +82,7 @@ std::string World::local_device(const std::string& asked) const {
   if (asked != "auto" && asked != "cuda") return asked;
   try {
     const int local_rank = from_environment({"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"}, rank_);
-    return cuda::open_card(local_rank % std::max(cuda::count_cards(), 1))->name();
+    return cuda::open_gpu(local_rank % std::max(cuda::count_gpus(), 1))->name();
   } catch (const Error& error) {
     if (asked == "cuda") fail("device cuda", "{}", error.what());
     return "cpu";
@@ -106,7 +106,7 @@ Arguments World::join(Arguments arguments) {
   if (device.starts_with("cuda:")) {
     int ordinal = 0;
     std::from_chars(&device[device.find(':') + 1], device.data() + device.size(), ordinal);
-    const cuda::CardScope scope(*cuda::open_card(ordinal));
+    const cuda::GpuScope scope(*cuda::open_gpu(ordinal));
     const std::string id =
         mpi::gather(communicator_.mpi, rank_ == 0 ? nccl::new_id() : std::string(nccl::id_bytes, '\0')).front();
     communicator_.nccl = nccl::join(id, count_, rank_);

@@ -1,0 +1,75 @@
+// The pointwise functions, on scalars and packs alike.
+#pragma once
+
+#include "pack.cuh"
+
+namespace normrun {
+
+NORMRUN_INLINE inline float infinity() { return bit_cast<float>(0x7f800000U); }
+NORMRUN_INLINE inline float not_a_number() { return bit_cast<float>(0x7fc00000U); }
+
+NORMRUN_INLINE inline double fast_reciprocal(double x) { return 1 / x; }
+NORMRUN_INLINE inline double max_or_nan(double a, double b) { return a > b || a != a ? a : b; }
+NORMRUN_INLINE inline double min_or_nan(double a, double b) { return a < b || a != a ? a : b; }
+NORMRUN_INLINE inline float fast_exp(float x) { return fast_exp2(x * 1.44269504F); }
+NORMRUN_INLINE inline double fast_exp(double x) { return ::exp(x); }
+
+#define NORMRUN_UNARY(name, formula)                                    \
+  template <class X>                                                    \
+  NORMRUN_INLINE inline auto name(const X& xs) {                        \
+    return lanewise([](auto x) -> decltype(x) { return formula; }, xs); \
+  }
+
+#define NORMRUN_BINARY(name, condition, formula)                                    \
+  template <class A, class B>                                                       \
+  requires(condition) NORMRUN_INLINE inline auto name(const A& as, const B& bs) {   \
+    return lanewise([](auto a, auto b) -> decltype(a) { return formula; }, as, bs); \
+  }
+
+NORMRUN_BINARY(operator+, (AnyPack<A, B>), a + b)
+NORMRUN_BINARY(operator-, (AnyPack<A, B>), a - b)
+NORMRUN_BINARY(operator*, (AnyPack<A, B>), (a * b))
+NORMRUN_BINARY(operator/, (AnyPack<A, B>), a / b)
+
+namespace math {
+
+NORMRUN_BINARY(pow, true, ::pow(a, b))
+NORMRUN_BINARY(min, true, min_or_nan(a, b))
+NORMRUN_BINARY(max, true, max_or_nan(a, b))
+NORMRUN_BINARY(gt, true, a > b)
+NORMRUN_BINARY(ge, true, a >= b)
+NORMRUN_BINARY(eq, true, a == b)
+
+NORMRUN_UNARY(neg, -x)
+NORMRUN_UNARY(abs, ::fabs(x))
+NORMRUN_UNARY(sqrt, ::sqrt(x))
+NORMRUN_UNARY(rsqrt, ::rsqrt(x))
+NORMRUN_UNARY(exp, fast_exp(x))
+NORMRUN_UNARY(log, ::log(x))
+NORMRUN_UNARY(erf, ::erf(x))
+NORMRUN_UNARY(tanh, ::tanh(x))
+NORMRUN_UNARY(sigmoid, fast_reciprocal(1 + fast_exp(-x)))
+
+/// NVRTC fuses nothing by itself, so that a value rounds alike in all kernels and builds.
+template <class A, class B, class C>
+NORMRUN_INLINE inline auto fmadd(const A& as, const B& bs, const C& cs) {
+  return lanewise([](auto a, auto b, auto c) { return ::fma(a, b, c); }, as, bs, cs);
+}
+
+template <class A, class B, class C>
+NORMRUN_INLINE inline auto fmsub(const A& as, const B& bs, const C& cs) {
+  return fmadd(as, bs, neg(cs));
+}
+
+template <class A, class B, class C>
+NORMRUN_INLINE inline auto fnmadd(const A& as, const B& bs, const C& cs) {
+  return fmadd(as, neg(bs), cs);
+}
+
+template <class Condition, class A, class B>
+NORMRUN_INLINE inline auto where(const Condition& conditions, const A& as, const B& bs) {
+  return lanewise([](auto condition, auto a, auto b) { return condition != 0 ? a : b; }, conditions, as, bs);
+}
+
+}  // namespace math
+}  // namespace normrun

@@ -1,0 +1,130 @@
+#include "backend/stage_plan.hpp"
+
+#include <map>
+
+#include "base/algorithms.hpp"
+#include "base/dtype.hpp"
+#include "base/text.hpp"
+#include "compiler/memory/verify.hpp"
+
+namespace normrun {
+namespace {
+
+/// Under about this many bytes a kernel is mostly latency, and others can run beside it.
+constexpr std::int64_t small_kernel_bytes = 8 << 20;
+
+const char* kind_of(const Stage& stage) {
+  if (const auto* region = std::get_if<Region>(&stage))
+    return region->reduced == 0 ? "map" : region->nest.has_columns() ? "channels" : "rows";
+  const auto* exchange = std::get_if<CollectiveCall>(&std::get<LibraryCall>(stage).work);
+  return exchange == nullptr ? "matmul" : exchange->collective == Collective::sum ? "all_reduce" : "all_gather";
+}
+
+bool is_collective(const Stage& stage) {
+  const auto* call = std::get_if<LibraryCall>(&stage);
+  return call != nullptr && std::holds_alternative<CollectiveCall>(call->work);
+}
+
+}  // namespace
+
+StagePlanner::StagePlanner(const Fusion& fusion, const std::vector<std::string>& op_names)
+    : fusion_(fusion),
+      op_names_(op_names),
+      bytes_(fusion.buffers.size() + 1),
+      names_(bytes_.size()),
+      communicator_(count_of(fusion.buffers)) {}
+
+PlanSummary::Kernel StagePlanner::describe(const Stage& stage) const {
+  constexpr std::size_t most_named = 3;
+  std::vector<int> nodes = std::visit([](const auto& work) { return work.nodes; }, stage);
+  std::ranges::sort(nodes);
+  std::vector<std::string> words{"normrun"};
+  for (const int node : nodes) {
+    if (words.size() <= most_named) append_once(words, op_names_[node]);
+  }
+  append_once<std::string>(words, kind_of(stage));
+  const auto* region = std::get_if<Region>(&stage);
+  return {.name = join(words, "_"),
+          .nodes = nodes,
+          .cut_reason = region != nullptr ? region->cut_reason : "a library runs it",
+          .is_collective = is_collective(stage)};
+}
+
+int StagePlanner::add(const Stage& stage, PlanSummary::Kernel kernel, SymbolValues sizes, std::int64_t scratch_bytes) {
+  const auto bytes_in = [&](int index) {
+    return fusion_.buffers[index].elements.value(sizes) * bytes_of(fusion_.buffers[index].dtype);
+  };
+  Task task{reads_of(stage), {}, kernel.expected_microseconds};
+  if (const auto* region = std::get_if<Region>(&stage)) {
+    kernel.bytes = bytes_moved(*region, fusion_.buffers, sizes);
+    for (const Store& store : region->stores) {
+      const Term& term = region->terms[store.term];
+      task.writes.push_back(store.access.buffer);
+      names_[store.access.buffer] = "(" + term.label + (term.kind == Term::Kind::reduce ? " sums)" : " values)");
+    }
+  } else {
+    task.writes = {std::get<LibraryCall>(stage).write};
+    names_[task.writes[0]] = fmt::format("({})", kind_of(stage));
+    kernel.bytes = bytes_in(task.writes[0]);
+    for (const int buffer : task.reads) kernel.bytes += bytes_in(buffer);
+  }
+  for (const int buffer : task.writes) bytes_[buffer] = fusion_.buffers[buffer].binding ? 0 : bytes_in(buffer);
+  task.small = kernel.bytes < small_kernel_bytes || kernel.is_collective;
+  if (kernel.is_collective) task.writes.push_back(communicator_);
+  if (scratch_bytes != 0) {
+    task.writes.push_back(count_of(bytes_));
+    bytes_.push_back(scratch_bytes);
+    names_.emplace_back("(scratch)");
+  }
+  tasks_.push_back(std::move(task));
+  kernels_.push_back(std::move(kernel));
+  return scratch_bytes != 0 ? count_of(bytes_) - 1 : -1;
+}
+
+StagePlan StagePlanner::finish(int streams, bool reuse) && {
+  StagePlan result;
+  result.bindings = map_to_vector(fusion_.buffers, [](const Buffer& buffer) { return buffer.binding; });
+  result.bindings.resize(bytes_.size());
+  result.assignment = assign_streams(tasks_, streams);
+  result.memory = place_buffers(bytes_, tasks_, result.assignment, reuse);
+  verify(tasks_, result.assignment, result.memory);
+  const auto needs = find_dependencies(tasks_);
+  for (std::size_t index = 0; index < tasks_.size(); ++index) {
+    kernels_[index].stream = result.assignment.steps[index].stream;
+    kernels_[index].needs = needs[index];
+  }
+  result.summary = {std::move(kernels_), {}, result.assignment.streams, result.memory.total};
+  list_buffers(result);
+  return result;
+}
+
+void StagePlanner::list_buffers(StagePlan& stage_plan) const {
+  std::vector<PlanSummary::Buffer>& buffers = stage_plan.summary.buffers;
+  std::map<int, std::size_t> listed;
+  for (int index = 0; index < count_of(tasks_); ++index) {
+    for (const int buffer : tasks_[index].reads) {
+      if (listed.contains(buffer)) buffers[listed[buffer]].last_kernel = index;
+    }
+    for (const int buffer : tasks_[index].writes) {
+      if (bytes_[buffer] == 0) continue;
+      const bool is_named = buffer < communicator_ && !fusion_.buffers[buffer].name.empty();
+      listed[buffer] = buffers.size();
+      buffers.push_back({is_named ? fusion_.buffers[buffer].name : names_[buffer], stage_plan.memory.offsets[buffer],
+                         bytes_[buffer], index, index});
+    }
+  }
+}
+
+std::vector<Allocation> upload_constants(const Program& program, const Device& device) {
+  return map_to_vector(program.bindings, [&](const Binding& binding) -> Allocation {
+    if (binding.role != Binding::Role::constant) return nullptr;
+    std::vector<std::byte> bytes(binding.elements.size() * bytes_of(binding.dtype));
+    for (int index = 0; index < count_of(binding.elements); ++index)
+      store_element(binding.dtype, bytes.data(), index, binding.elements[index]);
+    Allocation memory = device.allocate(count_of(bytes));
+    device.upload(memory.get(), bytes.data(), count_of(bytes));
+    return memory;
+  });
+}
+
+}  // namespace normrun

@@ -1,0 +1,298 @@
+// Takes the anchors in order. Each is first drafted as a region of its own, which shows what it reads; it then joins
+// an earlier region that holds the same data, if one can take it. A region only loads from those before it.
+#include "compiler/fusion/fuse.hpp"
+
+#include "base/algorithms.hpp"
+#include "base/error.hpp"
+#include "compiler/fusion/call_planner.hpp"
+#include "compiler/fusion/producer_inliner.hpp"
+#include "compiler/fusion/reductions.hpp"
+#include "compiler/fusion/updates.hpp"
+#include "compiler/simplify/contraction.hpp"
+#include "compiler/simplify/epilogues.hpp"
+
+namespace normrun {
+namespace {
+
+// Past these a kernel would spill registers, or take long to compile.
+constexpr int max_terms = 320;
+constexpr int max_full_loads = 8;
+constexpr int max_stores = 32;
+constexpr int max_passes = 6;
+constexpr int max_candidates = 4;
+
+/// An anchor added to a copy of a draft.
+struct Attempt {
+  Draft draft;
+  int position;
+  /// Why it failed; empty if it did not.
+  std::string obstacle{};
+  std::optional<ValueId> to_materialize{};
+  std::vector<ValueId> computed{};
+  int latest_writer = -1;
+  /// For a reduction that is only begun: what was taken, and the result's placement.
+  std::optional<TakenReduction> partial{};
+  IndexMap kept{};
+};
+
+bool is_too_large(const Region& region) {
+  const auto full_loads = std::ranges::count_if(
+      region.terms, [&](const Term& term) { return term.kind == Term::Kind::load && region.is_full(term.axes); });
+  const auto stores = std::ranges::count_if(region.stores, &Store::shapes_nest);
+  return count_of(region.terms) > max_terms || full_loads > max_full_loads || stores > max_stores ||
+         count_of(Passes(region).passes) > max_passes;
+}
+
+class Fuser {
+ public:
+  Fuser(const Program& program, const Roots& roots, bool across_nodes, const Capabilities& capabilities)
+      : program_(program), state_(program, roots), across_nodes_(across_nodes), capabilities_(capabilities) {}
+
+  void place(const Root& root) {
+    if (!root.buffer && state_.instructions[root.value].is_library_call()) return place_call(root.value);
+    if (root.buffer && state_.buffer_infos[*root.buffer].writer >= 0) return;  // A library has written it.
+    Attempt alone = draft_alone(root);
+    for (const int position : candidates(root, alone)) {
+      const std::optional<IndexMap> index_map = index_map_in(position, alone);
+      Attempt joined = index_map ? attempt(root, state_.drafts[position], position, *index_map)
+                                 : Attempt{{}, position, "it covers other elements than the kernel before"};
+      if (joined.obstacle.empty()) return commit(root, std::move(joined));
+      if (alone.draft.cut_reason.empty()) alone.draft.cut_reason = joined.obstacle;
+    }
+    if (alone.latest_writer >= 0 && state_.drafts[alone.latest_writer].call)
+      alone.draft.cut_reason = "it needs a library's result";
+    if (!across_nodes_) alone.draft.cut_reason = "fusion is off";
+    if (alone.latest_writer >= 0) last_reader_[alone.latest_writer] = alone.position;
+    commit(root, std::move(alone));
+  }
+
+  /// The stages, each region with the stores that later stages turned out to need.
+  Fusion result() && {
+    std::vector<Stage> stages;
+    std::vector<bool> is_needed =
+        map_to_vector(state_.buffers, [](const Buffer& buffer) { return buffer.binding.has_value(); });
+    for (auto draft = state_.drafts.rbegin(); draft != state_.drafts.rend(); ++draft) {
+      std::optional<Stage> stage = draft->call ? std::optional<Stage>(*draft->call) : trimmed_region(*draft, is_needed);
+      if (!stage) continue;
+      for (const int buffer : reads_of(*stage)) is_needed[buffer] = true;
+      stages.push_back(*std::move(stage));
+    }
+    std::ranges::reverse(stages);
+    return {std::move(state_.buffers), std::move(stages), state_.symbol_count};
+  }
+
+ private:
+  static std::optional<Stage> trimmed_region(const Draft& draft, const std::vector<bool>& is_needed) {
+    Draft trimmed = draft;
+    std::erase_if(trimmed.writes, [&](const Draft::Write& write) { return !is_needed[write.store.access.buffer]; });
+    if (trimmed.writes.empty()) return std::nullopt;
+    std::optional<Region> region = finish(trimmed);
+    // Without a needless write, axes can merge into a frame that no longer suits the reductions.
+    if (!region) region = finish(draft);
+    ensure(region.has_value(), "a region lost its frame");
+    return *std::move(region);
+  }
+
+  void place_call(ValueId value) {
+    LibraryCall call = plan_call(state_, program_, value, capabilities_.gemms, [&](ValueId operand, int buffer) {
+      place({operand, buffer});
+    });
+    state_.values[value].buffer = call.write;
+    state_.values[value].materialized = true;
+    state_.buffer_infos[call.write].writer = count_of(state_.drafts);
+    state_.drafts.push_back({.shape = {}, .call = std::move(call)});
+  }
+  bool reduces(const Root& root) const {
+    return !root.buffer && state_.instructions[root.value].primitive == Primitive::reduce;
+  }
+
+  Attempt draft_alone(const Root& root) {
+    while (true) {
+      const Shape shape =
+          state_.instructions[reduces(root) ? state_.instructions[root.value].operands[0] : root.value].shape;
+      Attempt alone =
+          attempt(root, {shape, capabilities_.segments}, count_of(state_.drafts), whole(element_count(shape)));
+      if (alone.obstacle.empty()) return alone;
+      ensure(alone.to_materialize.has_value(), "a single op fits no region");
+      const int buffer = state_.add_buffer(*alone.to_materialize);
+      place({*alone.to_materialize, buffer});
+      state_.values[*alone.to_materialize].buffer = buffer;
+      state_.values[*alone.to_materialize].materialized = true;
+    }
+  }
+
+  /// `index_map` is that of the anchor's elements or, for a reduction, of its operand's.
+  Attempt attempt(const Root& root, Draft draft, int position, const IndexMap& index_map) {
+    Attempt result{std::move(draft), position};
+    ProducerInliner inliner(state_, result.draft, position);
+    const std::optional<int> term =
+        inliner.inline_value(reduces(root) ? state_.instructions[root.value].operands[0] : root.value, index_map);
+    result.to_materialize = inliner.to_materialize();
+    result.computed = inliner.computed();
+    result.latest_writer = inliner.latest_writer();
+    if (!term) {
+      result.obstacle = inliner.obstacle();
+    } else if (reduces(root)) {
+      add_reduction(result, root.value, *term, index_map);
+    } else if (root.buffer) {
+      const auto strides = strides_under(index_map, state_.buffer_infos[*root.buffer].layout);
+      if (strides) result.draft.writes.push_back({{*term, {*root.buffer}}, *strides});
+      if (!strides) result.obstacle = reshape_obstacle;
+    }
+    if (!result.obstacle.empty()) return result;
+
+    const std::optional<Region> region = finish(result.draft);
+    if (!region) result.obstacle = "its axes or layout do not suit the kernel before";
+    if (region && position < count_of(state_.drafts) && is_too_large(*region))
+      result.obstacle = "the kernel before is full";
+    return result;
+  }
+
+  void add_reduction(Attempt& attempt, ValueId value, int operand, const IndexMap& index_map) const {
+    const Instruction& reduction = state_.instructions[value];
+    const Shape& shape = state_.instructions[reduction.operands[0]].shape;
+    const auto parts = split(index_map, shape);
+    const auto taken =
+        parts ? take_reduction(attempt.draft, reduction, operand, joined(*parts, reduction.axes)) : std::nullopt;
+    if (!taken) {
+      attempt.obstacle = "it reduces other axes than the kernel before";
+      return;
+    }
+    std::vector<int> kept_axes = indices(0, count_of(shape));
+    std::erase_if(kept_axes, [&](int axis) { return contains(reduction.axes, axis); });
+    attempt.kept = joined(*parts, kept_axes);
+    if (taken->over_batch || !taken->remaining.empty()) {
+      attempt.partial = taken;
+    } else {
+      attempt.draft.terms.emplace(std::pair(value, attempt.kept), taken->term);
+      attempt.computed.push_back(value);
+    }
+  }
+
+  /// The drafts that the anchor might join, those that hold most of its data first.
+  std::vector<int> candidates(const Root& root, const Attempt& alone) const {
+    const Size elements = element_count(alone.draft.shape);
+    std::map<int, double> shared_bytes;
+    if (alone.latest_writer >= 0) shared_bytes[alone.latest_writer] = 0;
+    if (const auto sibling = last_reader_.find(alone.latest_writer); sibling != last_reader_.end())
+      shared_bytes[sibling->second] = 0;
+    if (elements == 1 && alone.latest_writer < 0 && !state_.drafts.empty())
+      shared_bytes[count_of(state_.drafts) - 1] = 0;
+    for (const auto& [key, term] : alone.draft.terms) {
+      if (extent_of(key.second) != elements) continue;
+      for (const int position : state_.values[key.first].seen_in) {
+        if (shared_bytes.contains(position) || element_count(state_.drafts[position].shape) == elements) {
+          shared_bytes[position] += static_cast<double>(nominal_bytes(state_.instructions[key.first]));
+        }
+      }
+    }
+    std::vector<int> positions;
+    for (const auto& [position, bytes] : shared_bytes) {
+      const Draft& draft = state_.drafts[position];
+      const bool same_node = contains(draft.nodes, state_.instructions[root.value].node);
+      if (position >= alone.latest_writer && !draft.call && (across_nodes_ || same_node)) positions.push_back(position);
+    }
+    std::ranges::sort(positions, std::greater{},
+                      [&](int position) { return std::pair(shared_bytes.at(position), position); });
+    positions.resize(std::min(count_of(positions), max_candidates));
+    return positions;
+  }
+
+  /// Where the anchor's own index space lies in an earlier draft.
+  std::optional<IndexMap> index_map_in(int position, const Attempt& alone) const {
+    const Draft& draft = state_.drafts[position];
+    const Size elements = element_count(alone.draft.shape);
+    if (!alone.draft.reduced.empty() && element_count(draft.shape) != elements) return std::nullopt;
+    for (auto entry = alone.draft.terms.rbegin(); entry != alone.draft.terms.rend(); ++entry) {
+      const auto* shared = extent_of(entry->first.second) == elements ? draft.find(entry->first.first) : nullptr;
+      if (shared != nullptr && !state_.instructions[entry->first.first].is_literal())
+        return align(shared->first.second, entry->first.second);
+    }
+    return elements == 1 || draft.shape == alone.draft.shape ? std::optional(whole(elements)) : std::nullopt;
+  }
+
+  void commit(const Root& root, Attempt attempt) {
+    const int position = attempt.position;
+    if (position == count_of(state_.drafts)) state_.drafts.emplace_back();
+    Draft& draft = state_.drafts[position] = std::move(attempt.draft);
+    attempt.computed.push_back(root.value);
+    for (const ValueId value : attempt.computed) {
+      if (const int node = state_.instructions[value].node; node >= 0) append_once(draft.nodes, node);
+      for (const int node : state_.instructions[value].merged_nodes) append_once(draft.nodes, node);
+      if (state_.values[value].computed_in < 0 && draft.find(value) != nullptr)
+        state_.values[value].computed_in = position;
+    }
+    for (const auto& [key, term] : draft.terms) {
+      if (state_.instructions[key.first].is_literal()) continue;
+      std::vector<int>& seen_in = state_.values[key.first].seen_in;
+      append_once(seen_in, position);
+      if (count_of(seen_in) > max_candidates) seen_in.erase(seen_in.begin());
+    }
+    if (root.buffer) {
+      state_.buffer_infos[*root.buffer].writer = position;
+      if (!state_.values[root.value].buffer) state_.values[root.value].buffer = root.buffer;
+    }
+    if (attempt.partial) finish_reduction(root.value, position, *attempt.partial, attempt.kept);
+  }
+
+  /// Stores a begun reduction as [partials, results], and redefines it as a reduction of those.
+  void finish_reduction(ValueId value, int position, const TakenReduction& taken, const IndexMap& kept) {
+    Draft& draft = state_.drafts[position];
+    if (taken.over_batch && !draft.partial_count) draft.partial_count = state_.symbol_count++;
+    Instruction rest = state_.instructions[value];
+    const Size results = element_count(rest.shape);
+    const Size partial_count = taken.over_batch ? Size::symbol(*draft.partial_count) : extent_of(taken.remaining);
+    const ValueId partials = state_.add_value({.primitive = Primitive::input,
+                                               .dtype = rest.dtype,
+                                               .shape = {partial_count, results},
+                                               .node = rest.node,
+                                               .label = rest.label + "_partials"});
+    const int buffer = state_.add_buffer(partials);
+    state_.values[partials].buffer = buffer;
+    state_.buffer_infos[buffer].writer = position;
+    IndexMap stored = taken.remaining;
+    append_all(stored, kept);
+    const DigitStrides strides = strides_under(normalized(stored), layout_of({extent_of(stored)}, {1})).value();
+    draft.writes.push_back({{.term = taken.term,
+                             .access = {buffer},
+                             .partial_stride = taken.over_batch ? results : 0,
+                             .shapes_nest = false},
+                            strides});
+
+    rest.shape = {1, results};
+    rest.operands = {partials};
+    rest.axes = {0};
+    rest.batch_invariant = false;
+    const ValueId total = state_.add_value(rest);
+    state_.instructions[value].primitive = Primitive::reshape;
+    state_.instructions[value].operands = {total};
+    state_.values[value] = {};
+    place({total});
+  }
+
+  const Program& program_;
+  FusionState state_;
+  bool across_nodes_;
+  Capabilities capabilities_;
+  /// For each draft, the last one opened on its results: small jobs that follow one kernel share a launch.
+  std::map<int, int> last_reader_;
+};
+
+}  // namespace
+
+Fusion fuse(Program program, bool across_nodes, const Capabilities& capabilities) {
+  absorb_epilogues(program, capabilities.gemms, across_nodes);
+  if (capabilities.divides_slowly) program = hoist_reciprocals(program, across_nodes);
+  program = contract_multiply_adds(program, across_nodes);
+  const Roots roots = find_roots(program, across_nodes);
+  Fuser fuser(program, roots, across_nodes, capabilities);
+  for (const Root& root : roots.order) fuser.place(root);
+  Fusion fusion = std::move(fuser).result();
+  apply_updates(program, fusion);
+  std::map<ValueId, std::string> names;
+  for (const NamedValue& tensor : program.tensors) names.emplace(tensor.value, tensor.name);
+  for (Buffer& buffer : fusion.buffers) buffer.name = names[buffer.value];
+  return fusion;
+}
+
+}  // namespace normrun

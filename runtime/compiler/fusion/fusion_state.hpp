@@ -1,0 +1,47 @@
+#pragma once
+
+#include "compiler/fusion/draft.hpp"
+#include "compiler/fusion/roots.hpp"
+
+namespace normrun {
+
+/// The state of a fusion in progress: the drafts so far, and where each value can be had.
+struct FusionState {
+  /// How a buffer is laid out and filled.
+  struct BufferInfo {
+    MemoryLayout layout;
+    /// The draft that writes it; -1 for an input.
+    int writer = -1;
+  };
+  struct ValueInfo {
+    bool computed_once = false;
+    bool worth_storing = false;
+    /// The first draft that computes it.
+    int computed_in = -1;
+    std::optional<int> buffer{};
+    /// It stands before a reshape that no region can see through, and is always loaded.
+    bool materialized = false;
+    /// The latest drafts that load or compute it.
+    std::vector<int> seen_in{};
+  };
+
+  FusionState(const Program& program, const Roots& roots);
+
+  /// A piece of the workspace for `value`, contiguous unless a layout is given.
+  int add_buffer(ValueId value, std::optional<MemoryLayout> layout = {});
+  /// An instruction that the fuser makes itself.
+  ValueId add_value(Instruction instruction);
+  /// The buffer from which later regions load a value. The draft that computes it gets a write, which is dropped
+  /// in the end if no one reads it.
+  int buffer_for(ValueId value);
+
+  std::vector<Instruction> instructions;
+  std::vector<ValueInfo> values;
+  std::vector<Buffer> buffers;
+  std::vector<BufferInfo> buffer_infos;
+  std::vector<Draft> drafts;
+  std::vector<bool> host_bindings;
+  int symbol_count;
+};
+
+}  // namespace normrun

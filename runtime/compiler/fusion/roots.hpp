@@ -1,0 +1,29 @@
+#pragma once
+
+#include "program/program.hpp"
+
+namespace normrun {
+
+/// Work that is done in exactly one region. All other values are computed wherever an anchor needs them.
+struct Root {
+  ValueId value;
+  /// The buffer that it must be stored in, if any.
+  std::optional<int> buffer{};
+};
+
+struct Roots {
+  /// Each after those that it needs. The largest outputs' come first, so that they shape the regions.
+  std::vector<Root> order;
+  /// For each value: other regions must load it.
+  std::vector<bool> computed_once;
+  /// For each value: loading it costs less than computing it again.
+  std::vector<bool> worth_storing;
+};
+
+/// An output's buffer has its binding's index. With `fuse` off, every tensor of the graph is an anchor.
+Roots find_roots(const Program& program, bool fuse);
+
+/// With each symbol taken as large, so that a plan's shape does not change with the batch.
+std::int64_t nominal_bytes(const Instruction& instruction);
+
+}  // namespace normrun

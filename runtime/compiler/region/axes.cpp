@@ -1,0 +1,80 @@
+#include "compiler/region/axes.hpp"
+
+#include "base/algorithms.hpp"
+
+namespace normrun {
+namespace {
+
+/// Everything in a region that has an entry for each axis.
+struct PerAxis {
+  explicit PerAxis(Region& region) : sets{&region.reduced} {
+    for (Term& term : region.terms) {
+      sets.insert(sets.end(), {&term.axes, &term.reduced});
+      if (term.kind == Term::Kind::load) strides.push_back(&term.access.strides);
+    }
+    for (Store& store : region.stores) {
+      sets.push_back(&store.axes);
+      strides.push_back(&store.access.strides);
+    }
+  }
+
+  std::vector<AxisSet*> sets;
+  std::vector<Shape*> strides;
+};
+
+AxisSet axes_before(int axis) { return (AxisSet{1} << axis) - 1; }
+
+}  // namespace
+
+void merge_axes(Region& region) {
+  const PerAxis all(region);
+  for (int inner = count_of(region.extents) - 1; inner > 0; --inner) {
+    const int outer = inner - 1;
+    const auto in_both_or_neither = [&](const AxisSet* set) { return has_axis(*set, outer) == has_axis(*set, inner); };
+    const auto continues = [&](const Shape* strides) {
+      return (*strides)[outer] == (*strides)[inner] * region.extents[inner];
+    };
+    if (!std::ranges::all_of(all.sets, in_both_or_neither) || !std::ranges::all_of(all.strides, continues)) continue;
+
+    region.extents[inner] = region.extents[outer] * region.extents[inner];
+    region.extents.erase(region.extents.begin() + outer);
+    for (Shape* strides : all.strides) strides->erase(strides->begin() + outer);
+    for (AxisSet* set : all.sets) *set = (*set & axes_before(outer)) | (*set >> inner << outer);
+  }
+}
+
+void add_row_axis(Region& region) {
+  const auto spans_row = [&](const Term& term) { return term.kind == Term::Kind::load && term.axes == region.reduced; };
+  RowHint strongest = RowHint::parameter;
+  for (const Term& term : region.terms) {
+    if (spans_row(term)) strongest = std::max(strongest, term.row_hint);
+  }
+  const PerAxis all(region);
+  region.extents.insert(region.extents.begin(), 1);
+  for (Shape* strides : all.strides) strides->insert(strides->begin(), 0);
+  for (AxisSet* set : all.sets) *set <<= 1;
+
+  constexpr AxisSet row = 1;
+  const auto vary = [&](AxisSet& axes, Shape& strides) {
+    strides[0] = extent_along(region, axes);
+    axes |= row;
+  };
+  for (Term& term : region.terms) {
+    if (spans_row(term) && term.row_hint == strongest) vary(term.axes, term.access.strides);
+    if (term.kind == Term::Kind::reduce) term.axes |= row;
+    for (const int operand : term.operands) term.axes |= region.terms[operand].axes & row;
+  }
+  for (Store& store : region.stores) {
+    if ((region.terms[store.term].axes & row) != 0) vary(store.axes, store.access.strides);
+  }
+}
+
+void split_axis(Region& region, int axis, std::int64_t inner) {
+  const PerAxis all(region);
+  region.extents.insert(region.extents.begin() + axis, region.extents[axis].over(inner).value());
+  region.extents[axis + 1] = inner;
+  for (Shape* strides : all.strides) strides->insert(strides->begin() + axis, (*strides)[axis] * inner);
+  for (AxisSet* set : all.sets) *set = (*set & axes_before(axis + 1)) | (*set >> axis << (axis + 1));
+}
+
+}  // namespace normrun

@@ -1,0 +1,208 @@
+#include "compiler/region/loop_nest.hpp"
+
+#include <bit>
+#include <numeric>
+
+#include "base/algorithms.hpp"
+#include "base/dtype.hpp"
+#include "compiler/region/axes.hpp"
+
+namespace normrun {
+namespace {
+
+/// Reduced runs shorter than this waste too much of each cache line when walked one at a time.
+constexpr std::int64_t short_run_bytes = 128;
+/// Sums over the batch stay in registers, one for each element of a row.
+constexpr std::int64_t max_batch_accumulators = 1 << 19;
+/// With any number of sections, only a single block is sure to find room for each.
+constexpr std::int64_t max_section_accumulators = 1 << 14;
+
+std::vector<int> axes_in(const Region& region, AxisSet set) {
+  std::vector<int> axes = indices(0, count_of(region.extents));
+  std::erase_if(axes, [&](int axis) { return !has_axis(set, axis); });
+  return axes;
+}
+
+int widest_element(const Region& region) {
+  int widest = 0;
+  for (const Term& term : region.terms) {
+    if (term.kind == Term::Kind::load && region.is_full(term.axes)) widest = std::max(widest, bytes_of(term.dtype));
+    if (term.kind == Term::Kind::pointwise && region.is_full(term.axes))
+      widest = std::max(widest, bytes_of(term.dtype) / 2);
+  }
+  for (const Store& store : region.stores) {
+    if (region.is_full(store.axes) && store.shapes_nest)
+      widest = std::max(widest, bytes_of(region.terms[store.term].dtype));
+  }
+  return std::max(widest, 2);
+}
+
+int largest_vector_in(const Size& extent, int vector) {
+  return static_cast<int>(std::gcd<std::int64_t>(extent.factor(), vector));
+}
+
+/// The first axis of the run that ends before `end`, all in `set` or all outside it.
+int run_start(AxisSet set, bool inside, int end) {
+  while (end > 0 && has_axis(set, end - 1) == inside) --end;
+  return end;
+}
+
+void nest_as_rows(Region& region, AxisSet looped, int vector) {
+  LoopNest& nest = region.nest;
+  nest.batch = axes_in(region, ~looped);
+  nest.loop = axes_in(region, looped);
+  const Size length = extent_along(region, looped);
+  // One run in memory can be shifted into place or end in a partial vector; several runs must hold whole vectors.
+  const int run = run_start(looped, true, count_of(region.extents));
+  const bool is_one_run = nest.loop.empty() || nest.loop.front() == run;
+  const bool is_long = length.nominal() >= std::int64_t{4} * vector;
+  nest.vector = is_one_run && is_long ? vector : largest_vector_in(extent_along(region, looped >> run << run), vector);
+}
+
+/// Lays vectors across the innermost kept axes, where that makes better accesses than walking the reduced ones.
+bool nest_as_columns(Region& region, AxisSet reduced, int widest_vector) {
+  const int rank = count_of(region.extents);
+  const int inner_start = run_start(reduced, true, rank);
+  const int kept_start = run_start(reduced, false, inner_start);
+  const AxisSet looped = reduced & axis_set(indices(0, kept_start));
+  const Size inner = extent_along(region, axis_set(indices(inner_start, rank)));
+  const Size width = extent_along(region, axis_set(indices(kept_start, rank)));
+  if (looped == 0 || !inner.is_static()) return false;
+
+  for (int vector = widest_vector; vector >= 1; vector /= 2) {
+    // An odd width takes in a few steps of the walk until it holds whole vectors.
+    const int outer_fold = vector / largest_vector_in(width, vector);
+    const bool can_fold = width.is_static() && width.factor() * outer_fold <= max_slab_columns &&
+                          Size(outer_fold).divides(region.extents[kept_start - 1]);
+    if ((outer_fold > 1 && !can_fold) || std::lcm<std::int64_t>(inner.factor(), vector) > max_slab_columns) continue;
+    const bool is_short = inner.factor() * vector_bytes < short_run_bytes * widest_vector;
+    // Rows with half-size vectors still beat folding whole planes.
+    if (!is_short && vector <= 2 * largest_vector_in(inner, widest_vector)) return false;
+
+    LoopNest& nest = region.nest;
+    nest = {axes_in(region, ~reduced & axis_set(indices(0, kept_start))),
+            axes_in(region, looped),
+            indices(kept_start, rank),
+            vector,
+            outer_fold,
+            static_cast<int>(inner.factor())};
+    if (outer_fold > 1) {
+      split_axis(region, kept_start - 1, outer_fold);
+      nest.columns.push_back(rank);
+    }
+    return true;
+  }
+  return false;
+}
+
+/// With nothing to reduce, columns still pay where they let a thread compute its parameters once.
+void nest_as_map(Region& region, int vector) {
+  AxisSet parameter_axes = 0;
+  int parameters = 0;
+  for (const Term& term : region.terms) {
+    if (term.kind != Term::Kind::load || term.axes == 0 || region.is_full(term.axes)) continue;
+    parameter_axes |= term.axes;
+    ++parameters;
+  }
+  const int last = count_of(region.extents) - 1;
+  const bool is_odd = last > 0 && !Size(vector).divides(region.extents[last]);
+  const AxisSet repeated = region.all_axes() & ~parameter_axes;
+  const bool wants_columns = is_odd || (parameters >= 3 && has_axis(parameter_axes, last));
+  if (wants_columns && extent_along(region, repeated).nominal() >= 64) {
+    Region trial = region;
+    if (nest_as_columns(trial, repeated, vector) &&
+        (trial.nest.vector == vector || region.extents[last].nominal() < 64)) {
+      region = std::move(trial);
+      return;
+    }
+  }
+  nest_as_rows(region, is_odd && region.extents[last].nominal() >= 64 ? axis_set({last}) : region.all_axes(), vector);
+}
+
+bool fit_segment(Region& region, const Term& term, SegmentSupport segments) {
+  LoopNest& nest = region.nest;
+  const Size length = extent_along(region, term.reduced);
+  const int start = run_start(term.reduced, true, count_of(region.extents));
+  if (term.reduced != axis_set(indices(start, count_of(region.extents))) || (term.reduced & ~region.reduced) != 0)
+    return false;
+  if (is_moment(term.reduction) || !length.is_static()) return false;
+  if (segments == SegmentSupport::any) return true;
+  if (!std::has_single_bit(static_cast<std::uint64_t>(length.factor()))) return false;
+  if (length.factor() < nest.vector || length.factor() > std::int64_t{warp_size} * nest.vector) return false;
+  nest.segment = std::max(nest.segment, static_cast<int>(length.factor()));
+  return true;
+}
+
+bool fit_batch_sums(Region& region) {
+  std::vector<AxisSet> reduced;
+  for (const Term& term : region.terms) {
+    if (term.kind == Term::Kind::reduce && term.scope == ReductionScope::batch) reduced.push_back(term.reduced);
+  }
+  if (reduced.empty()) return true;
+  LoopNest& nest = region.nest;
+  const Size length = extent_along(region, region.reduced);
+  if (nest.has_columns() || !length.is_static() || length.factor() * count_of(reduced) > max_batch_accumulators)
+    return false;
+  if (std::ranges::count(reduced, reduced[0]) != count_of(reduced) || (reduced[0] & region.reduced) != 0) return false;
+  const auto rows = std::stable_partition(nest.batch.begin(), nest.batch.end(),
+                                          [&](int axis) { return !has_axis(reduced[0], axis); });
+  nest.section_axes = static_cast<int>(rows - nest.batch.begin());
+  return nest.section_axes == 0 || length.factor() * count_of(reduced) <= max_section_accumulators;
+}
+
+bool assign_scopes(Region& region, SegmentSupport segments) {
+  const AxisSet inner_fold =
+      region.reduced & ~axis_set(indices(0, run_start(region.reduced, true, count_of(region.extents))));
+  for (Term& term : region.terms) {
+    if (term.kind != Term::Kind::reduce || term.scope == ReductionScope::batch || term.reduced == region.reduced)
+      continue;
+    term.scope = region.nest.has_columns() ? ReductionScope::column : ReductionScope::segment;
+    if (term.scope == ReductionScope::column ? term.reduced != (region.reduced & ~inner_fold)
+                                             : !fit_segment(region, term, segments))
+      return false;
+  }
+  return fit_batch_sums(region);
+}
+
+}  // namespace
+
+std::optional<Region> with_loop_nest(Region region, SegmentSupport segments) {
+  merge_axes(region);
+  if (region.batch_invariant && region.is_full(region.reduced)) add_row_axis(region);
+  const int vector = vector_bytes / widest_element(region);
+  if (region.reduced == 0) {
+    nest_as_map(region, vector);
+  } else if (!nest_as_columns(region, region.reduced, vector)) {
+    nest_as_rows(region, region.reduced, vector);
+  }
+  return assign_scopes(region, segments) ? std::optional(std::move(region)) : std::nullopt;
+}
+
+AccessPattern pattern_of(const Region& region, const Access& access, const Size& further_stride) {
+  const LoopNest& nest = region.nest;
+  const std::vector<int>& axes = nest.vector_axes();
+  const Size vector = nest.vector;
+  if (axes.empty()) return AccessPattern::uniform;
+
+  // The innermost axes along which the offset rises by 1 an element, or stays.
+  const Size step = access.strides[axes.back()] == 0 ? 0 : 1;
+  Size run;
+  AxisSet in_run = 0;
+  for (auto axis = axes.rbegin(); axis != axes.rend() && access.strides[*axis] == run * step; ++axis) {
+    run = run * region.extents[*axis];
+    in_run |= axis_set({*axis});
+  }
+  const bool is_one_run = in_run == axis_set(axes);
+  if (!is_one_run && !vector.divides(run)) return AccessPattern::scattered;
+  if (step == 0) return AccessPattern::uniform;
+
+  bool aligned = vector.divides(further_stride);
+  for (int axis = 0; axis < count_of(region.extents); ++axis) {
+    aligned = aligned && (has_axis(in_run, axis) || vector.divides(access.strides[axis]));
+  }
+  if (aligned) return AccessPattern::aligned;
+  return is_one_run && !nest.has_columns() && nest.vector >= 4 && further_stride == 0 ? AccessPattern::shifted
+                                                                                      : AccessPattern::scattered;
+}
+
+}  // namespace normrun

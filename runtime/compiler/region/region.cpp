@@ -1,0 +1,97 @@
+#include "compiler/region/region.hpp"
+
+#include "base/algorithms.hpp"
+#include "base/dtype.hpp"
+
+namespace normrun {
+namespace {
+
+bool ends_pass(const Term& term) { return term.kind == Term::Kind::reduce && term.scope != ReductionScope::segment; }
+
+void mark_reads(const Region& region, int term, std::vector<bool>& reads) {
+  if (reads[term]) return;
+  reads[term] = true;
+  if (!varies_in_loop(region, term)) return;
+  for (const int operand : region.terms[term].operands) mark_reads(region, operand, reads);
+}
+
+}  // namespace
+
+Passes::Passes(const Region& region) {
+  const auto pass_at = [&](int index) -> Pass& {
+    while (count_of(passes) <= index) passes.push_back({{}, {}, std::vector<bool>(region.terms.size())});
+    return passes[index];
+  };
+  for (const Term& term : region.terms) {
+    int latest = 0;
+    for (const int operand : term.operands) latest = std::max(latest, ready[operand]);
+    if (ends_pass(term)) {
+      pass_at(latest).reductions.push_back(count_of(ready));
+      mark_reads(region, term.operands[0], passes[latest].reads);
+    }
+    ready.push_back(latest + (ends_pass(term) ? 1 : 0));
+  }
+  // A store in place waits for the last pass, since each pass may read its input from memory again.
+  for (const bool in_place : {false, true}) {
+    for (int index = 0; index < count_of(region.stores); ++index) {
+      const Store& store = region.stores[index];
+      if (!region.varies_along_loop(store.axes) || store.partial_stride != 0) continue;
+      pass_at(ready[store.term]);
+      if (store.in_place != in_place) continue;
+      Pass& pass = in_place ? passes.back() : passes[ready[store.term]];
+      pass.stores.push_back(index);
+      mark_reads(region, store.term, pass.reads);
+    }
+  }
+}
+
+std::vector<int> reads_of(const Stage& stage) {
+  std::vector<int> buffers;
+  if (const auto* call = std::get_if<LibraryCall>(&stage)) {
+    for (const int buffer : call->reads) append_once(buffers, buffer);
+    return buffers;
+  }
+  for (const Term& term : std::get<Region>(stage).terms) {
+    if (term.kind == Term::Kind::load) append_once(buffers, term.access.buffer);
+  }
+  return buffers;
+}
+
+int accumulator_of(const Region& region, int reduction) {
+  const Term& own = region.terms[reduction];
+  if (!is_moment(own.reduction)) return reduction;
+  const auto first = std::ranges::find_if(region.terms, [&](const Term& term) {
+    return term.kind == Term::Kind::reduce && is_moment(term.reduction) && term.operands == own.operands &&
+           term.reduced == own.reduced;
+  });
+  return static_cast<int>(first - region.terms.begin());
+}
+
+bool varies_in_loop(const Region& region, int term) {
+  return region.varies_along_loop(region.terms[term].axes) && !ends_pass(region.terms[term]);
+}
+
+Size extent_along(const Region& region, AxisSet axes) {
+  Size extent;
+  for (int axis = 0; axis < count_of(region.extents); ++axis) {
+    if (has_axis(axes, axis)) extent = extent * region.extents[axis];
+  }
+  return extent;
+}
+
+std::int64_t bytes_moved(const Region& region, const std::vector<Buffer>& buffers, SymbolValues sizes) {
+  std::int64_t bytes = 0;
+  const auto add = [&](const Access& access, const Size& elements) {
+    bytes += elements.value(sizes) * bytes_of(buffers[access.buffer].dtype);
+  };
+  for (const Term& term : region.terms) {
+    if (term.kind == Term::Kind::load) add(term.access, extent_along(region, term.axes));
+  }
+  for (const Store& store : region.stores) {
+    add(store.access,
+        store.partial_stride != 0 ? buffers[store.access.buffer].elements : extent_along(region, store.axes));
+  }
+  return bytes;
+}
+
+}  // namespace normrun

@@ -1,0 +1,162 @@
+#pragma once
+
+#include "compiler/region/library_call.hpp"
+#include "program/program.hpp"
+
+namespace normrun {
+
+/// Bit i stands for axis i of a region.
+using AxisSet = std::uint64_t;
+
+constexpr bool has_axis(AxisSet set, int axis) { return (set >> axis & 1) != 0; }
+inline AxisSet axis_set(const std::vector<int>& axes) {
+  AxisSet set = 0;
+  for (const int axis : axes) set |= AxisSet{1} << axis;
+  return set;
+}
+
+/// Memory that regions read and write: a binding's, or a piece of the workspace.
+struct Buffer {
+  std::optional<int> binding;
+  DType dtype;
+  /// For a piece of the workspace.
+  Size elements{};
+  ValueId value = -1;
+  /// The graph's name for its tensor, if it has one.
+  std::string name{};
+};
+
+struct Access {
+  int buffer = -1;
+  /// One for each axis of the region; 0 where the tensor does not vary.
+  Shape strides{};
+};
+
+/// Which elements a reduction takes together.
+enum class ReductionScope {
+  slab,     ///< The region's reduced axes. Later passes may read the result.
+  column,   ///< The same without the axes folded inside the columns: a channel, where the slab is a group.
+  segment,  ///< A few neighbours in a row. The same pass may read the result.
+  batch,    ///< All slabs. The result leaves as one partial for each team of threads.
+};
+
+/// What a tensor looks like, in rising order of how likely it is to grow with the number of rows.
+enum class RowHint { parameter, vector, lone_row };
+
+/// One value that a region computes for each element, or for each of fewer if it varies along fewer axes.
+struct Term {
+  enum class Kind { load, host, constant, size, pointwise, cast, reduce };
+
+  Kind kind;
+  /// The dtype whose values it holds; arithmetic carries it in `carrier_of(dtype)`.
+  DType dtype;
+  std::vector<int> operands{};
+  AxisSet axes = 0;
+  std::string label{};
+
+  Access access{};
+  RowHint row_hint = RowHint::vector;
+  int binding = -1;
+  double number = 0;
+  Size size{};
+  Function function{};
+  Reduction reduction{};
+  ReductionScope scope = ReductionScope::slab;
+  AxisSet reduced = 0;
+};
+
+struct Store {
+  int term;
+  Access access;
+  /// The axes along which the stored tensor varies.
+  AxisSet axes = 0;
+  /// For a reduction over the batch: the distance between two partials.
+  Size partial_stride = 0;
+  /// It overwrites an input that the region reads.
+  bool in_place = false;
+  /// False for one that is added late, and so must not change the frame.
+  bool shapes_nest = true;
+};
+
+/// A region's axes as three coordinates. A slab is one batch index and a run of columns; each pass walks it once.
+/// Without columns, vectors lie along the walk; with them, along the columns.
+struct LoopNest {
+  std::vector<int> batch;
+  std::vector<int> loop;
+  std::vector<int> columns;
+  /// Elements in one access.
+  int vector = 1;
+  /// Columns are [outer_fold, kept, inner_fold], and the folds are reduced along with the walk.
+  int outer_fold = 1;
+  int inner_fold = 1;
+  /// How many leading batch axes a reduction over the batch keeps.
+  int section_axes = 0;
+  /// The longest segment reduction, in elements.
+  int segment = 1;
+
+  bool has_columns() const { return !columns.empty(); }
+  const std::vector<int>& vector_axes() const { return has_columns() ? columns : loop; }
+};
+
+/// The work of one kernel.
+struct Region {
+  /// In memory order, outermost first.
+  Shape extents;
+  AxisSet reduced = 0;
+  LoopNest nest;
+  /// Operands come before their readers.
+  std::vector<Term> terms;
+  std::vector<Store> stores;
+  bool batch_invariant = false;
+  /// The symbol that counts the partials of its reductions over the batch. The back end sets its value.
+  std::optional<int> partial_count;
+
+  std::vector<int> nodes;
+  /// Why it is not part of an earlier region.
+  std::string cut_reason;
+
+  AxisSet all_axes() const { return (AxisSet{1} << extents.size()) - 1; }
+  /// The axes along which a tensor must vary to count as full-size.
+  bool is_full(AxisSet axes) const { return axes == all_axes(); }
+  bool varies_along_loop(AxisSet axes) const { return (axes & axis_set(nest.loop)) != 0; }
+};
+
+using Stage = std::variant<Region, LibraryCall>;
+
+/// Each buffer once.
+std::vector<int> reads_of(const Stage& stage);
+
+/// A program as kernels and library calls, in an order in which they may run.
+struct Fusion {
+  std::vector<Buffer> buffers;
+  std::vector<Stage> stages;
+  /// The program's symbols, then the regions' partial counts.
+  int symbol_count = 0;
+};
+
+/// When each term can be computed, and in which pass over a slab each result is taken.
+struct Passes {
+  explicit Passes(const Region& region);
+
+  /// The first pass in which each term is known.
+  std::vector<int> ready;
+  /// For each pass: the reductions that it feeds, the stores that it makes and all terms that it reads.
+  struct Pass {
+    std::vector<int> reductions;
+    std::vector<int> stores;
+    std::vector<bool> reads;
+  };
+  std::vector<Pass> passes;
+};
+
+/// The reduction whose accumulator has this one's result. A mean and a variance of one term over the same axes share
+/// that of the first.
+int accumulator_of(const Region& region, int reduction);
+
+/// Whether a term is computed for each step of a pass, rather than once a slab.
+bool varies_in_loop(const Region& region, int term);
+Size extent_along(const Region& region, AxisSet axes);
+/// The bytes that a region reads and writes, each tensor counted once.
+std::int64_t bytes_moved(const Region& region, const std::vector<Buffer>& buffers, SymbolValues sizes);
+
+}  // namespace normrun

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "cuda/codegen/source.hpp"
+
+namespace normrun::cuda {
+
+/// A kernel's names and arguments, and the index arithmetic that is written with them.
+class Declarations {
+ public:
+  explicit Declarations(const Region& region) : region_(region) {}
+
+  /// `word`, numbered if it is taken.
+  std::string fresh_name(const std::string& word);
+
+  /// Each returns the expression that reads the argument.
+  std::string pointer(int buffer, DType dtype, bool writable, const std::string& word, int alignment);
+  std::string host_scalar(int binding, const std::string& word);
+  std::string size_argument(const Size& size);
+  std::string index(const Size& size);
+
+  /// Of the element at `at`.
+  std::string offset(const Access& access);
+  /// Whether `at` is the first among the places that differ only outside `axes`; empty if it always is.
+  std::string is_first(AxisSet axes, bool along_walk);
+  std::string span(const Access& access);
+
+  const std::vector<KernelArgument>& arguments() const { return arguments_; }
+  const std::vector<std::string>& fields() const { return fields_; }
+
+ private:
+  std::string add(const KernelArgument& argument, const std::string& type, const std::string& name);
+  /// The index along the axes `first` to `end` of one coordinate, taken as one.
+  std::string digit(const std::string& coordinate, const std::vector<int>& axes, int first, int end);
+  std::vector<std::pair<std::string, std::vector<int>>> coordinates() const;
+
+  const Region& region_;
+  std::map<std::string, int> name_counts_;
+  std::set<std::string> field_names_;
+  std::vector<KernelArgument> arguments_;
+  std::vector<std::string> fields_;
+  std::map<Size, std::string> sizes_;
+};
+
+/// The element type's name in the kernel headers.
+std::string type_name(DType dtype);
+
+}  // namespace normrun::cuda

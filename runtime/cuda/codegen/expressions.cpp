@@ -1,0 +1,136 @@
+#include "cuda/codegen/expressions.hpp"
+
+#include <spdlog/fmt/fmt.h>
+
+#include "base/algorithms.hpp"
+#include "base/dtype.hpp"
+#include "base/text.hpp"
+
+namespace normrun::cuda {
+namespace {
+
+std::string carrier_name(DType dtype) { return carrier_of(dtype) == DType::float64 ? "double" : "float"; }
+
+std::string literal(double number, DType dtype) {
+  const bool is_double = carrier_of(dtype) == DType::float64;
+  const double value = is_double ? number : round_to(DType::float32, number);
+  if (!std::isfinite(value)) {
+    return fmt::format("{}({})", carrier_name(dtype),
+                       std::isnan(value) ? "not_a_number()"
+                       : value > 0       ? "infinity()"
+                                         : "-infinity()");
+  }
+  std::string text = is_double ? fmt::format("{}", value) : fmt::format("{}", static_cast<float>(value));
+  if (text.find_first_of(".e") == std::string::npos) text += ".0";
+  return text + (is_double ? "" : "F");
+}
+
+/// An operator, or the function of math.cuh.
+std::string spelling(Function function) {
+  const std::map<Function, std::string> operators{
+      {Function::add, "+"}, {Function::sub, "-"}, {Function::mul, "*"}, {Function::div, "/"}};
+  return operators.contains(function) ? operators.at(function) : fmt::format("math::{}", info_of(function).name);
+}
+
+/// Expressions come in parentheses only if those enclose all of them.
+std::string bare(const std::string& expression) {
+  return expression.starts_with('(') ? expression.substr(1, expression.size() - 2) : expression;
+}
+
+}  // namespace
+
+std::string accumulator_type(const Term& reduction) {
+  const char* kind = is_moment(reduction.reduction)          ? "Moments"
+                     : reduction.reduction == Reduction::sum ? "Sum"
+                     : reduction.reduction == Reduction::max ? "Max"
+                                                             : "Min";
+  return fmt::format("{}<{}>", kind, carrier_name(reduction.dtype));
+}
+
+Expressions::Expressions(const Region& region, Declarations& declarations, Lines& slab_lines)
+    : region_(region), declarations_(declarations), slab_lines_(slab_lines), uses_(region.terms.size()) {
+  for (const Term& term : region.terms) {
+    for (const int operand : term.operands) ++uses_[operand];
+  }
+  for (const Store& store : region.stores) ++uses_[store.term];
+}
+
+void Expressions::begin_pass() {
+  pass_lines_.clear();
+  in_pass_.clear();
+  // Keeping the last pass's vectors would cost more registers than spreading them again costs time.
+  spread_.clear();
+}
+
+std::string Expressions::in_slab(int term) {
+  if (!in_slab_.contains(term)) in_slab_[term] = bind(term, false);
+  return in_slab_[term];
+}
+
+std::string Expressions::in_pass(int term) {
+  if (varies_in_loop(region_, term)) {
+    if (!in_pass_.contains(term)) in_pass_[term] = bind(term, true);
+    return in_pass_[term];
+  }
+  if ((region_.terms[term].axes & axis_set(region_.nest.columns)) == 0) return in_slab(term);
+  if (!spread_.contains(term)) {
+    const std::string own = in_slab(term);
+    spread_[term] = declarations_.fresh_name(names_.at(term) + "_columns");
+    slab_lines_.push_back(fmt::format("const auto {} = tile.spread({});", spread_[term], own));
+  }
+  return spread_[term];
+}
+
+std::string Expressions::summand(const Term& reduction) {
+  const int term = reduction.operands[0];
+  if (reduction.reduction != Reduction::sum || !is_lone_product(term)) return bare(in_pass(term));
+  return fmt::format("product_of({})", join(map_to_vector(region_.terms[term].operands,
+                                                          [&](int factor) { return bare(in_pass(factor)); })));
+}
+
+int Expressions::unrounded(int term) const {
+  return region_.terms[term].kind == Term::Kind::cast ? region_.terms[term].operands[0] : term;
+}
+
+std::string Expressions::bind(int index, bool walked) {
+  const Term& term = region_.terms[index];
+  std::string expression = formula(index, walked);
+  constexpr std::size_t longest_inline = 60;
+  const bool is_minor = term.label.empty() && uses_[index] == 1 && expression.size() <= longest_inline;
+  if (term.kind == Term::Kind::constant || (is_minor && walked)) return expression;
+  if (!names_.contains(index)) names_[index] = declarations_.fresh_name(term.label);
+  (walked ? pass_lines_ : slab_lines_).push_back(fmt::format("const auto {} = {};", names_[index], bare(expression)));
+  return names_[index];
+}
+
+std::string Expressions::formula(int index, bool walked) {
+  if (const auto defined = definitions_.find(index); defined != definitions_.end()) return defined->second;
+  const Term& term = region_.terms[index];
+  switch (term.kind) {
+    case Term::Kind::host:
+      return fmt::format("{}({})", carrier_name(term.dtype), declarations_.host_scalar(term.binding, term.label));
+    case Term::Kind::size: return "double(" + declarations_.size_argument(term.size) + ")";
+    case Term::Kind::cast:
+      return fmt::format("round_to<{}>({})", type_name(term.dtype), bare(operand(term.operands[0], walked)));
+    case Term::Kind::pointwise: return pointwise(term, walked);
+    case Term::Kind::reduce:
+      return fmt::format("tile.segment<{}, {}>({})", accumulator_type(term),
+                         extent_along(region_, term.reduced).factor(), summand(term));
+    default: return literal(term.number, term.dtype);
+  }
+}
+
+bool Expressions::is_lone_product(int term) const {
+  const Term& gemm = region_.terms[term];
+  return varies_in_loop(region_, term) && gemm.kind == Term::Kind::pointwise && gemm.function == Function::mul &&
+         uses_[term] == 1;
+}
+
+std::string Expressions::pointwise(const Term& term, bool walked) {
+  const Lines operands = map_to_vector(term.operands, [&](int index) { return operand(index, walked); });
+  const std::string function = spelling(term.function);
+  return function.size() == 1 ? fmt::format("({} {} {})", operands[0], function, operands[1])
+                              : fmt::format("{}({})", function, join(map_to_vector(operands, bare)));
+}
+
+}  // namespace normrun::cuda

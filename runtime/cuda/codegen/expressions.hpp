@@ -1,0 +1,53 @@
+#pragma once
+
+#include "cuda/codegen/declarations.hpp"
+
+namespace normrun::cuda {
+
+using Lines = std::vector<std::string>;
+
+/// Writes terms as C++, each once in its scope: the slab's body, or the pass that is being written.
+class Expressions {
+ public:
+  Expressions(const Region& region, Declarations& declarations, Lines& slab_lines);
+
+  /// Says how a load or a finished reduction is read.
+  void define(int term, std::string expression) { definitions_[term] = std::move(expression); }
+
+  /// Between these two, terms that vary along the walk go to the returned lines.
+  void begin_pass();
+  Lines end_pass() { return std::move(pass_lines_); }
+  void add_to_pass(std::string line) { pass_lines_.push_back(std::move(line)); }
+
+  /// An expression for the term in the slab's body, or in the pass.
+  std::string in_slab(int term);
+  std::string in_pass(int term);
+
+  /// What a reduction takes at each step of the pass.
+  std::string summand(const Term& reduction);
+  /// What a store of the term should convert: a rounding to the stored dtype need not be done twice.
+  int unrounded(int term) const;
+
+ private:
+  std::string operand(int term, bool walked) { return walked ? in_pass(term) : in_slab(term); }
+  std::string bind(int index, bool walked);
+  std::string formula(int index, bool walked);
+  std::string pointwise(const Term& term, bool walked);
+  bool is_lone_product(int term) const;
+
+  const Region& region_;
+  Declarations& declarations_;
+  Lines& slab_lines_;
+  Lines pass_lines_;
+  std::vector<int> uses_;
+  std::map<int, std::string> definitions_;
+  std::map<int, std::string> names_;
+  std::map<int, std::string> in_slab_;
+  std::map<int, std::string> in_pass_;
+  std::map<int, std::string> spread_;
+};
+
+/// The kernel headers' accumulator for a reduction, such as `Sum<float>`.
+std::string accumulator_type(const Term& reduction);
+
+}  // namespace normrun::cuda

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+
+#include "backend/gemm_runner.hpp"
+
+namespace normrun::cuda {
+
+/// The workspace that a product gets. The library uses it to split a long depth over more blocks.
+inline std::int64_t gemm_scratch_bytes(const Gemm& gemm, SymbolValues largest) {
+  constexpr std::int64_t bytes_a_result = 16 * sizeof(float);
+  const std::int64_t results = (gemm.batches * gemm.rows * gemm.columns).value(largest);
+  return std::clamp<std::int64_t>(results * bytes_a_result, 64 << 10, 32 << 20);
+}
+
+/// Loads cuBLASLt. The card's context must be current.
+std::unique_ptr<GemmRunner> make_cublaslt_gemm(const Gemm& gemm, SymbolValues largest);
+
+}  // namespace normrun::cuda

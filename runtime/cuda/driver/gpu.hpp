@@ -1,0 +1,69 @@
+#pragma once
+
+#include "backend/device.hpp"
+#include "backend/gemm_runner.hpp"
+#include "cuda/schedule/target.hpp"
+
+namespace normrun::cuda {
+
+/// A stream or an event, destroyed with its last owner.
+using Handle = std::shared_ptr<void>;
+
+/// What stays the same in all launches of a kernel.
+struct KernelShape {
+  int threads;
+  int shared_bytes;
+  int cluster_size;
+  bool cooperative;
+};
+
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  /// The blocks that the card holds at once.
+  virtual std::int64_t capacity() const = 0;
+  /// With `overlaps`, the kernel may start up while the one before it on the stream still runs.
+  virtual void launch(std::int64_t blocks, std::span<std::uint64_t> arguments, void* stream, bool overlaps) const = 0;
+};
+
+/// A GPU, as far as plans need it. Tests put a pretend card behind this.
+class Gpu : public Device {
+ public:
+  virtual const Target& target() const = 0;
+  virtual std::shared_ptr<const Kernel> load(const std::string& image, const std::string& name,
+                                             const KernelShape& shape) const = 0;
+
+  virtual std::unique_ptr<GemmRunner> make_gemm_runner(const Gemm& gemm, SymbolValues largest) const = 0;
+  /// Loads the library's kernels for these sizes. Left to the first run, that would wait for all other streams.
+  virtual void preload(const Gemm& /*gemm*/, const std::vector<Extents>& /*samples*/) const {}
+  virtual Handle create_stream() const = 0;
+  virtual Handle create_event(bool timed) const = 0;
+  /// The calls below, and launches, stand between these two, which also mark the range for profilers.
+  /// `enter` returns what `leave` needs.
+  virtual bool enter(const char* label) const = 0;
+  virtual void leave(bool entered) const noexcept = 0;
+  virtual void record(void* event, void* stream) const = 0;
+  virtual void wait(void* stream, void* event) const = 0;
+  /// Waits for the second event.
+  virtual double microseconds_between(void* start, void* end) const = 0;
+};
+
+class GpuScope {
+ public:
+  explicit GpuScope(const Gpu& gpu, const char* label = "normrun") : gpu_(gpu), entered_(gpu.enter(label)) {}
+  GpuScope(const GpuScope&) = delete;
+  GpuScope& operator=(const GpuScope&) = delete;
+  ~GpuScope() { gpu_.leave(entered_); }
+
+ private:
+  const Gpu& gpu_;
+  bool entered_;
+};
+
+/// The GPU of that number. Throws, saying why, if it cannot be used.
+std::shared_ptr<const Gpu> open_gpu(int ordinal);
+/// Throws, saying why, if there is no driver.
+int count_gpus();
+
+}  // namespace normrun::cuda

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "cuda/schedule/target.hpp"
+
+namespace normrun::cuda {
+
+struct Header {
+  const char* name;
+  const char* text;
+};
+
+/// The files of kernels/cuda, embedded when normrun is built.
+std::span<const Header> kernel_headers();
+
+/// What a build of a kernel needs of its pointers. Both builds give the same bits.
+enum class Alignment { vector, element };
+
+/// Turns kernel source into what a card loads.
+class Toolchain {
+ public:
+  virtual ~Toolchain() = default;
+
+  /// Its version and flags: all that an image depends on beside the source, the headers and the architecture.
+  virtual std::string identity() const = 0;
+  /// Several threads may call it at once.
+  virtual std::string compile(const std::string& source, const Target& target, Alignment alignment) const = 0;
+};
+
+/// The library is loaded when the toolchain is first used.
+const Toolchain& nvrtc();
+
+}  // namespace normrun::cuda

@@ -1,0 +1,152 @@
+#include "cuda/launch_plan.hpp"
+
+#include "base/algorithms.hpp"
+#include "base/dtype.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "compiler/fusion/fuse.hpp"
+#include "cuda/driver/cublaslt.hpp"
+#include "cuda/schedule/cost_model.hpp"
+
+namespace normrun::cuda {
+namespace {
+
+constexpr int most_variants = 4;
+
+/// The sizes for which tilings are chosen: the largest, and for ranges a few more down to the smallest.
+std::vector<Extents> sample_sizes(const Program& program, int symbol_count) {
+  std::vector<Extents> samples;
+  for (int index = 0; index < most_variants; ++index) {
+    Extents sizes = map_to_vector(program.symbols, [&](const Symbol& symbol) {
+      const double ratio = symbol.most == 0 ? 1 : static_cast<double>(symbol.least) / static_cast<double>(symbol.most);
+      return std::max<std::int64_t>(symbol.least, std::llround(static_cast<double>(symbol.most) *
+                                                               std::pow(ratio, index / (most_variants - 1.0))));
+    });
+    sizes.resize(symbol_count, 1);
+    append_once(samples, sizes);
+  }
+  return samples;
+}
+
+/// Only good enough to tell what is worth a stream of its own.
+double expected_microseconds(const LibraryCall& call, SymbolValues sizes) {
+  constexpr double collective_latency = 20;
+  constexpr double product_latency = 3;
+  constexpr double multiplications_a_microsecond = 3e8;
+  const auto* gemm = std::get_if<Gemm>(&call.work);
+  if (gemm == nullptr) return collective_latency;
+  const auto results = static_cast<double>((gemm->batches * gemm->rows * gemm->columns).value(sizes));
+  return product_latency + results * static_cast<double>(gemm->depth.value(sizes)) / multiplications_a_microsecond;
+}
+
+class Planner {
+ public:
+  Planner(const CompileRequest& request, const Target& target)
+      : request_(request),
+        target_(target),
+        op_names_(request.op_names()),
+        fusion_(fuse(*request.program, request.options.fuse, capabilities)),
+        samples_(sample_sizes(*request.program, fusion_.symbol_count)),
+        planner_(fusion_, op_names_) {}
+
+  LaunchPlan plan() && {
+    for (const Stage& stage : fusion_.stages) {
+      operations_.push_back(std::holds_alternative<Region>(stage) ? plan_launch(stage) : plan_call(stage));
+    }
+    return {std::move(planner_).finish(request_.options.streams, request_.options.reuse),
+            target_,
+            std::move(operations_),
+            fusion_.symbol_count,
+            {}};
+  }
+
+ private:
+  Operation plan_call(const Stage& stage) {
+    const auto& call = std::get<LibraryCall>(stage);
+    const auto* gemm = std::get_if<Gemm>(&call.work);
+    PlanSummary::Kernel summary = planner_.describe(stage);
+    summary.tilings = {gemm != nullptr ? "by cuBLASLt" : "by NCCL"};
+    summary.expected_microseconds = expected_microseconds(call, samples_.front());
+    return {call, planner_.add(stage, summary, samples_.front(),
+                               gemm != nullptr ? gemm_scratch_bytes(*gemm, samples_.front()) : 0)};
+  }
+
+  Operation plan_launch(const Stage& stage) {
+    const auto& region = std::get<Region>(stage);
+    Launch launch{Workload(region), element_count(region.extents)};
+    PlanSummary::Kernel summary = planner_.describe(stage);
+    launch.partial_count = region.partial_count;
+    for (Extents& sizes : samples_) add_variant(region, sizes, launch, summary);
+    launch.variants.back().least_elements = 0;
+    if (region.partial_count) {
+      launch.most_teams =
+          std::ranges::max(map_to_vector(samples_, [&](const Extents& sizes) { return sizes[*region.partial_count]; }));
+      samples_.front()[*region.partial_count] = launch.most_teams;
+    }
+    std::int64_t mailboxes = 0;
+    for (const Variant& variant : launch.variants)
+      mailboxes = std::max(mailboxes, mailbox_bytes(variant.tiling, launch.load, target_));
+    return {std::move(launch), planner_.add(stage, std::move(summary), samples_.front(), mailboxes)};
+  }
+
+  void add_variant(const Region& region, Extents& sizes, Launch& launch, PlanSummary::Kernel& summary) const {
+    const std::vector<Tiling> ranked = rank_tilings(launch.load, target_, sizes);
+    ensure(!ranked.empty(), "no tiling fits a region");
+    const Tiling& tiling = ranked[0];
+    const Grid grid = grid_for(tiling, launch.load, sizes, capacity_of(tiling, target_));
+    if (region.partial_count) sizes[*region.partial_count] = grid.teams;
+
+    const auto elements = static_cast<double>(launch.elements.value(sizes));
+    const KernelShape shape{tiling.threads(), launch_shared_bytes(tiling, launch.load, target_),
+                            tiling.team == Team::cluster ? tiling.team_size : 1, tiling.team == Team::grid};
+    if (launch.variants.empty()) {
+      summary.expected_microseconds = expected_microseconds(tiling, launch.load, target_, sizes);
+      summary.candidates = count_of(ranked);
+      summary.blocks = grid.blocks;
+      summary.threads = shape.threads;
+      summary.shared_bytes = shape.shared_bytes;
+    }
+    if (launch.variants.empty() || launch.variants.back().tiling != tiling) {
+      // Between two samples, the geometric middle decides.
+      if (!launch.variants.empty())
+        launch.variants.back().least_elements = std::sqrt(launch.variants.back().least_elements * elements);
+      launch.variants.push_back({tiling, generate_source(region, tiling, summary.name, samples_.front()), shape});
+      summary.tilings.push_back(describe(tiling, launch.load, grid));
+      summary.sources.push_back(launch.variants.back().source.text);
+    }
+    launch.variants.back().least_elements = elements;
+  }
+
+  const CompileRequest& request_;
+  const Target target_;
+  const std::vector<std::string> op_names_;
+  const Fusion fusion_;
+  std::vector<Extents> samples_;
+  StagePlanner planner_;
+  std::vector<Operation> operations_;
+};
+
+}  // namespace
+
+int Launch::variant_for(SymbolValues sizes) const {
+  const auto count = static_cast<double>(elements.value(sizes));
+  return static_cast<int>(
+      std::ranges::find_if(variants, [&](const Variant& variant) { return count >= variant.least_elements; }) -
+      variants.begin());
+}
+
+std::span<const Variant> variants_of(const Operation& operation) {
+  const auto* launch = std::get_if<Launch>(&operation.work);
+  return launch != nullptr ? launch->variants : std::span<const Variant>();
+}
+
+const Gemm* gemm_of(const Operation& operation) {
+  const auto* call = std::get_if<LibraryCall>(&operation.work);
+  return call != nullptr ? std::get_if<Gemm>(&call->work) : nullptr;
+}
+
+LaunchPlan plan_launches(const CompileRequest& request, const Target& target) {
+  return Planner(request, target).plan();
+}
+
+}  // namespace normrun::cuda

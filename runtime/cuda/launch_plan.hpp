@@ -1,0 +1,59 @@
+#pragma once
+
+#include "backend/backend.hpp"
+#include "backend/stage_plan.hpp"
+#include "compiler/fusion/fuse.hpp"
+#include "compiler/memory/place_buffers.hpp"
+#include "cuda/codegen/source.hpp"
+#include "cuda/driver/gpu.hpp"
+
+namespace normrun::cuda {
+
+constexpr Capabilities capabilities{GemmSupport::fused, SegmentSupport::within_warps, true};
+
+/// One build of a launch's kernel.
+struct Variant {
+  Tiling tiling;
+  KernelSource source;
+  KernelShape shape;
+  /// It serves a region of at least this many elements, unless an earlier variant does.
+  double least_elements = 0;
+};
+
+struct Launch {
+  Workload load;
+  Size elements;
+  /// For the largest sizes first.
+  std::vector<Variant> variants{};
+  std::optional<int> partial_count{};
+  /// The workspace has room for this many partials.
+  std::int64_t most_teams = INT32_MAX;
+
+  int variant_for(SymbolValues sizes) const;
+};
+
+/// A kernel of our own, or a library's.
+struct Operation {
+  std::variant<Launch, LibraryCall> work;
+  /// The buffer through which its teams talk, or the library's workspace; -1 if it needs none.
+  int scratch = -1;
+};
+
+/// A program as launches, streams and workspace offsets for one kind of card. Making it needs no GPU and no compiler.
+struct LaunchPlan : StagePlan {
+  Target target;
+  std::vector<Operation> operations;
+  int symbol_count;
+  /// By operation, at each of the sizes for which one was chosen.
+  std::vector<std::vector<std::string>> schedules;
+};
+
+/// Empty for a library call.
+std::span<const Variant> variants_of(const Operation& operation);
+
+/// Null for anything but a matmul.
+const Gemm* gemm_of(const Operation& operation);
+
+LaunchPlan plan_launches(const CompileRequest& request, const Target& target);
+
+}  // namespace normrun::cuda

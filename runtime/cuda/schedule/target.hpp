@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace normrun::cuda {
+
+/// What planning needs to know of a card.
+struct Target {
+  /// 90 for sm_90.
+  int arch;
+  int sm_count;
+  int shared_bytes_per_sm;
+  int threads_per_sm;
+  int l2_bytes;
+  /// The memory's peak.
+  int gigabytes_per_second;
+
+  bool has_clusters() const { return arch >= 90; }
+  /// The largest cluster; over 8 blocks only data-center cards promise.
+  int largest_cluster() const { return !has_clusters() ? 1 : arch < 110 && sm_count >= 100 ? 16 : 8; }
+  /// The shared memory of a block where `blocks` are to share a multiprocessor. The driver keeps 1 KiB of each.
+  int shared_bytes_for(int blocks) const { return (shared_bytes_per_sm / blocks - 1024) / 128 * 128; }
+
+  /// With nine tenths of the peak, at 1.7 GHz.
+  std::int64_t cycles_to_move(std::int64_t bytes) const { return bytes * 17 / 9 / gigabytes_per_second; }
+  std::string name() const { return "sm_" + std::to_string(arch); }
+
+  friend bool operator==(const Target&, const Target&) = default;
+};
+
+/// A typical card of an architecture such as "sm_90".
+Target typical_target(const std::string& arch);
+
+}  // namespace normrun::cuda

@@ -1,0 +1,62 @@
+#pragma once
+
+#include "compiler/region/loop_nest.hpp"
+
+namespace normrun::cuda {
+
+/// A tensor that a kernel reads along the walk.
+struct WalkedInput {
+  int term;
+  AccessPattern pattern;
+  /// Bytes of one vector.
+  int bytes;
+  /// How many passes read it.
+  int reads;
+  bool full;
+  bool same_for_all_slabs;
+
+  int words() const { return (bytes + 3) / 4; }
+};
+
+/// What the choice of a tiling needs to know of a region.
+struct Workload {
+  explicit Workload(const Region& region);
+
+  LoopNest nest;
+  Size batches;  ///< In each section.
+  Size sections;
+  Size length;
+  Size columns;
+  bool reduces;
+  bool batch_invariant;
+  int passes;
+  /// The passes that end with a merge among threads.
+  int merges = 0;
+  std::vector<WalkedInput> inputs;
+  /// Bytes of one vector of all full-size outputs.
+  int stored_bytes = 0;
+  /// Some output's rows start between vectors.
+  bool shifts_stores = false;
+  /// In all full-size tensors, rows start between vectors.
+  bool has_odd_rows = false;
+  /// In all of them, each row begins where the one before ends.
+  bool has_dense_rows = false;
+  /// The size of the largest set of accumulators that one pass hands on, and their registers for one element.
+  int bundle_bytes = 0;
+  int accumulator_words = 0;
+  /// Registers for one element: of reductions over the batch, and of the per-column values that one pass reads.
+  int batch_sum_words = 0;
+  int spread_words = 0;
+  /// In bytes.
+  int widest_batch_sum = 0;
+  /// Arithmetic on one element, over all passes.
+  int operations = 0;
+
+  /// Elements of the walk in one vector.
+  int pace() const { return nest.has_columns() ? 1 : nest.vector; }
+};
+
+/// `pattern_of`, short of what the kernels cannot shift.
+AccessPattern kernel_pattern(const Region& region, const Access& access, DType dtype, const Size& further_stride = 0);
+
+}  // namespace normrun::cuda
