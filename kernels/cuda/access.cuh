@@ -2,33 +2,17 @@
 #pragma once
 
 #include "elements.cuh"
+#include "launch.cuh"
 
 namespace normrun {
 
-/// Each kernel is built twice. The second build serves pointers that are not aligned to a vector, an element at a
-/// time, and differs in nothing else: the same thread gets the same elements, and so the same bits.
-constexpr bool wide_build = NORMRUN_ALIGNED;
-
-/// How neighbours in a vector lie in memory.
-enum class Pattern {
-  aligned,    ///< Side by side, starting at a multiple of the vector's size.
-  shifted,    ///< Side by side, starting anywhere.
-  uniform,    ///< They are one element.
-  scattered,  ///< Anywhere.
-};
-
-/// Where a tensor's vectors stay between the passes that read them.
-enum class Keep {
-  nowhere,  ///< Each pass loads them again.
-  slab,     ///< In registers, loaded when the slab begins.
-  kernel,   ///< In registers, loaded once: they are the same for all slabs.
-  ring,     ///< In shared memory, requested some slabs ahead. A warp reads only its own slots, so no barrier is needed.
-  scalar,   ///< Not a source but a `Parameter`.
-};
+/// The unaligned build of a kernel moves an element at a time, and differs in nothing else: the same thread gets the
+/// same elements, and so the same bits.
+constexpr bool aligned_build = NORMRUN_ALIGNED;
 
 template <class T, int Count>
-NORMRUN_INLINE inline Bits<T, Count> load_elements(const T* from, int count) {
-  Bits<T, Count> bits{};
+NORMRUN_INLINE inline RawVector<T, Count> load_elements(const T* from, int count) {
+  RawVector<T, Count> bits{};
 #pragma unroll
   for (int index = 0; index < Count; ++index) {
     if (index < count) bits.put(index, from[index]);
@@ -37,12 +21,12 @@ NORMRUN_INLINE inline Bits<T, Count> load_elements(const T* from, int count) {
 }
 
 template <class T, int Count>
-constexpr bool moves_whole = wide_build && sizeof(T) * Count >= 4;
+constexpr bool is_vectorized = aligned_build && sizeof(T) * Count >= 4;
 
 /// The first `count` 16-bit elements of an aligned vector. Joining single elements would wait for each to arrive.
 template <class T, int Count>
-NORMRUN_INLINE inline Bits<T, Count> load_pairs(const T* from, int count) {
-  Bits<T, Count> bits{};
+NORMRUN_INLINE inline RawVector<T, Count> load_pairs(const T* from, int count) {
+  RawVector<T, Count> bits{};
 #pragma unroll
   for (int first = 0; first < Count; first += 2) {
     if (count == first + 1) bits.word[first / 2] = from[first].code;
@@ -53,32 +37,32 @@ NORMRUN_INLINE inline Bits<T, Count> load_pairs(const T* from, int count) {
 
 /// Loads the first `count` elements of an aligned vector.
 template <class T, int Count>
-NORMRUN_INLINE inline void load_vector(Bits<T, Count>& bits, const T* from, int count) {
-  if constexpr (moves_whole<T, Count>) {
-    constexpr int piece = lesser(Bits<T, Count>::bytes, 16);
+NORMRUN_INLINE inline void load_vector(RawVector<T, Count>& bits, const T* from, int count) {
+  if constexpr (is_vectorized<T, Count>) {
+    constexpr int piece = min_of(RawVector<T, Count>::bytes, 16);
     if (count >= Count) {
 #pragma unroll
-      for (int byte = 0; byte < Bits<T, Count>::bytes; byte += piece) {
+      for (int byte = 0; byte < RawVector<T, Count>::bytes; byte += piece) {
         load_words<piece>(bits.word + byte / 4, from + byte / sizeof(T));
       }
       return;
     }
   }
-  if constexpr (moves_whole<T, Count> && sizeof(T) == 2) {
+  if constexpr (is_vectorized<T, Count> && sizeof(T) == 2) {
     bits = load_pairs<T, Count>(from, count);
   } else {
     bits = load_elements<T, Count>(from, count);
   }
 }
 
-template <bool Fleeting = false, class T, int Count>
-NORMRUN_INLINE inline void store_vector(T* to, const Bits<T, Count>& bits, int count) {
-  if constexpr (moves_whole<T, Count>) {
-    constexpr int piece = lesser(Bits<T, Count>::bytes, 16);
+template <bool EvictFirst = false, class T, int Count>
+NORMRUN_INLINE inline void store_vector(T* to, const RawVector<T, Count>& bits, int count) {
+  if constexpr (is_vectorized<T, Count>) {
+    constexpr int piece = min_of(RawVector<T, Count>::bytes, 16);
     if (count >= Count) {
 #pragma unroll
-      for (int byte = 0; byte < Bits<T, Count>::bytes; byte += piece) {
-        store_words<piece, Fleeting>(to + byte / sizeof(T), bits.word + byte / 4);
+      for (int byte = 0; byte < RawVector<T, Count>::bytes; byte += piece) {
+        store_words<piece, EvictFirst>(to + byte / sizeof(T), bits.word + byte / 4);
       }
       return;
     }
@@ -91,8 +75,9 @@ NORMRUN_INLINE inline void store_vector(T* to, const Bits<T, Count>& bits, int c
 
 /// The vector that starts `skipped` elements into `low` and ends in `high`.
 template <class T, int Count>
-NORMRUN_INLINE inline Bits<T, Count> window(const Bits<T, Count>& low, const Bits<T, Count>& high, int skipped) {
-  constexpr int words = Bits<T, Count>::words;
+NORMRUN_INLINE inline RawVector<T, Count> window(const RawVector<T, Count>& low, const RawVector<T, Count>& high,
+                                                 int skipped) {
+  constexpr int words = RawVector<T, Count>::words;
   const int bytes = skipped * static_cast<int>(sizeof(T));
   Word both[2 * words];
 #pragma unroll
@@ -103,9 +88,9 @@ NORMRUN_INLINE inline Bits<T, Count> window(const Bits<T, Count>& low, const Bit
   for (int distance = words / 2; distance > 0; distance /= 2) {
 #pragma unroll
     for (int index = 0; index < words + distance; ++index)
-      both[index] = choose((bytes & 4 * distance) != 0, both[index + distance], both[index]);
+      both[index] = select((bytes & 4 * distance) != 0, both[index + distance], both[index]);
   }
-  Bits<T, Count> result;
+  RawVector<T, Count> result;
 #pragma unroll
   for (int index = 0; index < words; ++index) {
     result.word[index] = sizeof(T) < 4 ? funnel_right(both[index], both[index + 1], 8 * bytes) : both[index];

@@ -13,7 +13,7 @@ struct Add {
   }
 };
 
-struct Larger {
+struct Maximum {
   NORMRUN_INLINE static float identity() { return -infinity(); }
   template <class T>
   NORMRUN_INLINE static T apply(T a, T b) {
@@ -21,7 +21,7 @@ struct Larger {
   }
 };
 
-struct Smaller {
+struct Minimum {
   NORMRUN_INLINE static float identity() { return infinity(); }
   template <class T>
   NORMRUN_INLINE static T apply(T a, T b) {
@@ -30,11 +30,11 @@ struct Smaller {
 };
 
 template <class T, class Operation>
-struct Fold {
+struct Reducer {
   static constexpr bool commutes = true;
   T value = Operation::identity();
 
-  NORMRUN_INLINE void merge(const Fold& other) { value = Operation::apply(value, other.value); }
+  NORMRUN_INLINE void merge(const Reducer& other) { value = Operation::apply(value, other.value); }
 
   template <class Values>
   NORMRUN_INLINE void take(const Values& values, int lane) {
@@ -42,7 +42,7 @@ struct Fold {
   }
 
   template <class A, class B>
-  NORMRUN_INLINE void take(const Product<A, B>& values, int lane) {
+  NORMRUN_INLINE void take(const LazyProduct<A, B>& values, int lane) {
     static_assert(same_type<Operation, Add>);
     value = ::fma(lane_of(values.first, lane), lane_of(values.second, lane), value);
   }
@@ -50,7 +50,7 @@ struct Fold {
   /// Takes the first `count` lanes. Two chains halve the wait for each addition.
   template <int Lanes, class Values>
   NORMRUN_INLINE void add_along(const Values& values, int count) {
-    Fold odd{Lanes > 1 && count > 1 ? lane_of(values, 1 % Lanes) : static_cast<T>(Operation::identity())};
+    Reducer odd{Lanes > 1 && count > 1 ? lane_of(values, 1 % Lanes) : static_cast<T>(Operation::identity())};
 #pragma unroll
     for (int lane = 0; lane < Lanes; ++lane) {
       if (lane != 1 && lane < count) (lane % 2 == 0 ? *this : odd).take(values, lane);
@@ -59,23 +59,23 @@ struct Fold {
   }
 
   template <int Lanes, class Values>
-  NORMRUN_INLINE static void add_across(Fold (&folds)[Lanes], const Values& values) {
+  NORMRUN_INLINE static void add_across(Reducer (&reducers)[Lanes], const Values& values) {
 #pragma unroll
-    for (int lane = 0; lane < Lanes; ++lane) folds[lane].take(values, lane);
+    for (int lane = 0; lane < Lanes; ++lane) reducers[lane].take(values, lane);
   }
 };
 
 template <class T>
-using Sum = Fold<T, Add>;
+using Sum = Reducer<T, Add>;
 template <class T>
-using Max = Fold<T, Larger>;
+using Max = Reducer<T, Maximum>;
 template <class T>
-using Min = Fold<T, Smaller>;
+using Min = Reducer<T, Minimum>;
 
-/// Count, mean and the sum of squared deviations. Nothing is ever a difference of two large sums, and equal
-/// values give exactly their value and 0.
+/// Welford's count, mean and sum of squared deviations, merged by Chan's formula. Nothing is ever a difference of two
+/// large sums, and equal values give exactly their value and 0.
 template <class T>
-struct Moments {
+struct Welford {
   static constexpr bool commutes = false;
   T count = 0;
   T mean = 0;
@@ -83,7 +83,7 @@ struct Moments {
 
   NORMRUN_INLINE T variance() const { return squares / count; }
 
-  NORMRUN_INLINE void merge(const Moments& other) {
+  NORMRUN_INLINE void merge(const Welford& other) {
     const T total = count + other.count;
     const T share = count == 0 ? T{1} : other.count * fast_reciprocal(total);
     const T gap = other.mean - mean;
@@ -112,12 +112,12 @@ struct Moments {
 
   /// Welford's step in each lane. All lanes have the same count.
   template <int Lanes, class Values>
-  NORMRUN_INLINE static void add_across(Moments (&moments)[Lanes], const Values& values) {
+  NORMRUN_INLINE static void add_across(Welford (&moments)[Lanes], const Values& values) {
     const T count = moments[0].count + 1;
     const T share = fast_reciprocal(count);
 #pragma unroll
     for (int lane = 0; lane < Lanes; ++lane) {
-      Moments& own = moments[lane];
+      Welford& own = moments[lane];
       const T deviation = lane_of(values, lane) - own.mean;
       own.count = count;
       own.mean = ::fma(deviation, share, own.mean);
@@ -128,12 +128,12 @@ struct Moments {
 
 /// The accumulators of one pass, which cross warps and blocks together.
 template <class First, class... Rest>
-struct Bundle {
-  static constexpr bool commutes = First::commutes && Bundle<Rest...>::commutes;
+struct AccumulatorTuple {
+  static constexpr bool commutes = First::commutes && AccumulatorTuple<Rest...>::commutes;
   First first;
-  Bundle<Rest...> rest;
+  AccumulatorTuple<Rest...> rest;
 
-  NORMRUN_INLINE void merge(const Bundle& other) {
+  NORMRUN_INLINE void merge(const AccumulatorTuple& other) {
     first.merge(other.first);
     rest.merge(other.rest);
   }
@@ -148,11 +148,11 @@ struct Bundle {
 };
 
 template <class Only>
-struct Bundle<Only> {
+struct AccumulatorTuple<Only> {
   static constexpr bool commutes = Only::commutes;
   Only only;
 
-  NORMRUN_INLINE void merge(const Bundle& other) { only.merge(other.only); }
+  NORMRUN_INLINE void merge(const AccumulatorTuple& other) { only.merge(other.only); }
   NORMRUN_INLINE void set(const Only& one) { only = one; }
   NORMRUN_INLINE void get(Only& one) const { one = only; }
 };
@@ -201,7 +201,7 @@ NORMRUN_INLINE inline Accumulator merge_strided(const Accumulator* first) {
   }
 }
 
-constexpr int power_of_two_from(int least) { return least <= 1 ? 1 : 2 * power_of_two_from((least + 1) / 2); }
+constexpr int next_power_of_two(int least) { return least <= 1 ? 1 : 2 * next_power_of_two((least + 1) / 2); }
 
 /// Merges `Count` accumulators in shared memory, 32 at most, for every lane of a warp.
 template <int Count, class Accumulator>
@@ -212,7 +212,7 @@ NORMRUN_INLINE inline Accumulator merge_list(const Accumulator* list) {
     for (int index = 1; index < Count; ++index) total.merge(list[index]);
     return total;
   } else {
-    constexpr int lanes = power_of_two_from(Count);
+    constexpr int lanes = next_power_of_two(Count);
     const int index = thread_index() % lanes;
     return merge_lanes<lanes>(index < Count ? list[index] : Accumulator{});
   }

@@ -1,19 +1,19 @@
-// The schedule whose vectors lie across the kept axes: NHWC channel norms, small NCHW planes, column sums.
+// Kernels whose vectors lie across the kept axes: NHWC channel norms, small NCHW planes, column sums.
 // Between passes each column belongs to one thread, which computes its statistics and hands them to the others.
 #pragma once
 
-#include "schedule.cuh"
+#include "staging.cuh"
 
 namespace normrun {
 
 template <class Config>
-class Channels : public WalkOf<Config> {
+class Channels : public LoopOf<Config> {
  public:
   using Index = typename Config::Index;
-  using Base = WalkOf<Config>;
+  using Base = LoopOf<Config>;
   using Base::Base;
 
-  /// One accumulator for each column of the thread's vector. After `combine`, the base is its own column's total.
+  /// One accumulator for each column of the thread's vector. After `all_reduce`, the base is its own column's total.
   template <class Accumulator>
   struct Reduction : Accumulator {
     Accumulator columns[Config::vector];
@@ -25,58 +25,59 @@ class Channels : public WalkOf<Config> {
   };
 
   template <class... Accumulators>
-  NORMRUN_INLINE void combine(Reduction<Accumulators>&... reductions) {
-    using All = Bundle<Accumulators...>;
-    static_assert(sizeof(All) <= Config::bundle_bytes);
-    const Cursor<Config>& cursor = this->cursor_;
-    const int row = shares_warps ? cursor.thread / 32 : cursor.walker;
-    const bool reports = shares_warps ? cursor.thread % 32 < Config::lanes : row < rows;
+  NORMRUN_INLINE void all_reduce(Reduction<Accumulators>&... reductions) {
+    using All = AccumulatorTuple<Accumulators...>;
+    static_assert(sizeof(All) <= Config::accumulator_bytes);
+    const ThreadMap<Config>& map = this->map_;
+    const int row = shares_warps ? map.thread / 32 : map.reduce_thread;
+    const bool reports = shares_warps ? map.thread % 32 < Config::column_threads : row < rows;
     sync_block();
 #pragma unroll
     for (int element = 0; element < Config::vector; ++element) {
       All all;
       all.set(reductions.columns[element]...);
       if constexpr (shares_warps) all = merge_within_warp(all);
-      if (reports) scratch<All>()[(row * Config::vector + element) * Config::lanes + cursor.lane] = all;
+      if (reports) scratch<All>()[(row * Config::vector + element) * Config::column_threads + map.column_thread] = all;
     }
     sync_block();
     All total{};
     if (owns())
-      total = merge_strided<rows, width>(scratch<All>() + cursor.thread % Config::vector * Config::lanes +
-                                         cursor.thread / Config::vector);
-    if constexpr (Config::team != Team::single) total = this->team_.merge_columns(cursor, total);
+      total = merge_strided<rows, width>(scratch<All>() + map.thread % Config::vector * Config::column_threads +
+                                         map.thread / Config::vector);
+    if constexpr (Config::team != Team::block) total = this->team_.merge_columns(map, total);
     fold_columns<Config::outer_fold, width / Config::outer_fold>(total).get(reductions...);
   }
 
-  /// After `combine`: merges the neighbouring columns that make up one group or plane.
+  /// After `all_reduce`: merges the neighbouring columns that make up one group or plane.
   template <class... Accumulators>
   NORMRUN_INLINE void fold(Reduction<Accumulators>&... reductions) const {
     constexpr int first = balanced_factor(Config::inner_fold);
-    Bundle<Accumulators...> all;
+    AccumulatorTuple<Accumulators...> all;
     all.set(reductions...);
     fold_columns<Config::inner_fold / first, first>(fold_columns<first, 1>(all)).get(reductions...);
   }
 
   /// From each column's owner to the vectors that hold that column.
   template <class T>
-  NORMRUN_INLINE Pack<T, Config::vector> spread(T own) {
-    T* const values = reinterpret_cast<T*>(shared_memory() + Config::spread_offset + buffer_ * width * sizeof(double));
+  NORMRUN_INLINE Pack<T, Config::vector> broadcast(T own) {
+    T* const values =
+        reinterpret_cast<T*>(shared_memory() + Config::broadcast_offset + buffer_ * width * sizeof(double));
     buffer_ ^= 1;
-    if (owns()) values[this->cursor_.thread] = own;
+    if (owns()) values[this->map_.thread] = own;
     sync_block();
     Pack<T, Config::vector> pack;
 #pragma unroll
     for (int element = 0; element < Config::vector; ++element)
-      pack.lane[element] = values[this->cursor_.lane * Config::vector + element];
+      pack.lane[element] = values[this->map_.column_thread * Config::vector + element];
     return pack;
   }
 
  private:
-  static constexpr int width = Cursor<Config>::width;
-  static constexpr bool shares_warps = Config::lanes <= 32;
-  static constexpr int rows = shares_warps ? Config::threads / 32 : Config::walkers;
+  static constexpr int width = ThreadMap<Config>::width;
+  static constexpr bool shares_warps = Config::column_threads <= 32;
+  static constexpr int rows = shares_warps ? Config::threads / 32 : Config::reduce_threads;
 
-  NORMRUN_INLINE bool owns() const { return this->cursor_.thread < width; }
+  NORMRUN_INLINE bool owns() const { return this->map_.thread < width; }
 
   template <class T>
   NORMRUN_INLINE static T* scratch() {
@@ -93,11 +94,11 @@ class Channels : public WalkOf<Config> {
   /// The warp's first lanes get the totals of all its lanes that have the same columns.
   template <class Accumulator>
   NORMRUN_INLINE Accumulator merge_within_warp(Accumulator own) const {
-    const int lane = this->cursor_.thread % 32;
+    const int lane = this->map_.thread % 32;
 #pragma unroll
-    for (int distance = Config::lanes; distance < 32; distance *= 2) {
+    for (int distance = Config::column_threads; distance < 32; distance *= 2) {
       const Accumulator other = from_lane(own, [=](Word word) { return shuffle(word, lane + distance); });
-      if (32 % Config::lanes == 0 || lane + distance < 32) own.merge(other);
+      if (32 % Config::column_threads == 0 || lane + distance < 32) own.merge(other);
     }
     return own;
   }
@@ -106,7 +107,7 @@ class Channels : public WalkOf<Config> {
   template <int Count, int Stride, class Accumulator>
   NORMRUN_INLINE Accumulator fold_columns(const Accumulator& own) const {
     if constexpr (Count == 1) return own;
-    const int column = this->cursor_.thread;
+    const int column = this->map_.thread;
     sync_block();
     if (owns()) scratch<Accumulator>()[column] = own;
     sync_block();

@@ -26,20 +26,20 @@ using int32 = int;
 using int64 = long long;
 
 template <bool First, class A, class B>
-struct Either {
+struct Conditional {
   using Type = A;
 };
 template <class A, class B>
-struct Either<false, A, B> {
+struct Conditional<false, A, B> {
   using Type = B;
 };
 
 template <class T>
-using Carrier = typename Either<sizeof(T) == 8 || same_type<T, int32>, double, float>::Type;
+using ComputeType = typename Conditional<sizeof(T) == 8 || same_type<T, int32>, double, float>::Type;
 
 /// `Count` elements as they lie in memory, packed into registers.
 template <class T, int Count>
-struct alignas(sizeof(T) * Count < 4 ? 4 : lesser<int>(sizeof(T) * Count, 16)) Bits {
+struct alignas(sizeof(T) * Count < 4 ? 4 : min_of<int>(sizeof(T) * Count, 16)) RawVector {
   static constexpr int bytes = sizeof(T) * Count;
   static constexpr int words = (bytes + 3) / 4;
   static constexpr int element_bits = 8 * sizeof(T);
@@ -83,7 +83,7 @@ template <int FractionBits>
 NORMRUN_INLINE inline Word narrow_one_float8(float x) {
   constexpr Word bias = FractionBits == 3 ? 7 : 15;
   constexpr int dropped = 23 - FractionBits;
-  const float size = lesser(::fabs(x), FractionBits == 3 ? 448.0F : 57344.0F);
+  const float size = min_of(::fabs(x), FractionBits == 3 ? 448.0F : 57344.0F);
   const Word bits = bit_cast<Word>(size);
   // Adding a float whose last place is the smallest subnormal rounds to a count of those.
   const Word magic = (127 - bias + dropped + 1) << 23;
@@ -138,25 +138,25 @@ NORMRUN_INLINE inline Word narrow_pair(float first, float second) {
   }
 }
 
-NORMRUN_INLINE inline float on_the_way_down(float x) { return x; }
+NORMRUN_INLINE inline float round_to_odd(float x) { return x; }
 
 /// Rounds to odd, so that rounding once more to a narrower type gives what one rounding would.
-NORMRUN_INLINE inline float on_the_way_down(double x) {
+NORMRUN_INLINE inline float round_to_odd(double x) {
   const auto nearest = static_cast<float>(x);
   if (nearest == x || x != x) return nearest;
   return bit_cast<float>((bit_cast<Word>(nearest) - (::fabs(nearest) > ::fabs(x) ? 1 : 0)) | 1);
 }
 
 template <class T, int Count>
-NORMRUN_INLINE inline Pack<Carrier<T>, Count> widen(const Bits<T, Count>& bits) {
-  Pack<Carrier<T>, Count> values;
+NORMRUN_INLINE inline Pack<ComputeType<T>, Count> widen(const RawVector<T, Count>& bits) {
+  Pack<ComputeType<T>, Count> values;
 #pragma unroll
   for (int index = 0; index < Count; index += sizeof(T) < 4 ? 2 : 1) {
     if constexpr (sizeof(T) < 4) {
       float unused;
       widen_pair<T>(bits.from(index), values.lane[index], Count > 1 ? values.lane[(index + 1) % Count] : unused);
     } else {
-      values.lane[index] = static_cast<Carrier<T>>(bits.get(index));
+      values.lane[index] = static_cast<ComputeType<T>>(bits.get(index));
     }
   }
   return values;
@@ -164,13 +164,13 @@ NORMRUN_INLINE inline Pack<Carrier<T>, Count> widen(const Bits<T, Count>& bits) 
 
 /// `values` is a pack, or one scalar for all elements.
 template <class T, int Count, class Values>
-NORMRUN_INLINE inline Bits<T, Count> narrow(const Values& values) {
-  Bits<T, Count> bits{};
+NORMRUN_INLINE inline RawVector<T, Count> narrow(const Values& values) {
+  RawVector<T, Count> bits{};
 #pragma unroll
   for (int index = 0; index < Count; index += sizeof(T) < 4 ? 2 : 1) {
     if constexpr (sizeof(T) < 4) {
-      bits.insert(index, narrow_pair<T>(on_the_way_down(lane_of(values, index)),
-                                        on_the_way_down(lane_of(values, (index + 1) % Count))));
+      bits.insert(index, narrow_pair<T>(round_to_odd(lane_of(values, index)),
+                                        round_to_odd(lane_of(values, (index + 1) % Count))));
     } else {
       bits.put(index, static_cast<T>(lane_of(values, index)));
     }
@@ -179,8 +179,8 @@ NORMRUN_INLINE inline Bits<T, Count> narrow(const Values& values) {
 }
 
 template <class T>
-NORMRUN_INLINE inline Carrier<T> widen_one(T element) {
-  Bits<T, 1> bits{};
+NORMRUN_INLINE inline ComputeType<T> widen_one(T element) {
+  RawVector<T, 1> bits{};
   bits.put(0, element);
   return widen(bits).lane[0];
 }

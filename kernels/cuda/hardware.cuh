@@ -37,8 +37,8 @@ NORMRUN_INLINE inline Word shuffle_xor(Word value, int mask) {
   return value;
 }
 
-/// Lets the next kernel start up, then waits until the one before has finished and its writes can be seen.
-NORMRUN_INLINE inline void follow_previous_kernel() {
+/// Programmatic dependent launch: lets the next kernel start up, then waits for the writes of the one before.
+NORMRUN_INLINE inline void pdl_launch_and_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -61,10 +61,10 @@ NORMRUN_INLINE inline void load_words(Word* to, const void* from) {
   }
 }
 
-/// With `Fleeting`, L2 drops these bytes before any others.
-template <int Bytes, bool Fleeting>
+/// With `EvictFirst`, L2 drops these bytes before any others.
+template <int Bytes, bool EvictFirst>
 NORMRUN_INLINE inline void store_words(void* to, const Word* from) {
-  if constexpr (Bytes == 16 && Fleeting) {
+  if constexpr (Bytes == 16 && EvictFirst) {
     asm volatile("st.global.cs.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(from[0]), "r"(from[1]), "r"(from[2]),
                  "r"(from[3])
                  : "memory");
@@ -79,10 +79,10 @@ NORMRUN_INLINE inline void store_words(void* to, const Word* from) {
   }
 }
 
-/// Starts a copy into shared memory. It takes no L2 policy: with one, ptxas 13.0 emits an illegal instruction in some
-/// kernels. Nor a smaller source size: compute-sanitizer counts all `Bytes` as read.
+/// It has no L2 cache hint, for which ptxas 13.0 emits an illegal instruction in some kernels. It has no src-size
+/// either, since compute-sanitizer counts all `Bytes` as read.
 template <int Bytes>
-NORMRUN_INLINE inline void copy_async(void* shared, const void* global) {
+NORMRUN_INLINE inline void cp_async(void* shared, const void* global) {
   if constexpr (Bytes < 16) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(shared)), "l"(global), "n"(Bytes)
                  : "memory");
@@ -91,22 +91,22 @@ NORMRUN_INLINE inline void copy_async(void* shared, const void* global) {
   }
 }
 
-NORMRUN_INLINE inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+NORMRUN_INLINE inline void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 /// Waits for all of this thread's committed groups of copies but the latest `Pending`.
 template <int Pending>
-NORMRUN_INLINE inline void wait_copies() {
+NORMRUN_INLINE inline void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
-NORMRUN_INLINE inline void count_up(Word* counter) {
+NORMRUN_INLINE inline void atomic_increment(Word* counter) {
   asm volatile("red.relaxed.gpu.global.add.u32 [%0], 1;" ::"l"(counter));
 }
 
 // Blocks of a cooperative launch
 
-/// Sixteen bytes that other blocks see whole or not at all, if they use all four words: ptxas splits a load of fewer.
-NORMRUN_INLINE inline void post_packet(void* to, const Word* from) {
+/// An atomic 16-byte store. A reader must use all four words, or ptxas splits its load.
+NORMRUN_INLINE inline void store_packet(void* to, const Word* from) {
   asm volatile(
       "{ .reg .b64 a, b; .reg .b128 p; mov.b64 a, {%1, %2}; mov.b64 b, {%3, %4}; mov.b128 p, {a, b};"
       "  st.relaxed.gpu.global.b128 [%0], p; }" ::"l"(to),
@@ -114,7 +114,7 @@ NORMRUN_INLINE inline void post_packet(void* to, const Word* from) {
       : "memory");
 }
 
-NORMRUN_INLINE inline void peek_packet(Word* to, const void* from) {
+NORMRUN_INLINE inline void load_packet(Word* to, const void* from) {
   asm volatile(
       "{ .reg .b64 a, b; .reg .b128 p; ld.relaxed.gpu.global.b128 p, [%4];"
       "  mov.b128 {a, b}, p; mov.b64 {%0, %1}, a; mov.b64 {%2, %3}, b; }"
@@ -123,11 +123,11 @@ NORMRUN_INLINE inline void peek_packet(Word* to, const void* from) {
       : "memory");
 }
 
-/// Stands in every loop that waits for another block.
-NORMRUN_INLINE inline void keep_waiting() { asm volatile("nanosleep.u32 32;"); }
+/// For every loop that spins on another block.
+NORMRUN_INLINE inline void backoff() { asm volatile("nanosleep.u32 32;"); }
 
-NORMRUN_INLINE inline void idle_for(Word cycles) {
-  for (const Word start = clock(); static_cast<Word>(clock()) - start < cycles;) keep_waiting();
+NORMRUN_INLINE inline void sleep_cycles(Word cycles) {
+  for (const Word start = clock(); static_cast<Word>(clock()) - start < cycles;) backoff();
 }
 
 /// The counter that the driver gives a cooperative launch. Its top bit flips when all blocks have arrived.
@@ -153,36 +153,36 @@ NORMRUN_INLINE inline void grid_wait(Word before) {
   }
 }
 
-// Blocks of a cluster. A doorbell is a barrier in shared memory that rings when the expected bytes have come.
+// Blocks of a cluster. An mbarrier completes a phase when the bytes that it expects have arrived.
 
-using Doorbell = unsigned long long;
+using Mbarrier = unsigned long long;
 
 NORMRUN_INLINE inline void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
 NORMRUN_INLINE inline void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
-NORMRUN_INLINE inline void install_doorbell(Doorbell* bell) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(bell)) : "memory");
+NORMRUN_INLINE inline void mbarrier_init(Mbarrier* barrier) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(barrier)) : "memory");
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
-NORMRUN_INLINE inline void expect_bytes(Doorbell* bell, int bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(bell)), "r"(bytes)
+NORMRUN_INLINE inline void mbarrier_expect_tx(Mbarrier* barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)), "r"(bytes)
                : "memory");
 }
 
-/// Writes `word` to where `slot` lies in the block of rank `block`, and counts it at that block's doorbell.
-NORMRUN_INLINE inline void send_word(Word* slot, Doorbell* bell, int block, Word word) {
+/// Writes `word` to `slot` in the shared memory of the cluster's block `block`, and counts it at that block's barrier.
+NORMRUN_INLINE inline void st_async(Word* slot, Mbarrier* barrier, int block, Word word) {
   asm volatile(
-      "{ .reg .b32 to, bell; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 bell, %1, %2;"
-      "  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [to], %3, [bell]; }" ::"r"(
+      "{ .reg .b32 to, mbar; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 mbar, %1, %2;"
+      "  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [to], %3, [mbar]; }" ::"r"(
           shared_address(slot)),
-      "r"(shared_address(bell)), "r"(block), "r"(word)
+      "r"(shared_address(barrier)), "r"(block), "r"(word)
       : "memory");
 }
 
-/// Waits until the bell has rung `rings` + 1 times. Other blocks release their words at cluster scope, so the wait must
+/// Waits for that phase, counted from 0. Other blocks release their words at cluster scope, so the wait must
 /// acquire at that scope. PTX 8.6 can limit this to shared memory, which spares the L1 cache an invalidation.
-NORMRUN_INLINE inline void wait_doorbell(Doorbell* bell, Word rings) {
+NORMRUN_INLINE inline void mbarrier_wait(Mbarrier* barrier, Word phase) {
 #if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
 #define NORMRUN_TRY_WAIT "mbarrier.try_wait.parity.relaxed.cluster.shared::cta.b64"
 #define NORMRUN_ACQUIRE "fence.acquire.sync_restrict::shared::cluster.cluster;"
@@ -190,10 +190,10 @@ NORMRUN_INLINE inline void wait_doorbell(Doorbell* bell, Word rings) {
 #define NORMRUN_TRY_WAIT "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64"
 #define NORMRUN_ACQUIRE ""
 #endif
-  for (Word rung = 0; rung == 0;) {
+  for (Word is_complete = 0; is_complete == 0;) {
     asm volatile("{ .reg .pred p; " NORMRUN_TRY_WAIT " p, [%1], %2; selp.b32 %0, 1, 0, p; }"
-                 : "=r"(rung)
-                 : "r"(shared_address(bell)), "r"(rings & 1)
+                 : "=r"(is_complete)
+                 : "r"(shared_address(barrier)), "r"(phase & 1)
                  : "memory");
   }
   asm volatile(NORMRUN_ACQUIRE ::: "memory");
@@ -240,8 +240,8 @@ NORMRUN_INLINE inline void widen_float8_e4m3(Word pair, float& first, float& sec
 
 // Arithmetic
 
-/// Where a whole warp agrees on the condition, a plain `?:` becomes two moves.
-NORMRUN_INLINE inline Word choose(bool condition, Word first, Word second) {
+/// One instruction. On a warp-uniform condition, a plain `?:` compiles to two moves.
+NORMRUN_INLINE inline Word select(bool condition, Word first, Word second) {
   asm("{ .reg .pred p; setp.ne.b32 p, %2, 0; selp.b32 %0, %0, %1, p; }"
       : "+r"(first)
       : "r"(second), "r"(int{condition}));

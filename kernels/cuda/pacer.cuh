@@ -1,60 +1,60 @@
-// Keeps persistent teams in step. Left alone they drift apart, and neighbouring rows, which share pages of memory,
-// are then read at different times. It only ever idles for a bounded time, and changes no result.
+// Paces persistent teams. Unpaced, they drift apart, and neighbouring rows that share DRAM pages are read at different
+// times. A team that is ahead sleeps for a bounded time, so no result depends on it.
 #pragma once
 
-#include "position.cuh"
+#include "thread_map.cuh"
 
 namespace normrun {
 
-/// Each team counts its finished slabs on one of a few counters, and reads them all in turn. A count comes back with
-/// the ring's copies, `Depth` slabs later: a load into a register would hold up whatever else the compiler waits for.
+/// Each team counts its finished slabs on one of a few counters, and reads them all in turn. It reads by cp.async, with
+/// the ring's copies: a plain load would share a scoreboard with other loads, and stall them.
 template <class Config, int Depth>
 class Pacer {
  public:
-  NORMRUN_INLINE explicit Pacer(const Geometry& geometry) : counters_(static_cast<Word*>(geometry.mailboxes)) {}
+  NORMRUN_INLINE explicit Pacer(const LaunchParams& params) : counters_(static_cast<Word*>(params.mailboxes)) {}
 
-  /// Once the copies of that stage have arrived. A team that was ahead idles; one thread holds up all of them.
-  NORMRUN_INLINE void begin_slab(const Cursor<Config>& cursor, int stage) const {
-    if (leads(cursor) && turn_ >= Depth) {
-      const int counting = teams_on(watched(cursor, turn_ - Depth), cursor);
-      // In step, half of the teams finish a turn before this one.
+  /// Call it once that stage's copies have arrived. One thread sleeps, and the next barrier holds up the others.
+  NORMRUN_INLINE void begin_slab(const ThreadMap<Config>& map, int stage) const {
+    if (leads(map) && turn_ >= Depth) {
+      const int counting = teams_on(watched(map, turn_ - Depth), map);
+      // With no drift, half of the other teams finish each slab before this one does.
       const float lead = turn_ - Depth + 0.5F - *slot(stage) * fast_reciprocal(static_cast<float>(counting));
-      if (counting != 0 && lead > 0) idle_for(static_cast<Word>(lesser(lead, longest_lead) * cycles_a_turn));
+      if (counting != 0 && lead > 0) sleep_cycles(static_cast<Word>(min_of(lead, max_lead) * cycles_per_slab));
     }
-    // Others hardly finish a slab before this lands, and a lost count would do little harm.
-    if (leads(cursor) && turn_ == 0 && cursor.team < Config::step_counters) *own_counter(cursor) = 0;
+    // Clears the counters. A team that counts before this lands loses one count, which only affects speed.
+    if (leads(map) && turn_ == 0 && map.team < progress_counters) *own_counter(map) = 0;
     sync_warp();
   }
 
   /// Before the slab's copies are committed.
-  NORMRUN_INLINE void end_slab(const Cursor<Config>& cursor, int stage) {
-    if (leads(cursor)) {
-      copy_async<16>(slot(stage), counter(watched(cursor, turn_)));
-      count_up(own_counter(cursor));
+  NORMRUN_INLINE void end_slab(const ThreadMap<Config>& map, int stage) {
+    if (leads(map)) {
+      cp_async<16>(slot(stage), counter(watched(map, turn_)));
+      atomic_increment(own_counter(map));
     }
     ++turn_;
   }
 
  private:
-  static constexpr float longest_lead = 1.5F;
+  static constexpr float max_lead = 1.5F;
   /// A shorter pause would only use up the slack that the ring gives.
-  static constexpr float cycles_a_turn = 1800;
+  static constexpr float cycles_per_slab = 1800;
 
-  NORMRUN_INLINE static bool leads(const Cursor<Config>& cursor) { return cursor.thread == 0 && cursor.member == 0; }
+  NORMRUN_INLINE static bool leads(const ThreadMap<Config>& map) { return map.thread == 0 && map.member == 0; }
   NORMRUN_INLINE static Word* slot(int stage) {
     return reinterpret_cast<Word*>(shared_memory() + Config::pacer_offset + 16 * stage);
   }
 
-  NORMRUN_INLINE static int watched(const Cursor<Config>& cursor, int turn) {
-    return modulo(static_cast<int>(cursor.team) + turn, Config::step_counters);
+  NORMRUN_INLINE static int watched(const ThreadMap<Config>& map, int turn) {
+    return modulo(static_cast<int>(map.team) + turn, progress_counters);
   }
-  NORMRUN_INLINE static int teams_on(int number, const Cursor<Config>& cursor) {
-    return over(static_cast<int>(cursor.teams) - number + Config::step_counters - 1, Config::step_counters);
+  NORMRUN_INLINE static int teams_on(int number, const ThreadMap<Config>& map) {
+    return unsigned_div(static_cast<int>(map.teams) - number + progress_counters - 1, progress_counters);
   }
   NORMRUN_INLINE Word* counter(int number) const {
-    return counters_ + number * (Config::step_counter_bytes / sizeof(Word));
+    return counters_ + number * (progress_counter_bytes / sizeof(Word));
   }
-  NORMRUN_INLINE Word* own_counter(const Cursor<Config>& cursor) const { return counter(watched(cursor, 0)); }
+  NORMRUN_INLINE Word* own_counter(const ThreadMap<Config>& map) const { return counter(watched(map, 0)); }
 
   Word* counters_;
   int turn_ = 0;

@@ -16,7 +16,7 @@ NORMRUN_INLINE inline To bit_cast(const From& from) {
 }
 
 template <class T>
-NORMRUN_INLINE constexpr T lesser(T a, T b) {
+NORMRUN_INLINE constexpr T min_of(T a, T b) {
   return b < a ? b : a;
 }
 
@@ -41,18 +41,18 @@ NORMRUN_INLINE inline auto lane_of(const T& x, int lane) {
 
 /// A product that is yet to be taken, so that a sum can fuse it.
 template <class A, class B>
-struct Product {
+struct LazyProduct {
   A first;
   B second;
 };
 
 template <class A, class B>
-NORMRUN_INLINE inline Product<A, B> product_of(const A& first, const B& second) {
+NORMRUN_INLINE inline LazyProduct<A, B> product_of(const A& first, const B& second) {
   return {first, second};
 }
 
 template <class A, class B>
-NORMRUN_INLINE inline auto lane_of(const Product<A, B>& x, int lane) {
+NORMRUN_INLINE inline auto lane_of(const LazyProduct<A, B>& x, int lane) {
   return lane_of(x.first, lane) * lane_of(x.second, lane);
 }
 

@@ -1,15 +1,15 @@
-// The schedule whose vectors lie along the walk: row norms, NCHW channel norms, and plain maps.
+// Kernels whose vectors lie along the reduced axes: row norms, NCHW channel norms, and plain maps.
 #pragma once
 
-#include "schedule.cuh"
+#include "staging.cuh"
 
 namespace normrun {
 
 template <class Config>
-class Rows : public WalkOf<Config> {
+class Rows : public LoopOf<Config> {
  public:
   using Index = typename Config::Index;
-  using Base = WalkOf<Config>;
+  using Base = LoopOf<Config>;
   using Base::Base;
 
   /// A reduction along the row.
@@ -42,32 +42,32 @@ class Rows : public WalkOf<Config> {
 
   /// Gives every thread of the row the whole row's results.
   template <class... Accumulators>
-  NORMRUN_INLINE void combine(Reduction<Accumulators>&... reductions) {
-    using All = Bundle<Accumulators...>;
-    static_assert(sizeof(All) <= Config::bundle_bytes);
+  NORMRUN_INLINE void all_reduce(Reduction<Accumulators>&... reductions) {
+    using All = AccumulatorTuple<Accumulators...>;
+    static_assert(sizeof(All) <= Config::accumulator_bytes);
     All all;
     all.set(reductions...);
-    all = merge_lanes<lesser(Config::walkers, 32)>(all);
-    if constexpr (Config::walkers > 32) all = merge_warps(all);
-    if constexpr (Config::team != Team::single) all = this->team_.merge(this->cursor_, all);
+    all = merge_lanes<min_of(Config::reduce_threads, 32)>(all);
+    if constexpr (Config::reduce_threads > 32) all = merge_warps(all);
+    if constexpr (Config::team != Team::block) all = this->team_.merge(this->map_, all);
     all.get(reductions...);
   }
 
   /// This team's number among those whose partials a later kernel adds up.
-  NORMRUN_INLINE Index partial_number() const { return this->cursor_.first_slab(); }
+  NORMRUN_INLINE Index partial_number() const { return this->map_.first_slab(); }
 
   /// After the last slab: merges the block's rows, and stores this team's partial.
   template <class Accumulator, class Output>
-  NORMRUN_INLINE void store_partial(BatchReduction<Accumulator>& reduction, const Output& sink) const {
-    const CursorOf<Config>& cursor = this->cursor_;
-    const typename Walk<Config>::Slab first_row{cursor.section * cursor.batches, 0, 0, cursor.group == 0, false};
+  NORMRUN_INLINE void store_partial(BatchReduction<Accumulator>& reduction, const Output& writer) const {
+    const ThreadMapOf<Config>& map = this->map_;
+    const typename Loop<Config>::Slab first_row{map.section * map.batches, 0, 0, map.row_in_block == 0, false};
 #pragma unroll
     for (int step = 0; step < Config::steps; ++step) {
-      if constexpr (Config::groups > 1) merge_groups(reduction.elements[step], cursor.lanes_at(step));
+      if constexpr (Config::rows > 1) merge_rows(reduction.elements[step], map.lanes_at(step));
       Pack<decltype(Accumulator::value), Config::vector> totals;
 #pragma unroll
       for (int lane = 0; lane < Config::vector; ++lane) totals.lane[lane] = reduction.elements[step][lane].value;
-      sink.store(cursor.position(first_row, step, 0), totals);
+      writer.store(map.position(first_row, step, 0), totals);
     }
   }
 
@@ -75,34 +75,35 @@ class Rows : public WalkOf<Config> {
   /// Alternating between two buffers saves a second barrier.
   template <class Accumulator>
   NORMRUN_INLINE Accumulator merge_warps(const Accumulator& own) {
-    constexpr int warps = Config::walkers / 32;
+    constexpr int warps = Config::reduce_threads / 32;
     auto* const totals = reinterpret_cast<Accumulator*>(shared_memory() + Config::scratch_offset +
-                                                        buffer_ * Config::threads / 32 * Config::bundle_bytes);
+                                                        buffer_ * Config::threads / 32 * Config::accumulator_bytes);
     buffer_ ^= 1;
-    if (this->cursor_.thread % 32 == 0) totals[this->cursor_.thread / 32] = own;
+    if (this->map_.thread % 32 == 0) totals[this->map_.thread / 32] = own;
     sync_block();
-    return merge_list<warps>(totals + this->cursor_.group * warps);
+    return merge_list<warps>(totals + this->map_.row_in_block * warps);
   }
 
   /// Leaves the block's totals in the first group. The ring is idle by now, and lends its memory.
   template <class Accumulator>
-  NORMRUN_INLINE void merge_groups(Accumulator (&own)[Config::vector], int lanes) const {
-    constexpr int groups_a_warp = Config::walkers < 32 ? 32 / Config::walkers : 1;
+  NORMRUN_INLINE void merge_rows(Accumulator (&own)[Config::vector], int lanes) const {
+    constexpr int rows_per_warp = Config::reduce_threads < 32 ? 32 / Config::reduce_threads : 1;
     auto* const all = reinterpret_cast<Accumulator*>(shared_memory());
     sync_block();
 #pragma unroll
     for (int lane = 0; lane < lanes; ++lane) {
 #pragma unroll
-      for (int distance = Config::walkers; distance < 32; distance *= 2) {
+      for (int distance = Config::reduce_threads; distance < 32; distance *= 2) {
         own[lane].merge(from_lane(own[lane], [=](Word word) { return shuffle_xor(word, distance); }));
       }
-      all[lane * Config::threads + this->cursor_.thread] = own[lane];
+      all[lane * Config::threads + this->map_.thread] = own[lane];
     }
     sync_block();
-    for (int group = groups_a_warp; this->cursor_.group == 0 && group < Config::groups; group += groups_a_warp) {
+    for (int row_in_block = rows_per_warp; this->map_.row_in_block == 0 && row_in_block < Config::rows;
+         row_in_block += rows_per_warp) {
 #pragma unroll
       for (int lane = 0; lane < lanes; ++lane)
-        own[lane].merge(all[lane * Config::threads + group * Config::walkers + this->cursor_.thread]);
+        own[lane].merge(all[lane * Config::threads + row_in_block * Config::reduce_threads + this->map_.thread]);
     }
   }
 

@@ -47,7 +47,7 @@ struct PlanSummary {
     int stream = 0;
     std::vector<int> needs{};
     /// One entry for each variant.
-    std::vector<std::string> tilings{};
+    std::vector<std::string> schedules{};
     std::vector<std::string> sources{};
     double expected_microseconds = 0;
     int candidates = 0;

@@ -116,11 +116,11 @@ std::shared_ptr<const Executable> prepare(const Program& program, const std::vec
       script.room.cover(recipe, tiling);
       kernel.threads =
           static_cast<int>(std::min<std::int64_t>(std::max(tiling.teams, tiling.pieces), script.processor->threads()));
-      kernel.tilings = {tiling.describe(recipe)};
+      kernel.schedules = {tiling.describe(recipe)};
       script.threads = std::max(script.threads, kernel.threads);
     } else {
       script.stages.emplace_back(std::get<LibraryCall>(stage));
-      kernel.tilings = {kernel.is_collective ? "by MPI" : "by CBLAS"};
+      kernel.schedules = {kernel.is_collective ? "by MPI" : "by CBLAS"};
     }
     planner.add(stage, std::move(kernel), largest);
   }

@@ -7,20 +7,21 @@
 #include "compiler/fusion/fuse.hpp"
 #include "cuda/driver/cublaslt.hpp"
 #include "cuda/schedule/cost_model.hpp"
+#include "cuda/schedule/launch_grid.hpp"
 
 namespace normrun::cuda {
 namespace {
 
-constexpr int most_variants = 4;
+constexpr int max_variants = 4;
 
-/// The sizes for which tilings are chosen: the largest, and for ranges a few more down to the smallest.
+/// The sizes for which schedules are chosen: the largest, and for ranges a few more down to the smallest.
 std::vector<Extents> sample_sizes(const Program& program, int symbol_count) {
   std::vector<Extents> samples;
-  for (int index = 0; index < most_variants; ++index) {
+  for (int index = 0; index < max_variants; ++index) {
     Extents sizes = map_to_vector(program.symbols, [&](const Symbol& symbol) {
       const double ratio = symbol.most == 0 ? 1 : static_cast<double>(symbol.least) / static_cast<double>(symbol.most);
-      return std::max<std::int64_t>(symbol.least, std::llround(static_cast<double>(symbol.most) *
-                                                               std::pow(ratio, index / (most_variants - 1.0))));
+      return std::max<std::int64_t>(
+          symbol.least, std::llround(static_cast<double>(symbol.most) * std::pow(ratio, index / (max_variants - 1.0))));
     });
     sizes.resize(symbol_count, 1);
     append_once(samples, sizes);
@@ -51,6 +52,7 @@ class Planner {
 
   LaunchPlan plan() && {
     for (const Stage& stage : fusion_.stages) {
+      schedules_.emplace_back();
       operations_.push_back(std::holds_alternative<Region>(stage) ? plan_launch(stage) : plan_call(stage));
     }
     return {std::move(planner_).finish(request_.options.streams, request_.options.reuse),
@@ -65,7 +67,7 @@ class Planner {
     const auto& call = std::get<LibraryCall>(stage);
     const auto* gemm = std::get_if<Gemm>(&call.work);
     PlanSummary::Kernel summary = planner_.describe(stage);
-    summary.tilings = {gemm != nullptr ? "by cuBLASLt" : "by NCCL"};
+    summary.schedules = {gemm != nullptr ? "by cuBLASLt" : "by NCCL"};
     summary.expected_microseconds = expected_microseconds(call, samples_.front());
     return {call, planner_.add(stage, summary, samples_.front(),
                                gemm != nullptr ? gemm_scratch_bytes(*gemm, samples_.front()) : 0)};
@@ -77,44 +79,68 @@ class Planner {
     PlanSummary::Kernel summary = planner_.describe(stage);
     launch.partial_count = region.partial_count;
     for (Extents& sizes : samples_) add_variant(region, sizes, launch, summary);
-    launch.variants.back().least_elements = 0;
+    launch.variants.back().min_elements = 0;
     if (region.partial_count) {
-      launch.most_teams =
+      launch.max_teams =
           std::ranges::max(map_to_vector(samples_, [&](const Extents& sizes) { return sizes[*region.partial_count]; }));
-      samples_.front()[*region.partial_count] = launch.most_teams;
+      samples_.front()[*region.partial_count] = launch.max_teams;
     }
     std::int64_t mailboxes = 0;
     for (const Variant& variant : launch.variants)
-      mailboxes = std::max(mailboxes, mailbox_bytes(variant.tiling, launch.load, target_));
+      mailboxes = std::max(mailboxes, mailbox_bytes(variant.schedule, launch.workload, target_));
     return {std::move(launch), planner_.add(stage, std::move(summary), samples_.front(), mailboxes)};
   }
 
-  void add_variant(const Region& region, Extents& sizes, Launch& launch, PlanSummary::Kernel& summary) const {
-    const std::vector<Tiling> ranked = rank_tilings(launch.load, target_, sizes);
-    ensure(!ranked.empty(), "no tiling fits a region");
-    const Tiling& tiling = ranked[0];
-    const Grid grid = grid_for(tiling, launch.load, sizes, capacity_of(tiling, target_));
+  /// The caller's choice, or the plan file's if this release still offers it, or else the fastest expected.
+  Schedule choose(const std::vector<Schedule>& ranked) const {
+    const CompileOverrides& overrides = request_.overrides;
+    const std::size_t kernel = operations_.size();
+    const std::size_t sample = schedules_.back().size();
+    if (overrides.choose_schedule) {
+      const std::string text = overrides.choose_schedule(count_of(operations_), map_to_vector(ranked, to_string));
+      const Schedule chosen = parse_schedule(text);
+      if (!contains(ranked, chosen)) {
+        refuse("schedule " + quote(text), "it is none of the {} that suit kernel {}, such as {}", ranked.size(), kernel,
+               quote(to_string(ranked.front())));
+      }
+      return chosen;
+    }
+    const auto& saved = overrides.saved.schedules;
+    if (kernel >= saved.size() || sample >= saved[kernel].size()) return ranked.front();
+    const auto found = std::ranges::find(ranked, saved[kernel][sample], to_string);
+    return found != ranked.end() ? *found : ranked.front();
+  }
+
+  void add_variant(const Region& region, Extents& sizes, Launch& launch, PlanSummary::Kernel& summary) {
+    const std::vector<Schedule> ranked = rank_schedules(launch.workload, target_, sizes);
+    ensure(!ranked.empty(), "no schedule fits a region");
+    const Schedule schedule = choose(ranked);
+    schedules_.back().push_back(to_string(schedule));
+    const LaunchGrid grid = grid_for(schedule, launch.workload, sizes, capacity_of(schedule, target_));
     if (region.partial_count) sizes[*region.partial_count] = grid.teams;
 
     const auto elements = static_cast<double>(launch.elements.value(sizes));
-    const KernelShape shape{tiling.threads(), launch_shared_bytes(tiling, launch.load, target_),
-                            tiling.team == Team::cluster ? tiling.team_size : 1, tiling.team == Team::grid};
+    const KernelShape shape{schedule.threads(), launch_shared_bytes(schedule, launch.workload, target_),
+                            schedule.team() == Team::cluster ? schedule.cooperation.size : 1,
+                            schedule.team() == Team::grid};
     if (launch.variants.empty()) {
-      summary.expected_microseconds = expected_microseconds(tiling, launch.load, target_, sizes);
+      summary.expected_microseconds = expected_microseconds(schedule, launch.workload, target_, sizes);
       summary.candidates = count_of(ranked);
       summary.blocks = grid.blocks;
       summary.threads = shape.threads;
       summary.shared_bytes = shape.shared_bytes;
     }
-    if (launch.variants.empty() || launch.variants.back().tiling != tiling) {
+    if (launch.variants.empty() || launch.variants.back().schedule != schedule) {
       // Between two samples, the geometric middle decides.
       if (!launch.variants.empty())
-        launch.variants.back().least_elements = std::sqrt(launch.variants.back().least_elements * elements);
-      launch.variants.push_back({tiling, generate_source(region, tiling, summary.name, samples_.front()), shape});
-      summary.tilings.push_back(describe(tiling, launch.load, grid));
-      summary.sources.push_back(launch.variants.back().source.text);
+        launch.variants.back().min_elements = std::sqrt(launch.variants.back().min_elements * elements);
+      launch.variants.push_back(
+          {schedule, generate_source(region, schedule, summary.name, samples_.front(), Naming::by_role), shape});
+      summary.schedules.push_back(to_string(schedule));
+      summary.sources.push_back(
+          generate_source(region, schedule, summary.name, samples_.front(), Naming::by_tensor).text);
     }
-    launch.variants.back().least_elements = elements;
+    launch.variants.back().min_elements = elements;
   }
 
   const CompileRequest& request_;
@@ -124,6 +150,7 @@ class Planner {
   std::vector<Extents> samples_;
   StagePlanner planner_;
   std::vector<Operation> operations_;
+  std::vector<std::vector<std::string>> schedules_;
 };
 
 }  // namespace
@@ -131,7 +158,7 @@ class Planner {
 int Launch::variant_for(SymbolValues sizes) const {
   const auto count = static_cast<double>(elements.value(sizes));
   return static_cast<int>(
-      std::ranges::find_if(variants, [&](const Variant& variant) { return count >= variant.least_elements; }) -
+      std::ranges::find_if(variants, [&](const Variant& variant) { return count >= variant.min_elements; }) -
       variants.begin());
 }
 

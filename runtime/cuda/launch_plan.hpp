@@ -13,21 +13,21 @@ constexpr Capabilities capabilities{GemmSupport::fused, SegmentSupport::within_w
 
 /// One build of a launch's kernel.
 struct Variant {
-  Tiling tiling;
+  Schedule schedule;
   KernelSource source;
   KernelShape shape;
   /// It serves a region of at least this many elements, unless an earlier variant does.
-  double least_elements = 0;
+  double min_elements = 0;
 };
 
 struct Launch {
-  Workload load;
+  Workload workload;
   Size elements;
   /// For the largest sizes first.
   std::vector<Variant> variants{};
   std::optional<int> partial_count{};
   /// The workspace has room for this many partials.
-  std::int64_t most_teams = INT32_MAX;
+  std::int64_t max_teams = INT32_MAX;
 
   int variant_for(SymbolValues sizes) const;
 };
@@ -39,7 +39,7 @@ struct Operation {
   int scratch = -1;
 };
 
-/// A program as launches, streams and workspace offsets for one kind of card. Making it needs no GPU and no compiler.
+/// A program as launches, streams and workspace offsets for one kind of GPU. Making it needs no GPU and no compiler.
 struct LaunchPlan : StagePlan {
   Target target;
   std::vector<Operation> operations;

@@ -1,14 +1,15 @@
 // The hot path. Once a launcher is made, a run allocates nothing and waits for nothing.
 #include <bit>
+#include <cstring>
 
 #include "base/algorithms.hpp"
 #include "cuda/launcher.hpp"
+#include "cuda/schedule/launch_grid.hpp"
 
 namespace normrun::cuda {
 namespace {
 
-/// The fields of the kernel headers' `Geometry`, which opens every kernel's arguments.
-enum GeometryWord { batches, length, columns, team_size, teams, stagger, staggered_teams, mailboxes, geometry_words };
+constexpr std::size_t params_words = sizeof(LaunchParams) / sizeof(std::uint64_t);
 
 class Launcher final : public Runner {
  public:
@@ -58,6 +59,8 @@ class Launcher final : public Runner {
 
  private:
   struct State {
+    LaunchParams params{};
+    /// The kernel's arguments.
     std::vector<std::uint64_t> words;
     int variant = 0;
     std::int64_t blocks = 0;
@@ -69,7 +72,7 @@ class Launcher final : public Runner {
 
   void prepare(const Operation& operation, State& state) const {
     for (const Variant& variant : variants_of(operation))
-      state.words.resize(std::max(state.words.size(), geometry_words + variant.source.arguments.size()));
+      state.words.resize(std::max(state.words.size(), params_words + variant.source.arguments.size()));
     if (const Gemm* gemm = gemm_of(operation)) state.gemm_runner = gpu_.make_gemm_runner(*gemm, loaded_.largest_sizes);
   }
 
@@ -115,20 +118,16 @@ class Launcher final : public Runner {
       const auto& launch = std::get<Launch>(plan_.operations[index].work);
       State& state = states_[index];
       state.variant = launch.variant_for(sizes_);
-      const Tiling& tiling = launch.variants[state.variant].tiling;
+      const Schedule& schedule = launch.variants[state.variant].schedule;
       // Launch bounds let the unaligned build hold as many blocks, so both divide the work alike.
       const std::int64_t capacity =
-          std::min(capacity_of(tiling, plan_.target), loaded_.kernels[index][state.variant]->capacity());
-      const Grid grid = grid_for(tiling, launch.load, sizes_, capacity, launch.most_teams);
+          std::min(capacity_of(schedule, plan_.target), loaded_.kernels[index][state.variant]->capacity());
+      const LaunchGrid grid = grid_for(schedule, launch.workload, sizes_, capacity, launch.max_teams);
       if (launch.partial_count) sizes_[*launch.partial_count] = grid.teams;
       state.blocks = grid.blocks;
-      state.words[batches] = grid.batches;
-      state.words[length] = grid.length;
-      state.words[columns] = grid.columns;
-      state.words[team_size] = grid.team_size;
-      state.words[teams] = grid.teams;
-      state.words[stagger] = gpu_.target().cycles_to_move(grid.stagger_bytes);
-      state.words[staggered_teams] = grid.resident_teams;
+      state.params = {grid.batches,        grid.length, grid.columns,
+                      grid.team_size,      grid.teams,  gpu_.target().cycles_to_move(grid.stagger_bytes),
+                      grid.resident_teams, nullptr};
     }
     is_sized_ = true;
   }
@@ -139,9 +138,10 @@ class Launcher final : public Runner {
 
   /// Returns whether all pointers suit the aligned build.
   bool fill_arguments(const Operation& operation, State& state, const Call& call) const {
-    if (operation.scratch >= 0) state.words[mailboxes] = address_of(operation.scratch, call);
+    if (operation.scratch >= 0) state.params.mailboxes = plan_.address_of(operation.scratch, call, loaded_.constants);
+    std::memcpy(state.words.data(), &state.params, sizeof(LaunchParams));
     std::uint64_t misaligned = 0;
-    auto word = state.words.begin() + geometry_words;
+    auto word = state.words.begin() + params_words;
     for (const KernelArgument& argument : variants_of(operation)[state.variant].source.arguments) {
       switch (argument.kind) {
         case KernelArgument::Kind::buffer: *word = address_of(argument.index, call); break;

@@ -30,14 +30,14 @@ std::int64_t allocations_during(const std::function<void()>& action) {
   return count - before;
 }
 
-void check_execute_allocates_nothing(const CompileOverrides& card) {
+void check_execute_allocates_nothing(const CompileOverrides& overrides) {
   for (const char* name : {"layernorm_2d_backward", "eight_branches", "batchnorm_add_relu", "layernorm_cudnn_sample"}) {
     INFO(name);
-    const Job job = job_on(card, Graph::load(in_source("graphs/examples") / (std::string(name) + ".json")));
+    const Job job = job_on(overrides, Graph::load(in_source("graphs/examples") / (std::string(name) + ".json")));
     Session session(job.plan(), job.sizes());
     session.load(job.inputs());
     // The driver sets up its own queues as they are first used.
-    for (int run = 0; run < 2000 && card.card->name() != "idle"; ++run) session.executor().execute();
+    for (int run = 0; run < 2000 && overrides.backend->name() != "idle"; ++run) session.executor().execute();
     session.outputs();
     CHECK(allocations_during([&] { session.executor().execute(); }) == 0);
   }

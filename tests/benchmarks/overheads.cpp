@@ -4,6 +4,8 @@
 #include <cstdlib>
 
 #include "base/error.hpp"
+#include "cuda/driver/toolchain.hpp"
+#include "cuda/launch_plan.hpp"
 #include "harness/timing.hpp"
 #include "ops/lower.hpp"
 
@@ -30,9 +32,7 @@ void time_planning() {
       graph.output("y", x, DType::float32);
       const std::string text = graph.to_json();
       const auto plan = [&] {
-        const Program program = lower(*Internals::model_of(Graph::parse(text)), Options{.fuse = fuse});
-        cuda::plan_launches(program, std::vector<std::string>(nodes, "op"), cuda::typical_target("sm_90"),
-                            {.fuse = fuse, .streams = 8});
+        Internals::compile(Graph::parse(text), {.arch = "sm_90", .fuse = fuse}, {.is_dry_run = true});
       };
       return least_of(2, [&] { return seconds_for(plan); });
     });
@@ -54,20 +54,20 @@ void time_preparing(const Path& file) {
 void time_launches(const Path& file) {
   const Job job(open_source(file, {.device = "cuda"}));
   const Internals::PlanState& state = Internals::state_of(job.plan());
-  const auto card = cuda::open_gpu(0);
+  const auto gpu = cuda::open_gpu(0);
   const cuda::LaunchPlan launch_plan =
-      cuda::plan_launches(state.program(), {state.model->nodes.at(0).op->name}, card->target(), {});
+      cuda::plan_launches({*state.model, state.hash, state.prepared->program, state.options, {}}, gpu->target());
   const cuda::Variant& variant = cuda::variants_of(launch_plan.operations.at(0)).front();
-  const auto kernel = card->load(state.prepared->images.at(cuda::image_key(variant.source, card->target(), true)),
-                                 variant.source.name, variant.shape);
-  const Allocation memory = card->allocate(1 << 20);
-  std::vector<std::uint64_t> words{1, 0, 0, 1, 1, 0, 0, 0};  // The geometry of one row.
+  const auto kernel = gpu->load(cuda::nvrtc().compile(variant.source.text, gpu->target(), cuda::Alignment::vector),
+                                variant.source.name, variant.shape);
+  const Allocation memory = gpu->allocate(1 << 20);
+  std::vector<std::uint64_t> words{1, 0, 0, 1, 1, 0, 0, 0};  // The `LaunchParams` of one row.
   words.resize(words.size() + variant.source.arguments.size(), std::bit_cast<std::uint64_t>(memory.get()));
   Session session(job.plan(), job.sizes());
   session.load(job.inputs());
-  const cuda::Handle stream = card->create_stream();
+  const cuda::Handle stream = gpu->create_stream();
 
-  const cuda::GpuScope scope(*card);
+  const cuda::GpuScope scope(*gpu);
   const auto per_call = [&](const std::function<void()>& call) {
     constexpr int calls = 200;  // Few enough that the driver's queue never fills.
     return least_of(50, [&] {

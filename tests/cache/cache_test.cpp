@@ -1,3 +1,4 @@
+#include "cache/disk_cache.hpp"
 #include "support/catch.hpp"
 #include "support/checks.hpp"
 #include "twin/gpu.hpp"

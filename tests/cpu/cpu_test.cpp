@@ -76,7 +76,7 @@ TEST_CASE("each pass of a common norm is one loop", "[cpu]") {
     for (const auto& file : std::filesystem::directory_iterator(in_source("graphs/bench"))) {
       if (mentions(file.path().string(), {"gemm"}) || mentions(file.path().string(), {"fp8"})) continue;
       const Plan plan = Plan::load(file.path(), {.device = "cpu", .cache = false});
-      const std::string& tiling = summary_of(plan).kernels.at(0).tilings.at(0);
+      const std::string& tiling = summary_of(plan).kernels.at(0).schedules.at(0);
       INFO(file.path() << ": " << tiling);
       CHECK((tiling.ends_with("passes of 1 and 1 loops") || tiling.ends_with("passes of 1 loops")));
     }

@@ -3,8 +3,6 @@
 #include <random>
 
 #include "base/error.hpp"
-#include "compiler/fusion/fuse.hpp"
-#include "cuda/schedule/cost_model.hpp"
 #include "harness/corpus.hpp"
 #include "support/catch.hpp"
 #include "support/checks.hpp"
@@ -17,13 +15,13 @@ using namespace testing;
 namespace {
 
 /// Odd seeds take the planner's own choice; even ones some other candidate, which must be just as right.
-void check_random_graphs(const std::function<CompileOverrides(unsigned)>& card, int count) {
+void check_random_graphs(const std::function<CompileOverrides(unsigned)>& overrides, int count) {
   for (const unsigned seed : seeds(count)) {
     const Graph graph = random_graph(seed);
     INFO("seed " << seed << "\n" << graph.to_json());
     const Options options{.fuse = seed % 11 != 0, .reuse = seed % 7 != 0};
-    const int candidate = seed % 2 == 0 ? static_cast<int>(seed * 37 % 1000) : 0;
-    CHECK(mismatch(job_on(card(seed), graph, options, candidate), seed % 5 == 0 ? 1 : 0) == no_mismatch);
+    const ScheduleChooser choose = by_rank(seed % 2 == 0 ? seed * 37 % 1000 : 0);
+    CHECK(mismatch(job_on(overrides(seed), graph, options, choose), seed % 5 == 0 ? 1 : 0) == no_mismatch);
   }
 }
 
@@ -38,8 +36,8 @@ Graph norm_graph(const std::string& op, const std::string& shape, const std::str
       backward ? "['dy', 'x']" : "['x']", attributes));
 }
 
-/// Where a row's end falls in a warp, a step and a vector differs with each width and tiling.
-void check_odd_rows(const CompileOverrides& card, int count) {
+/// Where a row's end falls in a warp, a step and a vector differs with each width and schedule.
+void check_odd_rows(const CompileOverrides& overrides, int count) {
   for (const unsigned seed : seeds(count)) {
     std::mt19937 random(seed);
     const auto below = [&](int end) { return static_cast<int>(random() % end); };
@@ -49,7 +47,8 @@ void check_odd_rows(const CompileOverrides& card, int count) {
     const Graph graph =
         norm_graph(seed % 2 == 0 ? "layernorm" : "layernorm_backward", std::to_string(width), "contiguous");
     INFO("seed " << seed << ": " << rows << " rows of " << width);
-    CHECK(mismatch(job_on(card, graph, {.dims = {{"n", rows}}}, below(40)), seed % 5 == 0 ? 1 : 0) == no_mismatch);
+    CHECK(mismatch(job_on(overrides, graph, {.dims = {{"n", rows}}}, by_rank(below(40))), seed % 5 == 0 ? 1 : 0) ==
+          no_mismatch);
   }
 }
 
@@ -92,7 +91,7 @@ Graph odd_rows_into_even_ones() {
 struct Form {
   Graph graph;
   std::int64_t batch;
-  /// Words of the tiling's description.
+  /// Words of the schedule's text.
   std::vector<std::string> words;
 };
 
@@ -100,79 +99,63 @@ std::vector<Form> every_form() {
   const std::string last = "channels_last";
   const std::string plain = "contiguous";
   return {
-      {norm_graph("layernorm", "1001", plain), 9, {"in registers"}},
-      {odd_rows_into_even_ones(), 150, {"shared memory", "persistent"}},
-      {norm_graph("layernorm", "9000", plain), 3, {"clusters", "in registers"}},
-      {norm_graph("layernorm", "30001", plain), 4, {"cooperative"}},
-      {norm_graph("layernorm_backward", "128", plain), 700, {"shared memory"}},
-      {norm_graph("layernorm_backward", "4096", plain), 900, {"in step"}},
-      {norm_graph("layernorm_backward", "4096", plain), 5, {"in step"}},
-      {norm_graph("layernorm_backward", "2049", plain), 60, {"shared memory"}},
+      {norm_graph("layernorm", "1001", plain), 9, {"registers"}},
+      {odd_rows_into_even_ones(), 150, {"ring", "persistent"}},
+      {norm_graph("layernorm", "9000", plain), 3, {"registers", "cluster"}},
+      {norm_graph("layernorm", "30001", plain), 4, {"grid"}},
+      {norm_graph("layernorm_backward", "128", plain), 700, {"ring"}},
+      {norm_graph("layernorm_backward", "4096", plain), 900, {"paced"}},
+      {norm_graph("layernorm_backward", "4096", plain), 5, {"paced"}},
+      {norm_graph("layernorm_backward", "2049", plain), 60, {"stages"}},
       {norm_graph("layernorm", "37", plain), 70, {"interleaved"}},
       {norm_graph("layernorm", "1001", plain), 150, {"interleaved", "persistent"}},
-      {norm_graph("layernorm", "30001", plain), 5, {"interleaved", "clusters"}},
-      {norm_graph("layernorm_backward", "67", plain), 2101, {"interleaved", "x 4 threads"}},
-      {norm_graph("layernorm_backward", "8191", plain), 43, {"interleaved", "clusters"}},
+      {norm_graph("layernorm", "30001", plain), 5, {"interleaved", "cluster"}},
+      {norm_graph("layernorm_backward", "67", plain), 2101, {"interleaved", "reduce_threads=4 "}},
+      {norm_graph("layernorm_backward", "8191", plain), 43, {"interleaved", "cluster"}},
       {scaled_rows_and_their_sums(), 3, {"interleaved"}},
-      {norm_graph("layernorm", "30001", plain), 5, {"clusters", "steps in shared memory"}},
-      {norm_graph("layernorm_backward", "8200", plain), 13, {"clusters", "shared memory"}},
-      {norm_graph("batchnorm", "9, 16, 16", plain), 70, {"clusters", "shared memory"}},
-      {norm_graph("batchnorm_backward", "3, 32, 32", plain), 60, {"cooperative", "shared memory"}},
-      {norm_graph("batchnorm", "16, 7, 7", plain), 90, {"columns", "cooperative"}},
-      {norm_graph("batchnorm", "35, 8, 8", last), 40, {"cooperative", "streamed"}},
-      {norm_graph("batchnorm_backward", "72, 16, 16", last), 30, {"cooperative", "shared memory"}},
-      {norm_graph("batchnorm", "16, 32, 32", last), 40, {"cooperative", "shared memory"}},
-      {norm_graph("instancenorm", "72, 24, 24", last), 9, {"columns", "clusters", "persistent"}},
+      {norm_graph("layernorm", "30001", plain), 5, {"queue", "depth", "cluster"}},
+      {norm_graph("layernorm_backward", "8200", plain), 13, {"ring", "cluster"}},
+      {norm_graph("batchnorm", "9, 16, 16", plain), 70, {"cluster", "depth"}},
+      {norm_graph("batchnorm_backward", "3, 32, 32", plain), 60, {"grid", "depth"}},
+      {norm_graph("batchnorm", "16, 7, 7", plain), 90, {"column_threads", "grid"}},
+      {norm_graph("batchnorm", "35, 8, 8", last), 40, {"grid", "queue", "!depth"}},
+      {norm_graph("batchnorm_backward", "72, 16, 16", last), 30, {"grid", "depth"}},
+      {norm_graph("batchnorm", "16, 32, 32", last), 40, {"grid", "depth"}},
+      {norm_graph("instancenorm", "72, 24, 24", last), 9, {"column_threads", "cluster", "persistent"}},
       {norm_graph("groupnorm_backward", "40, 20, 20", last, ", 'groups': 4"),
        5,
-       {"columns", "clusters", "shared memory"}},
-      {norm_graph("batchnorm", "32, 32, 32", last), 40, {"cooperative", "resident"}},
-      {norm_graph("instancenorm", "72, 40, 40", last), 9, {"clusters", "resident", "persistent"}},
+       {"column_threads", "cluster", "depth"}},
+      {norm_graph("batchnorm", "32, 32, 32", last), 40, {"grid", "resident"}},
+      {norm_graph("instancenorm", "72, 40, 40", last), 9, {"cluster", "resident", "persistent"}},
       {norm_graph("batchnorm", "5, 32, 32", plain), 30, {"resident", "persistent"}},
-      {moments_of_channels_and_groups(), 3, {"columns"}},
-      {two_merges_and_no_map(), 90, {"columns", "clusters of 2", "shared memory, 1 blocks"}},
-      {norm_graph("instancenorm", "64, 8, 8", last), 40, {"columns", "shared memory"}},
-      {norm_graph("groupnorm_backward", "40, 12, 12", last, ", 'groups': 4"), 7, {"cooperative", "shared memory"}},
-      {norm_graph("groupnorm_backward", "6, 16, 16", plain, ", 'groups': 2"), 5, {"rows"}},
+      {moments_of_channels_and_groups(), 3, {"column_threads"}},
+      {two_merges_and_no_map(), 90, {"column_threads", "cluster=2 ", "depth", "!persistent", "!blocks_per_sm"}},
+      {norm_graph("instancenorm", "64, 8, 8", last), 40, {"column_threads", "depth"}},
+      {norm_graph("groupnorm_backward", "40, 12, 12", last, ", 'groups': 4"), 7, {"grid", "depth"}},
+      {norm_graph("groupnorm_backward", "6, 16, 16", plain, ", 'groups': 2"), 5, {"!column_threads"}},
   };
 }
 
-/// The first candidate whose description has the form's words.
-int candidate_for(const Form& form, const CompileOverrides& card) {
-  const Program program = lower(*Internals::model_of(form.graph), Options{.dims = {{"n", form.batch}}});
-  const cuda::Target& target = card.card->target();
-  const Fusion fusion = fuse(program, true, cuda::capabilities);
-  const cuda::Workload load(std::get<Region>(fusion.stages.front()));
-  const Extents sizes{form.batch, 1, 1};
-  const std::vector<cuda::Tiling> ranked = cuda::rank_tilings(load, target, sizes);
-  const auto found = std::ranges::find_if(ranked, [&](const cuda::Tiling& tiling) {
-    const std::string text = describe(tiling, load, grid_for(tiling, load, sizes, capacity_of(tiling, target)));
-    return std::ranges::all_of(form.words, [&](const std::string& word) { return mentions(text, {word}); });
-  });
-  REQUIRE(found != ranked.end());
-  return static_cast<int>(found - ranked.begin());
-}
-
-void check_forms(const CompileOverrides& card) {
+void check_forms(const CompileOverrides& overrides) {
   for (const Form& form : every_form()) {
     INFO(form.graph.to_json() << form.words.front());
-    const Job job = job_on(card, form.graph, {.dims = {{"n", form.batch}}}, candidate_for(form, card));
+    const Job job = job_on(overrides, form.graph, {.dims = {{"n", form.batch}}}, with_words(form.words));
     CHECK(mismatch(job) == no_mismatch);
     CHECK(same_bits(outputs_of(job), outputs_of(job, 1)));
   }
 }
 
-void check_rows_keep_their_bits(const CompileOverrides& card, std::initializer_list<std::int64_t> batches,
+void check_rows_keep_their_bits(const CompileOverrides& overrides, std::initializer_list<std::int64_t> batches,
                                 const std::string& device = "auto") {
   for (const int width : {1001, 4096}) {
     const Graph graph = norm_graph("layernorm", std::to_string(width), "contiguous");
-    const Job single = job_on(card, graph, {.device = device});
+    const Job single = job_on(overrides, graph, {.device = device});
     const HostTensor row =
         single.inputs().get(Internals::state_of(single.plan()).binding(single.plan().slot("x")), {1, width});
     const std::string_view::size_type row_bytes = row.bytes.size();
     const HostTensors alone = outputs_of(single);
     for (const std::int64_t rows : batches) {
-      const Job job = job_on(card, graph, {.device = device, .dims = {{"n", rows}}});
+      const Job job = job_on(overrides, graph, {.device = device, .dims = {{"n", rows}}});
       HostTensor x(DType::float16, {rows, width});
       for (std::int64_t index = 0; index < x.elements(); ++index) x.set(index, row.at(index % width));
       Session session(job.plan(), job.sizes());
@@ -187,11 +170,11 @@ void check_rows_keep_their_bits(const CompileOverrides& card, std::initializer_l
   }
 }
 
-void check_ranges(const CompileOverrides& card, std::int64_t most, const std::string& device = "auto") {
+void check_ranges(const CompileOverrides& overrides, std::int64_t most, const std::string& device = "auto") {
   for (const Graph& graph :
        {norm_graph("layernorm_backward", "96", "contiguous"), norm_graph("batchnorm", "16, 3, 3", "channels_last")}) {
-    const Plan plan = Internals::compile(graph, {.device = device, .dims = {{"n", {1, most}}}}, card);
-    for (const PlanSummary::Kernel& kernel : summary_of(plan).kernels) CHECK(kernel.tilings.size() <= 4);
+    const Plan plan = Internals::compile(graph, {.device = device, .dims = {{"n", {1, most}}}}, overrides);
+    for (const PlanSummary::Kernel& kernel : summary_of(plan).kernels) CHECK(kernel.schedules.size() <= 4);
     for (const std::int64_t rows : {std::int64_t{1}, std::int64_t{2}, most / 17, most / 2 + 1, most}) {
       const Job exact = job_on({}, graph, {.device = "reference", .dims = {{"n", rows}}});
       for (const Comparison& comparison :
@@ -203,14 +186,14 @@ void check_ranges(const CompileOverrides& card, std::int64_t most, const std::st
   }
 }
 
-void check_corpus(const CompileOverrides& card) {
+void check_corpus(const CompileOverrides& overrides) {
   const char* chosen = std::getenv("NORMRUN_CORPUS");  // NOLINT(concurrency-mt-unsafe)
   const std::vector<Case> cases = find_cases({chosen != nullptr ? chosen : in_source("graphs/corpus")});
   REQUIRE(!cases.empty());
   for (const Case& one : cases) {
     // The twin takes a second to build each kernel, and the cases from PyTorch repeat what its random graphs cover.
-    if (card.card->name() == "twin" && one.name.starts_with("pytorch/")) continue;
-    const CaseResult result = run_case(one.folder, {.overrides = card});
+    if (overrides.backend->name() == "twin" && one.name.starts_with("pytorch/")) continue;
+    const CaseResult result = run_case(one.folder, {.overrides = overrides});
     INFO(one.name << ": " << result.message);
     CHECK(result.status == Status::passed);
   }

@@ -1,5 +1,6 @@
 // A shape with a literal 1 has no axis that tells its rows from its parameters. It must still add up like a batch.
 #include "compiler/fusion/fuse.hpp"
+#include "cuda/launch_plan.hpp"
 #include "cuda/schedule/cost_model.hpp"
 #include "support/catch.hpp"
 #include "support/checks.hpp"
@@ -30,9 +31,9 @@ Graph layernorm_with(Around around, int rows, int width) {
   return graph;
 }
 
-void check_bits(const CompileOverrides& card, Around around, int width, const std::string& device = "auto") {
+void check_bits(const CompileOverrides& overrides, Around around, int width, const std::string& device = "auto") {
   const auto first_row_of = [&](int rows) {
-    const Job job = job_on(card, layernorm_with(around, rows, width), {.device = device});
+    const Job job = job_on(overrides, layernorm_with(around, rows, width), {.device = device});
     CHECK(mismatch(job) == no_mismatch);
     return map_to_vector(outputs_of(job), [&](const auto& output) {
       return std::string(output.second.view().substr(0, output.second.view().size() / rows));
@@ -43,7 +44,7 @@ void check_bits(const CompileOverrides& card, Around around, int width, const st
 }
 
 /// Here the guess takes the gate for a row and x for a parameter, which may cost only speed.
-void check_wrong_guess(const CompileOverrides& card, int width, const std::string& device = "auto") {
+void check_wrong_guess(const CompileOverrides& overrides, int width, const std::string& device = "auto") {
   Graph graph;
   const Tensor x = graph.input("x", {width}, DType::float16);
   const Tensor twice = graph.add(x, x);
@@ -52,20 +53,20 @@ void check_wrong_guess(const CompileOverrides& card, int width, const std::strin
   graph.output("y", graph.mul(y, graph.input("gate", {1, width}, DType::float16)), DType::float16);
   graph.output("mean", mean, DType::float32);
   INFO("width " << width);
-  CHECK(mismatch(job_on(card, graph, {.device = device})) == no_mismatch);
+  CHECK(mismatch(job_on(overrides, graph, {.device = device})) == no_mismatch);
 }
 
-void check_all_bits(const CompileOverrides& card, const std::string& device = "auto") {
+void check_all_bits(const CompileOverrides& overrides, const std::string& device = "auto") {
   for (const int width : {6, 67, 1001, 4096, 20001, 300000}) {
-    for (const Around around : surroundings) check_bits(card, around, width, device);
-    check_wrong_guess(card, width, device);
+    for (const Around around : surroundings) check_bits(overrides, around, width, device);
+    check_wrong_guess(overrides, width, device);
   }
 }
 
-cuda::Tiling chosen_tiling(const Graph& graph) {
+cuda::Schedule chosen_tiling(const Graph& graph) {
   const Fusion fusion = fuse(lower(*Internals::model_of(graph), Options{}), true, cuda::capabilities);
-  const cuda::Workload load(std::get<Region>(fusion.stages.front()));
-  return cuda::rank_tilings(load, cuda::typical_target("sm_90"), {}).front();
+  const cuda::Workload workload(std::get<Region>(fusion.stages.front()));
+  return cuda::rank_schedules(workload, cuda::typical_target("sm_90"), {}).front();
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include <future>
 
+#include "cuda/driver/gpu.hpp"
 #include "support/catch.hpp"
 #include "support/checks.hpp"
 
@@ -87,7 +88,7 @@ TEST_CASE("cooperative kernels on two streams neither hang nor change bits", "[g
   const BatchNormalized result = graph.batchnorm(x);
   graph.output("total", graph.reduce_sum(graph.tanh(result.y), {{0, 2, 3}}), DType::float32);
   const Job job = on_gpu(graph, {});
-  REQUIRE(mentions(summary_of(job.plan()).kernels.at(0).tilings.at(0), {"cooperative"}));
+  REQUIRE(mentions(summary_of(job.plan()).kernels.at(0).schedules.at(0), {"grid"}));
   const HostTensors wanted = outputs_of(job);
   CHECK(differing_in_threads(2, [&](int /*thread*/) { return differing_runs(job, wanted, 1000); }) == 0);
   CHECK(differing_in_threads(2, [&](int /*thread*/) { return differing_runs(job, wanted, 1000, 250); }) == 0);

@@ -73,8 +73,8 @@ class SmallDisk {
 
 TEST_CASE("a failure while compiling leaves nothing behind", "[faults]") {
   twin::Hooks hooks;
-  const CompileOverrides card = twin::wrapped(twin::idle_gpu(), hooks);
-  const auto compile = [&] { Internals::compile(graph_with_everything(), {.cache = false}, card); };
+  const CompileOverrides overrides = twin::wrapped(twin::idle_gpu(), hooks);
+  const auto compile = [&] { Internals::compile(graph_with_everything(), {.cache = false}, overrides); };
   CHECK(fail_each_call(hooks, compile, compile) >= 8);
 }
 

@@ -72,7 +72,7 @@ void check_products(const CompileOverrides& overrides, const std::string& device
                              one.inputs, one.nodes, one.output));
     INFO(graph.to_json());
     const Job job = job_on(overrides, graph, {.device = device, .dims = {{"n", {1, 48}}}});
-    if (overrides.card) CHECK(summary_of(job.plan()).kernels.size() == one.launches);
+    if (overrides.backend) CHECK(summary_of(job.plan()).kernels.size() == one.launches);
     CHECK(mismatch(job) == no_mismatch);
     if (device != "auto") CHECK(mismatch(job, 1) == no_mismatch);
   }

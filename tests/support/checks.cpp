@@ -4,6 +4,8 @@
 #include <numeric>
 
 #include "base/error.hpp"
+#include "cuda/backend.hpp"
+#include "cuda/make_backend.hpp"
 
 namespace testing {
 
@@ -71,7 +73,7 @@ void require_gpu() {
 
 CompileOverrides gpu() {
   require_gpu();
-  return {.card = cuda::open_gpu(0)};
+  return {.backend = cuda::make_backend(0)};
 }
 
 void require_nvrtc() {
@@ -110,7 +112,7 @@ std::string mismatch(const Job& job, int misalignment, int steps) {
     if (!comparison.failure.empty()) failures += comparison.name + ": " + comparison.failure + "\n";
   }
   for (const PlanSummary::Kernel& kernel : summary_of(job.plan()).kernels) {
-    if (!failures.empty()) failures += kernel.name + ": " + kernel.tilings.front() + "\n";
+    if (!failures.empty()) failures += kernel.name + ": " + kernel.schedules.front() + "\n";
   }
   return failures;
 }
@@ -120,9 +122,26 @@ bool same_bits(const HostTensors& left, const HostTensors& right) {
                             [](const auto& one, const auto& other) { return one.second.bytes == other.second.bytes; });
 }
 
-Job job_on(const CompileOverrides& overrides, const Graph& graph, Options options, int candidate) {
+ScheduleChooser by_rank(unsigned rank) {
+  return
+      [=](int /*kernel*/, const std::vector<std::string>& candidates) { return candidates[rank % candidates.size()]; };
+}
+
+ScheduleChooser with_words(const std::vector<std::string>& words) {
+  return [=](int kernel, const std::vector<std::string>& candidates) {
+    const auto found = std::ranges::find_if(candidates, [&](const std::string& text) {
+      return kernel != 0 || std::ranges::all_of(words, [&](const std::string& word) {
+               return word.starts_with('!') ? !mentions(text, {word.substr(1)}) : mentions(text + " ", {word});
+             });
+    });
+    if (found == candidates.end()) fail("", "no schedule has the words {}", fmt::join(words, " "));
+    return *found;
+  };
+}
+
+Job job_on(const CompileOverrides& overrides, const Graph& graph, Options options, ScheduleChooser choose) {
   Source source{graph, std::move(options), overrides};
-  source.overrides.candidate = candidate;
+  source.overrides.choose_schedule = std::move(choose);
   return Job(source, {.seed = 1});
 }
 

@@ -49,8 +49,12 @@ std::string mismatch(const normrun::Job& job, int misalignment = 0, int steps = 
 inline constexpr const char* no_mismatch = "";
 bool same_bits(const normrun::HostTensors& left, const normrun::HostTensors& right);
 
+/// Each kernel takes the schedule of that rank, modulo the number of its candidates.
+normrun::ScheduleChooser by_rank(unsigned rank);
+/// The first kernel takes the best schedule whose text has all the words, but none that is given as "!word".
+normrun::ScheduleChooser with_words(const std::vector<std::string>& words);
 normrun::Job job_on(const normrun::CompileOverrides& overrides, const normrun::Graph& graph,
-                    normrun::Options options = {}, int candidate = 0);
+                    normrun::Options options = {}, normrun::ScheduleChooser choose = {});
 const normrun::PlanSummary& summary_of(const normrun::Plan& plan);
 
 }  // namespace testing

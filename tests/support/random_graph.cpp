@@ -45,10 +45,38 @@ class Generator {
     } else {
       output(last.tensor, last.shape);
     }
+    if (chance(3)) mark_maxima(known_[below(count_of(known_))]);
     return graph_;
   }
 
+  /// The gradient of a chain that ends in a maximum, as in softmax and max pooling.
+  Graph generate_gradient() && {
+    const Extents shape = random_shape();
+    const bool batched = chance(2);
+    if (batched) graph_.symbol("batch", shape[0]);
+    channels_last_ = chance(2);
+    is_differentiated_ = true;
+    known_.push_back({plain_input({{}, shape, batched}), shape, batched});
+    for (int nodes = 1 + below(3); nodes > 0; --nodes) known_.push_back(step(known_.back()));
+    // Whichever of two nearly equal values is the maximum, the gradient of log-sum-exp is the same.
+    const Known& x = known_.back();
+    const std::vector<int> axes = some_axes(x);
+    const Tensor top = graph_.reduce_max(x.tensor, {axes});
+    const Tensor total = graph_.reduce_sum(graph_.exp(graph_.sub(x.tensor, top)), {axes});
+    graph_.output("y", graph_.add(graph_.log(total), top), DType::float32);
+    return graph_.grad({"y"}, {"in0"}, {.backward_only = chance(2)});
+  }
+
  private:
+  /// A tensor equals its own maximum somewhere, whichever kernels compute the two.
+  void mark_maxima(const Known& x) {
+    const std::vector<int> axes = some_axes(x);
+    const Tensor is_top = graph_.eq(x.tensor, graph_.reduce_max(x.tensor, {axes}));
+    output(graph_.reduce_max(is_top, {axes}));
+    if (chance(2))
+      output(graph_.reduce_max(graph_.mul(graph_.sub(x.tensor, graph_.reduce_max(x.tensor, {axes})), 1e9), {axes}));
+  }
+
   int below(int count) { return static_cast<int>(random_() % count); }
   bool chance(int one_in) { return below(one_in) == 0; }
   template <class Value>
@@ -140,7 +168,7 @@ class Generator {
 
   Tensor activation(Tensor x) {
     switch (below(5)) {
-      case 0: return graph_.leaky_relu(x, 0.5);
+      case 0: return is_differentiated_ ? graph_.div(x, 3) : graph_.leaky_relu(x, 0.5);
       case 1: return graph_.gelu(x, pick({Approximation::none, Approximation::tanh}));
       case 2: return graph_.silu_backward(x, x);
       case 3: return graph_.tanh(x);
@@ -168,7 +196,9 @@ class Generator {
 
   Known reduction(const Known& x) {
     const std::vector<int> axes = some_axes(x);
-    const Tensor reduced = chance(2) ? graph_.reduce_mean(x.tensor, {axes}) : graph_.reduce_max(x.tensor, {axes});
+    // Rounding decides between nearly equal values, and with that where a maximum's gradient goes.
+    const Tensor reduced =
+        chance(2) || is_differentiated_ ? graph_.reduce_mean(x.tensor, {axes}) : graph_.reduce_max(x.tensor, {axes});
     if (chance(2)) output(reduced);
     return chance(4) ? x : Known{graph_.add(x.tensor, graph_.mul(reduced, 0.25)), x.shape, x.batched};
   }
@@ -268,11 +298,14 @@ class Generator {
   std::vector<Known> known_;
   DType dtype_ = DType::float32;
   bool channels_last_ = false;
+  bool is_differentiated_ = false;
   int names_ = 0;
 };
 
 }  // namespace
 
-Graph random_graph(unsigned seed, bool large) { return Generator(seed, large).generate(); }
+Graph random_graph(unsigned seed, bool large) {
+  return seed % 4 == 1 && !large ? Generator(seed, large).generate_gradient() : Generator(seed, large).generate();
+}
 
 }  // namespace testing

@@ -8,6 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/hash.hpp"
+#include "cuda/backend.hpp"
 #include "twin/gemm_runner.hpp"
 #include "twin/grid.hpp"
 
@@ -93,9 +94,9 @@ class IdleKernel final : public Kernel {
 };
 
 /// Launches run at once, in order, whatever their stream.
-class PretendCard final : public Gpu {
+class PretendGpu final : public Gpu {
  public:
-  PretendCard(const Target& target, bool runs) : target_(target), runs_(runs) {}
+  PretendGpu(const Target& target, bool runs) : target_(target), runs_(runs) {}
 
   std::string name() const override { return runs_ ? "twin" : "idle"; }
   std::string description() const override { return name(); }
@@ -137,16 +138,16 @@ class PretendCard final : public Gpu {
   bool runs_;
 };
 
-CompileOverrides provisions_for(const Target& target, bool runs) {
+CompileOverrides overrides_for(const Target& target, bool runs) {
   static const SourceToolchain toolchain;
-  return {.gpu = std::make_shared<PretendCard>(target, runs), .toolchain = &toolchain};
+  return {.backend = std::make_shared<CudaBackend>(std::make_shared<PretendGpu>(target, runs), toolchain)};
 }
 
 }  // namespace
 
-// So few multiprocessors and so little shared memory that small tensors need teams, loops and second reads.
-CompileOverrides pretend_gpu(int arch) { return provisions_for({arch, 6, 72 << 10, 1024, 1 << 20, 150}, true); }
-CompileOverrides idle_gpu() { return provisions_for(typical_target("sm_90"), false); }
+// So few SMs and so little shared memory that small tensors need teams, loops and second reads.
+CompileOverrides pretend_gpu(int arch) { return overrides_for({arch, 6, 72 << 10, 1024, 1 << 20, 150}, true); }
+CompileOverrides idle_gpu() { return overrides_for(typical_target("sm_90"), false); }
 std::int64_t idle_launches() { return idle_count(); }
 
 }  // namespace twin

@@ -42,7 +42,7 @@ inline char* shared_memory() { return machine->shared_memory(-1); }
 inline Word shuffle(Word value, int lane) { return machine->shuffle(value, lane & 31); }
 inline Word shuffle_xor(Word value, int mask) { return shuffle(value, thread_index() ^ mask); }
 inline void sync_warp() { shuffle(0, 0); }
-inline void follow_previous_kernel() {}
+inline void pdl_launch_and_wait() {}
 
 inline void assume(bool fact) {
   if (!fact) machine->fault("an assumption is false");
@@ -59,28 +59,28 @@ inline void load_words(Word* to, const void* from) {
   move_aligned<Bytes>(to, from, from);
 }
 
-template <int Bytes, bool Fleeting>
+template <int Bytes, bool EvictFirst>
 inline void store_words(void* to, const Word* from) {
   move_aligned<Bytes>(to, from, to);
 }
 
 template <int Bytes>
-inline void copy_async(void* shared, const void* global) {
+inline void cp_async(void* shared, const void* global) {
   machine->copy_async(shared, global, Bytes);
 }
 
-inline void commit_copies() { machine->commit_copies(); }
+inline void cp_async_commit() { machine->commit_copies(); }
 
 template <int Pending>
-inline void wait_copies() {
+inline void cp_async_wait() {
   machine->wait_copies(Pending);
 }
 
-inline void count_up(Word* counter) { ++*counter; }
-inline void post_packet(void* to, const Word* from) { move_aligned<16>(to, from, to); }
-inline void peek_packet(Word* to, const void* from) { move_aligned<16>(to, from, from); }
-inline void keep_waiting() { machine->yield(); }
-inline void idle_for(Word /*cycles*/) {}
+inline void atomic_increment(Word* counter) { ++*counter; }
+inline void store_packet(void* to, const Word* from) { move_aligned<16>(to, from, to); }
+inline void load_packet(Word* to, const void* from) { move_aligned<16>(to, from, from); }
+inline void backoff() { machine->yield(); }
+inline void sleep_cycles(Word /*cycles*/) {}
 inline void grid_wait(Word /*before*/) { machine->await_arrivals(true); }
 
 inline Word grid_arrive() {
@@ -88,39 +88,39 @@ inline Word grid_arrive() {
   return 0;
 }
 
-struct Doorbell {
-  short rings;
+struct Mbarrier {
+  short phase;
   short armed;
   int bytes_due;
 
   void add(int bytes) {
     bytes_due += bytes;
-    if (armed != 0 && bytes_due == 0) *this = {static_cast<short>(rings + 1), 0, 0};
+    if (armed != 0 && bytes_due == 0) *this = {static_cast<short>(phase + 1), 0, 0};
   }
 };
 
 inline void cluster_arrive() { machine->arrive(false); }
 inline void cluster_wait() { machine->await_arrivals(false); }
-inline void install_doorbell(Doorbell* bell) { *bell = {}; }
+inline void mbarrier_init(Mbarrier* barrier) { *barrier = {}; }
 
-inline void expect_bytes(Doorbell* bell, int bytes) {
-  bell->armed = 1;
-  bell->add(bytes);
+inline void mbarrier_expect_tx(Mbarrier* barrier, int bytes) {
+  barrier->armed = 1;
+  barrier->add(bytes);
 }
 
-inline void send_word(Word* slot, Doorbell* bell, int block, Word word) {
+inline void st_async(Word* slot, Mbarrier* barrier, int block, Word word) {
   const long distance = machine->shared_memory(block) - shared_memory();
   *reinterpret_cast<Word*>(reinterpret_cast<char*>(slot) + distance) = word;
-  reinterpret_cast<Doorbell*>(reinterpret_cast<char*>(bell) + distance)->add(-4);
+  reinterpret_cast<Mbarrier*>(reinterpret_cast<char*>(barrier) + distance)->add(-4);
 }
 
-inline void wait_doorbell(Doorbell* bell, Word rings) {
-  while (((bell->rings ^ rings) & 1) == 0) keep_waiting();
+inline void mbarrier_wait(Mbarrier* barrier, Word phase) {
+  while (((barrier->phase ^ phase) & 1) == 0) backoff();
 }
 
 }  // namespace normrun
 
-// The runtime's own conversions stand in for the card's.
+// The runtime's own conversions stand in for the GPU's.
 extern "C" float twin_widen_float16(unsigned short code);
 extern "C" unsigned short twin_narrow(float value, bool brain);
 
@@ -137,7 +137,7 @@ inline Word narrow_float16(float first, float second) {
 inline Word narrow_bfloat16(float first, float second) {
   return twin_narrow(first, true) | Word{twin_narrow(second, true)} << 16;
 }
-inline Word choose(bool condition, Word first, Word second) { return condition ? first : second; }
+inline Word select(bool condition, Word first, Word second) { return condition ? first : second; }
 inline Word funnel_right(Word low, Word high, int bits) {
   return (static_cast<unsigned long long>(high) << 32 | low) >> (bits & 31);
 }

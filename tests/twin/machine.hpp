@@ -1,4 +1,4 @@
-// What a kernel compiled for the host asks of the pretend card. It includes nothing, to keep those compiles quick.
+// What a kernel compiled for the host asks of the pretend GPU. It includes nothing, to keep those compiles quick.
 #pragma once
 
 namespace twin {

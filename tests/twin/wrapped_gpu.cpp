@@ -1,5 +1,6 @@
 #include "twin/wrapped_gpu.hpp"
 
+#include "cuda/backend.hpp"
 #include "cuda/driver/gpu.hpp"
 #include "cuda/driver/toolchain.hpp"
 
@@ -27,17 +28,17 @@ class WrappedKernel final : public Kernel {
 
 class WrappedGpu final : public Gpu, public Toolchain {
  public:
-  WrappedGpu(CompileOverrides inner, const Hooks& hooks) : inner_(std::move(inner)), hooks_(hooks) {}
+  WrappedGpu(CudaBackend inner, const Hooks& hooks) : inner_(std::move(inner)), hooks_(hooks) {}
 
-  std::string identity() const override { return inner_.toolchain->identity(); }
+  std::string identity() const override { return inner_.toolchain().identity(); }
   std::string compile(const std::string& source, const Target& target, Alignment alignment) const override {
     hooks_.before_call();
-    return inner_.toolchain->compile(source, target, wide);
+    return inner_.toolchain().compile(source, target, alignment);
   }
 
-  std::string name() const override { return inner_.gpu->name(); }
+  std::string name() const override { return inner_.gpu()->name(); }
   std::string description() const override { return name(); }
-  const Target& target() const override { return inner_.gpu->target(); }
+  const Target& target() const override { return inner_.gpu()->target(); }
   std::int64_t free_bytes() const override { return gpu().free_bytes(); }
   Allocation allocate(std::int64_t bytes) const override { return counted(gpu().allocate(bytes)); }
   void upload(void* to, const void* from, std::int64_t bytes) const override { gpu().upload(to, from, bytes); }
@@ -56,7 +57,7 @@ class WrappedGpu final : public Gpu, public Toolchain {
   Handle create_stream() const override { return counted(gpu().create_stream()); }
   Handle create_event(bool timed) const override { return counted(gpu().create_event(timed)); }
   bool enter(const char* label) const override { return gpu().enter(label); }
-  void leave(bool entered) const noexcept override { inner_.gpu->leave(entered); }
+  void leave(bool entered) const noexcept override { inner_.gpu()->leave(entered); }
   void record(void* event, void* stream) const override { gpu().record(event, stream); }
   void wait(void* stream, void* event) const override { gpu().wait(stream, event); }
   double microseconds_between(void* start, void* end) const override { return gpu().microseconds_between(start, end); }
@@ -64,7 +65,7 @@ class WrappedGpu final : public Gpu, public Toolchain {
  private:
   const Gpu& gpu() const {
     hooks_.before_call();
-    return *inner_.gpu;
+    return *inner_.gpu();
   }
 
   template <class Resource>
@@ -73,15 +74,15 @@ class WrappedGpu final : public Gpu, public Toolchain {
             resource.get()};
   }
 
-  CompileOverrides inner_;
+  CudaBackend inner_;
   const Hooks& hooks_;
 };
 
 }  // namespace
 
 CompileOverrides wrapped(const CompileOverrides& inner, const Hooks& hooks) {
-  const auto gpu = std::make_shared<WrappedGpu>(inner, hooks);
-  return {.gpu = gpu, .toolchain = gpu.get()};
+  const auto gpu = std::make_shared<WrappedGpu>(dynamic_cast<const CudaBackend&>(*inner.backend), hooks);
+  return {.backend = std::make_shared<CudaBackend>(gpu, *gpu)};
 }
 
 }  // namespace twin

@@ -1,3 +1,5 @@
+#include <charconv>
+
 #include "base/error.hpp"
 #include "base/parallel.hpp"
 #include "base/text.hpp"
@@ -10,34 +12,57 @@ namespace {
 
 const PlanSummary& summary_of(const Plan& plan) { return Internals::state_of(plan).prepared->executable->summary(); }
 
-/// Times the whole graph with each candidate tiling of its largest kernel. It changes no plan and no choice.
+int largest_kernel(const Plan& plan) {
+  const std::vector<PlanSummary::Kernel>& kernels = summary_of(plan).kernels;
+  const auto bytes = [](const PlanSummary::Kernel& kernel) { return kernel.candidates != 0 ? kernel.bytes : -1; };
+  return static_cast<int>(std::ranges::max_element(kernels, {}, bytes) - kernels.begin());
+}
+
+/// Each of `texts` is a schedule for the largest kernel, or "K:schedule" for kernel K.
+Source with_schedules(Source source, const std::vector<std::string>& texts) {
+  if (texts.empty()) return source;
+  Source dry = source;
+  dry.overrides.is_dry_run = true;
+  const Plan plan = dry.compile();
+  std::map<int, std::string> chosen;
+  for (const std::string& text : texts) {
+    int kernel = largest_kernel(plan);
+    const char* const rest = std::from_chars(text.data(), text.data() + text.size(), kernel).ptr;
+    if (kernel < 0 || kernel >= count_of(summary_of(plan).kernels) || summary_of(plan).kernels[kernel].candidates == 0)
+      refuse("--schedule " + quote(text), "the plan on {} has no kernel {} that takes a schedule", plan.device(),
+             kernel);
+    chosen[kernel] = *rest == ':' ? rest + 1 : rest;
+  }
+  source.overrides.choose_schedule = [chosen](int kernel, const std::vector<std::string>& candidates) {
+    return chosen.contains(kernel) ? chosen.at(kernel) : candidates.front();
+  };
+  return source;
+}
+
+/// Times the whole graph with each candidate schedule of its largest kernel. It changes no plan and no choice.
 Json sweep(const Job& job, const Benchmark& benchmark, int limit) {
   const std::vector<PlanSummary::Kernel>& kernels = summary_of(job.plan()).kernels;
   if (kernels.empty()) return Json::array();
-  const auto largest =
-      static_cast<int>(std::ranges::max_element(kernels, {}, &PlanSummary::Kernel::bytes) - kernels.begin());
+  const int largest = largest_kernel(job.plan());
   std::vector<std::optional<Plan>> plans(std::min(limit, kernels[largest].candidates));
-  parallel_for(count_of(plans), 1, [&](std::int64_t candidate, std::int64_t /*end*/) {
+  parallel_for(count_of(plans), 1, [&](std::int64_t rank, std::int64_t /*end*/) {
     Source source = job.source();
-    source.overrides.choose_schedule = [=](int kernel, const std::vector<std::string>& candidates) {
-      return candidates.at(kernel == largest ? candidate : 0);
+    source.overrides.choose_schedule = [&](int kernel, const std::vector<std::string>& candidates) {
+      return kernel == largest ? candidates.at(std::min<std::size_t>(rank, candidates.size() - 1)) : candidates.front();
     };
-    plans[candidate] = source.compile();
-  });
-  // The hopeless ones would take most of the time.
-  std::erase_if(plans, [&](const std::optional<Plan>& plan) {
-    return summary_of(*plan).kernels[largest].expected_microseconds > 2.5 * kernels[largest].expected_microseconds;
+    plans[rank] = source.compile();
   });
   return map_to_vector(plans, [&](const std::optional<Plan>& plan) {
     const PlanSummary::Kernel& kernel = summary_of(*plan).kernels[largest];
-    return Json{{"tiling", kernel.tilings.front()},
+    return Json{{"schedule", kernel.schedules.front()},
+                {"tiling", kernel.schedules.front()},
                 {"expected_us", kernel.expected_microseconds},
                 {"median_us", benchmark.median_microseconds(*plan)}};
   });
 }
 
 Json measure(const Path& path, const Arguments& arguments) {
-  const Job job(open_source(path, arguments.options));
+  const Job job(with_schedules(open_source(path, arguments.options), arguments.schedules));
   Benchmark benchmark(job);
   Json result = {{"graph", path.string()},
                  {"device", Internals::state_of(job.plan()).prepared->device->description()},
@@ -57,7 +82,7 @@ void print_result(const Json& result) {
   for (const Json& candidate : result.value("sweep", Json::array())) {
     const auto time = candidate["median_us"].get<double>();
     fmt::print("{:10.2f} {:10} {:6.2f} {:7}    {} (expected {:.1f})\n", time, "", time / copy, "",
-               candidate["tiling"].get<std::string>(), candidate["expected_us"].get<double>());
+               candidate["schedule"].get<std::string>(), candidate["expected_us"].get<double>());
   }
 }
 

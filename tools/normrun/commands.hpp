@@ -51,6 +51,7 @@ struct Arguments {
   int ranks = 0;
   /// How many candidates to time.
   int sweep = 0;
+  std::vector<std::string> schedules;
 
   CorpusArguments corpus;
   std::vector<std::string> of;

@@ -160,7 +160,11 @@ void declare_commands(CLI::App& app, Arguments& arguments, RawOptions& raw, Comm
 
   CLI::App& timing = add("bench", "Time graphs beside a copy of the same bytes", bench);
   timing.add_option("GRAPH", arguments.paths, "Graph files or plan files")->required();
-  timing.add_flag("--sweep", raw.sweep, "Also time the other tilings of the largest kernel");
+  timing
+      .add_option("--schedule", arguments.schedules,
+                  "As plan prints it, for the largest kernel; or K:TEXT for kernel K")
+      ->allow_extra_args(false);
+  timing.add_flag("--sweep", raw.sweep, "Also time the other schedules of the largest kernel");
   timing.add_option("--sweep-limit", raw.sweep_limit, "How many of them, the most promising first (default 24)")
       ->check(CLI::PositiveNumber);
 

@@ -15,18 +15,17 @@ void print_kernel(int index, const PlanSummary::Kernel& kernel, const Model& mod
   std::ranges::sort(nodes);
   fmt::print("\nkernel {}: {}, on stream {}{}\n", index, kernel.name, kernel.stream,
              kernel.needs.empty() ? "" : fmt::format(", after {}", fmt::join(kernel.needs, ", ")));
-  if (!nodes.empty())
-    fmt::print("  nodes   {}\n", join(map_to_vector(nodes, [&](int node) { return model.nodes[node].title; })));
+  const auto line = [](const char* label, const std::string& text) { fmt::print("  {:10}{}\n", label, text); };
+  if (!nodes.empty()) line("nodes", join(map_to_vector(nodes, [&](int node) { return model.nodes[node].title; })));
   if (index > 0)
-    fmt::print("  cut     {}\n",
-               kernel.cut_reason.empty() ? "it shares no large tensor with an earlier kernel" : kernel.cut_reason);
-  fmt::print("  moves   {}\n", format_bytes(kernel.bytes));
-  for (const std::string& tiling : kernel.tilings) fmt::print("  tiling  {}\n", tiling);
+    line("cut", kernel.cut_reason.empty() ? "it shares no large tensor with an earlier kernel" : kernel.cut_reason);
+  line("moves", format_bytes(kernel.bytes));
+  for (const std::string& schedule : kernel.schedules) line("schedule", schedule);
   if (kernel.candidates == 0) return;
-  fmt::print("  launch  {} blocks of {} threads, {} of shared memory\n", kernel.blocks, kernel.threads,
-             format_bytes(kernel.shared_bytes));
-  fmt::print("  model   expects {:.1f} us, the least of {} candidates\n", kernel.expected_microseconds,
-             kernel.candidates);
+  line("launch", fmt::format("{} blocks of {} threads, {} of shared memory", kernel.blocks, kernel.threads,
+                             format_bytes(kernel.shared_bytes)));
+  line("model",
+       fmt::format("expects {:.1f} us; there were {} candidates", kernel.expected_microseconds, kernel.candidates));
 }
 
 void print_plan(const Plan& plan) {

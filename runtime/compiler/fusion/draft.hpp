@@ -40,7 +40,7 @@ struct Draft {
   int add(Entry entry);
   /// The term in the precision that arithmetic in `dtype` needs.
   int converted(int term, DType dtype);
-  /// A placement of the value here and its term, or null.
+  /// A index map of the value here and its term, or null.
   const std::pair<const std::pair<ValueId, IndexMap>, int>* find(ValueId value) const;
 };
 

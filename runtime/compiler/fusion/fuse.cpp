@@ -1,4 +1,4 @@
-// Takes the anchors in order. Each is first drafted as a region of its own, which shows what it reads; it then joins
+// Takes the roots in order. Each is first drafted as a region of its own, which shows what it reads; it then joins
 // an earlier region that holds the same data, if one can take it. A region only loads from those before it.
 #include "compiler/fusion/fuse.hpp"
 
@@ -21,7 +21,7 @@ constexpr int max_stores = 32;
 constexpr int max_passes = 6;
 constexpr int max_candidates = 4;
 
-/// An anchor added to a copy of a draft.
+/// An root added to a copy of a draft.
 struct Attempt {
   Draft draft;
   int position;
@@ -30,7 +30,7 @@ struct Attempt {
   std::optional<ValueId> to_materialize{};
   std::vector<ValueId> computed{};
   int latest_writer = -1;
-  /// For a reduction that is only begun: what was taken, and the result's placement.
+  /// For a reduction that is only begun: what was taken, and the result's index map.
   std::optional<TakenReduction> partial{};
   IndexMap kept{};
 };
@@ -87,7 +87,7 @@ class Fuser {
     std::erase_if(trimmed.writes, [&](const Draft::Write& write) { return !is_needed[write.store.access.buffer]; });
     if (trimmed.writes.empty()) return std::nullopt;
     std::optional<Region> region = finish(trimmed);
-    // Without a needless write, axes can merge into a frame that no longer suits the reductions.
+    // Without a needless write, axes can merge into a loop nest that no longer suits the reductions.
     if (!region) region = finish(draft);
     ensure(region.has_value(), "a region lost its frame");
     return *std::move(region);
@@ -121,7 +121,7 @@ class Fuser {
     }
   }
 
-  /// `index_map` is that of the anchor's elements or, for a reduction, of its operand's.
+  /// `index_map` is that of the root's elements or, for a reduction, of its operand's.
   Attempt attempt(const Root& root, Draft draft, int position, const IndexMap& index_map) {
     Attempt result{std::move(draft), position};
     ProducerInliner inliner(state_, result.draft, position);
@@ -169,7 +169,7 @@ class Fuser {
     }
   }
 
-  /// The drafts that the anchor might join, those that hold most of its data first.
+  /// The drafts that the root might join, those that hold most of its data first.
   std::vector<int> candidates(const Root& root, const Attempt& alone) const {
     const Size elements = element_count(alone.draft.shape);
     std::map<int, double> shared_bytes;
@@ -198,7 +198,7 @@ class Fuser {
     return positions;
   }
 
-  /// Where the anchor's own index space lies in an earlier draft.
+  /// Where the root's own index space lies in an earlier draft.
   std::optional<IndexMap> index_map_in(int position, const Attempt& alone) const {
     const Draft& draft = state_.drafts[position];
     const Size elements = element_count(alone.draft.shape);
@@ -289,9 +289,6 @@ Fusion fuse(Program program, bool across_nodes, const Capabilities& capabilities
   for (const Root& root : roots.order) fuser.place(root);
   Fusion fusion = std::move(fuser).result();
   apply_updates(program, fusion);
-  std::map<ValueId, std::string> names;
-  for (const NamedValue& tensor : program.tensors) names.emplace(tensor.value, tensor.name);
-  for (Buffer& buffer : fusion.buffers) buffer.name = names[buffer.value];
   return fusion;
 }
 

@@ -32,6 +32,9 @@ FusionState::FusionState(const Program& program, const Roots& roots)
   for (ValueId value = 0; value < count_of(instructions); ++value) {
     values.push_back({roots.computed_once[value], roots.worth_storing[value]});
   }
+  for (const NamedValue& tensor : program.tensors) {
+    if (values[tensor.value].tensor.empty()) values[tensor.value].tensor = tensor.name;
+  }
   for (const Binding& binding : program.bindings) {
     if (binding.role != Binding::Role::output) values[binding.value].buffer = count_of(buffers);
     buffers.push_back({count_of(buffers), binding.dtype, element_count(binding.shape), binding.value});
@@ -42,7 +45,7 @@ FusionState::FusionState(const Program& program, const Roots& roots)
 
 int FusionState::add_buffer(ValueId value, std::optional<MemoryLayout> layout) {
   const Size elements = element_count(instructions[value].shape);
-  buffers.push_back({std::nullopt, instructions[value].dtype, elements, value});
+  buffers.push_back({std::nullopt, instructions[value].dtype, elements, value, values[value].tensor});
   buffer_infos.push_back({layout ? *std::move(layout) : layout_of({elements}, {1})});
   return count_of(buffers) - 1;
 }

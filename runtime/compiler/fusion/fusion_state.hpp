@@ -23,6 +23,8 @@ struct FusionState {
     bool materialized = false;
     /// The latest drafts that load or compute it.
     std::vector<int> seen_in{};
+    /// The graph's name for it, if it has one.
+    std::string tensor{};
   };
 
   FusionState(const Program& program, const Roots& roots);

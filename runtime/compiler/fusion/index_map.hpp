@@ -27,7 +27,7 @@ struct MemoryLayout {
 /// Where in memory each digit leads.
 using DigitStrides = std::vector<std::pair<Digit, Size>>;
 
-/// Merges neighbours and drops 1s, so that equal placements compare equal.
+/// Merges neighbours and drops 1s, so that equal index maps compare equal.
 IndexMap normalized(const IndexMap& index_map);
 /// The same digits in a canonical order, for comparing them as sets.
 IndexMap as_set(IndexMap index_map);
@@ -37,12 +37,12 @@ bool covers(const IndexMap& set, const Digit& digit);
 /// The digits of `index_map`, in their order, that `removed` lacks.
 IndexMap without(const IndexMap& index_map, const IndexMap& removed);
 
-/// One placement for each axis of `shape`, or nothing where an axis would end inside a digit that it does not divide.
+/// One index map for each axis of `shape`, or nothing where an axis would end inside a digit that it does not divide.
 std::optional<std::vector<IndexMap>> split(IndexMap index_map, const Shape& shape);
 IndexMap joined(const std::vector<IndexMap>& parts, const std::vector<int>& axes);
 
-/// Given one tensor's placements in two regions, the second of which it fills, that whole second region's
-/// placement in the first.
+/// Given one tensor's index maps in two regions, the second of which it fills, that whole second region's
+/// index map in the first.
 std::optional<IndexMap> align(const IndexMap& in_first, const IndexMap& in_second);
 
 /// With neighbours merged where memory allows it.

@@ -17,7 +17,9 @@ bool regroups_axes(Shape from, Shape to) {
 std::optional<int> ProducerInliner::inline_value(ValueId value, const IndexMap& index_map) {
   if (const auto known = draft_.terms.find({value, index_map}); known != draft_.terms.end()) return known->second;
   const std::optional<int> term = term_for(value, index_map);
-  if (term) draft_.terms.emplace(std::pair(value, index_map), *term);
+  if (!term) return std::nullopt;
+  draft_.terms.emplace(std::pair(value, index_map), *term);
+  if (std::string& name = draft_.entries[*term].term.tensor; name.empty()) name = state_.values[value].tensor;
   return term;
 }
 

@@ -4,7 +4,7 @@
 
 namespace normrun {
 
-/// Pulls an anchor's expression into a draft, down to the values that are loaded or already there.
+/// Pulls a root's expression into a draft, down to the values that are loaded or already there.
 class ProducerInliner {
  public:
   /// `position` is the draft's place in the order of execution.

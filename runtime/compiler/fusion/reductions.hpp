@@ -14,7 +14,7 @@ struct TakenReduction {
 };
 
 /// Adds a reduction of the term `operand` over the digits `reduced`. The first one sets the draft's reduced axes.
-/// Of one over other axes, the draft does the part that its frame allows.
+/// Of one over other axes, the draft does the part that its loop nest allows.
 std::optional<TakenReduction> take_reduction(Draft& draft, const Instruction& reduction, int operand,
                                              const IndexMap& reduced);
 

@@ -4,7 +4,7 @@
 
 namespace normrun {
 
-/// Work that is done in exactly one region. All other values are computed wherever an anchor needs them.
+/// Work that is done in exactly one region. All other values are computed wherever a root needs them.
 struct Root {
   ValueId value;
   /// The buffer that it must be stored in, if any.
@@ -20,7 +20,7 @@ struct Roots {
   std::vector<bool> worth_storing;
 };
 
-/// An output's buffer has its binding's index. With `fuse` off, every tensor of the graph is an anchor.
+/// An output's buffer has its binding's index. With `fuse` off, every tensor of the graph is a root.
 Roots find_roots(const Program& program, bool fuse);
 
 /// With each symbol taken as large, so that a plan's shape does not change with the batch.

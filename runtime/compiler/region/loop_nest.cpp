@@ -10,7 +10,7 @@
 namespace normrun {
 namespace {
 
-/// Reduced runs shorter than this waste too much of each cache line when walked one at a time.
+/// Reduced runs shorter than this waste too much of each cache line when looped one at a time.
 constexpr std::int64_t short_run_bytes = 128;
 /// Sums over the batch stay in registers, one for each element of a row.
 constexpr std::int64_t max_batch_accumulators = 1 << 19;
@@ -70,7 +70,7 @@ bool nest_as_columns(Region& region, AxisSet reduced, int widest_vector) {
   if (looped == 0 || !inner.is_static()) return false;
 
   for (int vector = widest_vector; vector >= 1; vector /= 2) {
-    // An odd width takes in a few steps of the walk until it holds whole vectors.
+    // An odd width takes in a few steps of the loop until it holds whole vectors.
     const int outer_fold = vector / largest_vector_in(width, vector);
     const bool can_fold = width.is_static() && width.factor() * outer_fold <= max_slab_columns &&
                           Size(outer_fold).divides(region.extents[kept_start - 1]);
@@ -176,33 +176,6 @@ std::optional<Region> with_loop_nest(Region region, SegmentSupport segments) {
     nest_as_rows(region, region.reduced, vector);
   }
   return assign_scopes(region, segments) ? std::optional(std::move(region)) : std::nullopt;
-}
-
-AccessPattern pattern_of(const Region& region, const Access& access, const Size& further_stride) {
-  const LoopNest& nest = region.nest;
-  const std::vector<int>& axes = nest.vector_axes();
-  const Size vector = nest.vector;
-  if (axes.empty()) return AccessPattern::uniform;
-
-  // The innermost axes along which the offset rises by 1 an element, or stays.
-  const Size step = access.strides[axes.back()] == 0 ? 0 : 1;
-  Size run;
-  AxisSet in_run = 0;
-  for (auto axis = axes.rbegin(); axis != axes.rend() && access.strides[*axis] == run * step; ++axis) {
-    run = run * region.extents[*axis];
-    in_run |= axis_set({*axis});
-  }
-  const bool is_one_run = in_run == axis_set(axes);
-  if (!is_one_run && !vector.divides(run)) return AccessPattern::scattered;
-  if (step == 0) return AccessPattern::uniform;
-
-  bool aligned = vector.divides(further_stride);
-  for (int axis = 0; axis < count_of(region.extents); ++axis) {
-    aligned = aligned && (has_axis(in_run, axis) || vector.divides(access.strides[axis]));
-  }
-  if (aligned) return AccessPattern::aligned;
-  return is_one_run && !nest.has_columns() && nest.vector >= 4 && further_stride == 0 ? AccessPattern::shifted
-                                                                                      : AccessPattern::scattered;
 }
 
 }  // namespace normrun

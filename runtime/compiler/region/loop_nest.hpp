@@ -13,17 +13,7 @@ constexpr int max_slab_columns = 1024;
 /// Which runs of neighbours in a row a kernel can reduce by themselves.
 enum class SegmentSupport { within_warps, any };
 
-/// Gives a region its frame and each reduction its reach. Nothing if its reductions do not fit one frame.
+/// Gives a region its loop nest and each reduction its reach. Nothing if its reductions do not fit one loop nest.
 std::optional<Region> with_loop_nest(Region region, SegmentSupport segments);
-
-/// How neighbours in a vector lie in memory.
-enum class AccessPattern {
-  aligned,    ///< Side by side, starting at a multiple of the vector's size.
-  shifted,    ///< Side by side, starting anywhere.
-  uniform,    ///< They are one element.
-  scattered,  ///< Anywhere.
-};
-
-AccessPattern pattern_of(const Region& region, const Access& access, const Size& further_stride = 0);
 
 }  // namespace normrun

@@ -52,7 +52,9 @@ struct Term {
   DType dtype;
   std::vector<int> operands{};
   AxisSet axes = 0;
+  /// Words for generated code: its role, such as "mean", and the graph's name for it if it has one.
   std::string label{};
+  std::string tensor{};
 
   Access access{};
   RowHint row_hint = RowHint::vector;
@@ -74,19 +76,19 @@ struct Store {
   Size partial_stride = 0;
   /// It overwrites an input that the region reads.
   bool in_place = false;
-  /// False for one that is added late, and so must not change the frame.
+  /// False for one that is added late, and so must not change the loop nest.
   bool shapes_nest = true;
 };
 
-/// A region's axes as three coordinates. A slab is one batch index and a run of columns; each pass walks it once.
-/// Without columns, vectors lie along the walk; with them, along the columns.
+/// A region's axes as three coordinates. A slab is one batch index and a run of columns; each pass loops it once.
+/// Without columns, vectors lie along the loop; with them, along the columns.
 struct LoopNest {
   std::vector<int> batch;
   std::vector<int> loop;
   std::vector<int> columns;
   /// Elements in one access.
   int vector = 1;
-  /// Columns are [outer_fold, kept, inner_fold], and the folds are reduced along with the walk.
+  /// Columns are [outer_fold, kept, inner_fold], and the folds are reduced along with the loop.
   int outer_fold = 1;
   int inner_fold = 1;
   /// How many leading batch axes a reduction over the batch keeps.

@@ -8,13 +8,51 @@
 
 namespace normrun::cuda {
 
+namespace {
+
+/// Lower-case ASCII cannot meet the headers' types and macros. Empty for a name with no such letter to begin with.
+std::string as_identifier(const std::string& name) {
+  constexpr std::size_t max_length = 32;
+  std::string word;
+  for (const char letter : lowercase(name.substr(0, max_length))) {
+    const bool is_plain = (letter >= 'a' && letter <= 'z') || (letter >= '0' && letter <= '9' && !word.empty());
+    if (is_plain || (!word.empty() && word.back() != '_')) word += is_plain ? letter : '_';
+  }
+  return word.ends_with('_') ? word.substr(0, word.size() - 1) : word;
+}
+
+/// C++'s keywords, and the lower-case names that generated code uses itself.
+constexpr std::string_view reserved_words =
+    " alignas alignof and and_eq args asm at auto bfloat16 bitand bitor bool boolean break case catch char char16_t "
+    "char32_t char8_t class co_await co_return co_yield compl concept const const_cast consteval constexpr constinit "
+    "continue decltype default delete do double dynamic_cast else enum explicit export extern false float float16 "
+    "float32 "
+    "float64 float8_e4m3fn float8_e5m2 for friend goto if infinity inline int int32 int64 linux long math modulo "
+    "mutable "
+    "namespace narrow_one new noexcept not not_a_number not_eq nullptr operator or or_eq params private product_of "
+    "protected public quotient register reinterpret_cast requires return round_to short signed sizeof static "
+    "static_assert static_cast struct switch template this thread_local throw tile true try typedef typeid typename "
+    "typeof union unix unsigned using virtual void volatile wchar_t while xor xor_eq ";
+
+std::string numbered(const std::string& word, std::set<std::string>& taken) {
+  std::string name = word;
+  for (int count = 2; reserved_words.find(" " + name + " ") != std::string_view::npos || !taken.insert(name).second;
+       ++count)
+    name = fmt::format("{}_{}", word, count);
+  return name;
+}
+
+}  // namespace
+
 std::string type_name(DType dtype) { return dtype == DType::boolean ? "boolean" : name_of(dtype); }
 
-std::string Declarations::fresh_name(const std::string& word) {
-  const std::string stem = word.empty() ? "value" : word;
-  const int count = ++name_counts_[stem];
-  return count == 1 ? stem : fmt::format("{}_{}", stem, count);
+std::string Declarations::word_for(const Term& term) const {
+  const std::string word = naming_ == Naming::by_tensor ? as_identifier(term.tensor) : "";
+  if (!word.empty() || !term.label.empty()) return !word.empty() ? word : term.label;
+  return term.kind == Term::Kind::pointwise ? fmt::format("{}_result", info_of(term.function).name) : "value";
 }
+
+std::string Declarations::fresh_name(const std::string& word) { return numbered(word, local_names_); }
 
 std::string Declarations::pointer(int buffer, DType dtype, bool writable, const std::string& word, int alignment) {
   return add({KernelArgument::Kind::buffer, buffer, {}, alignment}, (writable ? "" : "const ") + type_name(dtype) + "*",
@@ -50,10 +88,10 @@ std::string Declarations::offset(const Access& access) {
   return summands.empty() ? "0" : join(summands, " + ");
 }
 
-std::string Declarations::is_first(AxisSet axes, bool along_walk) {
+std::string Declarations::is_first(AxisSet axes, bool along_loop) {
   std::vector<std::string> conditions;
   for (const auto& [coordinate, own_axes] : coordinates()) {
-    for (int axis = 0; axis < count_of(own_axes) && (along_walk || coordinate != "at.walk"); ++axis) {
+    for (int axis = 0; axis < count_of(own_axes) && (along_loop || coordinate != "at.loop"); ++axis) {
       if (!has_axis(axes, own_axes[axis])) conditions.push_back(digit(coordinate, own_axes, axis, axis + 1) + " == 0");
     }
   }
@@ -70,9 +108,7 @@ std::string Declarations::span(const Access& access) {
 }
 
 std::string Declarations::add(const KernelArgument& argument, const std::string& type, const std::string& name) {
-  const std::string stem = name.empty() ? "value" : name;
-  std::string field = stem;
-  for (int count = 2; !field_names_.insert(field).second; ++count) field = fmt::format("{}_{}", stem, count);
+  const std::string field = numbered(name, field_names_);
   arguments_.push_back(argument);
   fields_.push_back(type + " " + field + ";");
   return "args." + field;
@@ -86,7 +122,7 @@ std::string Declarations::digit(const std::string& coordinate, const std::vector
 }
 
 std::vector<std::pair<std::string, std::vector<int>>> Declarations::coordinates() const {
-  return {{"at.batch", region_.nest.batch}, {"at.walk", region_.nest.loop}, {"at.column", region_.nest.columns}};
+  return {{"at.batch", region_.nest.batch}, {"at.loop", region_.nest.loop}, {"at.column", region_.nest.columns}};
 }
 
 }  // namespace normrun::cuda

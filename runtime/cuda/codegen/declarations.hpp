@@ -10,8 +10,10 @@ namespace normrun::cuda {
 /// A kernel's names and arguments, and the index arithmetic that is written with them.
 class Declarations {
  public:
-  explicit Declarations(const Region& region) : region_(region) {}
+  Declarations(const Region& region, Naming naming) : region_(region), naming_(naming) {}
 
+  /// The term's tensor or its role, as an identifier.
+  std::string word_for(const Term& term) const;
   /// `word`, numbered if it is taken.
   std::string fresh_name(const std::string& word);
 
@@ -24,7 +26,7 @@ class Declarations {
   /// Of the element at `at`.
   std::string offset(const Access& access);
   /// Whether `at` is the first among the places that differ only outside `axes`; empty if it always is.
-  std::string is_first(AxisSet axes, bool along_walk);
+  std::string is_first(AxisSet axes, bool along_loop);
   std::string span(const Access& access);
 
   const std::vector<KernelArgument>& arguments() const { return arguments_; }
@@ -37,7 +39,8 @@ class Declarations {
   std::vector<std::pair<std::string, std::vector<int>>> coordinates() const;
 
   const Region& region_;
-  std::map<std::string, int> name_counts_;
+  Naming naming_;
+  std::set<std::string> local_names_;
   std::set<std::string> field_names_;
   std::vector<KernelArgument> arguments_;
   std::vector<std::string> fields_;

@@ -40,7 +40,7 @@ std::string bare(const std::string& expression) {
 }  // namespace
 
 std::string accumulator_type(const Term& reduction) {
-  const char* kind = is_moment(reduction.reduction)          ? "Moments"
+  const char* kind = is_moment(reduction.reduction)          ? "Welford"
                      : reduction.reduction == Reduction::sum ? "Sum"
                      : reduction.reduction == Reduction::max ? "Max"
                                                              : "Min";
@@ -48,18 +48,27 @@ std::string accumulator_type(const Term& reduction) {
 }
 
 Expressions::Expressions(const Region& region, Declarations& declarations, Lines& slab_lines)
-    : region_(region), declarations_(declarations), slab_lines_(slab_lines), uses_(region.terms.size()) {
+    : region_(region),
+      declarations_(declarations),
+      slab_lines_(slab_lines),
+      uses_(region.terms.size()),
+      is_read_in_loop_(uses_.size()) {
+  const auto read = [&](int term, bool in_loop) {
+    ++uses_[term];
+    is_read_in_loop_[term] = in_loop;
+  };
   for (const Term& term : region.terms) {
-    for (const int operand : term.operands) ++uses_[operand];
+    const bool reads_in_loop = term.kind == Term::Kind::reduce || region.varies_along_loop(term.axes);
+    for (const int operand : term.operands) read(operand, reads_in_loop);
   }
-  for (const Store& store : region.stores) ++uses_[store.term];
+  for (const Store& store : region.stores) read(store.term, region.varies_along_loop(store.axes));
 }
 
 void Expressions::begin_pass() {
   pass_lines_.clear();
   in_pass_.clear();
-  // Keeping the last pass's vectors would cost more registers than spreading them again costs time.
-  spread_.clear();
+  // Keeping the last pass's vectors would cost more registers than broadcasting them again costs time.
+  broadcast_.clear();
 }
 
 std::string Expressions::in_slab(int term) {
@@ -73,12 +82,12 @@ std::string Expressions::in_pass(int term) {
     return in_pass_[term];
   }
   if ((region_.terms[term].axes & axis_set(region_.nest.columns)) == 0) return in_slab(term);
-  if (!spread_.contains(term)) {
+  if (!broadcast_.contains(term)) {
     const std::string own = in_slab(term);
-    spread_[term] = declarations_.fresh_name(names_.at(term) + "_columns");
-    slab_lines_.push_back(fmt::format("const auto {} = tile.spread({});", spread_[term], own));
+    broadcast_[term] = declarations_.fresh_name(names_.at(term) + "_columns");
+    slab_lines_.push_back(fmt::format("const auto {} = tile.broadcast({});", broadcast_[term], own));
   }
-  return spread_[term];
+  return broadcast_[term];
 }
 
 std::string Expressions::summand(const Term& reduction) {
@@ -92,27 +101,28 @@ int Expressions::unrounded(int term) const {
   return region_.terms[term].kind == Term::Kind::cast ? region_.terms[term].operands[0] : term;
 }
 
-std::string Expressions::bind(int index, bool walked) {
+std::string Expressions::bind(int index, bool in_loop) {
   const Term& term = region_.terms[index];
-  std::string expression = formula(index, walked);
+  std::string expression = formula(index, in_loop);
   constexpr std::size_t longest_inline = 60;
   const bool is_minor = term.label.empty() && uses_[index] == 1 && expression.size() <= longest_inline;
-  if (term.kind == Term::Kind::constant || (is_minor && walked)) return expression;
-  if (!names_.contains(index)) names_[index] = declarations_.fresh_name(term.label);
-  (walked ? pass_lines_ : slab_lines_).push_back(fmt::format("const auto {} = {};", names_[index], bare(expression)));
+  if (term.kind == Term::Kind::constant || (is_minor && in_loop == is_read_in_loop_[index])) return expression;
+  if (!names_.contains(index)) names_[index] = declarations_.fresh_name(declarations_.word_for(term));
+  (in_loop ? pass_lines_ : slab_lines_).push_back(fmt::format("const auto {} = {};", names_[index], bare(expression)));
   return names_[index];
 }
 
-std::string Expressions::formula(int index, bool walked) {
+std::string Expressions::formula(int index, bool in_loop) {
   if (const auto defined = definitions_.find(index); defined != definitions_.end()) return defined->second;
   const Term& term = region_.terms[index];
   switch (term.kind) {
     case Term::Kind::host:
-      return fmt::format("{}({})", carrier_name(term.dtype), declarations_.host_scalar(term.binding, term.label));
+      return fmt::format("{}({})", carrier_name(term.dtype),
+                         declarations_.host_scalar(term.binding, declarations_.word_for(term)));
     case Term::Kind::size: return "double(" + declarations_.size_argument(term.size) + ")";
     case Term::Kind::cast:
-      return fmt::format("round_to<{}>({})", type_name(term.dtype), bare(operand(term.operands[0], walked)));
-    case Term::Kind::pointwise: return pointwise(term, walked);
+      return fmt::format("round_to<{}>({})", type_name(term.dtype), bare(operand(term.operands[0], in_loop)));
+    case Term::Kind::pointwise: return pointwise(term, in_loop);
     case Term::Kind::reduce:
       return fmt::format("tile.segment<{}, {}>({})", accumulator_type(term),
                          extent_along(region_, term.reduced).factor(), summand(term));
@@ -126,8 +136,8 @@ bool Expressions::is_lone_product(int term) const {
          uses_[term] == 1;
 }
 
-std::string Expressions::pointwise(const Term& term, bool walked) {
-  const Lines operands = map_to_vector(term.operands, [&](int index) { return operand(index, walked); });
+std::string Expressions::pointwise(const Term& term, bool in_loop) {
+  const Lines operands = map_to_vector(term.operands, [&](int index) { return operand(index, in_loop); });
   const std::string function = spelling(term.function);
   return function.size() == 1 ? fmt::format("({} {} {})", operands[0], function, operands[1])
                               : fmt::format("{}({})", function, join(map_to_vector(operands, bare)));

@@ -14,7 +14,7 @@ class Expressions {
   /// Says how a load or a finished reduction is read.
   void define(int term, std::string expression) { definitions_[term] = std::move(expression); }
 
-  /// Between these two, terms that vary along the walk go to the returned lines.
+  /// Between these two, terms that vary along the loop go to the returned lines.
   void begin_pass();
   Lines end_pass() { return std::move(pass_lines_); }
   void add_to_pass(std::string line) { pass_lines_.push_back(std::move(line)); }
@@ -29,10 +29,10 @@ class Expressions {
   int unrounded(int term) const;
 
  private:
-  std::string operand(int term, bool walked) { return walked ? in_pass(term) : in_slab(term); }
-  std::string bind(int index, bool walked);
-  std::string formula(int index, bool walked);
-  std::string pointwise(const Term& term, bool walked);
+  std::string operand(int term, bool in_loop) { return in_loop ? in_pass(term) : in_slab(term); }
+  std::string bind(int index, bool in_loop);
+  std::string formula(int index, bool in_loop);
+  std::string pointwise(const Term& term, bool in_loop);
   bool is_lone_product(int term) const;
 
   const Region& region_;
@@ -40,11 +40,13 @@ class Expressions {
   Lines& slab_lines_;
   Lines pass_lines_;
   std::vector<int> uses_;
+  /// By a term's last reader.
+  std::vector<bool> is_read_in_loop_;
   std::map<int, std::string> definitions_;
   std::map<int, std::string> names_;
   std::map<int, std::string> in_slab_;
   std::map<int, std::string> in_pass_;
-  std::map<int, std::string> spread_;
+  std::map<int, std::string> broadcast_;
 };
 
 /// The kernel headers' accumulator for a reduction, such as `Sum<float>`.

@@ -12,12 +12,12 @@
 namespace normrun::cuda {
 namespace {
 
-/// Leaves room for the steps that threads take past the end of the walk.
-constexpr std::int64_t largest_narrow_index = INT32_MAX - (1 << 27);
+/// Leaves room for the steps that threads take past the end of the loop.
+constexpr std::int64_t max_32_bit_index = INT32_MAX - (1 << 27);
 
 constexpr std::array pattern_names{"aligned", "shifted", "uniform", "scattered"};
-constexpr std::array keep_names{"nowhere", "slab", "kernel", "ring"};
-constexpr std::array team_names{"single", "split", "cluster", "grid"};
+constexpr std::array storage_names{"none", "slab_registers", "kernel_registers", "shared"};
+constexpr std::array team_names{"block", "split", "cluster", "grid"};
 
 template <class Names, class Enum>
 const char* name_in(const Names& names, Enum value) {
@@ -34,13 +34,13 @@ std::string after_commas(const Lines& names) { return names.empty() ? "" : ", " 
 
 class KernelWriter {
  public:
-  KernelWriter(const Region& region, const Tiling& tiling)
+  KernelWriter(const Region& region, const Schedule& schedule, Naming naming)
       : region_(region),
-        tiling_(tiling),
-        load_(region),
-        shared_(tiling, load_),
+        schedule_(schedule),
+        workload_(region),
+        shared_(schedule, workload_),
         passes_(region),
-        declarations_(region),
+        declarations_(region, naming),
         expressions_(region, declarations_, slab_) {}
 
   KernelSource write(const std::string& name, SymbolValues largest) {
@@ -50,7 +50,8 @@ class KernelWriter {
 
     const bool has_columns = region_.nest.has_columns();
     const std::string text =
-        fmt::format(R"(#include "{header}"
+        fmt::format(R"(// Schedule: {description}
+#include "{header}"
 
 using namespace normrun;
 using Index = {index};
@@ -61,21 +62,21 @@ struct Config {{
 using Tile = {schedule}<Config>;
 
 struct Arguments {{
-  Geometry geometry;
+  LaunchParams params;
 {fields}}};
 
-NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
-  Tile tile(args.geometry);
+NORMRUN_KERNEL({name}, Config::threads, Config::blocks_per_sm)(const Arguments args) {{
+  Tile tile(args.params);
 {prologue}
   tile.for_each_slab([&]() NORMRUN_INLINE {{
 {slab}  }}{inputs});
 {epilogue}}}
 )",
                     fmt::arg("header", has_columns ? "channels.cuh" : "rows.cuh"),
-                    fmt::arg("index", needs_wide_index(largest) ? "long long" : "int"),
+                    fmt::arg("index", needs_64_bit_index(largest) ? "long long" : "int"),
                     fmt::arg("config", indented(config(), 1)), fmt::arg("schedule", has_columns ? "Channels" : "Rows"),
                     fmt::arg("fields", indented(declarations_.fields(), 1)), fmt::arg("name", name),
-                    fmt::arg("blocks", tiling_.blocks_per_sm), fmt::arg("prologue", indented(prologue_, 1)),
+                    fmt::arg("description", to_string(schedule_)), fmt::arg("prologue", indented(prologue_, 1)),
                     fmt::arg("slab", indented(slab_, 2)), fmt::arg("inputs", after_commas(inputs_)),
                     fmt::arg("epilogue", indented(epilogue_, 1)));
     return {name, text, declarations_.arguments()};
@@ -84,43 +85,48 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
  private:
   Lines config() const {
     const LoopNest& nest = region_.nest;
-    const auto fixed = [](const Size& size) { return size.is_static() ? size.factor() : 0; };
-    const bool whole_vectors = nest.has_columns() || Size(nest.vector).divides(load_.length);
-    Lines lines{
-        fmt::format("static constexpr Index length = {}, columns = {};", fixed(load_.length), fixed(load_.columns)),
-        fmt::format("static constexpr bool has_columns = {}, has_sections = {}, whole_vectors = {};",
-                    nest.has_columns(), nest.section_axes != 0, whole_vectors),
-        fmt::format("static constexpr int passes = {}, vector = {}, outer_fold = {}, inner_fold = {};", load_.passes,
-                    nest.vector, nest.outer_fold, nest.inner_fold),
-        fmt::format("static constexpr int threads = {}, groups = {}, walkers = {}, lanes = {};", tiling_.threads(),
-                    tiling_.groups, tiling_.walkers, tiling_.lanes),
-        fmt::format("static constexpr int steps = {}, batch = {}, ring_steps = {}, queue_steps = {};", tiling_.steps,
-                    tiling_.batch, tiling_.ring_steps, tiling_.queue_steps),
-        fmt::format("static constexpr bool loops = {}, keeps_step = {}, interleaved = {};", tiling_.loops,
-                    tiling_.keeps_step, tiling_.interleaved),
-        fmt::format("static constexpr Team team = Team::{};", name_in(team_names, tiling_.team)),
-        fmt::format("static constexpr int team_size = {}, bundle_bytes = {};", tiling_.team_size, load_.bundle_bytes),
-        fmt::format("static constexpr int shifting_offset = {}, pacer_offset = {};", shared_.shifting, shared_.pacer),
-        fmt::format("static constexpr int scratch_offset = {}, spread_offset = {}, team_offset = {};", shared_.scratch,
-                    shared_.spread, shared_.team),
+    const BlockShape& block = schedule_.block;
+    const LoopShape loop = schedule_.loop();
+    Lines lines;
+    const auto group = [&](const char* comment, const Lines& constants) {
+      lines.push_back(fmt::format("// {}", comment));
+      for (const std::string& constant : constants) lines.push_back("static constexpr " + constant + ";");
     };
-    if (tiling_.keeps_step) {
-      lines.push_back(fmt::format("static constexpr int step_counters = {}, step_counter_bytes = {};", step_counters,
-                                  step_counter_bytes));
-    }
-    if (tiling_.interleaved) {
-      lines.push_back(fmt::format("static constexpr int share = {}, piece_capacity = {};", share_of(tiling_, load_),
-                                  piece_capacity(tiling_, load_)));
-    }
+    const auto count = [](const Size& size) {
+      return size == 0 || !size.is_static() ? "at_run_time" : std::to_string(size.factor());
+    };
+    group("One slab, and the passes over it.",
+          {fmt::format("Index length = {}, columns = {}", count(workload_.length), count(workload_.columns)),
+           fmt::format("bool has_columns = {}, has_sections = {}, whole_vectors = {}", nest.has_columns(),
+                       nest.section_axes != 0, nest.has_columns() || Size(nest.vector).divides(workload_.length)),
+           fmt::format("int passes = {}, vector = {}, outer_fold = {}, inner_fold = {}", workload_.passes, nest.vector,
+                       nest.outer_fold, nest.inner_fold)});
+    group("The threads that work on it.",
+          {fmt::format("int threads = {}, rows = {}, reduce_threads = {}, column_threads = {}", block.threads(),
+                       block.rows, block.reduce_threads, block.column_threads),
+           fmt::format("Team team = Team::{}", name_in(team_names, schedule_.team())),
+           fmt::format("int team_size = {}, blocks_per_sm = {}", count(schedule_.cooperation.size),
+                       schedule_.blocks_per_sm),
+           fmt::format("bool persistent = {}", schedule_.persistent)});
+    Lines staging{fmt::format("StagingKind staging = StagingKind::{}",
+                              std::visit([](const auto& kind) { return kind.name; }, schedule_.staging)),
+                  fmt::format("int steps = {}, unroll = {}, shared_steps = {}", count(loop.steps), loop.unroll,
+                              loop.shared_steps)};
+    append_all(staging, rules_of(schedule_).constants(schedule_, workload_));
+    group("Where it waits between passes.", staging);
+    group("Shared memory, in bytes.", {fmt::format("int accumulator_bytes = {}, store_offset = {}, pacer_offset = {}",
+                                                   workload_.accumulator_bytes, shared_.stores, shared_.pacer),
+                                       fmt::format("int scratch_offset = {}, broadcast_offset = {}, team_offset = {}",
+                                                   shared_.scratch, shared_.broadcast, shared_.team)});
     return lines;
   }
 
-  bool needs_wide_index(SymbolValues largest) const {
+  bool needs_64_bit_index(SymbolValues largest) const {
     const Extents extents = evaluate(region_.extents, largest);
     const auto reaches_far = [&](const Access& access) {
-      return span_of(extents, evaluate(access.strides, largest)) > largest_narrow_index;
+      return span_of(extents, evaluate(access.strides, largest)) > max_32_bit_index;
     };
-    return element_count(extents) > largest_narrow_index ||
+    return element_count(extents) > max_32_bit_index ||
            std::ranges::any_of(
                region_.terms,
                [&](const Term& term) { return term.kind == Term::Kind::load && reaches_far(term.access); }) ||
@@ -128,38 +134,39 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
   }
 
   std::string offset_function(const Access& access) {
-    return "[&](Place<Index> at) -> Index { return " + declarations_.offset(access) + "; }";
+    return "[&](Coordinates<Index> at) -> Index { return " + declarations_.offset(access) + "; }";
   }
 
   std::string pointer(const Access& access, const Term& term, bool writable, AccessPattern pattern) {
     const bool is_vector = pattern == AccessPattern::aligned || pattern == AccessPattern::shifted;
     const int alignment = is_vector ? std::min(bytes_of(term.dtype) * region_.nest.vector, vector_bytes) : 1;
-    return declarations_.pointer(access.buffer, term.dtype, writable, term.label, alignment);
+    return declarations_.pointer(access.buffer, term.dtype, writable, declarations_.word_for(term), alignment);
   }
 
   std::string name_for(const Term& term, const char* suffix) {
-    return declarations_.fresh_name((term.label.empty() ? "value" : term.label) + suffix);
+    return declarations_.fresh_name(declarations_.word_for(term) + suffix);
   }
 
-  /// The elements of an interleaved vector lie apart, so only pieces move whole vectors.
-  AccessPattern as_walked(AccessPattern pattern, bool full) const {
-    return tiling_.interleaved && !full ? AccessPattern::scattered : pattern;
+  /// The elements of an interleaved vector lie apart, so only warp tiles move whole vectors.
+  AccessPattern as_mapped(AccessPattern pattern, bool full) const {
+    return moves_warp_tiles_ && !full ? AccessPattern::scattered : pattern;
   }
 
   void declare_inputs() {
-    for (int index = 0; index < count_of(load_.inputs); ++index) {
-      const WalkedInput& input = load_.inputs[index];
+    for (int index = 0; index < count_of(workload_.inputs); ++index) {
+      const LoopInput& input = workload_.inputs[index];
       const Term& term = region_.terms[input.term];
-      const Keep keep = keep_of(tiling_, input);
+      const Storage storage = storage_of(schedule_, input);
       const std::string name = inputs_.emplace_back(name_for(term, "_in"));
-      const AccessPattern pattern = as_walked(input.pattern, input.full);
+      const AccessPattern pattern = as_mapped(input.pattern, input.full);
       Lines arguments{pointer(term.access, term, false, pattern), offset_function(term.access)};
-      if (keep == Keep::ring) arguments.push_back(std::to_string(shared_.rings[index]));
-      if (keep == Keep::ring && pattern == AccessPattern::shifted) arguments.push_back(declarations_.span(term.access));
-      const std::string maker = tiling_.interleaved && input.full
-                                    ? "piece_source"
-                                    : fmt::format("source<Pattern::{}, Keep::{}>", name_in(pattern_names, pattern),
-                                                  name_in(keep_names, keep));
+      if (storage == Storage::shared) arguments.push_back(std::to_string(shared_.inputs[index]));
+      if (storage == Storage::shared && pattern == AccessPattern::shifted)
+        arguments.push_back(declarations_.span(term.access));
+      const std::string maker = moves_warp_tiles_ && input.full
+                                    ? "warp_tile_reader"
+                                    : fmt::format("reader<AccessPattern::{}, Storage::{}>",
+                                                  name_in(pattern_names, pattern), name_in(storage_names, storage));
       prologue_.push_back(fmt::format("auto {} = tile.{}({});", name, maker, join(arguments)));
       expressions_.define(input.term, name + "[at]");
     }
@@ -173,22 +180,22 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
     }
   }
 
-  std::string declare_sink(const Store& store) {
+  std::string declare_writer(const Store& store) {
     const Term& term = region_.terms[store.term];
     const bool full = region_.is_full(store.axes);
     const AccessPattern pattern =
-        as_walked(kernel_pattern(region_, store.access, term.dtype, store.partial_stride), full);
-    std::string maker = fmt::format("sink<Pattern::{}>", name_in(pattern_names, pattern));
+        as_mapped(kernel_pattern(region_, store.access, term.dtype, store.partial_stride), full);
+    std::string maker = fmt::format("writer<AccessPattern::{}>", name_in(pattern_names, pattern));
     std::string name = name_for(term, "_out");
     Lines arguments{pointer(store.access, term, true, pattern), offset_function(store.access)};
-    if (tiling_.interleaved && full) {
-      maker = "piece_sink";
-      arguments.push_back(std::to_string(next_piece_));
-      next_piece_ += pieces_bytes(tiling_, load_, bytes_of(term.dtype) * region_.nest.vector);
+    if (moves_warp_tiles_ && full) {
+      maker = "warp_tile_writer";
+      arguments.push_back(std::to_string(next_warp_tile_));
+      next_warp_tile_ += warp_tile_bytes(schedule_, workload_, bytes_of(term.dtype) * region_.nest.vector);
     } else if (store.partial_stride != 0) {
       arguments[0] += " + 1LL * tile.partial_number() * " + declarations_.index(store.partial_stride);
     } else if (const std::string chosen = declarations_.is_first(store.axes, true); !chosen.empty()) {
-      arguments.push_back("[&](Place<Index> at) { return " + chosen + "; }");
+      arguments.push_back("[&](Coordinates<Index> at) { return " + chosen + "; }");
     }
     prologue_.push_back(fmt::format("const auto {} = tile.{}({});", name, maker, join(arguments)));
     return name;
@@ -222,32 +229,47 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
     prologue_.push_back(fmt::format("Tile::BatchReduction<{}> {};", accumulator_type(region_.terms[index]), name));
     for (const Store& store : region_.stores) {
       if (store.term == index)
-        epilogue_.push_back(fmt::format("tile.store_partial({}, {});", name, declare_sink(store)));
+        epilogue_.push_back(fmt::format("tile.store_partial({}, {});", name, declare_writer(store)));
     }
+  }
+
+  std::string describe_pass(int number) const {
+    Lines reduced;
+    Lines written;
+    for (const int term : passes_.passes[number].reductions)
+      append_once(reduced, declarations_.word_for(region_.terms[term]));
+    for (const int store : passes_.passes[number].stores)
+      append_once(written, declarations_.word_for(region_.terms[region_.stores[store].term]));
+    Lines jobs;
+    if (!reduced.empty()) jobs.push_back("reduces to " + join(reduced));
+    if (!written.empty()) jobs.push_back("writes " + join(written));
+    return fmt::format("// Pass {} of {}: {}.", number + 1, passes_.passes.size(), join(jobs, "; "));
   }
 
   void write_pass(int number) {
     const Passes::Pass& pass = passes_.passes[number];
     const bool is_last = number + 1 == count_of(passes_.passes);
+    slab_.push_back(describe_pass(number));
     expressions_.begin_pass();
     for (const int index : pass.stores) {
       const Store& store = region_.stores[index];
       const std::string value = expressions_.in_pass(expressions_.unrounded(store.term));
-      expressions_.add_to_pass(fmt::format("{}.store(at, {});", declare_sink(store), value));
+      expressions_.add_to_pass(fmt::format("{}.store(at, {});", declare_writer(store), value));
     }
     Accumulators accumulators;
     for (const int index : pass.reductions) write_reduction(index, accumulators);
 
-    Lines sources;
-    for (int index = 0; index < count_of(load_.inputs); ++index) {
-      const WalkedInput& input = load_.inputs[index];
-      const bool needs_refill = keep_of(tiling_, input) == Keep::ring && (is_last || tiling_.steps == 0);
-      if (pass.reads[input.term] || needs_refill) sources.push_back(inputs_[index]);
+    Lines readers;
+    for (int index = 0; index < count_of(workload_.inputs); ++index) {
+      const LoopInput& input = workload_.inputs[index];
+      const bool needs_refill =
+          storage_of(schedule_, input) == Storage::shared && (is_last || schedule_.loop().steps == 0);
+      if (pass.reads[input.term] || needs_refill) readers.push_back(inputs_[index]);
     }
-    slab_.push_back(fmt::format("tile.sweep<{}>([&](const Position<Index>& at) NORMRUN_INLINE {{", number));
+    slab_.push_back(fmt::format("tile.pass<{}>([&](const Position<Index>& at) NORMRUN_INLINE {{", number));
     for (const std::string& line : expressions_.end_pass()) slab_.push_back("  " + line);
-    slab_.push_back("}" + after_commas(sources) + ");");
-    if (!accumulators.combined.empty()) slab_.push_back("tile.combine(" + join(accumulators.combined) + ");");
+    slab_.push_back("}" + after_commas(readers) + ");");
+    if (!accumulators.combined.empty()) slab_.push_back("tile.all_reduce(" + join(accumulators.combined) + ");");
     if (!accumulators.folded.empty()) slab_.push_back("tile.fold(" + join(accumulators.folded) + ");");
   }
 
@@ -263,22 +285,23 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
                                    target, declarations_.offset(store.access), type_name(term.dtype), value));
     }
     if (stores.empty()) return;
-    slab_.emplace_back("if (const Place<Index> at = tile.place(); tile.is_writer()) {");
+    slab_.emplace_back("if (const Coordinates<Index> at = tile.place(); tile.is_writer()) {");
     append_all(slab_, stores);
     slab_.emplace_back("}");
   }
 
   const Region& region_;
-  const Tiling& tiling_;
-  const Workload load_;
+  const Schedule& schedule_;
+  const Workload workload_;
   const SharedLayout shared_;
   const Passes passes_;
-  /// In shared memory, for the next output of an interleaved walk.
-  int next_piece_ = shared_.shifting;
+  const bool moves_warp_tiles_ = schedule_.kind() == StagingKind::interleaved;
+  /// In shared memory, for the next output of an interleaved loop.
+  int next_warp_tile_ = shared_.stores;
   Lines prologue_;
   Lines slab_;
   Lines epilogue_;
-  /// The sources, in the workload's order, then the parameters.
+  /// The readers, in the workload's order, then the parameters.
   Lines inputs_;
   Declarations declarations_;
   Expressions expressions_;
@@ -286,9 +309,9 @@ NORMRUN_KERNEL({name}, Config::threads, {blocks})(const Arguments args) {{
 
 }  // namespace
 
-KernelSource generate_source(const Region& region, const Tiling& tiling, const std::string& name,
-                             SymbolValues largest) {
-  return KernelWriter(region, tiling).write(name, largest);
+KernelSource generate_source(const Region& region, const Schedule& schedule, const std::string& name,
+                             SymbolValues largest, Naming naming) {
+  return KernelWriter(region, schedule, naming).write(name, largest);
 }
 
 }  // namespace normrun::cuda

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "cuda/schedule/schedule.hpp"
+#include "cuda/schedule/resources.hpp"
 
 namespace normrun::cuda {
 
-/// One 8-byte argument of a kernel, after the geometry.
+/// One 8-byte argument of a kernel, after the `LaunchParams`.
 struct KernelArgument {
   enum class Kind { buffer, host_scalar, size };
 
@@ -12,18 +12,22 @@ struct KernelArgument {
   /// The buffer, or the host scalar's binding.
   int index = -1;
   Size size{};
-  /// What the wide build needs of a buffer's address.
+  /// What the aligned build needs of a buffer's address.
   int alignment = 1;
 };
 
-/// It holds no text of the user's, so kernels are shared between graphs that differ in names.
 struct KernelSource {
   std::string name;
   std::string text;
   std::vector<KernelArgument> arguments;
 };
 
+/// What is compiled names values by their roles alone, so that graphs which differ in names share kernels, and no
+/// text of the user's reaches NVRTC. What is shown has the graph's names. Both give the same machine code.
+enum class Naming { by_role, by_tensor };
+
 /// `largest` are the largest sizes at which the kernel will run; they decide the width of its indices.
-KernelSource generate_source(const Region& region, const Tiling& tiling, const std::string& name, SymbolValues largest);
+KernelSource generate_source(const Region& region, const Schedule& schedule, const std::string& name,
+                             SymbolValues largest, Naming naming);
 
 }  // namespace normrun::cuda

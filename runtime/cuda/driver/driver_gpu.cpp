@@ -108,7 +108,7 @@ class DriverKernel final : public Kernel {
   std::int64_t capacity_ = 0;
 };
 
-/// Works in the card's primary context, the one that the CUDA runtime and PyTorch use.
+/// Works in the GPU's primary context, the one that the CUDA runtime and PyTorch use.
 class DriverGpu final : public Gpu {
  public:
   explicit DriverGpu(int ordinal) : ordinal_(ordinal) {
@@ -260,7 +260,7 @@ class DriverGpu final : public Gpu {
     return value;
   }
 
-  /// Memory moves a word on both edges of its clock. A card that shares the host's may report nothing.
+  /// Memory moves a word on both edges of its clock. A GPU that shares the host's may report nothing.
   int peak_bandwidth() const {
     constexpr int least = 100;
     const std::int64_t kilohertz = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);

@@ -21,13 +21,13 @@ class Kernel {
  public:
   virtual ~Kernel() = default;
 
-  /// The blocks that the card holds at once.
+  /// The blocks that the GPU holds at once.
   virtual std::int64_t capacity() const = 0;
   /// With `overlaps`, the kernel may start up while the one before it on the stream still runs.
   virtual void launch(std::int64_t blocks, std::span<std::uint64_t> arguments, void* stream, bool overlaps) const = 0;
 };
 
-/// A GPU, as far as plans need it. Tests put a pretend card behind this.
+/// A GPU, as far as plans need it. Tests put a pretend GPU behind this.
 class Gpu : public Device {
  public:
   virtual const Target& target() const = 0;

@@ -19,7 +19,7 @@ std::span<const Header> kernel_headers();
 /// What a build of a kernel needs of its pointers. Both builds give the same bits.
 enum class Alignment { vector, element };
 
-/// Turns kernel source into what a card loads.
+/// Turns kernel source into what a GPU loads.
 class Toolchain {
  public:
   virtual ~Toolchain() = default;

@@ -1,12 +1,13 @@
 #pragma once
 
-#include "cuda/schedule/schedule.hpp"
+#include "cuda/schedule/resources.hpp"
 
 namespace normrun::cuda {
 
-double expected_microseconds(const Tiling& tiling, const Workload& load, const Target& target, SymbolValues sizes);
+double expected_microseconds(const Schedule& schedule, const Workload& workload, const Target& target,
+                             SymbolValues sizes);
 
 /// The candidates for a region at given sizes, the fastest expected first.
-std::vector<Tiling> rank_tilings(const Workload& load, const Target& target, SymbolValues sizes);
+std::vector<Schedule> rank_schedules(const Workload& workload, const Target& target, SymbolValues sizes);
 
 }  // namespace normrun::cuda

@@ -5,7 +5,10 @@
 
 namespace normrun::cuda {
 
-/// What planning needs to know of a card.
+constexpr int registers_per_sm = 65536;
+constexpr int max_thread_registers = 255;
+
+/// What planning needs to know of a GPU.
 struct Target {
   /// 90 for sm_90.
   int arch;
@@ -17,9 +20,9 @@ struct Target {
   int gigabytes_per_second;
 
   bool has_clusters() const { return arch >= 90; }
-  /// The largest cluster; over 8 blocks only data-center cards promise.
+  /// Clusters of over 8 blocks are not portable, and only data-center GPUs have them.
   int largest_cluster() const { return !has_clusters() ? 1 : arch < 110 && sm_count >= 100 ? 16 : 8; }
-  /// The shared memory of a block where `blocks` are to share a multiprocessor. The driver keeps 1 KiB of each.
+  /// The shared memory of a block where `blocks` are to share an SM. The driver keeps 1 KiB of each.
   int shared_bytes_for(int blocks) const { return (shared_bytes_per_sm / blocks - 1024) / 128 * 128; }
 
   /// With nine tenths of the peak, at 1.7 GHz.
@@ -29,7 +32,7 @@ struct Target {
   friend bool operator==(const Target&, const Target&) = default;
 };
 
-/// A typical card of an architecture such as "sm_90".
+/// A typical GPU of an architecture such as "sm_90".
 Target typical_target(const std::string& arch);
 
 }  // namespace normrun::cuda

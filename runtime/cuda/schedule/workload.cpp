@@ -8,50 +8,77 @@ namespace {
 
 int words_of(const Term& term) { return bytes_of(carrier_of(term.dtype)) / 4; }
 
-void count_accumulators(const Region& region, const Passes::Pass& pass, Workload& load) {
+AccessPattern pattern_of(const Region& region, const Access& access, const Size& further_stride) {
+  const LoopNest& nest = region.nest;
+  const std::vector<int>& axes = nest.vector_axes();
+  const Size vector = nest.vector;
+  if (axes.empty()) return AccessPattern::uniform;
+
+  // The innermost axes along which the offset rises by 1 an element, or stays.
+  const Size step = access.strides[axes.back()] == 0 ? 0 : 1;
+  Size run;
+  AxisSet in_run = 0;
+  for (auto axis = axes.rbegin(); axis != axes.rend() && access.strides[*axis] == run * step; ++axis) {
+    run = run * region.extents[*axis];
+    in_run |= axis_set({*axis});
+  }
+  const bool is_one_run = in_run == axis_set(axes);
+  if (!is_one_run && !vector.divides(run)) return AccessPattern::scattered;
+  if (step == 0) return AccessPattern::uniform;
+
+  bool aligned = vector.divides(further_stride);
+  for (int axis = 0; axis < count_of(region.extents); ++axis) {
+    aligned = aligned && (has_axis(in_run, axis) || vector.divides(access.strides[axis]));
+  }
+  if (aligned) return AccessPattern::aligned;
+  return is_one_run && !nest.has_columns() && nest.vector >= 4 && further_stride == 0 ? AccessPattern::shifted
+                                                                                      : AccessPattern::scattered;
+}
+
+void count_accumulators(const Region& region, const Passes::Pass& pass, Workload& workload) {
   int numbers = 0;
   int state = 0;
   int words = 1;
   for (const int index : pass.reductions) {
     const Term& term = region.terms[index];
     if (term.scope == ReductionScope::batch) {
-      load.batch_sum_words += words_of(term);
-      load.widest_batch_sum = std::max(load.widest_batch_sum, 4 * words_of(term));
+      workload.batch_sum_words += words_of(term);
+      workload.widest_batch_sum = std::max(workload.widest_batch_sum, 4 * words_of(term));
     } else if (accumulator_of(region, index) == index) {
       numbers += is_moment(term.reduction) ? 3 : 1;
       state += is_moment(term.reduction) ? 2 : 1;
       words = std::max(words, words_of(term));
-      load.operations += is_moment(term.reduction) ? 4 : 1;
+      workload.operations += is_moment(term.reduction) ? 4 : 1;
     }
   }
-  load.merges += numbers != 0 ? 1 : 0;
-  load.bundle_bytes = std::max(load.bundle_bytes, numbers * words * 4);
-  load.accumulator_words = std::max(load.accumulator_words, state * words);
+  workload.reductions += numbers != 0 ? 1 : 0;
+  workload.accumulator_bytes = std::max(workload.accumulator_bytes, numbers * words * 4);
+  workload.accumulator_words = std::max(workload.accumulator_words, state * words);
 }
 
-void count_arithmetic(const Region& region, const Passes::Pass& pass, Workload& load) {
+void count_arithmetic(const Region& region, const Passes::Pass& pass, Workload& workload) {
   int spread = 0;
   for (int index = 0; index < count_of(region.terms); ++index) {
     if (!pass.reads[index]) continue;
     const Term& term = region.terms[index];
     if (varies_in_loop(region, index)) {
-      load.operations += term.kind == Term::Kind::pointwise && is_fma(term.function) ? 2 : 1;
+      workload.operations += term.kind == Term::Kind::pointwise && is_fma(term.function) ? 2 : 1;
     } else if ((term.axes & axis_set(region.nest.columns)) != 0) {
       spread += words_of(term);
     }
   }
-  load.spread_words = std::max(load.spread_words, spread);
+  workload.broadcast_words = std::max(workload.broadcast_words, spread);
 }
 
-void classify_rows(const Region& region, Workload& load) {
+void classify_rows(const Region& region, Workload& workload) {
   const Shape dense = contiguous_strides(region.extents);
-  load.has_odd_rows = std::ranges::any_of(load.inputs, &WalkedInput::full) && load.nest.segment == 1;
-  load.has_dense_rows = std::ranges::is_sorted(load.nest.batch);
+  workload.has_odd_rows = std::ranges::any_of(workload.inputs, &LoopInput::full) && workload.nest.segment == 1;
+  workload.has_dense_rows = std::ranges::is_sorted(workload.nest.batch);
   const auto note = [&](const Access& access, DType dtype) {
-    load.has_odd_rows &= kernel_pattern(region, access, dtype) == AccessPattern::shifted;
-    load.has_dense_rows &= access.strides == dense;
+    workload.has_odd_rows &= kernel_pattern(region, access, dtype) == AccessPattern::shifted;
+    workload.has_dense_rows &= access.strides == dense;
   };
-  for (const WalkedInput& input : load.inputs) {
+  for (const LoopInput& input : workload.inputs) {
     if (input.full) note(region.terms[input.term].access, region.terms[input.term].dtype);
   }
   for (const Store& store : region.stores) {

@@ -1,11 +1,12 @@
 #pragma once
 
 #include "compiler/region/loop_nest.hpp"
+#include "cuda/launch.cuh"
 
 namespace normrun::cuda {
 
-/// A tensor that a kernel reads along the walk.
-struct WalkedInput {
+/// A tensor that a kernel reads along the loop.
+struct LoopInput {
   int term;
   AccessPattern pattern;
   /// Bytes of one vector.
@@ -16,9 +17,12 @@ struct WalkedInput {
   bool same_for_all_slabs;
 
   int words() const { return (bytes + 3) / 4; }
+  bool can_copy_async() const {
+    return full && (pattern == AccessPattern::aligned || pattern == AccessPattern::shifted) && bytes >= 4;
+  }
 };
 
-/// What the choice of a tiling needs to know of a region.
+/// What the choice of a schedule needs to know of a region.
 struct Workload {
   explicit Workload(const Region& region);
 
@@ -31,8 +35,8 @@ struct Workload {
   bool batch_invariant;
   int passes;
   /// The passes that end with a merge among threads.
-  int merges = 0;
-  std::vector<WalkedInput> inputs;
+  int reductions = 0;
+  std::vector<LoopInput> inputs;
   /// Bytes of one vector of all full-size outputs.
   int stored_bytes = 0;
   /// Some output's rows start between vectors.
@@ -42,21 +46,22 @@ struct Workload {
   /// In all of them, each row begins where the one before ends.
   bool has_dense_rows = false;
   /// The size of the largest set of accumulators that one pass hands on, and their registers for one element.
-  int bundle_bytes = 0;
+  int accumulator_bytes = 0;
   int accumulator_words = 0;
   /// Registers for one element: of reductions over the batch, and of the per-column values that one pass reads.
   int batch_sum_words = 0;
-  int spread_words = 0;
+  int broadcast_words = 0;
   /// In bytes.
   int widest_batch_sum = 0;
   /// Arithmetic on one element, over all passes.
   int operations = 0;
 
-  /// Elements of the walk in one vector.
-  int pace() const { return nest.has_columns() ? 1 : nest.vector; }
+  /// Elements of the loop in one vector.
+  int elements_per_step() const { return nest.has_columns() ? 1 : nest.vector; }
+  bool sums_over_batch() const { return batch_sum_words != 0; }
 };
 
-/// `pattern_of`, short of what the kernels cannot shift.
+/// `further_stride` is a distance by which the whole access may move, as between partials.
 AccessPattern kernel_pattern(const Region& region, const Access& access, DType dtype, const Size& further_stride = 0);
 
 }  // namespace normrun::cuda

@@ -1,0 +1,72 @@
+// What the host and the kernels must agree on. It is plain C++, and both include it.
+#pragma once
+
+namespace normrun {
+
+/// In a kernel's `Config`, for a count that its `LaunchParams` give.
+constexpr int at_run_time = 0;
+
+/// Where a slab waits between the passes over it.
+enum class StagingKind { registers, ring, interleaved, queue, resident };
+
+/// The blocks that work on one slab.
+enum class Team {
+  block,    ///< One block.
+  split,    ///< Blocks that exchange nothing, since nothing is reduced.
+  cluster,  ///< A thread block cluster, through distributed shared memory.
+  grid,     ///< Blocks of a cooperative launch, through mailboxes in global memory.
+};
+
+/// How the elements of a vector lie in memory.
+enum class AccessPattern {
+  aligned,    ///< Side by side, starting at a multiple of the vector's size.
+  shifted,    ///< Side by side, starting anywhere.
+  uniform,    ///< They are one element.
+  scattered,  ///< Anywhere.
+};
+
+/// Where one input's vectors stay between the passes that read them.
+enum class Storage {
+  none,              ///< Each pass loads them again.
+  slab_registers,    ///< In registers, loaded when the slab begins.
+  kernel_registers,  ///< In registers, loaded once: they are the same for all slabs.
+  shared,            ///< In shared memory, by cp.async. A warp reads only what it copied, so no barrier is needed.
+  scalar,            ///< It has one element for each slab or column, and is a `Parameter`.
+};
+
+/// What the host works out for each launch. It opens every kernel's arguments.
+struct LaunchParams {
+  long long batches;  ///< In each section.
+  long long length;   ///< Of the loop.
+  long long columns;
+  long long team_size;
+  long long teams;  ///< In each section.
+  /// The first teams each start this many cycles after the one before, so that some move bytes while others reduce.
+  long long stagger;
+  long long staggered_teams;
+  void* mailboxes;
+};
+
+/// A mailbox packet is 16 bytes: 12 of data, and a tag that tells the round.
+constexpr int packet_bytes = 16;
+constexpr int packets_for(int bytes) { return (bytes + 11) / 12; }
+/// A mailbox holds two rounds of accumulators for each column.
+constexpr int packets_per_mailbox(int accumulator_bytes, int columns) {
+  return 2 * packets_for(accumulator_bytes) * columns;
+}
+
+/// A cluster's inboxes in shared memory follow its two mbarriers.
+constexpr int cluster_barrier_bytes = 16;
+
+/// Paced teams count their finished slabs in the mailboxes. Atomics on one word take 6 ns each, so there are several
+/// counters, each in a cache line of its own.
+constexpr int progress_counters = 8;
+constexpr int progress_counter_bytes = 128;
+
+/// An interleaved warp's tile starts at a cache line, so it needs room for one line beside its threads' elements.
+constexpr int vectors_per_cache_line = 8;
+constexpr int warp_tile_capacity(int elements_per_thread, int vector) {
+  return 32 * elements_per_thread + vectors_per_cache_line * vector;
+}
+
+}  // namespace normrun

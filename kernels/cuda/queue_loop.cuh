@@ -1,0 +1,87 @@
+// The loop of the queue staging, for a slab of any length. Chunks of `unroll` steps flow through a queue in shared
+// memory: as soon as one is taken, cp.async refills its place. With no queue, each pass loads from global memory.
+//
+// A slab that fits the queue is read once. Of a longer one, the last pass begins with the end, which is still in the
+// queue. It then reads the rest backwards, since what was read last is the most likely to be in L2.
+#pragma once
+
+#include "loop.cuh"
+
+namespace normrun {
+
+template <class Config>
+class QueueLoop : public Loop<Config> {
+ public:
+  using Index = typename Config::Index;
+  using Slab = typename Loop<Config>::Slab;
+  using Loop<Config>::Loop;
+
+  /// Runs `body` for each slab of this team. `inputs` are all the readers and parameters.
+  template <class Body, class... Inputs>
+  NORMRUN_INLINE void for_each_slab(Body body, Inputs&... inputs) {
+    const auto request = [&](int place) NORMRUN_INLINE { request_next(place, inputs...); };
+    this->run_slabs([&]() NORMRUN_INLINE { this->fill_pipeline(capacity, request); }, body, inputs...);
+  }
+
+  /// Calls `body` at each of this thread's vectors. Every pass must name all readers in the queue.
+  template <int Pass, class Body, class... Readers>
+  NORMRUN_INLINE void pass(Body body, Readers&... readers) {
+    constexpr bool is_last = Pass + 1 == Config::passes;
+    constexpr bool precedes_last = Pass + 2 == Config::passes;
+    const int held = min_of(chunks_, capacity);
+    // From here on, chunks stay in the queue for the next pass.
+    const int first_kept = is_last || (!precedes_last && held < chunks_) ? chunks_ : chunks_ - held;
+#pragma unroll 1
+    for (int turn = 0; turn < chunks_; ++turn) {
+      const int first = Config::unroll * (!is_last || Pass == 0 ? turn
+                                          : turn < held         ? chunks_ - held + turn
+                                                                : chunks_ - 1 - turn);
+      if constexpr (capacity != 0) cp_async_wait<min_of(capacity - 1, max_pending)>();
+      this->for_each_step(this->slab_, first, [&](const auto& at) NORMRUN_INLINE {
+        (this->stage(readers, at, head_ * Config::unroll + at.slot), ...);
+      });
+      if constexpr (capacity != 0) {
+        if (turn < first_kept) request_next(head_, readers...);
+        cp_async_commit();
+        head_ = head_ + 1 == capacity ? 0 : head_ + 1;
+      }
+      this->for_each_step(this->slab_, first, body);
+    }
+    if (first_kept < chunks_) head_ += head_ < held ? capacity - held : -held;
+  }
+
+ private:
+  static constexpr int capacity = Config::shared_steps / Config::unroll;
+  /// The hardware counts no more groups of copies than this.
+  static constexpr int max_pending = 63;
+
+  /// A place in the order in which chunks are loaded.
+  struct Request {
+    Index number;
+    Slab slab;
+    int turn;
+  };
+
+  /// Requests the next chunk into that place of the queue.
+  template <class... Inputs>
+  NORMRUN_INLINE void request_next(int place, Inputs&... inputs) {
+    if (next_.number >= this->map_.slabs()) return;
+    const bool fits = chunks_ <= capacity;
+    const int forwards = fits ? chunks_ : (Config::passes - 1) * chunks_;
+    const int turns = fits ? chunks_ : forwards + chunks_ - capacity;
+    const int forward_chunk = Config::passes == 2 ? next_.turn : modulo(next_.turn, chunks_);
+    const int first = Config::unroll * (next_.turn < forwards ? forward_chunk : turns - 1 - next_.turn);
+    this->for_each_step(next_.slab, first, [&](const auto& at) NORMRUN_INLINE {
+      (this->request(inputs, at, place * Config::unroll + at.slot), ...);
+    });
+    if (++next_.turn < turns) return;
+    const Index number = next_.number + this->map_.teams;
+    next_ = {number, this->map_.locate(number), 0};
+  }
+
+  const int chunks_ = (this->map_.steps - 1) / Config::unroll + 1;
+  Request next_{this->number_, this->slab_, 0};
+  int head_ = 0;
+};
+
+}  // namespace normrun

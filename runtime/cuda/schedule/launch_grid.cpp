@@ -1,0 +1,59 @@
+#include "cuda/schedule/launch_grid.hpp"
+
+#include "base/algorithms.hpp"
+
+namespace normrun::cuda {
+namespace {
+
+/// The smallest cooperative team that holds a slab on the chip, grown so that all waves are equally full.
+/// `block_steps` is what one block alone would need for the slab.
+std::int64_t grid_team_size(const Schedule& schedule, const Workload& workload, std::int64_t block_steps,
+                            std::int64_t slabs, std::int64_t capacity) {
+  // With fewer steps, a block does not pay for joining the team.
+  constexpr std::int64_t min_steps = 4;
+  const std::int64_t most = std::clamp<std::int64_t>(block_steps / min_steps, 1, capacity);
+  // Beside a resident part, L2 holds about as much again.
+  const std::int64_t held = schedule.loop().shared_steps * (schedule.kind() == StagingKind::resident ? 2 : 1);
+  const std::int64_t least = held != 0 ? std::min(divide_up(block_steps, held), capacity) : most;
+  if (workload.batch_invariant) return least;
+  const std::int64_t waves = divide_up(slabs, held != 0 || workload.passes > 1 ? capacity / least : capacity);
+  const std::int64_t even = std::min(capacity / divide_up(slabs, waves), most);
+  return held != 0 ? std::max(least, even) : even;
+}
+
+std::int64_t stagger_bytes(const Schedule& schedule, const Workload& workload, const LaunchGrid& grid) {
+  // Waiting pays only where a team has more slabs to come, and the others' bytes do not push its own out of L2.
+  if (schedule.team() == Team::block || grid.slabs <= grid.resident_teams ||
+      (schedule.team() == Team::grid && schedule.kind() == StagingKind::resident))
+    return 0;
+  const std::int64_t held_steps = std::min<std::int64_t>(grid.steps, schedule.loop().shared_steps * 5 / 4);
+  return held_steps * shared_step_bytes(schedule, workload) * grid.team_size;
+}
+
+}  // namespace
+
+LaunchGrid grid_for(const Schedule& schedule, const Workload& workload, SymbolValues sizes, std::int64_t capacity,
+                    std::int64_t max_teams) {
+  const BlockShape& block = schedule.block;
+  const int fixed_steps = schedule.loop().steps;
+  const std::int64_t sections = workload.sections.value(sizes);
+  LaunchGrid grid{workload.batches.value(sizes), workload.length.value(sizes), workload.columns.value(sizes)};
+  const std::int64_t block_steps =
+      divide_up(grid.length, std::int64_t{block.reduce_threads} * workload.elements_per_step());
+  grid.slabs = workload.nest.has_columns()
+                   ? grid.batches * divide_up(grid.columns, std::int64_t{block.column_threads} * workload.nest.vector)
+                   : divide_up(grid.batches, block.rows);
+  grid.team_size = schedule.cooperation.size != 0 ? schedule.cooperation.size
+                   : schedule.team() == Team::split
+                       ? divide_up(block_steps, fixed_steps)
+                       : grid_team_size(schedule, workload, block_steps, grid.slabs, capacity);
+  grid.steps = fixed_steps != 0 ? fixed_steps : divide_up(block_steps, grid.team_size);
+  const std::int64_t teams_per_wave = std::clamp<std::int64_t>(capacity / grid.team_size / sections, 1, max_teams);
+  grid.teams = schedule.persistent ? std::min(grid.slabs, teams_per_wave) : grid.slabs;
+  grid.blocks = sections * grid.teams * grid.team_size;
+  grid.resident_teams = std::min(grid.blocks, capacity) / grid.team_size;
+  grid.stagger_bytes = stagger_bytes(schedule, workload, grid);
+  return grid;
+}
+
+}  // namespace normrun::cuda

@@ -1,0 +1,63 @@
+// Slabs of any length. Shared memory holds what it can of the slab's end, and the rest is read again.
+#include "base/algorithms.hpp"
+#include "base/error.hpp"
+#include "cuda/schedule/candidates.hpp"
+#include "cuda/schedule/resources.hpp"
+
+namespace normrun::cuda {
+namespace {
+
+class QueueRules final : public StagingRules {
+ public:
+  void add_candidates(CandidateList& list) const override {
+    for (Schedule schedule : list.open_loop_teams()) {
+      for (const int unroll : {1, 4, 8}) {
+        schedule.staging = QueueStaging{unroll};
+        // One step at a time is for regions that fit the registers in no other way.
+        if (unroll > 1 || list.is_empty()) list.add(schedule);
+      }
+      if (list.workload().passes > 1) add_queues(list, schedule);
+    }
+  }
+
+  Storage storage_of(const Schedule& schedule, const LoopInput& input) const override {
+    const auto& queue = std::get<QueueStaging>(schedule.staging);
+    const bool is_queued = queue.depth != 0 && input.can_copy_async() && (input.reads > 1 || queue.prefetches_all);
+    return is_queued ? Storage::shared : Storage::none;
+  }
+
+  std::vector<ConfigConstant> constants(const Schedule& /*schedule*/, const Workload& /*workload*/) const override {
+    return {};
+  }
+
+ private:
+  static void add_queues(CandidateList& list, const Schedule& team) {
+    const bool has_single_reads = std::ranges::any_of(
+        list.workload().inputs, [](const LoopInput& input) { return input.full && input.reads == 1; });
+    for (const int blocks : {1, 2, 3, 4}) {
+      for (const Schedule& schedule : list.persistence_choices(team, blocks)) {
+        add_deepest(list, schedule, false, blocks);
+        if (has_single_reads) add_deepest(list, schedule, true, blocks);
+      }
+    }
+  }
+
+  static void add_deepest(CandidateList& list, Schedule schedule, bool prefetches_all, int blocks) {
+    schedule.staging = QueueStaging{1, 1, prefetches_all};
+    const int room = shared_steps_that_fit(schedule, list.workload(), list.target(), blocks);
+    for (const int unroll : {4, 2}) {
+      schedule.staging = QueueStaging{unroll, room / unroll * unroll, prefetches_all};
+      // Less unrolling is for a queue that it fills better, or for want of registers.
+      if (room >= unroll && list.add(schedule, blocks) && room % unroll < 2) return;
+    }
+  }
+};
+
+}  // namespace
+
+const StagingRules& queue_rules() {
+  static const QueueRules rules;
+  return rules;
+}
+
+}  // namespace normrun::cuda

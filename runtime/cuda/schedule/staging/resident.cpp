@@ -1,0 +1,53 @@
+// Two passes over a slab far larger than the chip holds. Shared memory keeps the slab's start, and L2 its end.
+#include "base/algorithms.hpp"
+#include "base/error.hpp"
+#include "cuda/schedule/candidates.hpp"
+#include "cuda/schedule/resources.hpp"
+
+namespace normrun::cuda {
+namespace {
+
+class ResidentRules final : public StagingRules {
+ public:
+  void add_candidates(CandidateList& list) const override {
+    if (list.workload().passes != 2) return;
+    for (const Schedule& team : list.open_loop_teams()) {
+      if (team.team() == Team::block) continue;
+      for (const int blocks : {1, 2}) {
+        for (const Schedule& schedule : list.persistence_choices(team, blocks)) add_forms(list, schedule, blocks);
+      }
+    }
+  }
+
+  Storage storage_of(const Schedule& /*schedule*/, const LoopInput& input) const override {
+    return input.can_copy_async() && input.reads > 1 ? Storage::shared : Storage::none;
+  }
+
+  std::vector<ConfigConstant> constants(const Schedule& schedule, const Workload& /*workload*/) const override {
+    return {fmt::format("int queue_steps = {}", std::get<ResidentStaging>(schedule.staging).depth)};
+  }
+
+ private:
+  static void add_forms(CandidateList& list, Schedule schedule, int blocks) {
+    schedule.staging = ResidentStaging{1, 1};
+    const int room = shared_steps_that_fit(schedule, list.workload(), list.target(), blocks);
+    if (room <= 0) return;
+    // 32 KiB in flight per SM fill the memory system. More would only take room from the resident part.
+    const int steps_in_flight = (32 << 10) / blocks / shared_step_bytes(schedule, list.workload());
+    for (const int unroll : {4, 2}) {
+      const int depth = std::max(steps_in_flight / unroll, 2) * unroll;
+      const int resident = room / unroll * unroll - depth;
+      schedule.staging = ResidentStaging{unroll, resident, depth};
+      if (depth <= 2 * steps_in_flight && depth <= resident) list.add(schedule, blocks);
+    }
+  }
+};
+
+}  // namespace
+
+const StagingRules& resident_rules() {
+  static const ResidentRules rules;
+  return rules;
+}
+
+}  // namespace normrun::cuda
