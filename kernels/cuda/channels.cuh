@@ -57,6 +57,13 @@ class Channels : public LoopOf<Config> {
     fold_columns<Config::inner_fold / first, first>(fold_columns<first, 1>(all)).get(reductions...);
   }
 
+  /// Reduces a value that each column's owner has computed, over the columns of its group.
+  template <class Accumulator, class T>
+  NORMRUN_INLINE T fold_value(T own) const {
+    constexpr int first = balanced_factor(Config::inner_fold);
+    return fold_columns<Config::inner_fold / first, first>(fold_columns<first, 1>(Accumulator{own})).value;
+  }
+
   /// From each column's owner to the vectors that hold that column.
   template <class T>
   NORMRUN_INLINE Pack<T, Config::vector> broadcast(T own) {

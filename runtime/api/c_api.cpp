@@ -63,7 +63,8 @@ void set_option(normrun::Options& options, const std::string& key, const std::st
       {"device", [&] { options.device = value; }},       {"arch", [&] { options.arch = value; }},
       {"cache_dir", [&] { options.cache_dir = value; }}, {"streams", [&] { options.streams = number(); }},
       {"threads", [&] { options.threads = number(); }},  {"fuse", [&] { options.fuse = flag(); }},
-      {"reuse", [&] { options.reuse = flag(); }},        {"cache", [&] { options.cache = flag(); }}};
+      {"tune", [&] { options.tune = flag(); }},          {"reuse", [&] { options.reuse = flag(); }},
+      {"cache", [&] { options.cache = flag(); }}};
   if (!setters.contains(key)) normrun::refuse("", "{}", normrun::unknown("option", key, normrun::keys_of(setters)));
   setters.at(key)();
 }

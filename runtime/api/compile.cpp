@@ -10,6 +10,7 @@
 #include "graph/canonical.hpp"
 #include "ops/lower.hpp"
 #include "reference/reference.hpp"
+#include "tune/tune.hpp"
 
 namespace normrun {
 namespace {
@@ -62,7 +63,12 @@ Plan Internals::compile(const Graph& graph, const Options& options, const Compil
     state->ranks = state->backend->join(options.communicator);
   const int ranks = state->ranks ? state->ranks->count() : overrides.ranks;
   if (ranks > 1) program = std::make_shared<const Program>(lower(*model, options, ranks));
-  const CompileResult result = state->backend->compile({*model, state->hash, program, options, overrides});
+  CompileOverrides tuned = overrides;
+  if (options.tune && !overrides.choose_schedule && !overrides.is_dry_run) {
+    const SavedKernels choices = tuned_choices(graph, options, {state->backend});
+    tuned.saved = {.schedules = choices.schedules, .cuts = choices.cuts};
+  }
+  const CompileResult result = state->backend->compile({*model, state->hash, program, options, tuned});
   state->prepared = result.prepared;
   state->cache_hit = result.cache_hit;
   state->compiled = result.compiled;

@@ -22,7 +22,8 @@ Json settings_of(const Internals::PlanState& state, const SavedKernels& kernels)
                    {"dims", Json::object()}};
   for (const Symbol& symbol : state.program().symbols)
     settings["dims"][symbol.name] = {{"least", symbol.least}, {"most", symbol.most}};
-  if (!kernels.target.empty()) settings.update({{"target", kernels.target}, {"schedules", kernels.schedules}});
+  if (!kernels.target.empty())
+    settings.update({{"target", kernels.target}, {"schedules", kernels.schedules}, {"cuts", kernels.cuts}});
   return settings;
 }
 
@@ -50,6 +51,8 @@ void apply_settings(const Field& settings, Source& source) {
     for (const auto& [key, number] : target->members())
       source.overrides.saved.target[key] = small_count(number, key == "multiprocessors" ? 4096 : INT32_MAX);
   }
+  if (const auto cuts = settings.find("cuts"))
+    source.overrides.saved.cuts = map_to_vector(cuts->elements(), [](const Field& cut) { return small_count(cut); });
   if (const auto schedules = settings.find("schedules")) {
     source.overrides.saved.schedules = map_to_vector(schedules->elements(), [](const Field& kernel) {
       return map_to_vector(kernel.elements(), [](const Field& schedule) { return schedule.text(); });
@@ -98,7 +101,7 @@ Plan Plan::load(const std::filesystem::path& file, const Options& options) {
 }
 
 void Plan::save(const std::filesystem::path& file) const {
-  const SavedKernels kernels = state_->prepared->executable->saved_kernels();
+  const SavedKernels kernels = state_->prepared->executable->saved_kernels(true);
   const std::string head =
       seal({{"graph", state_->graph.to_json()}, {"settings", to_text(settings_of(*state_, kernels))}});
   write_file(file, std::string(first_line) + to_little_endian(head.size(), length_bytes) + head + seal(kernels.images));

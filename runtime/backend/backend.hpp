@@ -18,6 +18,8 @@ struct CompileOverrides {
   std::shared_ptr<const Backend> backend{};
   SavedKernels saved{};
   ScheduleChooser choose_schedule{};
+  /// In place of the cuts that the cost model would make.
+  std::optional<std::vector<int>> cuts{};
   /// Plans without compiling. The result can be looked at, and not run.
   bool is_dry_run = false;
   /// For a plan that is only looked at: the ranks to plan for, with no communicator.

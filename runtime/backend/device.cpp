@@ -45,9 +45,9 @@ void Host::upload(void* to, const void* from, std::int64_t bytes) const {
   if (bytes != 0) std::memcpy(to, from, bytes);
 }
 
-std::vector<double> Host::time(const std::function<void(void*)>& work) const {
+std::vector<double> Host::time(const std::function<void(void*)>& work, int repeats) const {
   work(nullptr);
-  std::vector<double> samples(9);
+  std::vector<double> samples(std::min(repeats, 9));
   for (double& sample : samples) {
     const auto start = std::chrono::steady_clock::now();
     work(nullptr);

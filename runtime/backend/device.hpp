@@ -28,8 +28,8 @@ class Device {
   virtual void download(void* to, const void* from, std::int64_t bytes) const = 0;
   virtual void copy(void* to, const void* from, std::int64_t bytes, void* stream) const = 0;
 
-  /// Microseconds of each of several repeats of `work`, after a warm-up. A GPU replays it as a CUDA graph.
-  virtual std::vector<double> time(const std::function<void(void* stream)>& work) const = 0;
+  /// Microseconds of each of at most `repeats` runs of `work`, after a warm-up. A GPU replays it as a CUDA graph.
+  virtual std::vector<double> time(const std::function<void(void* stream)>& work, int repeats) const = 0;
 
   /// Refuses work that needs more memory than is free.
   void require_memory(std::int64_t bytes) const;
@@ -49,7 +49,7 @@ class Host : public Device {
   void copy(void* to, const void* from, std::int64_t bytes, void* /*stream*/) const override {
     upload(to, from, bytes);
   }
-  std::vector<double> time(const std::function<void(void* stream)>& work) const override;
+  std::vector<double> time(const std::function<void(void* stream)>& work, int repeats) const override;
 
  private:
   std::string name_;

@@ -54,6 +54,7 @@ struct PlanSummary {
     std::int64_t blocks = 0;
     int threads = 0;
     int shared_bytes = 0;
+    std::vector<int> possible_cuts{};
   };
   struct Buffer {
     std::string name;
@@ -67,6 +68,8 @@ struct PlanSummary {
   std::vector<Buffer> buffers;
   int streams = 1;
   std::int64_t workspace_bytes = 0;
+  /// Where the fuser was told to cut.
+  std::vector<int> cuts{};
 };
 
 /// What a plan file keeps for its back end. It is only an offer: whatever does not fit is made again.
@@ -76,6 +79,7 @@ struct SavedKernels {
   /// By kernel, and then from the largest sizes of a range down.
   std::vector<std::vector<std::string>> schedules{};
   Records images{};
+  std::vector<int> cuts{};
 };
 
 /// A program prepared for one device. It does not change, and threads share it.
@@ -86,7 +90,7 @@ class Executable {
   virtual const PlanSummary& summary() const = 0;
   /// Memory that a run takes beside the tensors and the workspace.
   virtual std::int64_t scratch_bytes() const { return 0; }
-  virtual SavedKernels saved_kernels() const { return {}; }
+  virtual SavedKernels saved_kernels(bool /*with_images*/) const { return {}; }
   /// The executable must outlive it.
   virtual std::unique_ptr<Runner> make_runner() const = 0;
 };

@@ -112,6 +112,18 @@ std::optional<DType> find_dtype(std::string_view spelling) {
 int bytes_of(DType dtype) { return traits.at(static_cast<std::size_t>(dtype)).bytes; }
 bool is_integer(DType dtype) { return dtype == DType::int32 || dtype == DType::int64; }
 bool is_float(DType dtype) { return !is_integer(dtype) && dtype != DType::boolean; }
+std::pair<double, double> default_tolerance(DType dtype) {
+  switch (dtype) {
+    case DType::float64: return {1e-10, 1e-10};
+    case DType::float32: return {2e-5, 2e-5};
+    case DType::float16: return {0x1p-10, 2e-4};
+    case DType::bfloat16: return {0x1p-7, 2e-4};
+    case DType::float8_e4m3fn: return {0x1p-3, 2e-4};
+    case DType::float8_e5m2: return {0x1p-2, 2e-4};
+    default: return {0, 0};
+  }
+}
+
 DType carrier_of(DType dtype) { return dtype == DType::float64 || is_integer(dtype) ? DType::float64 : DType::float32; }
 
 double load_element(DType dtype, const void* elements, std::int64_t index) {

@@ -17,6 +17,9 @@ int bytes_of(DType dtype);
 bool is_integer(DType dtype);
 bool is_float(DType dtype);
 
+/// The relative and the absolute tolerance with which results are compared.
+std::pair<double, double> default_tolerance(DType dtype);
+
 /// The type in which arithmetic holds this dtype's values exactly: float32 or float64.
 DType carrier_of(DType dtype);
 

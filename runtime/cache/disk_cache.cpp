@@ -1,5 +1,7 @@
 #include "cache/disk_cache.hpp"
 
+#include <sys/file.h>
+
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -102,6 +104,12 @@ void DiskCache::put(EntryKind kind, const std::string& key, const std::string& l
     log(warned.test_and_set() ? LogLevel::debug : LogLevel::warning,
         std::string("the cache is not updated: ") + error.what());
   }
+}
+
+FileHandle DiskCache::lock() const {
+  FileHandle folder(std::fopen(folder_.c_str(), "re"));
+  if (folder) flock(fileno(folder.get()), LOCK_EX);
+  return folder;
 }
 
 std::vector<DiskCache::Entry> DiskCache::entries() const {

@@ -30,6 +30,9 @@ class DiskCache {
   std::optional<std::string> get(EntryKind kind, const std::string& key) const;
   void put(EntryKind kind, const std::string& key, const std::string& label, const std::string& content) const;
 
+  /// Waits until no other holder of this cache has it. Null if the folder cannot be opened.
+  FileHandle lock() const;
+
   /// The least recently used first. Files that normrun did not write are not entries.
   std::vector<Entry> entries() const;
   static std::string label_of(const Entry& entry);

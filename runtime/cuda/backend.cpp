@@ -27,7 +27,7 @@ std::string plan_key(const CompileRequest& request, const Target& target) {
   for (const Symbol& symbol : request.program->symbols) text += fmt::format(" {}..{}", symbol.least, symbol.most);
   for (const auto& schedules : request.overrides.saved.schedules)
     text += fmt::format(" {};", fmt::join(schedules, ","));
-  return hash_of(text);
+  return hash_of(fmt::format("{} {}", text, fmt::join(request.overrides.saved.cuts, ",")));
 }
 
 }  // namespace
@@ -63,7 +63,7 @@ CompileResult CudaBackend::compile(const CompileRequest& request) const {
   const CompileOverrides& overrides = request.overrides;
   const Target target = target_for(overrides.saved);
   // A chosen schedule shares kernels with other plans, but is not the plan that its key stands for.
-  const bool caches_plan = options.cache && !overrides.choose_schedule && !overrides.is_dry_run;
+  const bool caches_plan = options.cache && !overrides.choose_schedule && !overrides.cuts && !overrides.is_dry_run;
   const std::string key = plan_key(request, target);
   const std::string memory_key = fmt::format("{} {} {}", key, name(), options.cache_dir.string());
   if (const auto recent = caches_plan ? recent_plans().find(memory_key) : nullptr) return {recent, true};

@@ -42,16 +42,17 @@ class CudaExecutable final : public Executable {
   const PlanSummary& summary() const override { return loaded_.plan.summary; }
 
   /// With both builds, so that the file needs no compiler.
-  SavedKernels saved_kernels() const override {
+  SavedKernels saved_kernels(bool with_images) const override {
     const std::lock_guard lock(mutex_);
     const LaunchPlan& plan = loaded_.plan;
-    images_.build(plan, Alignment::element);
+    if (with_images) images_.build(plan, Alignment::element);
     return {{{"arch", plan.target.arch},
              {"multiprocessors", plan.target.sm_count},
              {"l2_bytes", plan.target.l2_bytes},
              {"gigabytes_a_second", plan.target.gigabytes_per_second}},
             plan.schedules,
-            images_.built(plan)};
+            with_images ? images_.built(plan) : Records(),
+            plan.summary.cuts};
   }
 
   std::unique_ptr<Runner> make_runner() const override {

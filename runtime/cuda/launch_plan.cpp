@@ -42,11 +42,12 @@ double expected_microseconds(const LibraryCall& call, SymbolValues sizes) {
 
 class Planner {
  public:
-  Planner(const CompileRequest& request, const Target& target)
+  Planner(const CompileRequest& request, const Target& target, Cuts cuts)
       : request_(request),
         target_(target),
+        cuts_(std::move(cuts)),
         op_names_(request.op_names()),
-        fusion_(fuse(*request.program, request.options.fuse, capabilities)),
+        fusion_(fuse(*request.program, request.options.fuse, capabilities, cuts_)),
         samples_(sample_sizes(*request.program, fusion_.symbol_count)),
         planner_(fusion_, op_names_) {}
 
@@ -55,11 +56,10 @@ class Planner {
       schedules_.emplace_back();
       operations_.push_back(std::holds_alternative<Region>(stage) ? plan_launch(stage) : plan_call(stage));
     }
-    return {std::move(planner_).finish(request_.options.streams, request_.options.reuse),
-            target_,
-            std::move(operations_),
-            fusion_.symbol_count,
-            {}};
+    LaunchPlan plan{std::move(planner_).finish(request_.options.streams, request_.options.reuse), target_,
+                    std::move(operations_), fusion_.symbol_count, std::move(schedules_)};
+    plan.summary.cuts = cuts_;
+    return plan;
   }
 
  private:
@@ -78,6 +78,9 @@ class Planner {
     Launch launch{Workload(region), element_count(region.extents)};
     PlanSummary::Kernel summary = planner_.describe(stage);
     launch.partial_count = region.partial_count;
+    // A forward row norm is never cut, since the choice would depend on the number of rows.
+    if (!launch.workload.batch_invariant || launch.workload.sums_over_batch())
+      summary.possible_cuts = region.joined_roots;
     for (Extents& sizes : samples_) add_variant(region, sizes, launch, summary);
     launch.variants.back().min_elements = 0;
     if (region.partial_count) {
@@ -145,6 +148,7 @@ class Planner {
 
   const CompileRequest& request_;
   const Target target_;
+  const Cuts cuts_;
   const std::vector<std::string> op_names_;
   const Fusion fusion_;
   std::vector<Extents> samples_;
@@ -152,6 +156,43 @@ class Planner {
   std::vector<Operation> operations_;
   std::vector<std::vector<std::string>> schedules_;
 };
+
+double total_microseconds(const LaunchPlan& plan) {
+  double total = 0;
+  for (const PlanSummary::Kernel& kernel : plan.summary.kernels) total += kernel.expected_microseconds;
+  return total;
+}
+
+/// The cuts that might help: those of kernels that are expected to take far longer than their bytes.
+Cuts cuts_of_slow_kernels(const LaunchPlan& plan) {
+  constexpr double launch_allowance = 8;
+  Cuts cuts;
+  for (const PlanSummary::Kernel& kernel : plan.summary.kernels) {
+    if (kernel.expected_microseconds >
+        2 * plan.target.microseconds_to_move(static_cast<double>(kernel.bytes)) + launch_allowance)
+      append_all(cuts, kernel.possible_cuts);
+  }
+  return cuts;
+}
+
+/// Fusion saves bytes, but can cost registers or whole vectors. Each trial plans all again, so their number is bounded.
+LaunchPlan plan_with_best_cuts(const CompileRequest& request, const Target& target) {
+  constexpr int max_trials = 8;
+  // Well beyond the model's usual error.
+  constexpr double clear_gain = 0.85;
+  LaunchPlan best = Planner(request, target, {}).plan();
+  Cuts tried;
+  while (count_of(tried) < max_trials) {
+    Cuts untried = cuts_of_slow_kernels(best);
+    std::erase_if(untried, [&](int cut) { return contains(tried, cut); });
+    if (untried.empty()) break;
+    Cuts cuts = best.summary.cuts;
+    cuts.push_back(tried.emplace_back(untried.back()));
+    LaunchPlan trial = Planner(request, target, cuts).plan();
+    if (total_microseconds(trial) < clear_gain * total_microseconds(best)) best = std::move(trial);
+  }
+  return best;
+}
 
 }  // namespace
 
@@ -173,7 +214,13 @@ const Gemm* gemm_of(const Operation& operation) {
 }
 
 LaunchPlan plan_launches(const CompileRequest& request, const Target& target) {
-  return Planner(request, target).plan();
+  const CompileOverrides& overrides = request.overrides;
+  if (overrides.cuts) return Planner(request, target, *overrides.cuts).plan();
+  if (!overrides.saved.schedules.empty()) return Planner(request, target, overrides.saved.cuts).plan();
+  const CompileOverrides none;
+  LaunchPlan plan =
+      plan_with_best_cuts({request.model, request.graph_hash, request.program, request.options, none}, target);
+  return overrides.choose_schedule ? Planner(request, target, plan.summary.cuts).plan() : plan;
 }
 
 }  // namespace normrun::cuda

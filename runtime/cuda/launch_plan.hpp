@@ -9,7 +9,7 @@
 
 namespace normrun::cuda {
 
-constexpr Capabilities capabilities{GemmSupport::fused, SegmentSupport::within_warps, true};
+constexpr Capabilities capabilities{GemmSupport::fused, SegmentSupport::within_warps, true, true};
 
 /// One build of a launch's kernel.
 struct Variant {

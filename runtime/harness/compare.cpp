@@ -13,18 +13,6 @@
 namespace normrun {
 namespace {
 
-std::pair<double, double> default_tolerance(DType dtype) {
-  switch (dtype) {
-    case DType::float64: return {1e-10, 1e-10};
-    case DType::float32: return {2e-5, 2e-5};
-    case DType::float16: return {0x1p-10, 2e-4};
-    case DType::bfloat16: return {0x1p-7, 2e-4};
-    case DType::float8_e4m3fn: return {0x1p-3, 2e-4};
-    case DType::float8_e5m2: return {0x1p-2, 2e-4};
-    default: return {0, 0};
-  }
-}
-
 /// The error over what is allowed: more than 1 fails.
 double excess(double got, double want, double allowed) {
   if (got == want || (std::isnan(got) && std::isnan(want))) return 0;

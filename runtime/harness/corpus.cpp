@@ -8,6 +8,7 @@
 #include "harness/against_reference.hpp"
 #include "harness/finite.hpp"
 #include "harness/paranoid.hpp"
+#include "tune/cold_timer.hpp"
 
 namespace normrun {
 namespace {
@@ -51,7 +52,8 @@ void time_case(const Job& job, const CaseSettings& settings, CaseResult& result)
   session.load(job.inputs());
   const Device& device = *Internals::state_of(job.plan()).prepared->device;
   for (int round = 1; round <= most_rounds; ++round) {
-    std::vector<double> samples = device.time([&](void* stream) { session.executor().execute(stream); });
+    std::vector<double> samples =
+        device.time([&](void* stream) { session.executor().execute(stream); }, thorough_repeats);
     std::ranges::sort(samples);
     result.microseconds = samples[samples.size() / 2];
     result.spread = samples[samples.size() * 3 / 4] - samples[samples.size() / 4];

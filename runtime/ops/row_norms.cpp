@@ -40,6 +40,7 @@ void forward(NodeContext& node, bool centered) {
     if (parameter) node.builder().mark_parameter(*parameter);
   }
   const Statistics statistics = measure(node, norm);
+  if (node.wants("y")) node.builder().mark_row_norm(statistics.inv_variance);
   node.output("y", affine(standardize(norm.x, statistics), scale, bias));
   output_statistics(node, statistics, reduced_shape(shape, norm.axes));
 }

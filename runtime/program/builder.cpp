@@ -148,6 +148,13 @@ void Builder::mark_parameter(Value x) {
   }
 }
 
+void Builder::mark_row_norm(Value statistic) {
+  Instruction& instruction = (*this)[statistic.id()];
+  if (instruction.primitive == Primitive::reduce) instruction.in_any_layout = true;
+  // From a norm's inverse deviation, the first operands lead to its variance.
+  if (instruction.primitive == Primitive::pointwise) mark_row_norm({*this, instruction.operands[0]});
+}
+
 Value Builder::matmul(Value a, Value b, const Shape& shape) {
   if (element_count(extents(a.shape())) == 0 || element_count(extents(b.shape())) == 0) return constant(0, shape);
   return add({.primitive = Primitive::matmul, .dtype = precision_, .shape = shape, .operands = {a.id(), b.id()}});

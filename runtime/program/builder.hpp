@@ -68,6 +68,8 @@ class Builder {
   Value add(Instruction instruction);
   /// Marks `x`, and all that it comes from element by element.
   void mark_parameter(Value x);
+  /// Marks the reduction behind a norm's inverse deviation as `in_any_layout`.
+  void mark_row_norm(Value statistic);
 
   Instruction& operator[](ValueId id) { return program_.instructions[id]; }
   /// The sizes at the top of each symbol's range.

@@ -56,6 +56,9 @@ struct Instruction {
   int binding = -1;
   /// On a reduction: the order of its additions may depend on the reduced sizes alone.
   bool batch_invariant = false;
+  /// That holds also where its rows lie across memory, as is promised for a row norm's y. Else it holds only for
+  /// rows that lie along memory, since it ties the schedule down.
+  bool in_any_layout = false;
   /// A row norm's scale or bias comes from it.
   bool is_parameter = false;
 

@@ -60,6 +60,7 @@ TEST_CASE("execute allocates nothing", "[api]") {
   const Plan plan = Internals::compile(scaled_by_host(), {.dims = {{"rows", {1, 9000}}}}, twin::idle_gpu());
   Executor executor(plan);
   const std::vector<float> x(4);
+  executor.bind("x", x.data() + 1);  // The first unaligned pointer brings the kernels for such.
   const std::int64_t launches = twin::idle_launches();
   CHECK(allocations_during([&] {
           for (const int rows : {1, 9000, 77}) {

@@ -88,6 +88,19 @@ Graph odd_rows_into_even_ones() {
   return graph;
 }
 
+/// Sums by channel, then by group, and a last one over the batch.
+Graph sums_in_two_levels() {
+  Graph graph;
+  const Dim n = graph.symbol("n", 1);
+  const Tensor x = graph.input("x", {n, 24, 12, 12}, DType::float16, {.layout = Layout::channels_last});
+  const Tensor by_channel = graph.mul(graph.reduce_mean(x, {{2, 3}}), graph.input("scale", {24, 1, 1}, DType::float32));
+  const Tensor by_group = graph.reduce_sum(graph.reshape(by_channel, {n, 4, 6}), {{2}});
+  const Tensor y = graph.reshape(graph.sub(graph.reshape(x, {n, 4, -1}), by_group), {n, 24, 12, 12});
+  graph.output("y", y, DType::float16, {.layout = Layout::channels_last});
+  graph.output("total", graph.reduce_sum(y, {{0, 2, 3}}), DType::float32);
+  return graph;
+}
+
 struct Form {
   Graph graph;
   std::int64_t batch;
@@ -128,6 +141,7 @@ std::vector<Form> every_form() {
       {norm_graph("batchnorm", "32, 32, 32", last), 40, {"grid", "resident"}},
       {norm_graph("instancenorm", "72, 40, 40", last), 9, {"cluster", "resident", "persistent"}},
       {norm_graph("batchnorm", "5, 32, 32", plain), 30, {"resident", "persistent"}},
+      {sums_in_two_levels(), 5, {"column_threads", "depth", "cluster"}},
       {moments_of_channels_and_groups(), 3, {"column_threads"}},
       {two_merges_and_no_map(), 90, {"column_threads", "cluster=2 ", "depth", "!persistent", "!blocks_per_sm"}},
       {norm_graph("instancenorm", "64, 8, 8", last), 40, {"column_threads", "depth"}},

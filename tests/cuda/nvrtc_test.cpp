@@ -16,7 +16,7 @@ TEST_CASE("the examples compile for each architecture", "[nvrtc]") {
       const Plan plan = Plan::load(file, {.arch = arch, .cache = false});
       CHECK(Internals::state_of(plan).compiled > 0);
       if (file.stem() != "batchnorm_add_relu") continue;
-      const Records images = Internals::state_of(plan).prepared->executable->saved_kernels().images;
+      const Records images = Internals::state_of(plan).prepared->executable->saved_kernels(true).images;
       CHECK(count_of(images) == 2 * Internals::state_of(plan).compiled);
       CHECK(std::ranges::all_of(images, [](const auto& image) { return image.second.starts_with("\177ELF"); }));
     }

@@ -69,7 +69,7 @@ TEST_CASE("a plan can be captured with no warm-up", "[gpu-streams]") {
     const Job job = on_gpu(graph, {.cache = false});
     Session session(job.plan(), job.sizes());
     session.load(job.inputs());
-    cuda::open_gpu(0)->time([&](void* stream) { session.executor().execute(stream); });
+    cuda::open_gpu(0)->time([&](void* stream) { session.executor().execute(stream); }, 31);
     const HostTensors replayed = session.outputs();
     CHECK(same_bits(replayed, outputs_of(job)));
   }

@@ -157,7 +157,7 @@ class Generator {
     switch (below(10)) {
       case 0: return pointwise(x);
       case 1: return chance(3) && x.shape.back() <= 256 ? product(x) : Known{activation(x.tensor), x.shape, x.batched};
-      case 2: return reduction(x);
+      case 2: return chance(3) && x.shape.size() > 2 ? two_level_sum(x) : reduction(x);
       case 3: return view(x);
       case 4:
       case 5:
@@ -167,7 +167,8 @@ class Generator {
   }
 
   Tensor activation(Tensor x) {
-    switch (below(5)) {
+    switch (below(6)) {
+      case 5: return graph_.div(x, graph_.add(graph_.exp(graph_.neg(x)), 1));
       case 0: return is_differentiated_ ? graph_.div(x, 3) : graph_.leaky_relu(x, 0.5);
       case 1: return graph_.gelu(x, pick({Approximation::none, Approximation::tanh}));
       case 2: return graph_.silu_backward(x, x);
@@ -201,6 +202,26 @@ class Generator {
         chance(2) || is_differentiated_ ? graph_.reduce_mean(x.tensor, {axes}) : graph_.reduce_max(x.tensor, {axes});
     if (chance(2)) output(reduced);
     return chance(4) ? x : Known{graph_.add(x.tensor, graph_.mul(reduced, 0.25)), x.shape, x.batched};
+  }
+
+  /// Sums by channel and then by group, as autograd writes groupnorm's backward.
+  Known two_level_sum(const Known& x) {
+    const std::vector<int> planes = indices(2, count_of(x.shape));
+    const std::int64_t groups = std::gcd<std::int64_t>(x.shape[1], pick({1, 2, 4, 5}));
+    const Known channels = with_ones(x, planes);
+    const Known grouped{{}, {x.shape[0], groups, x.shape[1] / groups}, x.batched};
+    const Tensor by_channel = graph_.reduce_sum(x.tensor, {planes});
+    const Tensor weight =
+        graph_.div(input(with_ones(channels, {0})),
+                   static_cast<double>(element_count(x.shape)) / static_cast<double>(element_count(channels.shape)));
+    const Tensor weighted = graph_.reshape(graph_.mul(by_channel, weight), dims_of(grouped));
+    const Tensor by_group =
+        chance(3) && !is_differentiated_ ? graph_.reduce_max(weighted, {{2}}) : graph_.reduce_mean(weighted, {{2}});
+    const Tensor shift = graph_.reshape(graph_.sub(weighted, by_group), dims_of(channels));
+    if (chance(2)) output(graph_.reduce_sum(graph_.mul(by_channel, weight), {{0}}));
+    const Tensor y = graph_.add(graph_.mul(graph_.mul(x.tensor, graph_.sigmoid(shift)), 0.75), shift);
+    if (chance(2)) output(graph_.reduce_mean(y, {some_axes(x)}));
+    return {y, x.shape, x.batched};
   }
 
   Known view(Known x) {

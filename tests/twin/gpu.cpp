@@ -106,7 +106,9 @@ class PretendGpu final : public Gpu {
   void copy(void* to, const void* from, std::int64_t bytes, void* stream) const override {
     host_.copy(to, from, bytes, stream);
   }
-  std::vector<double> time(const std::function<void(void*)>& work) const override { return host_.time(work); }
+  std::vector<double> time(const std::function<void(void*)>& work, int repeats) const override {
+    return host_.time(work, repeats);
+  }
 
   /// Full of NaN, so that what is read before it is written shows.
   Allocation allocate(std::int64_t bytes) const override {

@@ -46,7 +46,9 @@ class WrappedGpu final : public Gpu, public Toolchain {
   void copy(void* to, const void* from, std::int64_t bytes, void* stream) const override {
     gpu().copy(to, from, bytes, stream);
   }
-  std::vector<double> time(const std::function<void(void*)>& work) const override { return gpu().time(work); }
+  std::vector<double> time(const std::function<void(void*)>& work, int repeats) const override {
+    return gpu().time(work, repeats);
+  }
   std::shared_ptr<const Kernel> load(const std::string& image, const std::string& name,
                                      const KernelShape& shape) const override {
     return counted(std::make_shared<WrappedKernel>(gpu().load(image, name, shape), hooks_));

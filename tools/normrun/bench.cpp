@@ -40,7 +40,7 @@ Source with_schedules(Source source, const std::vector<std::string>& texts) {
 }
 
 /// Times the whole graph with each candidate schedule of its largest kernel. It changes no plan and no choice.
-Json sweep(const Job& job, const Benchmark& benchmark, int limit) {
+Json sweep(const Job& job, const ColdTimer& timer, int limit) {
   const std::vector<PlanSummary::Kernel>& kernels = summary_of(job.plan()).kernels;
   if (kernels.empty()) return Json::array();
   const int largest = largest_kernel(job.plan());
@@ -57,19 +57,19 @@ Json sweep(const Job& job, const Benchmark& benchmark, int limit) {
     return Json{{"schedule", kernel.schedules.front()},
                 {"tiling", kernel.schedules.front()},
                 {"expected_us", kernel.expected_microseconds},
-                {"median_us", benchmark.median_microseconds(*plan)}};
+                {"median_us", timer.microseconds(*plan)}};
   });
 }
 
 Json measure(const Path& path, const Arguments& arguments) {
   const Job job(with_schedules(open_source(path, arguments.options), arguments.schedules));
-  Benchmark benchmark(job);
+  const ColdTimer timer = timer_for(job);
   Json result = {{"graph", path.string()},
                  {"device", Internals::state_of(job.plan()).prepared->device->description()},
-                 {"bytes", benchmark.bytes()},
-                 {"median_us", benchmark.median_microseconds()},
-                 {"copy_us", benchmark.copy_microseconds()}};
-  if (arguments.sweep != 0) result["sweep"] = sweep(job, benchmark, arguments.sweep);
+                 {"bytes", timer.bytes()},
+                 {"median_us", timer.microseconds(job.plan())},
+                 {"copy_us", copy_microseconds(timer.bytes(), job.source().options)}};
+  if (arguments.sweep != 0) result["sweep"] = sweep(job, timer, arguments.sweep);
   return result;
 }
 

@@ -52,6 +52,7 @@ struct Arguments {
   /// How many candidates to time.
   int sweep = 0;
   std::vector<std::string> schedules;
+  int candidates = 16;
 
   CorpusArguments corpus;
   std::vector<std::string> of;
@@ -68,6 +69,7 @@ ExitStatus run(const Arguments& arguments);
 ExitStatus check(const Arguments& arguments);
 ExitStatus plan(const Arguments& arguments);
 ExitStatus bench(const Arguments& arguments);
+ExitStatus tune(const Arguments& arguments);
 ExitStatus corpus(const Arguments& arguments);
 ExitStatus compile(const Arguments& arguments);
 ExitStatus grad(const Arguments& arguments);

@@ -50,6 +50,7 @@ void add_shared_options(CLI::App& command, Arguments& arguments, RawOptions& raw
       "--no-fuse", [&] { options.fuse = false; }, "Keep each node in kernels of its own");
   group.add_flag_callback(
       "--no-reuse", [&] { options.reuse = false; }, "Give each temporary its own workspace bytes");
+  group.add_flag("--tune", options.tune, "Use the tuned plan from the cache, or tune now");
   group.add_option("--streams", options.streams, "The most CUDA streams to use (default 8)");
   group.add_option("--threads", raw.threads, "The most CPU threads to use (default: all)")->check(CLI::Range(1, 4096));
   group.add_flag("--json", arguments.json, "Print JSON");
@@ -167,6 +168,12 @@ void declare_commands(CLI::App& app, Arguments& arguments, RawOptions& raw, Comm
   timing.add_flag("--sweep", raw.sweep, "Also time the other schedules of the largest kernel");
   timing.add_option("--sweep-limit", raw.sweep_limit, "How many of them, the most promising first (default 24)")
       ->check(CLI::PositiveNumber);
+
+  CLI::App& tuning = add("tune", "Time the likeliest schedules and cuts, and keep the fastest for --tune", tune);
+  tuning.add_option("GRAPH", arguments.paths, "Graph files or plan files")->required();
+  tuning.add_option("--candidates", arguments.candidates, "Schedules to time for each large kernel (default 16)")
+      ->check(CLI::Range(1, 10000));
+  tuning.add_option("--output", arguments.output, "Also write the tuned plan file");
 
   add_corpus_options(add("corpus", "Run every case folder below each DIR", corpus), arguments);
 

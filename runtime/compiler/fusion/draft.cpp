@@ -115,6 +115,7 @@ std::optional<Region> finish(const Draft& draft) {
   region.batch_invariant = draft.batch_invariant;
   region.partial_count = draft.partial_count;
   region.nodes = draft.nodes;
+  region.joined_roots = draft.joined_roots;
   region.cut_reason = draft.cut_reason;
   for (const Draft::Entry& entry : draft.entries) {
     Term term = entry.term;
@@ -124,6 +125,7 @@ std::optional<Region> finish(const Draft& draft) {
       term.axes = axes_with_stride(term.access.strides);
     } else if (term.kind == Term::Kind::reduce) {
       term.reduced = axes_in(entry.reduced, *digits);
+      if (term.scope == ReductionScope::fold) term.folded = std::exchange(term.reduced, region.reduced);
       term.axes = region.all_axes() & ~term.reduced;
     }
     region.terms.push_back(std::move(term));
@@ -133,7 +135,9 @@ std::optional<Region> finish(const Draft& draft) {
     store.access.strides = strides_of(write.strides, *digits);
     store.axes = axes_with_stride(store.access.strides);
   }
-  return with_loop_nest(std::move(region), draft.segments);
+  std::optional<Region> nested = with_loop_nest(std::move(region), draft.segments);
+  if (nested && nested->nest.has_columns() && !draft.in_any_layout) nested->batch_invariant = false;
+  return nested;
 }
 
 }  // namespace normrun

@@ -30,9 +30,11 @@ struct Draft {
   /// The digits that its first reduction reduces, as a set.
   IndexMap reduced{};
   bool batch_invariant = false;
+  bool in_any_layout = false;
 
   std::optional<int> partial_count{};
   std::vector<int> nodes{};
+  std::vector<int> joined_roots{};
   std::string cut_reason{};
   /// If set, the draft only keeps this call's place in the order, and nothing joins it.
   std::optional<LibraryCall> call{};

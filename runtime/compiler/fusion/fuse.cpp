@@ -3,13 +3,16 @@
 #include "compiler/fusion/fuse.hpp"
 
 #include "base/algorithms.hpp"
+#include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "compiler/fusion/call_planner.hpp"
 #include "compiler/fusion/producer_inliner.hpp"
 #include "compiler/fusion/reductions.hpp"
 #include "compiler/fusion/updates.hpp"
-#include "compiler/simplify/contraction.hpp"
-#include "compiler/simplify/epilogues.hpp"
+#include "compiler/region/hoist_factors.hpp"
+#include "compiler/region/share_terms.hpp"
+#include "compiler/simplify/nested_sums.hpp"
+#include "compiler/simplify/simplify.hpp"
 
 namespace normrun {
 namespace {
@@ -20,6 +23,7 @@ constexpr int max_full_loads = 8;
 constexpr int max_stores = 32;
 constexpr int max_passes = 6;
 constexpr int max_candidates = 4;
+constexpr std::int64_t max_sibling_elements = 1 << 18;
 
 /// An root added to a copy of a draft.
 struct Attempt {
@@ -52,10 +56,14 @@ class Fuser {
     if (!root.buffer && state_.instructions[root.value].is_library_call()) return place_call(root.value);
     if (root.buffer && state_.buffer_infos[*root.buffer].writer >= 0) return;  // A library has written it.
     Attempt alone = draft_alone(root);
-    for (const int position : candidates(root, alone)) {
+    if (root.is_cut) alone.draft.cut_reason = "apart, the kernels are faster";
+    for (const int position : root.is_cut ? std::vector<int>() : candidates(root, alone)) {
       const std::optional<IndexMap> index_map = index_map_in(position, alone);
       Attempt joined = index_map ? attempt(root, state_.drafts[position], position, *index_map)
                                  : Attempt{{}, position, "it covers other elements than the kernel before"};
+      if (joined.obstacle.empty() && root.number >= 0 &&
+          element_count(alone.draft.shape) == element_count(joined.draft.shape))
+        joined.draft.joined_roots.push_back(root.number);
       if (joined.obstacle.empty()) return commit(root, std::move(joined));
       if (alone.draft.cut_reason.empty()) alone.draft.cut_reason = joined.obstacle;
     }
@@ -69,10 +77,12 @@ class Fuser {
   /// The stages, each region with the stores that later stages turned out to need.
   Fusion result() && {
     std::vector<Stage> stages;
+    const std::vector<int> copies = count_copies();
     std::vector<bool> is_needed =
         map_to_vector(state_.buffers, [](const Buffer& buffer) { return buffer.binding.has_value(); });
     for (auto draft = state_.drafts.rbegin(); draft != state_.drafts.rend(); ++draft) {
-      std::optional<Stage> stage = draft->call ? std::optional<Stage>(*draft->call) : trimmed_region(*draft, is_needed);
+      std::optional<Stage> stage =
+          draft->call ? std::optional<Stage>(*draft->call) : trimmed_region(*draft, is_needed, copies);
       if (!stage) continue;
       for (const int buffer : reads_of(*stage)) is_needed[buffer] = true;
       stages.push_back(*std::move(stage));
@@ -82,14 +92,29 @@ class Fuser {
   }
 
  private:
-  static std::optional<Stage> trimmed_region(const Draft& draft, const std::vector<bool>& is_needed) {
+  /// For each value: how often it is computed, in all drafts together.
+  std::vector<int> count_copies() const {
+    std::vector<int> copies(state_.values.size());
+    for (const Draft& draft : state_.drafts) {
+      for (const auto& [key, term] : draft.terms)
+        copies[key.first] += draft.entries[term].term.kind != Term::Kind::load ? 1 : 0;
+    }
+    return copies;
+  }
+
+  static std::optional<Stage> trimmed_region(const Draft& draft, const std::vector<bool>& is_needed,
+                                             const std::vector<int>& copies) {
     Draft trimmed = draft;
     std::erase_if(trimmed.writes, [&](const Draft::Write& write) { return !is_needed[write.store.access.buffer]; });
     if (trimmed.writes.empty()) return std::nullopt;
     std::optional<Region> region = finish(trimmed);
     // Without a needless write, axes can merge into a loop nest that no longer suits the reductions.
     if (!region) region = finish(draft);
-    ensure(region.has_value(), "a region lost its frame");
+    ensure(region.has_value(), "a region lost its loop nest");
+    std::vector<bool> is_sole_copy(region->terms.size(), true);
+    for (const auto& [key, term] : draft.terms) is_sole_copy[term] = is_sole_copy[term] && copies[key.first] <= 1;
+    hoist_factors(*region, is_sole_copy);
+    share_terms(*region);
     return *std::move(region);
   }
 
@@ -152,8 +177,8 @@ class Fuser {
     const Instruction& reduction = state_.instructions[value];
     const Shape& shape = state_.instructions[reduction.operands[0]].shape;
     const auto parts = split(index_map, shape);
-    const auto taken =
-        parts ? take_reduction(attempt.draft, reduction, operand, joined(*parts, reduction.axes)) : std::nullopt;
+    const auto take = element_count(shape) == element_count(attempt.draft.shape) ? take_reduction : take_fold;
+    const auto taken = parts ? take(attempt.draft, reduction, operand, joined(*parts, reduction.axes)) : std::nullopt;
     if (!taken) {
       attempt.obstacle = "it reduces other axes than the kernel before";
       return;
@@ -202,13 +227,20 @@ class Fuser {
   std::optional<IndexMap> index_map_in(int position, const Attempt& alone) const {
     const Draft& draft = state_.drafts[position];
     const Size elements = element_count(alone.draft.shape);
-    if (!alone.draft.reduced.empty() && element_count(draft.shape) != elements) return std::nullopt;
+    const bool may_fold = capabilities_.folds_columns && !draft.reduced.empty() && !draft.in_any_layout &&
+                          position == alone.latest_writer;
+    if (!alone.draft.reduced.empty() && element_count(draft.shape) != elements && !may_fold) return std::nullopt;
     for (auto entry = alone.draft.terms.rbegin(); entry != alone.draft.terms.rend(); ++entry) {
       const auto* shared = extent_of(entry->first.second) == elements ? draft.find(entry->first.first) : nullptr;
       if (shared != nullptr && !state_.instructions[entry->first.first].is_literal())
         return align(shared->first.second, entry->first.second);
     }
-    return elements == 1 || draft.shape == alone.draft.shape ? std::optional(whole(elements)) : std::nullopt;
+    // Small jobs of one size share a launch, whatever their shapes.
+    const bool is_sibling = element_count(draft.shape) == elements && alone.latest_writer >= 0 &&
+                            elements.nominal() <= max_sibling_elements;
+    return (elements == 1 && alone.draft.reduced.empty()) || draft.shape == alone.draft.shape || is_sibling
+               ? std::optional(whole(elements))
+               : std::nullopt;
   }
 
   void commit(const Root& root, Attempt attempt) {
@@ -278,18 +310,42 @@ class Fuser {
   std::map<int, int> last_reader_;
 };
 
-}  // namespace
-
-Fusion fuse(Program program, bool across_nodes, const Capabilities& capabilities) {
-  absorb_epilogues(program, capabilities.gemms, across_nodes);
-  if (capabilities.divides_slowly) program = hoist_reciprocals(program, across_nodes);
-  program = contract_multiply_adds(program, across_nodes);
+Fusion fuse_as_written(Program program, bool across_nodes, const Capabilities& capabilities, const Cuts& cuts) {
+  program = simplify(std::move(program), across_nodes, capabilities);
   const Roots roots = find_roots(program, across_nodes);
   Fuser fuser(program, roots, across_nodes, capabilities);
-  for (const Root& root : roots.order) fuser.place(root);
+  for (int number = 0; number < count_of(roots.order); ++number) {
+    Root root = roots.order[number];
+    root.number = number;
+    root.is_cut = contains(cuts, number);
+    fuser.place(root);
+  }
   Fusion fusion = std::move(fuser).result();
   apply_updates(program, fusion);
   return fusion;
+}
+
+/// The bytes that all stages read of the graph's own tensors, with each symbol taken as large.
+double nominal_traffic(const Fusion& fusion) {
+  double bytes = 0;
+  for (const Stage& stage : fusion.stages) {
+    for (const int index : reads_of(stage)) {
+      const Buffer& buffer = fusion.buffers[index];
+      bytes += buffer.binding ? static_cast<double>(buffer.elements.nominal()) * bytes_of(buffer.dtype) : 0;
+    }
+  }
+  return bytes;
+}
+
+}  // namespace
+
+Fusion fuse(const Program& program, bool across_nodes, const Capabilities& capabilities, const Cuts& cuts) {
+  const std::optional<Program> flattened = across_nodes ? flatten_nested_sums(program) : std::nullopt;
+  const auto traffic = [&](const Program& form) {
+    return nominal_traffic(fuse_as_written(form, true, capabilities, {}));
+  };
+  const bool saves_a_read = flattened && traffic(*flattened) < 0.8 * traffic(program);
+  return fuse_as_written(saves_a_read ? *flattened : program, across_nodes, capabilities, cuts);
 }
 
 }  // namespace normrun

@@ -5,16 +5,11 @@
 
 namespace normrun {
 
-/// What a back end can take in one stage.
-struct Capabilities {
-  GemmSupport gemms;
-  SegmentSupport segments;
-  /// A division costs it many multiplications.
-  bool divides_slowly = false;
-};
+/// Roots that open a region of their own although they could join an earlier one, by their numbers.
+using Cuts = std::vector<int>;
 
-/// Cuts a program into as few regions as its reductions and views allow. With `across_nodes` off, no region holds
-/// work of two nodes.
-Fusion fuse(Program program, bool across_nodes, const Capabilities& capabilities);
+/// Simplifies a program, and cuts it into as few regions as its reductions, its views and `cuts` allow. With
+/// `across_nodes` off, no region holds work of two nodes.
+Fusion fuse(const Program& program, bool across_nodes, const Capabilities& capabilities, const Cuts& cuts = {});
 
 }  // namespace normrun

@@ -48,6 +48,23 @@ std::vector<IndexMap> partial_reductions(const Draft& draft, const IndexMap& wan
 
 }  // namespace
 
+std::optional<TakenReduction> take_fold(Draft& draft, const Instruction& reduction, int operand,
+                                        const IndexMap& reduced) {
+  if (is_moment(reduction.reduction) || reduced.empty()) return std::nullopt;
+  IndexMap slab = draft.reduced;
+  append_all(slab, without(reduced, draft.reduced));
+  draft.reduced = as_set(slab);
+  const int term = draft.add({{.kind = Term::Kind::reduce,
+                               .dtype = reduction.dtype,
+                               .operands = {draft.converted(operand, reduction.dtype)},
+                               .label = reduction.label,
+                               .reduction = reduction.reduction,
+                               .scope = ReductionScope::fold},
+                              {},
+                              as_set(reduced)});
+  return finish(draft) ? std::optional(TakenReduction{term, {}}) : std::nullopt;
+}
+
 std::optional<TakenReduction> take_reduction(Draft& draft, const Instruction& reduction, int operand,
                                              const IndexMap& reduced) {
   const IndexMap wanted = as_set(reduced);
@@ -65,6 +82,7 @@ std::optional<TakenReduction> take_reduction(Draft& draft, const Instruction& re
   };
   const int index = count_of(draft.entries);
   if (fits(wanted)) {
+    draft.in_any_layout |= reduction.in_any_layout && wanted == draft.reduced;
     draft.batch_invariant |= reduction.batch_invariant && wanted == draft.reduced;
     return TakenReduction{index, {}};
   }

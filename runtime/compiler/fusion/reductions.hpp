@@ -18,4 +18,9 @@ struct TakenReduction {
 std::optional<TakenReduction> take_reduction(Draft& draft, const Instruction& reduction, int operand,
                                              const IndexMap& reduced);
 
+/// Adds a reduction of a value that is computed from the draft's own results, as of per-channel sums to their groups.
+/// The slab grows to hold the digits `reduced`.
+std::optional<TakenReduction> take_fold(Draft& draft, const Instruction& reduction, int operand,
+                                        const IndexMap& reduced);
+
 }  // namespace normrun

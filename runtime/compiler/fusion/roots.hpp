@@ -9,6 +9,9 @@ struct Root {
   ValueId value;
   /// The buffer that it must be stored in, if any.
   std::optional<int> buffer{};
+  /// Its place in `Roots::order`, or -1 for one that the fuser adds.
+  int number = -1;
+  bool is_cut = false;
 };
 
 struct Roots {

@@ -9,7 +9,7 @@ namespace {
 struct PerAxis {
   explicit PerAxis(Region& region) : sets{&region.reduced} {
     for (Term& term : region.terms) {
-      sets.insert(sets.end(), {&term.axes, &term.reduced});
+      sets.insert(sets.end(), {&term.axes, &term.reduced, &term.folded});
       if (term.kind == Term::Kind::load) strides.push_back(&term.access.strides);
     }
     for (Store& store : region.stores) {

@@ -37,6 +37,10 @@ int widest_element(const Region& region) {
   return std::max(widest, 2);
 }
 
+bool has_folds(const Region& region) {
+  return std::ranges::any_of(region.terms, [](const Term& term) { return term.scope == ReductionScope::fold; });
+}
+
 int largest_vector_in(const Size& extent, int vector) {
   return static_cast<int>(std::gcd<std::int64_t>(extent.factor(), vector));
 }
@@ -77,7 +81,7 @@ bool nest_as_columns(Region& region, AxisSet reduced, int widest_vector) {
     if ((outer_fold > 1 && !can_fold) || std::lcm<std::int64_t>(inner.factor(), vector) > max_slab_columns) continue;
     const bool is_short = inner.factor() * vector_bytes < short_run_bytes * widest_vector;
     // Rows with half-size vectors still beat folding whole planes.
-    if (!is_short && vector <= 2 * largest_vector_in(inner, widest_vector)) return false;
+    if (!is_short && !has_folds(region) && vector <= 2 * largest_vector_in(inner, widest_vector)) return false;
 
     LoopNest& nest = region.nest;
     nest = {axes_in(region, ~reduced & axis_set(indices(0, kept_start))),
@@ -154,6 +158,11 @@ bool assign_scopes(Region& region, SegmentSupport segments) {
   const AxisSet inner_fold =
       region.reduced & ~axis_set(indices(0, run_start(region.reduced, true, count_of(region.extents))));
   for (Term& term : region.terms) {
+    // A fold's operand must be the same along all of the loop.
+    if (term.scope == ReductionScope::fold &&
+        (!region.nest.has_columns() || (region.terms[term.operands[0]].axes & region.reduced & ~inner_fold) != 0 ||
+         term.reduced != region.reduced || term.folded != inner_fold))
+      return false;
     if (term.kind != Term::Kind::reduce || term.scope == ReductionScope::batch || term.reduced == region.reduced)
       continue;
     term.scope = region.nest.has_columns() ? ReductionScope::column : ReductionScope::segment;

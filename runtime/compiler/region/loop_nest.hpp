@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/region/capabilities.hpp"
 #include "compiler/region/region.hpp"
 
 namespace normrun {
@@ -9,9 +10,6 @@ constexpr int vector_bytes = 16;
 constexpr int warp_size = 32;
 /// Each column of a slab needs a thread to finish its statistics.
 constexpr int max_slab_columns = 1024;
-
-/// Which runs of neighbours in a row a kernel can reduce by themselves.
-enum class SegmentSupport { within_warps, any };
 
 /// Gives a region its loop nest and each reduction its reach. Nothing if its reductions do not fit one loop nest.
 std::optional<Region> with_loop_nest(Region region, SegmentSupport segments);

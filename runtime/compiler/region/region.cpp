@@ -6,7 +6,9 @@
 namespace normrun {
 namespace {
 
-bool ends_pass(const Term& term) { return term.kind == Term::Kind::reduce && term.scope != ReductionScope::segment; }
+bool ends_pass(const Term& term) {
+  return term.kind == Term::Kind::reduce && term.scope != ReductionScope::segment && term.scope != ReductionScope::fold;
+}
 
 void mark_reads(const Region& region, int term, std::vector<bool>& reads) {
   if (reads[term]) return;

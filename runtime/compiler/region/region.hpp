@@ -36,6 +36,7 @@ struct Access {
 enum class ReductionScope {
   slab,     ///< The region's reduced axes. Later passes may read the result.
   column,   ///< The same without the axes folded inside the columns: a channel, where the slab is a group.
+  fold,     ///< The columns of a group, of a value that has one element for each. It needs no pass.
   segment,  ///< A few neighbours in a row. The same pass may read the result.
   batch,    ///< All slabs. The result leaves as one partial for each team of threads.
 };
@@ -65,6 +66,8 @@ struct Term {
   Reduction reduction{};
   ReductionScope scope = ReductionScope::slab;
   AxisSet reduced = 0;
+  /// Of a fold: those of the reduced axes that it adds up. Its operand is the same along the others.
+  AxisSet folded = 0;
 };
 
 struct Store {
@@ -114,6 +117,8 @@ struct Region {
   std::optional<int> partial_count;
 
   std::vector<int> nodes;
+  /// The full-size roots that joined it after the one that opened it. These are the places where it could be cut.
+  std::vector<int> joined_roots;
   /// Why it is not part of an earlier region.
   std::string cut_reason;
 

@@ -18,7 +18,10 @@ Program Rewriter::run(const Program& program, bool across_nodes, const Rule& rul
     if (uses[value] == 0 && instruction.primitive != Primitive::input) continue;
     for (ValueId& operand : instruction.operands) operand = new_ids[operand];
     new_ids[value] = rewriter.rewrite(std::move(instruction), rule);
-    rewriter.uses_[new_ids[value]] += uses[value];
+    // Where an instruction gives way to its own operand, that loses one reader and gains all of the instruction's.
+    const bool is_dropped = std::ranges::any_of(program[value].operands,
+                                                [&](ValueId operand) { return new_ids[operand] == new_ids[value]; });
+    rewriter.uses_[new_ids[value]] += uses[value] - (is_dropped ? 1 : 0);
   }
   Program& result = rewriter.result_;
   for (Binding& binding : result.bindings) binding.value = new_ids[binding.value];
@@ -37,6 +40,7 @@ ValueId Rewriter::rewrite(Instruction instruction, const Rule& rule) {
   const Value value = replacement ? replacement->named(instruction.label) : builder_.add(instruction);
   Instruction& made = builder_[value.id()];
   made.batch_invariant |= instruction.batch_invariant;
+  made.in_any_layout |= instruction.in_any_layout;
   made.is_parameter |= instruction.is_parameter;
   if (!made.operands.empty()) {
     merged_nodes_.push_back(node_);

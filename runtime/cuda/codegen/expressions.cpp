@@ -105,7 +105,9 @@ std::string Expressions::bind(int index, bool in_loop) {
   const Term& term = region_.terms[index];
   std::string expression = formula(index, in_loop);
   constexpr std::size_t longest_inline = 60;
-  const bool is_minor = term.label.empty() && uses_[index] == 1 && expression.size() <= longest_inline;
+  // A reduction has barriers in it, so it must not stand inside a condition.
+  const bool is_minor =
+      term.label.empty() && term.kind != Term::Kind::reduce && uses_[index] == 1 && expression.size() <= longest_inline;
   if (term.kind == Term::Kind::constant || (is_minor && in_loop == is_read_in_loop_[index])) return expression;
   if (!names_.contains(index)) names_[index] = declarations_.fresh_name(declarations_.word_for(term));
   (in_loop ? pass_lines_ : slab_lines_).push_back(fmt::format("const auto {} = {};", names_[index], bare(expression)));
@@ -124,10 +126,14 @@ std::string Expressions::formula(int index, bool in_loop) {
       return fmt::format("round_to<{}>({})", type_name(term.dtype), bare(operand(term.operands[0], in_loop)));
     case Term::Kind::pointwise: return pointwise(term, in_loop);
     case Term::Kind::reduce:
+      if (term.scope == ReductionScope::fold)
+        return fmt::format("tile.fold_value<{}>({})", accumulator_type(term), bare(in_slab(term.operands[0])));
       return fmt::format("tile.segment<{}, {}>({})", accumulator_type(term),
                          extent_along(region_, term.reduced).factor(), summand(term));
-    default: return literal(term.number, term.dtype);
+    case Term::Kind::constant:
+    case Term::Kind::load: break;  // Loads are defined by their readers.
   }
+  return literal(term.number, term.dtype);
 }
 
 bool Expressions::is_lone_product(int term) const {

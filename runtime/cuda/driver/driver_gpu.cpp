@@ -170,13 +170,13 @@ class DriverGpu final : public Gpu {
       check(driver().cuMemcpyDtoDAsync(on_device(to), on_device(from), bytes, static_cast<CUstream>(stream)), "copy");
   }
 
-  std::vector<double> time(const std::function<void(void*)>& work) const override {
-    constexpr int warm_ups = 5;
+  std::vector<double> time(const std::function<void(void*)>& work, int repeats) const override {
+    const int warm_ups = 1 + repeats / 7;
     const GpuScope scope(*this);
     const Handle stream = create_stream();
     check(driver().cuCtxSynchronize(), "finish earlier work");
     const auto replay = capture(work, static_cast<CUstream>(stream.get()));
-    const auto events = map_to_vector(indices(0, 36), [&](int) { return create_event(true); });
+    const auto events = map_to_vector(indices(0, warm_ups + repeats), [&](int) { return create_event(true); });
     for (const Handle& event : events) {
       check(driver().cuGraphLaunch(replay.get(), static_cast<CUstream>(stream.get())), "launch a graph");
       record(event.get(), stream.get());

@@ -26,13 +26,13 @@ constexpr double memory_latency = 0.38;
 constexpr double l1_and_shared_bytes = 256 << 10;
 
 /// A cluster must lie within one of the GPU's groups of SMs, so large ones leave some idle.
-std::int64_t usable_capacity(const Schedule& schedule, const Target& target) {
+std::int64_t legacy_capacity(const Schedule& schedule, const Target& target) {
   const std::int64_t capacity = capacity_of(schedule, target);
   if (schedule.team() != Team::cluster || schedule.cooperation.size <= 2) return capacity;
   return std::max<std::int64_t>(capacity * 15 / 16 / schedule.cooperation.size, 1) * schedule.cooperation.size;
 }
 
-double real(std::int64_t count) { return static_cast<double>(count); }
+double legacy_real(std::int64_t count) { return static_cast<double>(count); }
 
 /// Limits that are nearly reached together also hinder each other.
 double soft_maximum(std::initializer_list<double> times) {
@@ -47,12 +47,13 @@ class Estimate {
       : schedule_(schedule),
         workload_(workload),
         target_(target),
-        grid_(grid_for(schedule, workload, sizes, usable_capacity(schedule, target))),
-        vectors_(real(workload.sections.value(sizes)) * real(grid_.batches) * real(grid_.length) * real(grid_.columns) /
-                 workload.nest.vector),
-        resident_(real(std::min(usable_capacity(schedule, target), grid_.blocks))),
-        rounds_(real(workload.sections.value(sizes)) * real(grid_.slabs) * real(grid_.team_size) / resident_),
-        held_(loop_.steps != 0 ? 1 : std::min(1.0, loop_.shared_steps / real(grid_.steps))) {}
+        grid_(grid_for(schedule, workload, sizes, legacy_capacity(schedule, target))),
+        vectors_(legacy_real(workload.sections.value(sizes)) * legacy_real(grid_.batches) * legacy_real(grid_.length) *
+                 legacy_real(grid_.columns) / workload.nest.vector),
+        resident_(legacy_real(std::min(legacy_capacity(schedule, target), grid_.blocks))),
+        rounds_(legacy_real(workload.sections.value(sizes)) * legacy_real(grid_.slabs) * legacy_real(grid_.team_size) /
+                resident_),
+        held_(loop_.steps != 0 ? 1 : std::min(1.0, loop_.shared_steps / legacy_real(grid_.steps))) {}
 
   double microseconds() const {
     // A launch that overlaps the one before may put its blocks on few SMs.
@@ -69,7 +70,7 @@ class Estimate {
                                                                                     : 0.71;
     const double waiting = std::ceil(rounds_) * (exposed_latencies() * memory_latency + merge_microseconds()) +
                            computing_alone * computing;
-    const double starting = block_start_microseconds * real(grid_.blocks);
+    const double starting = block_start_microseconds * legacy_real(grid_.blocks);
     const double overlapped = std::max(soft_maximum({moving, computing, waiting}), starting);
     // The last round may have work for only some of the blocks.
     const double idle_share = (std::ceil(rounds_) - rounds_) / rounds_;
@@ -109,7 +110,7 @@ class Estimate {
     // A queue that keeps the slab's end holds what L2 would.
     const double l2_share = (schedule_.kind() == StagingKind::resident) ? 0.37 : loop_.shared_steps == 0 ? 1.0 : 0;
     const double from_l2 = std::min(0.38 * again * vectors_, l2_share * target_.l2_bytes * std::ceil(rounds_));
-    const double partials = 22.0 * workload_.batch_sum_words * real(grid_.length) * real(grid_.teams);
+    const double partials = 22.0 * workload_.batch_sum_words * legacy_real(grid_.length) * legacy_real(grid_.teams);
     return (once + again) * vectors_ - from_l2 + partials;
   }
 
@@ -154,7 +155,7 @@ class Estimate {
     if (schedule_.team() == Team::cluster) {
       const bool crowds_registers = loop_.shared_steps == 0 && holds_parameters();
       factor += 0.00025 * schedule_.cooperation.size +
-                (crowds_registers ? 0.082 * real(std::ssize(workload_.inputs) - 1) : 0);
+                (crowds_registers ? 0.082 * legacy_real(std::ssize(workload_.inputs) - 1) : 0);
     }
     return factor;
   }
@@ -175,11 +176,11 @@ class Estimate {
     double bytes = 0;
     for (const LoopInput& input : workload_.inputs) {
       if (!input.full && storage_of(schedule_, input) != Storage::kernel_registers)
-        bytes += input.bytes * real(grid_.length) / workload_.nest.vector;
+        bytes += input.bytes * legacy_real(grid_.length) / workload_.nest.vector;
     }
     if (bytes == 0) return 0;
     const double l1_bytes =
-        l1_and_shared_bytes - real(SharedLayout(schedule_, workload_).total + 1024) * schedule_.blocks_per_sm;
+        l1_and_shared_bytes - legacy_real(SharedLayout(schedule_, workload_).total + 1024) * schedule_.blocks_per_sm;
     const double from_l2 = bytes > l1_bytes ? 0.18 : 0;
     if ((schedule_.kind() == StagingKind::interleaved)) return 1.1 * from_l2 + (schedule_.persistent ? 0.17 : 0);
     return from_l2 + (holds_parameters() ? 0 : loop_.steps == 0 ? 0.13 : schedule_.persistent ? 0.11 : 0.051);
@@ -188,11 +189,11 @@ class Estimate {
   /// Memory likes long runs: of one block's accesses, and of those of all teams that work side by side.
   double narrowness_stretch() const {
     constexpr int line_bytes = 128;
-    const double run = schedule_.block.column_threads * real(workload_.nest.vector);
-    if (!workload_.nest.has_columns() || run >= real(grid_.columns)) return 0;
-    const double run_bytes = schedule_.block.column_threads * real(vector_bytes);
-    const double side_by_side = resident_ / real(grid_.team_size);
-    const double joint_bytes = run * side_by_side >= real(grid_.columns) ? HUGE_VAL : run_bytes * side_by_side;
+    const double run = schedule_.block.column_threads * legacy_real(workload_.nest.vector);
+    if (!workload_.nest.has_columns() || run >= legacy_real(grid_.columns)) return 0;
+    const double run_bytes = schedule_.block.column_threads * legacy_real(vector_bytes);
+    const double side_by_side = resident_ / legacy_real(grid_.team_size);
+    const double joint_bytes = run * side_by_side >= legacy_real(grid_.columns) ? HUGE_VAL : run_bytes * side_by_side;
     const bool splits_lines = grid_.columns / workload_.nest.vector * vector_bytes % line_bytes != 0;
     return 880.0 / (run_bytes * run_bytes) + 6.3 / (joint_bytes * joint_bytes) +
            (splits_lines ? 59.0 / std::min(joint_bytes, 2 * run_bytes) : 0) +
@@ -201,13 +202,13 @@ class Estimate {
 
   /// Single elements that an interleaved thread moves for each of its own: in shared memory, and of parameters.
   double staged_accesses() const {
-    double accesses = real(divide_up(workload_.stored_bytes, vector_bytes));
+    double accesses = legacy_real(divide_up(workload_.stored_bytes, vector_bytes));
     for (const LoopInput& input : workload_.inputs) accesses += input.full ? input.reads : 0;
     return accesses;
   }
 
   double gathered_accesses() const {
-    return real(std::ranges::count_if(workload_.inputs, [&](const LoopInput& input) {
+    return legacy_real(std::ranges::count_if(workload_.inputs, [&](const LoopInput& input) {
       return !input.full && storage_of(schedule_, input) != Storage::kernel_registers;
     }));
   }
@@ -256,14 +257,15 @@ class Estimate {
     if (workload_.nest.has_columns() && loop_.steps == 0) step += 42.0 / loop_.unroll;
 
     if (workload_.shifts_stores) step += 9.1;
-    return real(round_up(grid_.steps, loop_.steps != 0 ? 1 : loop_.unroll)) * step;
+    return legacy_real(round_up(grid_.steps, loop_.steps != 0 ? 1 : loop_.unroll)) * step;
   }
 
   double instructions() const {
     const double reductions = workload_.reductions * (schedule_.block.reduce_threads > 32 ? 1.3 : 1);
     const double slab = 35.0 + reductions * workload_.accumulator_bytes * (workload_.nest.has_columns() ? 31.0 : 7.0);
     const double warps_a_scheduler =
-        std::min(real(schedule_.blocks_per_sm), std::ceil(resident_ / target_.sm_count)) * schedule_.threads() / 128;
+        std::min(legacy_real(schedule_.blocks_per_sm), std::ceil(resident_ / target_.sm_count)) * schedule_.threads() /
+        128;
     // The busiest of the four schedulers sets the pace.
     const double imbalance = 1 + 1.4 * (std::ceil(warps_a_scheduler) / warps_a_scheduler - 1);
     return imbalance * rounds_ * resident_ * schedule_.threads() * (walk_instructions() + spill_instructions() + slab) *
@@ -279,11 +281,11 @@ class Estimate {
     for (const LoopInput& input : workload_.inputs) {
       if (storage_of(schedule_, input) == Storage::none) waiting_passes = std::max(waiting_passes, input.reads);
     }
-    return 1 + 5.0 * waiting_passes * real(divide_up(grid_.steps, loop_.unroll));
+    return 1 + 5.0 * waiting_passes * legacy_real(divide_up(grid_.steps, loop_.unroll));
   }
 
   double merge_microseconds() const {
-    const double team_size = real(grid_.team_size);
+    const double team_size = legacy_real(grid_.team_size);
     if (!workload_.nest.has_columns()) {
       return workload_.reductions * (schedule_.team() == Team::grid        ? 3.6
                                      : schedule_.team() == Team::cluster   ? 1.0 + 0.035 * team_size

@@ -27,6 +27,8 @@ struct Target {
 
   /// With nine tenths of the peak, at 1.7 GHz.
   std::int64_t cycles_to_move(std::int64_t bytes) const { return bytes * 17 / 9 / gigabytes_per_second; }
+  /// At the peak.
+  double microseconds_to_move(double bytes) const { return bytes / 1000 / gigabytes_per_second; }
   std::string name() const { return "sm_" + std::to_string(arch); }
 
   friend bool operator==(const Target&, const Target&) = default;

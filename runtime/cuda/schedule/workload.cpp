@@ -1,5 +1,7 @@
 #include "cuda/schedule/workload.hpp"
 
+#include <map>
+
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
 
@@ -56,18 +58,51 @@ void count_accumulators(const Region& region, const Passes::Pass& pass, Workload
   workload.accumulator_words = std::max(workload.accumulator_words, state * words);
 }
 
+/// About what the CUDA headers' function takes in float32. One that is not listed is judged by the function table.
+InstructionMix instructions_of(Function function) {
+  static const std::map<Function, InstructionMix> listed{{Function::neg, {}},          {Function::abs, {}},
+                                                         {Function::exp, {1, 1}},      {Function::sigmoid, {2, 2}},
+                                                         {Function::div, {0, 1, 9}},   {Function::sqrt, {0, 1, 8}},
+                                                         {Function::rsqrt, {0, 1, 3}}, {Function::tanh, {0, 2, 14}},
+                                                         {Function::erf, {0, 1, 22}},  {Function::pow, {0, 2, 60}}};
+  if (const auto found = listed.find(function); found != listed.end()) return found->second;
+  return is_transcendental(function) ? InstructionMix{0, 1, 24} : InstructionMix{1};
+}
+
+void count_instructions(const Term& term, InstructionMix& mix) {
+  if (term.kind == Term::Kind::load || term.kind == Term::Kind::cast) {
+    mix.conversions += bytes_of(term.dtype) != 4 ? 1 : 0;
+    return;
+  }
+  const InstructionMix own = term.kind == Term::Kind::pointwise ? instructions_of(term.function)
+                                                                : InstructionMix{is_moment(term.reduction) ? 4.0 : 1.0};
+  if (words_of(term) == 2) {
+    mix.float64 += own.total();
+    return;
+  }
+  mix.simple += own.simple;
+  mix.special += own.special;
+  mix.library += own.library;
+}
+
 void count_arithmetic(const Region& region, const Passes::Pass& pass, Workload& workload) {
-  int spread = 0;
+  int broadcast_words = 0;
+  workload.last_pass_instructions = {};
   for (int index = 0; index < count_of(region.terms); ++index) {
-    if (!pass.reads[index]) continue;
     const Term& term = region.terms[index];
-    if (varies_in_loop(region, index)) {
+    const bool in_loop = pass.reads[index] && varies_in_loop(region, index);
+    if (in_loop || (contains(pass.reductions, index) && accumulator_of(region, index) == index)) {
+      count_instructions(term, workload.instructions);
+      count_instructions(term, workload.last_pass_instructions);
+    }
+    if (in_loop) {
       workload.operations += term.kind == Term::Kind::pointwise && is_fma(term.function) ? 2 : 1;
-    } else if ((term.axes & axis_set(region.nest.columns)) != 0) {
-      spread += words_of(term);
+    } else if (pass.reads[index] && (term.axes & axis_set(region.nest.columns)) != 0) {
+      broadcast_words += words_of(term);
+      ++workload.broadcasts;
     }
   }
-  workload.broadcast_words = std::max(workload.broadcast_words, spread);
+  workload.broadcast_words = std::max(workload.broadcast_words, broadcast_words);
 }
 
 void classify_rows(const Region& region, Workload& workload) {
@@ -112,9 +147,24 @@ Workload::Workload(const Region& region)
   }
   for (const Store& store : region.stores) {
     const DType dtype = region.terms[store.term].dtype;
-    if (region.is_full(store.axes)) stored_bytes += bytes_of(dtype) * nest.vector;
+    if (region.is_full(store.axes)) {
+      stored_bytes += bytes_of(dtype) * nest.vector;
+      ++full_stores;
+      const bool is_scattered = kernel_pattern(region, store.access, dtype) == AccessPattern::scattered;
+      scattered_stores += is_scattered ? 1 : 0;
+      scattered_bytes += is_scattered ? bytes_of(dtype) * nest.vector : 0;
+    }
     if (kernel_pattern(region, store.access, dtype, store.partial_stride) == AccessPattern::shifted)
       shifts_stores = true;
+  }
+  for (const LoopInput& input : inputs)
+    scattered_bytes += input.full && input.pattern == AccessPattern::scattered ? input.bytes : 0;
+  for (const Term& term : region.terms) {
+    if (!region.varies_along_loop(term.axes) && term.kind != Term::Kind::constant) ++slab_operations;
+    if (term.scope == ReductionScope::fold) {
+      ++broadcasts;
+      accumulator_bytes = std::max(accumulator_bytes, 4 * words_of(term));
+    }
   }
   classify_rows(region, *this);
 }

@@ -22,6 +22,20 @@ struct LoopInput {
   }
 };
 
+/// Instructions for one element.
+struct InstructionMix {
+  /// One each on the FMA and ALU pipes.
+  double simple = 0;
+  /// On the special function unit, which has an eighth of their rate.
+  double special = 0;
+  /// Those of the long sequences for a division, erf and the like.
+  double library = 0;
+  double float64 = 0;
+  double conversions = 0;
+
+  double total() const { return simple + special + library + 2 * float64 + conversions; }
+};
+
 /// What the choice of a schedule needs to know of a region.
 struct Workload {
   explicit Workload(const Region& region);
@@ -55,6 +69,16 @@ struct Workload {
   int widest_batch_sum = 0;
   /// Arithmetic on one element, over all passes.
   int operations = 0;
+  /// The same by kind, and those of the last pass.
+  InstructionMix instructions{};
+  InstructionMix last_pass_instructions{};
+  /// Terms that are computed once for a slab, and values that its columns hand to the passes.
+  int slab_operations = 0;
+  int broadcasts = 0;
+  /// Bytes of one vector of the full-size tensors that move an element at a time, and such tensors that are stored.
+  int scattered_bytes = 0;
+  int scattered_stores = 0;
+  int full_stores = 0;
 
   /// Elements of the loop in one vector.
   int elements_per_step() const { return nest.has_columns() ? 1 : nest.vector; }

@@ -49,6 +49,8 @@ struct Options {
   /// The most threads that the cpu device uses; 0 for OpenMP's default.
   int threads = 0;
   Communicator communicator{};
+  /// Times the likeliest schedules on the GPU while compiling, which takes seconds. The cache keeps the result.
+  bool tune = false;
 };
 
 /// An input or output of one plan, and a symbol of one plan. Look them up once; using them costs nothing.
@@ -101,7 +103,8 @@ class NORMRUN_API Plan {
 enum class Workspace { owned, given_by_caller };
 
 /// Runs a plan, for one thread at a time. Bindings, scalars and sizes stay until they are changed.
-/// Only the constructor allocates on a GPU's behalf.
+/// Only the constructor allocates on a GPU's behalf, and the first `bind` of an address that is no multiple of 16,
+/// which loads or compiles the plan's kernels for such addresses.
 class NORMRUN_API Executor {
  public:
   explicit Executor(const Plan& plan, Workspace workspace = Workspace::owned);

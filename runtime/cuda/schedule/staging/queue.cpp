@@ -2,7 +2,7 @@
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
 #include "cuda/schedule/candidates.hpp"
-#include "cuda/schedule/resources.hpp"
+#include "cuda/schedule/cost_features.hpp"
 
 namespace normrun::cuda {
 namespace {
@@ -18,6 +18,23 @@ class QueueRules final : public StagingRules {
       }
       if (list.workload().passes > 1) add_queues(list, schedule);
     }
+  }
+
+  void add_costs(CostSheet& sheet) const override {
+    const auto& queue = std::get<QueueStaging>(sheet.schedule.staging);
+    sheet.add_steps_in_flight(queue.depth != 0 ? queue.depth : queue.unroll);
+    add_open_loop_costs(sheet);
+    if (queue.depth == 0) {
+      sheet.add_stretch(sheet.workload.passes == 1 ? "memory.streamed_once" : "memory.streamed", 1);
+      return;
+    }
+    sheet.add_stretch("memory.queue", 1);
+    sheet.add_stretch("memory.queue_prefetches_all", queue.prefetches_all ? 1 : 0);
+    // Reading and writing overlap only where the next slab is requested while this one is written.
+    sheet.add_stretch("memory.queue_holds_one_wave", sheet.waves <= 1 ? sheet.held : 0);
+    sheet.add_stretch("memory.queue_ends_with_its_slab",
+                      !sheet.schedule.persistent && sheet.waves > 1 ? 1.0 / sheet.schedule.blocks_per_sm : 0);
+    sheet.add("serial.queue_prologue", static_cast<double>(queue.depth) / queue.unroll);
   }
 
   Storage storage_of(const Schedule& schedule, const LoopInput& input) const override {

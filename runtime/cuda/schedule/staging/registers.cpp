@@ -2,7 +2,7 @@
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
 #include "cuda/schedule/candidates.hpp"
-#include "cuda/schedule/resources.hpp"
+#include "cuda/schedule/cost_features.hpp"
 
 namespace normrun::cuda {
 namespace {
@@ -16,6 +16,26 @@ class RegisterRules final : public StagingRules {
       for (const bool holds : list.parameter_choices())
         list.add_rows(shape.with(RegisterStaging{shape.steps, std::min(shape.steps, 4), holds}, false));
     }
+  }
+
+  void add_costs(CostSheet& sheet) const override {
+    const Schedule& schedule = sheet.schedule;
+    const int steps = sheet.loop.steps;
+    sheet.add_steps_in_flight(steps);
+    if (!sheet.workload.reduces) {
+      sheet.add_stretch("memory.map_few_blocks", 1.0 / schedule.blocks_per_sm);
+      sheet.add_stretch("memory.map_steps", steps / 8.0);
+      // Each block first broadcasts its columns' parameters.
+      sheet.add_stretch("memory.map_broadcasts", static_cast<double>(sheet.workload.broadcasts) / (steps * steps));
+      return;
+    }
+    sheet.add_stretch(schedule.persistent ? "memory.registers_persistent" : "memory.registers", 1);
+    sheet.add_stretch("memory.registers_few_blocks", 1.0 / schedule.blocks_per_sm);
+    sheet.add_stretch("memory.registers_threads", schedule.threads() / 1024.0);
+    sheet.add_stretch("memory.registers_over_4_steps", steps - 4);
+    sheet.add_stretch("memory.registers_odd_rows", sheet.workload.has_odd_rows ? 1 : 0);
+    const bool holds = std::get<RegisterStaging>(schedule.staging).holds_parameters;
+    sheet.add_stretch("memory.registers_cluster_holds_parameters", holds && schedule.team() == Team::cluster ? 1 : 0);
   }
 
   Storage storage_of(const Schedule& schedule, const LoopInput& input) const override {

@@ -2,7 +2,7 @@
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
 #include "cuda/schedule/candidates.hpp"
-#include "cuda/schedule/resources.hpp"
+#include "cuda/schedule/cost_features.hpp"
 
 namespace normrun::cuda {
 namespace {
@@ -17,6 +17,14 @@ class ResidentRules final : public StagingRules {
         for (const Schedule& schedule : list.persistence_choices(team, blocks)) add_forms(list, schedule, blocks);
       }
     }
+  }
+
+  void add_costs(CostSheet& sheet) const override {
+    sheet.add_steps_in_flight(std::get<ResidentStaging>(sheet.schedule.staging).depth);
+    add_open_loop_costs(sheet);
+    sheet.add_stretch("memory.resident", 1);
+    sheet.add_stretch("memory.resident_share", sheet.held);
+    sheet.add_per_wave("serial.resident_turnaround", 1);
   }
 
   Storage storage_of(const Schedule& /*schedule*/, const LoopInput& input) const override {

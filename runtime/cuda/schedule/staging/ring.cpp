@@ -2,7 +2,7 @@
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
 #include "cuda/schedule/candidates.hpp"
-#include "cuda/schedule/resources.hpp"
+#include "cuda/schedule/cost_features.hpp"
 
 namespace normrun::cuda {
 namespace {
@@ -17,6 +17,37 @@ class RingRules final : public StagingRules {
         if (!shape.has_long_accesses || (stages == 1 && shape.steps < 4)) continue;
         for (const bool holds : list.parameter_choices()) add_forms(list, shape, {shape.steps, stages, holds});
       }
+    }
+  }
+
+  void add_costs(CostSheet& sheet) const override {
+    const Schedule& schedule = sheet.schedule;
+    const auto& ring = std::get<RingStaging>(schedule.staging);
+    sheet.add_steps_in_flight(sheet.loop.shared_steps);
+    sheet.add_per_wave("latency.ring_few_stages", 1.0 / ring.stages);
+    sheet.add_stretch(
+        sheet.workload.sums_over_batch() ? "memory.ring_batch_sums_over_4_steps" : "memory.ring_over_4_steps",
+        ring.steps - 4);
+    if (ring.paced) {
+      sheet.add_stretch("memory.paced", 1);
+      sheet.add_stretch("memory.paced_stages", ring.stages - 2);
+      sheet.add_stretch("memory.paced_threads", schedule.threads() / 1024.0);
+      // A block stands still while it reads the others' progress, and only a second block fills that time.
+      sheet.add_per_wave("issue.pacing", 1.0 / schedule.blocks_per_sm);
+      sheet.add_per_wave("issue.pacing_in_clusters", schedule.team() == Team::cluster ? 1 : 0);
+    } else if (schedule.persistent) {
+      // SMs get unequal shares of the bandwidth, and fixed shares of the work wait for the slowest.
+      const int ring_bytes =
+          shared_step_bytes(schedule, sheet.workload) * sheet.loop.shared_steps * schedule.blocks_per_sm;
+      sheet.add_stretch(sheet.workload.sums_over_batch() ? "memory.ring_batch_sums" : "memory.ring_persistent", 1);
+      sheet.add_stretch("memory.ring_persistent_blocks", schedule.blocks_per_sm);
+      sheet.add_stretch("memory.ring_persistent_stages", ring.stages - 2);
+      sheet.add_stretch("memory.ring_persistent_bytes", ring_bytes / 131072.0);
+      sheet.add_stretch("memory.ring_persistent_threads", schedule.threads() / 1024.0);
+    } else {
+      sheet.add_stretch("memory.ring_one_stage", 1);
+      sheet.add_stretch("memory.ring_one_stage_few_blocks", 1.0 / schedule.blocks_per_sm);
+      sheet.add_stretch("memory.ring_one_stage_threads", schedule.threads() / 1024.0);
     }
   }
 

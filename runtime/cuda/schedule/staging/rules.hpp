@@ -6,6 +6,7 @@
 namespace normrun::cuda {
 
 class CandidateList;
+class CostSheet;
 
 /// A constant in a kernel's `Config`, as C++: its type, name and value.
 using ConfigConstant = std::string;
@@ -16,6 +17,7 @@ class StagingRules {
   virtual ~StagingRules() = default;
 
   virtual void add_candidates(CandidateList& list) const = 0;
+  virtual void add_costs(CostSheet& sheet) const = 0;
   virtual Storage storage_of(const Schedule& schedule, const LoopInput& input) const = 0;
 
   /// A block's shared memory: for one step of an input that is stored there, for aligning outputs, and for pacing.

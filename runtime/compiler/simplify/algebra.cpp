@@ -1,0 +1,93 @@
+#include "compiler/simplify/algebra.hpp"
+
+#include <array>
+
+#include "compiler/simplify/rewriter.hpp"
+
+namespace normrun {
+namespace {
+
+using Replacement = std::optional<Value>;
+
+/// `x` as the instruction's own result: in its shape and precision.
+Replacement as_result(Value x, const Instruction& instruction) {
+  if (x.shape() != instruction.shape) return std::nullopt;
+  return x.dtype() == instruction.dtype ? x : x.builder().cast(x, instruction.dtype);
+}
+
+/// x * 1, 1 * x, x / 1, x - 0 and pow(x, 1) are x. (x + 0 is not, for x = -0.)
+Replacement drop_identity(Rewriter& rewriter, const Instruction& instruction) {
+  const auto is = [&](int side, double number) {
+    const std::optional<double> literal = rewriter.operand(instruction, side).literal();
+    return literal == number && !std::signbit(*literal);
+  };
+  if (instruction.computes(Function::mul) && is(0, 1)) return as_result(rewriter.operand(instruction, 1), instruction);
+  const bool scales =
+      instruction.computes(Function::mul) || instruction.computes(Function::div) || instruction.computes(Function::pow);
+  if ((scales && is(1, 1)) || (instruction.computes(Function::sub) && is(1, 0)))
+    return as_result(rewriter.operand(instruction, 0), instruction);
+  return std::nullopt;
+}
+
+/// x / 2^k is exactly x * 2^-k.
+Replacement multiply_by_power_of_two(Rewriter& rewriter, const Instruction& quotient) {
+  if (!quotient.computes(Function::div)) return std::nullopt;
+  const Value divisor = rewriter.operand(quotient, 1);
+  int exponent = 0;
+  if (std::fabs(std::frexp(divisor.literal().value_or(0), &exponent)) != 0.5 || std::abs(exponent) > 120)
+    return std::nullopt;
+  return rewriter.operand(quotient, 0) * (1 / divisor);
+}
+
+/// a / (1 + exp(x)) is a * sigmoid(-x).
+Replacement recognize_sigmoid(Rewriter& rewriter, const Instruction& quotient) {
+  if (!quotient.computes(Function::div)) return std::nullopt;
+  const Value divisor = rewriter.operand(quotient, 1);
+  const std::vector<Value> terms = rewriter.match(divisor, Function::add);
+  for (std::size_t side = 0; side < terms.size(); ++side) {
+    const std::vector<Value> power = rewriter.match(terms[side], Function::exp);
+    if (power.empty() || terms[1 - side].literal() != 1.0 || power[0].shape() != divisor.shape()) continue;
+    // An exponential that has other readers is computed anyway, as in a softmax of two values.
+    if (!rewriter.has_one_use(terms[side])) continue;
+    const std::vector<Value> negated = rewriter.match(power[0], Function::neg);
+    for (const Value merged : {divisor, terms[side]}) rewriter.merge(merged);
+    if (!negated.empty()) rewriter.merge(power[0]);
+    const Value gate = sigmoid(negated.empty() ? call(Function::neg, {power[0]}) : negated[0]);
+    return gate * rewriter.operand(quotient, 0);
+  }
+  return std::nullopt;
+}
+
+bool is_comparison(Rewriter& rewriter, Value x) {
+  return std::ranges::any_of(std::array{Function::gt, Function::ge, Function::eq},
+                             [&](Function function) { return !rewriter.match(x, function).empty(); });
+}
+
+/// The max and the min of two comparisons are "or" and "and". As two selections, they stay in predicate registers.
+Replacement split_condition(Rewriter& rewriter, const Instruction& selection) {
+  if (!selection.computes(Function::where) || !rewriter.has_one_use(rewriter.operand(selection, 0)))
+    return std::nullopt;
+  const Value yes = rewriter.operand(selection, 1);
+  const Value no = rewriter.operand(selection, 2);
+  for (const Function joined : {Function::max, Function::min}) {
+    const std::vector<Value> tests = rewriter.match(rewriter.operand(selection, 0), joined);
+    if (tests.empty() || !is_comparison(rewriter, tests[0]) || !is_comparison(rewriter, tests[1])) continue;
+    rewriter.merge(rewriter.operand(selection, 0));
+    const Value second = where(tests[1], yes, no);
+    return joined == Function::max ? where(tests[0], yes, second) : where(tests[0], second, no);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Program simplify_algebra(const Program& program, bool across_nodes) {
+  return Rewriter::run(program, across_nodes, [](Rewriter& rewriter, const Instruction& instruction) {
+    for (const auto rule : {drop_identity, multiply_by_power_of_two, recognize_sigmoid, split_condition}) {
+      if (const Replacement replacement = rule(rewriter, instruction)) return replacement;
+    }
+    return Replacement();
+  });
+}
+
+}  // namespace normrun

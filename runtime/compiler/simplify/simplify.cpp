@@ -1,0 +1,17 @@
+#include "compiler/simplify/simplify.hpp"
+
+#include "compiler/simplify/algebra.hpp"
+#include "compiler/simplify/contraction.hpp"
+#include "compiler/simplify/epilogues.hpp"
+
+namespace normrun {
+
+Program simplify(Program program, bool across_nodes, const Capabilities& capabilities) {
+  // First, since a library's epilogue is found by the formula that its op wrote.
+  absorb_epilogues(program, capabilities.gemms, across_nodes);
+  program = simplify_algebra(program, across_nodes);
+  if (capabilities.divides_slowly) program = hoist_reciprocals(program, across_nodes);
+  return contract_multiply_adds(program, across_nodes);
+}
+
+}  // namespace normrun
