@@ -3,7 +3,7 @@ BUILD ?= build
 JOBS ?= $(shell nproc)
 PYTHON = PYTHONPATH=$(BUILD)/python .venv/bin/python
 
-.PHONY: all run build-tests test test-torch lint format docs corpus clean
+.PHONY: all run build-tests test test-torch lint format generate docs corpus clean
 
 all:
 	tools/setup build
@@ -36,10 +36,8 @@ format:
 	.venv/bin/ruff format .
 
 # Rewrites the files that come from the op table.
-docs: all
-	$(BUILD)/normrun ops --schema | python3 -m json.tool --indent 1 >graphs/schema.json
-	sed -i '/^| Op |/,$$d' docs/ops.md
-	$(BUILD)/normrun ops >>docs/ops.md
+generate docs: all
+	python3 tools/generate.py $(BUILD)/normrun
 
 corpus: build-tests
 	.venv/bin/pip install --quiet --requirement tests/torch/requirements.txt

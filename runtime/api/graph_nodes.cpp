@@ -1,4 +1,4 @@
-// The methods that add a node to a graph.
+// Adds a node to a graph, and defines the op methods that are not generated into graph_ops.cpp.
 #include "api/graph_state.hpp"
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
@@ -79,11 +79,6 @@ Gradients Graph::batchnorm_backward(Tensor dy, Tensor x, Port scale, Port mean, 
                                     {{"frozen", options.frozen}, {"sync", options.sync}}));
 }
 
-Sums Graph::genstats(Tensor x) {
-  const auto results = state_->add_node("genstats", {x});
-  return {results[0], results[1], results[2]};
-}
-
 Finalized Graph::bn_finalize(Tensor sum, Tensor sq_sum, Port count, Port scale, Port bias,
                              const BatchNormOptions& options) {
   if (options.sync) refuse("bn_finalize", "it has no sync; pass its sums and count through all_reduce");
@@ -131,13 +126,6 @@ Tensor Graph::reduce(const char* op, Tensor x, const ReduceOptions& options) {
   Json attributes = with_axes(options.axes);
   attributes["keepdims"] = options.keepdims;
   return state_->add_node(op, {x}, attributes)[0];
-}
-
-Tensor Graph::reshape(Tensor x, const Dims& shape) {
-  return state_->add_node("reshape", {x}, {{"shape", normrun::to_json(shape)}})[0];
-}
-Tensor Graph::transpose(Tensor x, const std::vector<int>& perm) {
-  return state_->add_node("transpose", {x}, {{"perm", perm}})[0];
 }
 
 }  // namespace normrun

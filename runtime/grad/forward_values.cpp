@@ -43,7 +43,8 @@ Json ForwardValues::write(const Instruction& instruction) {
       writer_.document()["intermediates"][rounded.get<std::string>()] = {{"dtype", name_of(instruction.dtype)}};
       return rounded;
     }
-    default: break;
+    case Primitive::input:
+    case Primitive::collective: break;
   }
   ensure(instruction.primitive == Primitive::collective && instruction.collective == Collective::sum,
          "a value has no op");

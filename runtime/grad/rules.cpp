@@ -3,6 +3,7 @@
 
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
+#include "base/error.hpp"
 #include "program/builder.hpp"
 
 namespace normrun {
@@ -19,18 +20,26 @@ class Rules {
 
   Json apply() {
     switch (instruction_.primitive) {
-      case Primitive::pointwise:
-        return summed_to_shape(instruction_.operands.size() == 1 ? unary() : binary(), instruction_.shape);
+      case Primitive::pointwise: return summed_to_shape(pointwise(), instruction_.shape);
       case Primitive::reshape: return given_.forward.reshaped(gradient_, instruction_.shape, shape_);
       case Primitive::transpose: return transposed_back();
       case Primitive::reduce: return reduction();
       case Primitive::matmul: return product();
       case Primitive::collective: return op("all_reduce", {gradient_});
-      default: return gradient_;  // Rounding passes it straight through.
+      case Primitive::cast: return gradient_;  // Rounding passes it straight through.
+      case Primitive::input:
+      case Primitive::constant:
+      case Primitive::size: break;
     }
+    return no_rule();
   }
 
  private:
+  static Json no_rule() {
+    ensure(false, "a gradient was asked of an instruction that passes none");
+    return {};
+  }
+
   const Shape& shape_of(int side) const { return given_.program[instruction_.operands[side]].shape; }
   Json input(int side) { return given_.forward.operand(instruction_.operands[side]); }
   Json result() { return given_.forward.operand(given_.value); }
@@ -50,7 +59,7 @@ class Rules {
                                    reduced_shape(from, axes), shape_);
   }
 
-  Json unary() {
+  Json pointwise() {
     switch (instruction_.function) {
       case Function::neg: return op("neg", {gradient_});
       case Function::abs: return times(op("sub", {op("gt", {input(0), 0}), op("lt", {input(0), 0})}));
@@ -61,12 +70,7 @@ class Rules {
       case Function::erf:
         return times(op("mul", {op("exp", {op("neg", {op("pow", {input(0), 2})})}), 2 * std::numbers::inv_sqrtpi}));
       case Function::tanh: return op("tanh_backward", {gradient_, input(0)});
-      default: return op("sigmoid_backward", {gradient_, input(0)});
-    }
-  }
-
-  Json binary() {
-    switch (instruction_.function) {
+      case Function::sigmoid: return op("sigmoid_backward", {gradient_, input(0)});
       case Function::add: return gradient_;
       case Function::sub: return side_ == 0 ? gradient_ : op("neg", {gradient_});
       case Function::mul: return times(input(1 - side_));
@@ -75,8 +79,18 @@ class Rules {
       case Function::pow: return power();
       case Function::min: return extreme("lt", "le");
       case Function::max: return extreme("gt", "ge");
-      default: return op("where", {input(0), side_ == 1 ? gradient_ : Json(0), side_ == 1 ? Json(0) : gradient_});
+      case Function::where:
+        return op("where", {input(0), side_ == 1 ? gradient_ : Json(0), side_ == 1 ? Json(0) : gradient_});
+      // Step functions pass no gradient (see `is_differentiable`).
+      case Function::gt:
+      case Function::ge:
+      case Function::eq:
+      // Only the compiler makes these, after gradients are derived.
+      case Function::fmadd:
+      case Function::fmsub:
+      case Function::fnmadd: break;
     }
+    return no_rule();
   }
 
   /// 0 where the formulas would multiply 0 by an infinity.
@@ -103,10 +117,15 @@ class Rules {
 
   Json reduction() {
     const Json axes = {{"axes", instruction_.axes}};
-    if (instruction_.reduction == Reduction::sum) return times(given_.forward.ones(shape_));
-    if (!is_moment(instruction_.reduction)) {
-      const Json is_extreme = op("eq", {input(0), result()});
-      return op("where", {is_extreme, op("div", {gradient_, op("reduce_sum", {is_extreme}, axes)}), 0});
+    switch (instruction_.reduction) {
+      case Reduction::sum: return times(given_.forward.ones(shape_));
+      case Reduction::max:
+      case Reduction::min: {
+        const Json is_extreme = op("eq", {input(0), result()});
+        return op("where", {is_extreme, op("div", {gradient_, op("reduce_sum", {is_extreme}, axes)}), 0});
+      }
+      case Reduction::mean:
+      case Reduction::variance: break;
     }
     const Json share = op("div", {gradient_, given_.forward.divisor(instruction_)});
     if (instruction_.reduction == Reduction::mean) return op("mul", {share, given_.forward.ones(shape_)});

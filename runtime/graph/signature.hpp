@@ -26,9 +26,11 @@ struct PortSpec {
   std::string name;
   bool required = true;
   std::optional<double> fallback{};
+  /// In a file, any port takes a number. In the builder methods, a required port takes one only if this is set.
+  bool takes_number = false;
 };
 
-/// What a node of one op may say. The reader, the schema and the op reference all come from it.
+/// What a node of one op may say. The reader, the builder methods, the schema and the op reference all come from it.
 struct Signature {
   std::string name;
   std::string alias{};

@@ -11,6 +11,7 @@ namespace {
 
 Json fallback_of(const AttributeSpec& attribute) {
   if (const auto* flag = std::get_if<bool>(&attribute.fallback)) return *flag;
+  if (const auto* count = std::get_if<std::int64_t>(&attribute.fallback)) return *count;
   if (const auto* number = std::get_if<double>(&attribute.fallback)) return *number;
   if (const auto* text = std::get_if<std::string>(&attribute.fallback)) return *text;
   return nullptr;
@@ -110,7 +111,44 @@ Json tensors_schema(TensorRole role, const std::vector<std::string>& required) {
   return map_of(object_of(properties, required));
 }
 
+const char* type_name(AttributeType type) {
+  switch (type) {
+    case AttributeType::flag: return "flag";
+    case AttributeType::count: return "count";
+    case AttributeType::number: return "number";
+    case AttributeType::axes: return "axes";
+    case AttributeType::shape: return "shape";
+    case AttributeType::choice: break;
+  }
+  return "choice";
+}
+
+Json port_signature(const PortSpec& port) {
+  return {{"name", port.name}, {"required", port.required}, {"takes_number", port.takes_number}};
+}
+
+Json attribute_signature(const AttributeSpec& attribute) {
+  return {{"name", attribute.name},
+          {"type", type_name(attribute.type)},
+          {"required", attribute.required},
+          {"default", fallback_of(attribute)},
+          {"choices", attribute.choices}};
+}
+
 }  // namespace
+
+std::string op_signatures() {
+  Json rows = Json::array();
+  for (const Signature* op : all_ops()) {
+    rows.push_back({{"name", op->name},
+                    {"alias", op->alias},
+                    {"summary", op->summary},
+                    {"inputs", map_to_vector(op->inputs, port_signature)},
+                    {"outputs", op->outputs},
+                    {"attributes", map_to_vector(op->attributes, attribute_signature)}});
+  }
+  return to_text(rows) + "\n";
+}
 
 std::string op_reference() {
   std::string table = "| Op | Inputs | Outputs | Attributes | Computes |\n|---|---|---|---|---|\n";

@@ -9,5 +9,7 @@ namespace normrun {
 std::string op_reference();
 /// The JSON Schema of graph files, for editors.
 std::string graph_schema();
+/// The table itself as JSON, from which tools/generate.py writes the builder methods.
+std::string op_signatures();
 
 }  // namespace normrun

@@ -29,5 +29,6 @@ std::vector<Op> shape_ops();
 std::vector<Op> matmul_ops();
 
 inline PortSpec optional_port(const char* name) { return {name, false}; }
+inline PortSpec tensor_or_number(const char* name) { return {.name = name, .takes_number = true}; }
 
 }  // namespace normrun

@@ -15,10 +15,12 @@ Op unary(const char* name, const char* summary, Function function) {
 }
 
 Op binary(const char* name, const char* summary, const std::function<Value(Value, Value)>& formula) {
-  return {{.name = name, .summary = summary, .inputs = {{"a"}, {"b"}}, .outputs = {"y"}}, [formula](NodeContext& node) {
-            const std::vector<Value> operands = node.broadcast_inputs();
-            node.output("y", formula(operands[0], operands[1]));
-          }};
+  return {
+      {.name = name, .summary = summary, .inputs = {tensor_or_number("a"), tensor_or_number("b")}, .outputs = {"y"}},
+      [formula](NodeContext& node) {
+        const std::vector<Value> operands = node.broadcast_inputs();
+        node.output("y", formula(operands[0], operands[1]));
+      }};
 }
 
 Op binary(const char* name, const char* summary, Function function) {
@@ -90,7 +92,7 @@ std::vector<Op> pointwise_ops() {
        clamp},
       {{.name = "where",
         .summary = "a where condition is not 0, else b.",
-        .inputs = {{"condition"}, {"a"}, {"b"}},
+        .inputs = {{"condition"}, tensor_or_number("a"), tensor_or_number("b")},
         .outputs = {"y"}},
        select},
       unary("all_reduce", "The sum of x over all ranks: x itself in one process.",

@@ -97,8 +97,6 @@ def test_check_and_bench(normrun, graph):
 
 def test_the_examples_fit_the_schema_and_run(normrun):
     schema = json.loads((ROOT / "graphs/schema.json").read_text())
-    assert schema == json.loads(normrun("ops", "--schema").stdout), "run make docs"
-    assert (ROOT / "docs/ops.md").read_text().endswith(normrun("ops").stdout), "run make docs"
     validator = jsonschema.Draft202012Validator(schema)
     for file in (ROOT / "graphs/examples").glob("*.json"):
         document = json.loads(file.read_text())

@@ -61,6 +61,7 @@ struct Arguments {
 
   std::string action;
   bool schema = false;
+  bool signatures = false;
 };
 
 void check_not_overwritten(const Path& input, const Path& output);

@@ -193,8 +193,9 @@ void declare_commands(CLI::App& app, Arguments& arguments, RawOptions& raw, Comm
       .add_option("ACTION", arguments.action)
       ->required()
       ->check(CLI::IsMember({"list", "clear"}));
-  add("ops", "List the ops with their ports and attributes", ops)
-      .add_flag("--schema", arguments.schema, "Print the JSON Schema of graph files");
+  CLI::App& op_list = add("ops", "List the ops with their ports and attributes", ops);
+  op_list.add_flag("--schema", arguments.schema, "Print the JSON Schema of graph files");
+  op_list.add_flag("--signatures", arguments.signatures, "Print the op table as JSON, to generate bindings from");
   app.require_subcommand(1);
 }
 

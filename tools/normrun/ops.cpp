@@ -6,7 +6,9 @@
 namespace normrun::tool {
 
 ExitStatus ops(const Arguments& arguments) {
-  fmt::print("{}", arguments.schema || arguments.json ? graph_schema() : op_reference());
+  fmt::print("{}", arguments.signatures                 ? op_signatures()
+                   : arguments.schema || arguments.json ? graph_schema()
+                                                        : op_reference());
   return done;
 }
 

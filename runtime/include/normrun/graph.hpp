@@ -4,7 +4,7 @@
 
 #include <filesystem>
 #include <memory>
-#include <normrun/nodes.hpp>
+#include <normrun/op_types.hpp>
 #include <string>
 #include <string_view>
 
@@ -45,6 +45,9 @@ class NORMRUN_API Graph {
   /// A tensor that the graph already has.
   Tensor tensor(const std::string& name);
 
+  // A method for each op. Most are generated from the op table; those below have signatures of their own.
+#include <normrun/op_methods.inc>
+
   Normalized layernorm(Tensor x, Port scale = {}, Port bias = {}, const RowNormOptions& options = {});
   Gradients layernorm_backward(Tensor dy, Tensor x, Port scale = {}, Port mean = {}, Port inv_variance = {},
                                const RowBackwardOptions& options = {});
@@ -55,7 +58,6 @@ class NORMRUN_API Graph {
   Tensor batchnorm_inference(Tensor x, Port scale, Port bias, Tensor mean, const VarianceOptions& options);
   Gradients batchnorm_backward(Tensor dy, Tensor x, Port scale = {}, Port mean = {}, Port inv_variance = {},
                                const BatchBackwardOptions& options = {});
-  Sums genstats(Tensor x);
   Finalized bn_finalize(Tensor sum, Tensor sq_sum, Port count, Port scale = {}, Port bias = {},
                         const BatchNormOptions& options = {});
   Normalized instancenorm(Tensor x, Port scale = {}, Port bias = {}, const NormOptions& options = {});
@@ -69,52 +71,15 @@ class NORMRUN_API Graph {
     return apply("matmul", {a, b, options.c, options.alpha, options.beta});
   }
 
-  Tensor add(Port a, Port b) { return apply("add", {a, b}); }
-  Tensor sub(Port a, Port b) { return apply("sub", {a, b}); }
-  Tensor mul(Port a, Port b) { return apply("mul", {a, b}); }
-  Tensor div(Port a, Port b) { return apply("div", {a, b}); }
-  Tensor pow(Port a, Port b) { return apply("pow", {a, b}); }
-  Tensor min(Port a, Port b) { return apply("min", {a, b}); }
-  Tensor max(Port a, Port b) { return apply("max", {a, b}); }
-  Tensor gt(Port a, Port b) { return apply("gt", {a, b}); }
-  Tensor ge(Port a, Port b) { return apply("ge", {a, b}); }
-  Tensor lt(Port a, Port b) { return apply("lt", {a, b}); }
-  Tensor le(Port a, Port b) { return apply("le", {a, b}); }
-  Tensor eq(Port a, Port b) { return apply("eq", {a, b}); }
-  Tensor identity(Tensor x) { return apply("identity", {x}); }
-  Tensor neg(Tensor x) { return apply("neg", {x}); }
-  Tensor abs(Tensor x) { return apply("abs", {x}); }
-  Tensor sqrt(Tensor x) { return apply("sqrt", {x}); }
-  Tensor rsqrt(Tensor x) { return apply("rsqrt", {x}); }
-  Tensor reciprocal(Tensor x) { return apply("reciprocal", {x}); }
-  Tensor exp(Tensor x) { return apply("exp", {x}); }
-  Tensor log(Tensor x) { return apply("log", {x}); }
-  Tensor erf(Tensor x) { return apply("erf", {x}); }
-  Tensor clamp(Tensor x, Port min, Port max) { return apply("clamp", {x, min, max}); }
-  Tensor where(Tensor condition, Port a, Port b) { return apply("where", {condition, a, b}); }
-  Tensor all_reduce(Tensor x) { return apply("all_reduce", {x}); }
-
-  Tensor relu(Tensor x) { return apply("relu", {x}); }
   Tensor leaky_relu(Tensor x, double negative_slope = 0.01);
-  Tensor gelu(Tensor x, Approximation approximate = Approximation::none);
-  Tensor silu(Tensor x) { return apply("silu", {x}); }
-  Tensor sigmoid(Tensor x) { return apply("sigmoid", {x}); }
-  Tensor tanh(Tensor x) { return apply("tanh", {x}); }
-  Tensor hardswish(Tensor x) { return apply("hardswish", {x}); }
-  Tensor relu_backward(Tensor dy, Tensor x) { return apply("relu_backward", {dy, x}); }
   Tensor leaky_relu_backward(Tensor dy, Tensor x, double negative_slope = 0.01);
+  Tensor gelu(Tensor x, Approximation approximate = Approximation::none);
   Tensor gelu_backward(Tensor dy, Tensor x, Approximation approximate = Approximation::none);
-  Tensor silu_backward(Tensor dy, Tensor x) { return apply("silu_backward", {dy, x}); }
-  Tensor sigmoid_backward(Tensor dy, Tensor x) { return apply("sigmoid_backward", {dy, x}); }
-  Tensor tanh_backward(Tensor dy, Tensor x) { return apply("tanh_backward", {dy, x}); }
-  Tensor hardswish_backward(Tensor dy, Tensor x) { return apply("hardswish_backward", {dy, x}); }
 
   Tensor reduce_sum(Tensor x, const ReduceOptions& options = {}) { return reduce("reduce_sum", x, options); }
   Tensor reduce_mean(Tensor x, const ReduceOptions& options = {}) { return reduce("reduce_mean", x, options); }
   Tensor reduce_max(Tensor x, const ReduceOptions& options = {}) { return reduce("reduce_max", x, options); }
   Tensor reduce_min(Tensor x, const ReduceOptions& options = {}) { return reduce("reduce_min", x, options); }
-  Tensor reshape(Tensor x, const Dims& shape);
-  Tensor transpose(Tensor x, const std::vector<int>& perm);
 
  private:
   friend struct Internals;

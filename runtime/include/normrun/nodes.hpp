@@ -116,29 +116,4 @@ struct ReduceOptions {
   bool keepdims = true;
 };
 
-struct Normalized {
-  Tensor y, mean, inv_variance;
-};
-
-struct RmsNormalized {
-  Tensor y, inv_variance;
-};
-
-/// The running statistics are there only where their inputs were given.
-struct BatchNormalized {
-  Tensor y, mean, inv_variance, next_running_mean, next_running_variance;
-};
-
-struct Finalized {
-  Tensor eq_scale, eq_bias, mean, inv_variance, next_running_mean, next_running_variance;
-};
-
-struct Sums {
-  Tensor sum, sq_sum, count;
-};
-
-struct Gradients {
-  Tensor dx, dscale, dbias;
-};
-
 }  // namespace normrun

@@ -1,0 +1,160 @@
+// Written by `make generate` from the op table in runtime/ops. Do not edit.
+// clang-format off
+#include "api/graph_state.hpp"
+
+namespace normrun {
+
+Sums Graph::genstats(Tensor x) {
+  const auto results = state_->add_node("genstats", {x});
+  return {results[0], results[1], results[2]};
+}
+
+Tensor Graph::add(Port a, Port b) {
+  return state_->add_node("add", {a, b})[0];
+}
+
+Tensor Graph::sub(Port a, Port b) {
+  return state_->add_node("sub", {a, b})[0];
+}
+
+Tensor Graph::mul(Port a, Port b) {
+  return state_->add_node("mul", {a, b})[0];
+}
+
+Tensor Graph::div(Port a, Port b) {
+  return state_->add_node("div", {a, b})[0];
+}
+
+Tensor Graph::pow(Port a, Port b) {
+  return state_->add_node("pow", {a, b})[0];
+}
+
+Tensor Graph::min(Port a, Port b) {
+  return state_->add_node("min", {a, b})[0];
+}
+
+Tensor Graph::max(Port a, Port b) {
+  return state_->add_node("max", {a, b})[0];
+}
+
+Tensor Graph::gt(Port a, Port b) {
+  return state_->add_node("gt", {a, b})[0];
+}
+
+Tensor Graph::ge(Port a, Port b) {
+  return state_->add_node("ge", {a, b})[0];
+}
+
+Tensor Graph::lt(Port a, Port b) {
+  return state_->add_node("lt", {a, b})[0];
+}
+
+Tensor Graph::le(Port a, Port b) {
+  return state_->add_node("le", {a, b})[0];
+}
+
+Tensor Graph::eq(Port a, Port b) {
+  return state_->add_node("eq", {a, b})[0];
+}
+
+Tensor Graph::identity(Tensor x) {
+  return state_->add_node("identity", {x})[0];
+}
+
+Tensor Graph::neg(Tensor x) {
+  return state_->add_node("neg", {x})[0];
+}
+
+Tensor Graph::abs(Tensor x) {
+  return state_->add_node("abs", {x})[0];
+}
+
+Tensor Graph::sqrt(Tensor x) {
+  return state_->add_node("sqrt", {x})[0];
+}
+
+Tensor Graph::rsqrt(Tensor x) {
+  return state_->add_node("rsqrt", {x})[0];
+}
+
+Tensor Graph::reciprocal(Tensor x) {
+  return state_->add_node("reciprocal", {x})[0];
+}
+
+Tensor Graph::exp(Tensor x) {
+  return state_->add_node("exp", {x})[0];
+}
+
+Tensor Graph::log(Tensor x) {
+  return state_->add_node("log", {x})[0];
+}
+
+Tensor Graph::erf(Tensor x) {
+  return state_->add_node("erf", {x})[0];
+}
+
+Tensor Graph::clamp(Tensor x, Port min, Port max) {
+  return state_->add_node("clamp", {x, min, max})[0];
+}
+
+Tensor Graph::where(Tensor condition, Port a, Port b) {
+  return state_->add_node("where", {condition, a, b})[0];
+}
+
+Tensor Graph::all_reduce(Tensor x) {
+  return state_->add_node("all_reduce", {x})[0];
+}
+
+Tensor Graph::relu(Tensor x) {
+  return state_->add_node("relu", {x})[0];
+}
+
+Tensor Graph::relu_backward(Tensor dy, Tensor x) {
+  return state_->add_node("relu_backward", {dy, x})[0];
+}
+
+Tensor Graph::silu(Tensor x) {
+  return state_->add_node("silu", {x})[0];
+}
+
+Tensor Graph::silu_backward(Tensor dy, Tensor x) {
+  return state_->add_node("silu_backward", {dy, x})[0];
+}
+
+Tensor Graph::sigmoid(Tensor x) {
+  return state_->add_node("sigmoid", {x})[0];
+}
+
+Tensor Graph::sigmoid_backward(Tensor dy, Tensor x) {
+  return state_->add_node("sigmoid_backward", {dy, x})[0];
+}
+
+Tensor Graph::tanh(Tensor x) {
+  return state_->add_node("tanh", {x})[0];
+}
+
+Tensor Graph::tanh_backward(Tensor dy, Tensor x) {
+  return state_->add_node("tanh_backward", {dy, x})[0];
+}
+
+Tensor Graph::hardswish(Tensor x) {
+  return state_->add_node("hardswish", {x})[0];
+}
+
+Tensor Graph::hardswish_backward(Tensor dy, Tensor x) {
+  return state_->add_node("hardswish_backward", {dy, x})[0];
+}
+
+Tensor Graph::reshape(Tensor x, const Dims& shape) {
+  Json node = Json::object();
+  node["shape"] = normrun::to_json(shape);
+  return state_->add_node("reshape", {x}, node)[0];
+}
+
+Tensor Graph::transpose(Tensor x, const std::vector<int>& perm) {
+  Json node = Json::object();
+  node["perm"] = perm;
+  return state_->add_node("transpose", {x}, node)[0];
+}
+
+}  // namespace normrun

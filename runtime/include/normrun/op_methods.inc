@@ -1,0 +1,77 @@
+// Written by `make generate` from the op table in runtime/ops. Do not edit.
+// Methods of `Graph`, which includes this file.
+
+/// Each channel's sum and sum of squares, and the number of values per channel.
+Sums genstats(Tensor x);
+/// a + b.
+Tensor add(Port a, Port b);
+/// a - b.
+Tensor sub(Port a, Port b);
+/// a * b.
+Tensor mul(Port a, Port b);
+/// a / b.
+Tensor div(Port a, Port b);
+/// a to the power of b.
+Tensor pow(Port a, Port b);
+/// The smaller of a and b.
+Tensor min(Port a, Port b);
+/// The larger of a and b.
+Tensor max(Port a, Port b);
+/// 1 where a > b, else 0.
+Tensor gt(Port a, Port b);
+/// 1 where a >= b, else 0.
+Tensor ge(Port a, Port b);
+/// 1 where a < b, else 0.
+Tensor lt(Port a, Port b);
+/// 1 where a <= b, else 0.
+Tensor le(Port a, Port b);
+/// 1 where a = b, else 0.
+Tensor eq(Port a, Port b);
+/// x. With a declared dtype or layout, a conversion.
+Tensor identity(Tensor x);
+/// -x.
+Tensor neg(Tensor x);
+/// The magnitude of x.
+Tensor abs(Tensor x);
+/// The square root.
+Tensor sqrt(Tensor x);
+/// 1 / sqrt(x).
+Tensor rsqrt(Tensor x);
+/// 1 / x.
+Tensor reciprocal(Tensor x);
+/// e to the power of x.
+Tensor exp(Tensor x);
+/// The natural logarithm.
+Tensor log(Tensor x);
+/// The error function.
+Tensor erf(Tensor x);
+/// x, held between min and max.
+Tensor clamp(Tensor x, Port min = {}, Port max = {});
+/// a where condition is not 0, else b.
+Tensor where(Tensor condition, Port a, Port b);
+/// The sum of x over all ranks: x itself in one process.
+Tensor all_reduce(Tensor x);
+/// max(x, 0).
+Tensor relu(Tensor x);
+/// The gradient of relu at its input x.
+Tensor relu_backward(Tensor dy, Tensor x);
+/// x * sigmoid(x).
+Tensor silu(Tensor x);
+/// The gradient of silu at its input x.
+Tensor silu_backward(Tensor dy, Tensor x);
+/// 1 / (1 + exp(-x)).
+Tensor sigmoid(Tensor x);
+/// The gradient of sigmoid at its input x.
+Tensor sigmoid_backward(Tensor dy, Tensor x);
+/// The hyperbolic tangent.
+Tensor tanh(Tensor x);
+/// The gradient of tanh at its input x.
+Tensor tanh_backward(Tensor dy, Tensor x);
+/// x * clamp(x + 3, 0, 6) / 6.
+Tensor hardswish(Tensor x);
+/// The gradient of hardswish at its input x.
+Tensor hardswish_backward(Tensor dy, Tensor x);
+/// x's elements, in logical order, in `shape`: sizes, symbols and at most one -1.
+Tensor reshape(Tensor x, const Dims& shape);
+/// Axis i of y is axis `perm[i]` of x.
+Tensor transpose(Tensor x, const std::vector<int>& perm);
