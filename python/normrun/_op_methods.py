@@ -46,6 +46,11 @@ class Finalized(NamedTuple):
     next_running_variance: Tensor
 
 
+class MomentsResult(NamedTuple):
+    mean: Tensor
+    variance: Tensor
+
+
 class OpMethods(Document):
     """A method for each op. A result `next_NAME` is None unless the input NAME was given."""
 
@@ -436,6 +441,20 @@ class OpMethods(Document):
     def reduce_min(self, x: Tensor, *, axes: Sequence[int] | None = None, keepdims: bool = True) -> Tensor:
         """The minimum over `axes` (default: all)."""
         return self._apply("reduce_min", x, axes=axes, keepdims=keepdims)
+
+    def moments(
+        self,
+        x: Tensor,
+        *,
+        axes: Sequence[int] | None = None,
+        keepdims: bool = True,
+        correction: float = 0.0,
+    ) -> MomentsResult:
+        """The mean and variance over `axes` (default: all). The variance divides by count - `correction`."""
+        inputs = [x]
+        outputs = ["mean", "variance"]
+        results = self._node("moments", inputs, outputs, axes=axes, keepdims=keepdims, correction=correction)
+        return MomentsResult(*results)
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
         """x's elements, in logical order, in `shape`: sizes, symbols and at most one -1."""

@@ -145,6 +145,15 @@ Tensor Graph::hardswish_backward(Tensor dy, Tensor x) {
   return state_->add_node("hardswish_backward", {dy, x})[0];
 }
 
+MomentsResult Graph::moments(Tensor x, const MomentsOptions& options) {
+  Json node = Json::object();
+  if (!options.axes.empty()) node["axes"] = options.axes;
+  node["keepdims"] = options.keepdims;
+  node["correction"] = options.correction;
+  const auto results = state_->add_node("moments", {x}, node);
+  return {results[0], results[1]};
+}
+
 Tensor Graph::reshape(Tensor x, const Dims& shape) {
   Json node = Json::object();
   node["shape"] = normrun::to_json(shape);

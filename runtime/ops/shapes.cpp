@@ -6,19 +6,29 @@
 namespace normrun {
 namespace {
 
+std::vector<int> reduced_axes(const NodeContext& node, Value x) {
+  return node.axes("axes", x.rank()).value_or(indices(0, x.rank()));
+}
+
+/// A reduction along the last axis may be part of a written-out row norm, so its bits must not depend on the batch.
+Value reduce_along(Reduction kind, Value x, const std::vector<int>& axes) {
+  return reduce(kind, x, axes, axes == std::vector{x.rank() - 1});
+}
+
+/// Drops the reduced axes unless the node has `keepdims`.
+Value apply_keepdims(const NodeContext& node, Value reduced, const std::vector<int>& axes) {
+  if (node.attribute<bool>("keepdims")) return reduced;
+  std::vector<int> kept = indices(0, reduced.rank());
+  std::erase_if(kept, [&](int axis) { return contains(axes, axis); });
+  return reshape(reduced, map_to_vector(kept, [&](int axis) { return reduced.shape()[axis]; }));
+}
+
 Op reduction(const char* name, const std::string& what, Reduction kind, bool averages = false) {
   const auto lower = [=](NodeContext& node) {
     const Value x = node.input("x");
-    const std::vector<int> axes = node.axes("axes", x.rank()).value_or(indices(0, x.rank()));
-    // Along the last axis it may be part of a written-out row norm, and gets the same promise.
-    Value y = reduce(kind, x, axes, axes == std::vector{x.rank() - 1});
-    if (averages) y = y / count_along(x, axes);
-    if (!node.attribute<bool>("keepdims")) {
-      std::vector<int> kept = indices(0, x.rank());
-      std::erase_if(kept, [&](int axis) { return contains(axes, axis); });
-      y = reshape(y, map_to_vector(kept, [&](int axis) { return x.shape()[axis]; }));
-    }
-    node.output("y", y);
+    const std::vector<int> axes = reduced_axes(node, x);
+    const Value y = reduce_along(kind, x, axes);
+    node.output("y", apply_keepdims(node, averages ? y / count_along(x, axes) : y, axes));
   };
   return {{.name = name,
            .summary = "The " + what + " over `axes` (default: all).",
@@ -26,6 +36,21 @@ Op reduction(const char* name, const std::string& what, Reduction kind, bool ave
            .outputs = {"y"},
            .attributes = {{"axes", AttributeType::axes}, {"keepdims", AttributeType::flag, true}}},
           lower};
+}
+
+void lower_moments(NodeContext& node) {
+  const Value x = node.input("x");
+  const std::vector<int> axes = reduced_axes(node, x);
+  const auto correction = node.attribute<double>("correction");
+  if (correction < 0) node.refuse("correction", "{} is negative; it must be 0 or more", correction);
+  node.output("mean", apply_keepdims(node, reduce_along(Reduction::mean, x, axes), axes));
+  Value variance = reduce_along(Reduction::variance, x, axes);
+  if (correction != 0) {
+    // An empty batch keeps its variance of 0.
+    const Value count = count_along(x, axes);
+    variance = variance * where(count > 0, count / maximum(count - correction, 0), 1);
+  }
+  node.output("variance", apply_keepdims(node, variance, axes));
 }
 
 void lower_reshape(NodeContext& node) {
@@ -64,6 +89,14 @@ std::vector<Op> shape_ops() {
       reduction("reduce_mean", "mean", Reduction::sum, true),
       reduction("reduce_max", "maximum", Reduction::max),
       reduction("reduce_min", "minimum", Reduction::min),
+      {{.name = "moments",
+        .summary = "The mean and variance over `axes` (default: all). The variance divides by count - `correction`.",
+        .inputs = {{"x"}},
+        .outputs = {"mean", "variance"},
+        .attributes = {{"axes", AttributeType::axes},
+                       {"keepdims", AttributeType::flag, true},
+                       {"correction", AttributeType::number, 0.0}}},
+       lower_moments},
       {{.name = "reshape",
         .summary = "x's elements, in logical order, in `shape`: sizes, symbols and at most one -1.",
         .inputs = {{"x"}},

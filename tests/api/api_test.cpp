@@ -168,6 +168,7 @@ TEST_CASE("a graph has a method for every op", "[api]") {
                                     g.reduce_mean(x),
                                     g.reduce_max(x),
                                     g.reduce_min(x),
+                                    g.moments(x, {.axes = {0, 2}, .correction = 1}).variance,
                                     g.reshape(x, {-1}),
                                     g.declare(g.transpose(x, {2, 1, 0}), DType::float16)};
   for (const Tensor& result : results) g.output("y" + std::to_string(result.id), result, DType::float32);

@@ -148,3 +148,18 @@ def test_reductions_and_views(op):
         assert_close(op("reduce_" + name, {"x": X}, ["y"], axes=[0, -1]), [getattr(X, name)((0, 2))])
     assert_close(op("reshape", {"x": X}, ["y"], shape=[10, -1]), [X.reshape(10, 6)])
     assert_close(op("transpose", {"x": X}, ["y"], perm=[2, 0, 1]), [X.transpose(2, 0, 1)])
+
+
+def test_moments(op):
+    ports = ["mean", "variance"]
+    assert_close(op("moments", {"x": X}, ports), [X.mean(), X.var()])
+    mean, variance = op("moments", {"x": X}, ports, axes=[0, -1], keepdims=False, correction=1)
+    assert mean.shape == variance.shape == (4,)
+    assert_close([mean, variance], [X.mean((0, 2)), X.var((0, 2), ddof=1)])
+    assert_close(op("moments", {"x": X}, ["variance"], axes=[0], correction=4), [np.full((4, 5), np.inf)])
+    assert_close(op("moments", {"x": X[:0]}, ports, axes=[0], correction=1), np.zeros((2, 4, 5)))
+
+
+def test_a_negative_correction_is_refused(normrun, graph):
+    graph["nodes"][1] = {"op": "moments", "inputs": ["h"], "outputs": ["y"], "correction": -1}
+    assert '(moments), "correction": -1 is negative' in normrun.refusal("check", normrun.write("g.json", graph))

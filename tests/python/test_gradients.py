@@ -50,6 +50,8 @@ CASES = [
         for kind in ("sum", "mean", "max", "min")
         for keys in ({}, {"axes": [0, 2], "keepdims": False})
     ),
+    ("moments", {"x": X}, {}),
+    ("moments", {"x": X}, {"axes": [0, 2], "keepdims": False, "correction": 1}),
     ("reshape", {"x": X}, {"shape": [10, -1]}),
     ("transpose", {"x": X}, {"perm": [2, 0, 1]}),
 ]

@@ -71,6 +71,8 @@ Tensor tanh_backward(Tensor dy, Tensor x);
 Tensor hardswish(Tensor x);
 /// The gradient of hardswish at its input x.
 Tensor hardswish_backward(Tensor dy, Tensor x);
+/// The mean and variance over `axes` (default: all). The variance divides by count - `correction`.
+MomentsResult moments(Tensor x, const MomentsOptions& options = {});
 /// x's elements, in logical order, in `shape`: sizes, symbols and at most one -1.
 Tensor reshape(Tensor x, const Dims& shape);
 /// Axis i of y is axis `perm[i]` of x.

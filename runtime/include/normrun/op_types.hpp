@@ -32,4 +32,14 @@ struct Finalized {
   Tensor eq_scale, eq_bias, mean, inv_variance, next_running_mean, next_running_variance;
 };
 
+struct MomentsResult {
+  Tensor mean, variance;
+};
+
+struct MomentsOptions {
+  std::vector<int> axes{};
+  bool keepdims = true;
+  double correction = 0.0;
+};
+
 }  // namespace normrun
