@@ -31,6 +31,14 @@ class BatchNormalized(NamedTuple):
     next_running_variance: Tensor
 
 
+class DbnWeightResult(NamedTuple):
+    dscale: Tensor
+    dbias: Tensor
+    eq_scale_dy: Tensor
+    eq_scale_x: Tensor
+    eq_bias: Tensor
+
+
 class Sums(NamedTuple):
     sum: Tensor
     sq_sum: Tensor
@@ -180,6 +188,13 @@ class OpMethods(Document):
 
     dbn = batchnorm_backward
 
+    def dbn_weight(self, dy: Tensor, x: Tensor, scale: Tensor, mean: Tensor, inv_variance: Tensor) -> DbnWeightResult:
+        """batchnorm's parameter gradients, and the terms of dx = eq_scale_dy * dy + eq_scale_x * x + eq_bias."""
+        inputs = [dy, x, scale, mean, inv_variance]
+        outputs = ["dscale", "dbias", "eq_scale_dy", "eq_scale_x", "eq_bias"]
+        results = self._node("dbn_weight", inputs, outputs)
+        return DbnWeightResult(*results)
+
     def genstats(self, x: Tensor) -> Sums:
         """Each channel's sum and sum of squares, and the number of values per channel."""
         inputs = [x]
@@ -322,6 +337,10 @@ class OpMethods(Document):
         """1 where a = b, else 0."""
         return self._apply("eq", a, b)
 
+    def ne(self, a: Operand, b: Operand) -> Tensor:
+        """1 where a differs from b or either is NaN, else 0."""
+        return self._apply("ne", a, b)
+
     def identity(self, x: Tensor) -> Tensor:
         """x. With a declared dtype or layout, a conversion."""
         return self._apply("identity", x)
@@ -455,6 +474,10 @@ class OpMethods(Document):
         outputs = ["mean", "variance"]
         results = self._node("moments", inputs, outputs, axes=axes, keepdims=keepdims, correction=correction)
         return MomentsResult(*results)
+
+    def size(self, x: Tensor, *, axes: Sequence[int] | None = None) -> Tensor:
+        """A scalar: the number of elements along `axes` (default: all). It follows the symbols at each run."""
+        return self._apply("size", x, axes=axes)
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
         """x's elements, in logical order, in `shape`: sizes, symbols and at most one -1."""

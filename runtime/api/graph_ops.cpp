@@ -4,6 +4,11 @@
 
 namespace normrun {
 
+DbnWeightResult Graph::dbn_weight(Tensor dy, Tensor x, Tensor scale, Tensor mean, Tensor inv_variance) {
+  const auto results = state_->add_node("dbn_weight", {dy, x, scale, mean, inv_variance});
+  return {results[0], results[1], results[2], results[3], results[4]};
+}
+
 Sums Graph::genstats(Tensor x) {
   const auto results = state_->add_node("genstats", {x});
   return {results[0], results[1], results[2]};
@@ -55,6 +60,10 @@ Tensor Graph::le(Port a, Port b) {
 
 Tensor Graph::eq(Port a, Port b) {
   return state_->add_node("eq", {a, b})[0];
+}
+
+Tensor Graph::ne(Port a, Port b) {
+  return state_->add_node("ne", {a, b})[0];
 }
 
 Tensor Graph::identity(Tensor x) {
@@ -152,6 +161,12 @@ MomentsResult Graph::moments(Tensor x, const MomentsOptions& options) {
   node["correction"] = options.correction;
   const auto results = state_->add_node("moments", {x}, node);
   return {results[0], results[1]};
+}
+
+Tensor Graph::size(Tensor x, const SizeOptions& options) {
+  Json node = Json::object();
+  if (!options.axes.empty()) node["axes"] = options.axes;
+  return state_->add_node("size", {x}, node)[0];
 }
 
 Tensor Graph::reshape(Tensor x, const Dims& shape) {

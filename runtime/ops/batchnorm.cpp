@@ -64,6 +64,24 @@ void backward(NodeContext& node) {
   output_channel_gradients(node, gradients.dscale, gradients.dbias);
 }
 
+/// The reductions of the backward pass, with dx left as three coefficients for the next kernel to apply.
+void backward_weights(NodeContext& node) {
+  const Norm norm = batch_norm(node);
+  const Value dy = node.same_shape("dy", norm.x.shape());
+  const Value mean = *per_channel(node, "mean", norm.x);
+  const Value inv_variance = *per_channel(node, "inv_variance", norm.x);
+  const Value scale = *per_channel(node, "scale", norm.x);
+  const ChannelGradients sums = channel_gradients(dy, norm, {mean, inv_variance}, scale, true);
+  output_channel_gradients(node, sums.dscale, sums.dbias);
+
+  const Value eq_scale_dy = inv_variance * scale;
+  const Value share = -1 * eq_scale_dy / maximum(count_along(norm.x, norm.axes), 1);
+  const Value eq_scale_x = sums.dscale * inv_variance * share;
+  node.output("eq_scale_dy", eq_scale_dy);
+  node.output("eq_scale_x", eq_scale_x);
+  node.output("eq_bias", sums.dbias * share - eq_scale_x * mean);
+}
+
 /// The sums are rebuilt in float64 from the moments, so that bn_finalize's subtraction loses nothing.
 void genstats(NodeContext& node) {
   const Norm norm = batch_norm(node);
@@ -138,6 +156,12 @@ std::vector<Op> batchnorm_ops() {
         .outputs = gradient_ports,
         .attributes = {{"frozen", AttributeType::flag, false}, sync}},
        backward},
+      {{.name = "dbn_weight",
+        .summary =
+            "batchnorm's parameter gradients, and the terms of dx = eq_scale_dy * dy + eq_scale_x * x + eq_bias.",
+        .inputs = {{"dy"}, {"x"}, {"scale"}, {"mean"}, {"inv_variance"}},
+        .outputs = {"dscale", "dbias", "eq_scale_dy", "eq_scale_x", "eq_bias"}},
+       backward_weights},
       {{.name = "genstats",
         .summary = "Each channel's sum and sum of squares, and the number of values per channel.",
         .inputs = {{"x"}},

@@ -28,14 +28,19 @@ Op binary(const char* name, const char* summary, Function function) {
 }
 
 /// float32 would round integers from 2^24 on, so those are compared in float64.
+Value compare_exactly(Function function, Value a, Value b) {
+  Builder& builder = a.builder();
+  const DType precision = builder.precision();
+  if (is_integer(a.dtype()) || is_integer(b.dtype())) builder.set_precision(DType::float64);
+  const Value result = call(function, {a, b});
+  builder.set_precision(precision);
+  return result.dtype() == precision ? result : builder.cast(result, precision);
+}
+
 Op comparison(const char* name, const char* summary, Function function, bool swaps = false) {
   return binary(name, summary, [=](Value a, Value b) {
-    Builder& builder = a.builder();
-    const DType precision = builder.precision();
-    if (is_integer(a.dtype()) || is_integer(b.dtype())) builder.set_precision(DType::float64);
-    const Value result = swaps ? call(function, {b, a}) : call(function, {a, b});
-    builder.set_precision(precision);
-    return result.dtype() == precision ? result : builder.cast(result, precision);
+    if (swaps) std::swap(a, b);
+    return compare_exactly(function, a, b);
   });
 }
 
@@ -76,6 +81,8 @@ std::vector<Op> pointwise_ops() {
       comparison("lt", "1 where a < b, else 0.", Function::gt, true),
       comparison("le", "1 where a <= b, else 0.", Function::ge, true),
       comparison("eq", "1 where a = b, else 0.", Function::eq),
+      binary("ne", "1 where a differs from b or either is NaN, else 0.",
+             [](Value a, Value b) { return 1 - compare_exactly(Function::eq, a, b); }),
       unary("identity", "x. With a declared dtype or layout, a conversion.", [](Value x) { return x; }),
       unary("neg", "-x.", Function::neg),
       unary("abs", "The magnitude of x.", Function::abs),

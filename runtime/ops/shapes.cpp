@@ -53,6 +53,11 @@ void lower_moments(NodeContext& node) {
   node.output("variance", apply_keepdims(node, variance, axes));
 }
 
+void lower_size(NodeContext& node) {
+  const Value x = node.input("x");
+  node.output("y", count_along(x, reduced_axes(node, x)));
+}
+
 void lower_reshape(NodeContext& node) {
   const Value x = node.input("x");
   const Shape given = node.scope().resolve(node.attribute<std::vector<Dim>>("shape"));
@@ -97,6 +102,12 @@ std::vector<Op> shape_ops() {
                        {"keepdims", AttributeType::flag, true},
                        {"correction", AttributeType::number, 0.0}}},
        lower_moments},
+      {{.name = "size",
+        .summary = "A scalar: the number of elements along `axes` (default: all). It follows the symbols at each run.",
+        .inputs = {{"x"}},
+        .outputs = {"y"},
+        .attributes = {{"axes", AttributeType::axes}}},
+       lower_size},
       {{.name = "reshape",
         .summary = "x's elements, in logical order, in `shape`: sizes, symbols and at most one -1.",
         .inputs = {{"x"}},

@@ -163,3 +163,19 @@ def test_moments(op):
 def test_a_negative_correction_is_refused(normrun, graph):
     graph["nodes"][1] = {"op": "moments", "inputs": ["h"], "outputs": ["y"], "correction": -1}
     assert '(moments), "correction": -1 is negative' in normrun.refusal("check", normrun.write("g.json", graph))
+
+
+def test_ne_and_size(op):
+    assert_close(op("ne", {"a": [1, 2, np.nan, 0], "b": [1, 3, np.nan, -0.0]}, ["y"]), [[0, 1, 1, 0]])
+    (along,) = op("size", {"x": X}, ["y"], axes=[0, -1])
+    assert (along.shape, along) == ((), 15)
+    assert op("size", {"x": X}, ["y"]) == [60]
+
+
+def test_dbn_weight_gives_the_gradients_of_batchnorm(op):
+    inputs = {"dy": DY, "x": X, "scale": CHANNEL, "mean": X.mean((0, 2)), "inv_variance": X.std((0, 2)) ** -1}
+    ports = ["dscale", "dbias", "eq_scale_dy", "eq_scale_x", "eq_bias"]
+    dscale, dbias, of_dy, of_x, bias = op("dbn_weight", inputs, ports)
+    assert dscale.shape == dbias.shape == (4,)
+    assert_close([of_dy * DY + of_x * X + bias, dscale, dbias], op("dbn", inputs, ["dx", "dscale", "dbias"]))
+    assert_close(op("dbn_weight", inputs | {"dy": DY[:0], "x": X[:0]}, ["eq_scale_x", "eq_bias"]), np.zeros((2, 4)))

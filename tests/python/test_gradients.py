@@ -33,6 +33,7 @@ CASES = [
     ("layernorm_backward", {"dy": X, "x": X, "scale": ROW}, {}),
     ("rmsnorm_backward", {"dy": X, "x": X, "scale": ROW, "inv_variance": (3, 4)}, {}),
     ("batchnorm_backward", {"dy": X, "x": X, "scale": CHANNEL}, {}),
+    ("dbn_weight", {"dy": X, "x": X, "scale": CHANNEL, "mean": CHANNEL, "inv_variance": CHANNEL}, {}),
     ("instancenorm_backward", {"dy": X, "x": X, "scale": CHANNEL}, {}),
     ("groupnorm_backward", {"dy": X, "x": X, "scale": CHANNEL}, {"groups": 2}),
     ("matmul", {"a": (4, 5), "b": (5, 2), "c": (2,), "alpha": (), "beta": ()}, {}),
@@ -52,6 +53,7 @@ CASES = [
     ),
     ("moments", {"x": X}, {}),
     ("moments", {"x": X}, {"axes": [0, 2], "keepdims": False, "correction": 1}),
+    ("size", {"x": X}, {"axes": [1]}),
     ("reshape", {"x": X}, {"shape": [10, -1]}),
     ("transpose", {"x": X}, {"perm": [2, 0, 1]}),
 ]
@@ -116,7 +118,7 @@ def test_the_genstats_pipeline():
 
 def test_no_op_is_left_out():
     ops = set(re.findall(r"^\| `(\w+)`", (Path(__file__).parents[2] / "docs/ops.md").read_text(), re.MULTILINE))
-    assert ops - {case[0] for case in CASES} == {"gt", "ge", "lt", "le", "eq"}
+    assert ops - {case[0] for case in CASES} == {"gt", "ge", "lt", "le", "eq", "ne"}
 
 
 def test_a_scalar_needs_no_gradient_input_and_sizes_stay_free(graph):

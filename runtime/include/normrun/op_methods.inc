@@ -1,6 +1,8 @@
 // Written by `make generate` from the op table in runtime/ops. Do not edit.
 // Methods of `Graph`, which includes this file.
 
+/// batchnorm's parameter gradients, and the terms of dx = eq_scale_dy * dy + eq_scale_x * x + eq_bias.
+DbnWeightResult dbn_weight(Tensor dy, Tensor x, Tensor scale, Tensor mean, Tensor inv_variance);
 /// Each channel's sum and sum of squares, and the number of values per channel.
 Sums genstats(Tensor x);
 /// a + b.
@@ -27,6 +29,8 @@ Tensor lt(Port a, Port b);
 Tensor le(Port a, Port b);
 /// 1 where a = b, else 0.
 Tensor eq(Port a, Port b);
+/// 1 where a differs from b or either is NaN, else 0.
+Tensor ne(Port a, Port b);
 /// x. With a declared dtype or layout, a conversion.
 Tensor identity(Tensor x);
 /// -x.
@@ -73,6 +77,8 @@ Tensor hardswish(Tensor x);
 Tensor hardswish_backward(Tensor dy, Tensor x);
 /// The mean and variance over `axes` (default: all). The variance divides by count - `correction`.
 MomentsResult moments(Tensor x, const MomentsOptions& options = {});
+/// A scalar: the number of elements along `axes` (default: all). It follows the symbols at each run.
+Tensor size(Tensor x, const SizeOptions& options = {});
 /// x's elements, in logical order, in `shape`: sizes, symbols and at most one -1.
 Tensor reshape(Tensor x, const Dims& shape);
 /// Axis i of y is axis `perm[i]` of x.

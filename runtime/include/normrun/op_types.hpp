@@ -24,6 +24,10 @@ struct BatchNormalized {
   Tensor y, mean, inv_variance, next_running_mean, next_running_variance;
 };
 
+struct DbnWeightResult {
+  Tensor dscale, dbias, eq_scale_dy, eq_scale_x, eq_bias;
+};
+
 struct Sums {
   Tensor sum, sq_sum, count;
 };
@@ -40,6 +44,10 @@ struct MomentsOptions {
   std::vector<int> axes{};
   bool keepdims = true;
   double correction = 0.0;
+};
+
+struct SizeOptions {
+  std::vector<int> axes{};
 };
 
 }  // namespace normrun
