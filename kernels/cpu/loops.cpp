@@ -1,4 +1,4 @@
-// Makes a loop of each phrase, for each instruction set, and picks those for this processor.
+// Compiles each microkernel of the catalog for each instruction set, and dispatches on the processor.
 #include "cpu/loops.hpp"
 
 #include <algorithm>
@@ -8,8 +8,8 @@
 
 #include "cpu/catalog.hpp"
 
-// Stages keep vectors as members, which those of unknown size cannot be. Variants of AVX-512 would only add compile
-// time.
+// Stages have vector members, which rules out SVE's and RVV's sizeless types. Further variants of AVX-512 would only
+// add compile time.
 #define HWY_DISABLED_TARGETS \
   (HWY_SSSE3 | (HWY_ARCH_X86 ? HWY_AVX3 - 1 : 0) | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
 #undef HWY_TARGET_INCLUDE
@@ -23,11 +23,11 @@ HWY_BEFORE_NAMESPACE();
 namespace normrun::cpu {  // NOLINT(modernize-concat-nested-namespaces)
 namespace HWY_NAMESPACE {
 
-template <class T, Visit Kind, class... Stages>
-HWY_INLINE void visit(std::int64_t position, Stages&... stages) {
+template <class T, Iteration Kind, class... Stages>
+HWY_INLINE void iterate(std::int64_t position, Stages&... stages) {
   Pair<T> results[sizeof...(Stages)];  // NOLINT(*-avoid-c-arrays)
   int step = 0;
-  (stages.template visit<Kind>(position, results, results[step++]), ...);
+  (stages.template iterate<Kind>(position, results, results[step++]), ...);
 }
 
 template <class T, class... Stages>
@@ -35,13 +35,13 @@ HWY_INLINE void run_line(std::int64_t length, Stages&... stages) {
   const std::int64_t last = HWY_MAX(length - group<T>, 0);
   std::int64_t position = 0;
   if constexpr ((Stages::reduces || ...)) {
-    for (; position + group<T> <= length; position += group<T>) visit<T, Visit::whole>(position, stages...);
-    if (position < length) visit<T, Visit::last>(last, stages...);
+    for (; position + group<T> <= length; position += group<T>) iterate<T, Iteration::full>(position, stages...);
+    if (position < length) iterate<T, Iteration::tail>(last, stages...);
   } else {
-    // Going over a few elements twice does no harm here, so one copy of the code serves the last group too.
+    // Without a reduction, computing an element twice is harmless, so the tail reuses the loop body.
     for (; position < length; position = position < length ? last : length) {
       do {
-        visit<T, Visit::whole>(position, stages...);
+        iterate<T, Iteration::full>(position, stages...);
         position += group<T>;
       } while (position <= last);
     }
@@ -53,43 +53,44 @@ HWY_INLINE void run_lines(const Strip& strip, Stages... stages) {
   const std::int64_t length = strip.length;
   for (std::int64_t line = strip.lines; line > 0; --line) {
     (stages.begin_line(), ...);
-    if constexpr ((Stages::needs_probe || ...)) visit<T, Visit::probe>(0, stages...);
+    if constexpr ((Stages::needs_probe || ...)) iterate<T, Iteration::probe>(0, stages...);
     do {
       run_line<T>(length, stages...);
-    } while (!(stages.settle() && ...));
+    } while (!(stages.end_line() && ...));
     (stages.next_line(), ...);
   }
 }
 
 template <class T, Step... Steps>
-void run_phrase(const Instruction* code, const Strip& strip) {
+void run_microkernel(const StepArguments* arguments, const Strip& strip) {
   [&]<std::size_t... Index>(std::index_sequence<Index...>) HWY_ATTR __attribute__((always_inline)) {
-    run_lines<T>(strip, StageOf<T, Steps>(code[Index], strip)...);
+    run_lines<T>(strip, StageOf<T, Steps>(arguments[Index], strip)...);
   }
   (std::make_index_sequence<sizeof...(Steps)>());
 }
 
 template <class T, std::size_t Number, std::size_t... Index>
-constexpr Loop loop_of(std::index_sequence<Index...> /*steps*/) {
-  if constexpr (sizeof(T) == 8 && needs_float32(catalog.phrases[Number].steps[0].opcode)) {
+constexpr MicrokernelFunction function_of(std::index_sequence<Index...> /*steps*/) {
+  if constexpr (sizeof(T) == 8 && needs_float32(catalog.microkernels[Number].steps[0].opcode)) {
     return nullptr;
   } else {
-    return run_phrase<T, catalog.phrases[Number].steps[Index]...>;
+    return run_microkernel<T, catalog.microkernels[Number].steps[Index]...>;
   }
 }
 
 template <class T, std::size_t... Number>
-Loops loops_of(std::index_sequence<Number...> /*phrases*/) {
-  static constexpr std::array<Loop, sizeof...(Number)> functions{
-      loop_of<T, Number>(std::make_index_sequence<catalog.phrases[Number].length>())...};
+CompiledMicrokernels compile_all(std::index_sequence<Number...> /*microkernels*/) {
+  static constexpr std::array<MicrokernelFunction, sizeof...(Number)> functions{
+      function_of<T, Number>(std::make_index_sequence<catalog.microkernels[Number].length>())...};
   return {functions, group<T>, sizeof(T)};
 }
 
-Loops loops(bool is_float64) {
-  // On x86, the older instruction sets and float64 are too rare to be worth the time that long phrases take to compile.
+CompiledMicrokernels compiled(bool is_float64) {
+  // Fused microkernels are slow to compile, so float64 and x86 before AVX2 get only the single steps.
   constexpr bool is_common = !HWY_ARCH_X86 || HWY_TARGET <= HWY_AVX2;
-  return is_float64 ? loops_of<double>(std::make_index_sequence<catalog.single_steps>())
-                    : loops_of<float>(std::make_index_sequence<(is_common ? catalog.count : catalog.single_steps)>());
+  return is_float64
+             ? compile_all<double>(std::make_index_sequence<catalog.single_steps>())
+             : compile_all<float>(std::make_index_sequence<(is_common ? catalog.count : catalog.single_steps)>());
 }
 
 std::int64_t target() { return HWY_TARGET; }
@@ -101,14 +102,14 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace normrun::cpu {
 
-HWY_EXPORT(loops);
+HWY_EXPORT(compiled);
 HWY_EXPORT(target);
 
-Loops loops_for(bool is_float64) { return HWY_DYNAMIC_DISPATCH(loops)(is_float64); }
+CompiledMicrokernels microkernels_for(bool is_float64) { return HWY_DYNAMIC_DISPATCH(compiled)(is_float64); }
 
-std::span<const Phrase> all_phrases() { return std::span(catalog.phrases).first(catalog.count); }
+std::span<const Microkernel> all_microkernels() { return std::span(catalog.microkernels).first(catalog.count); }
 
-void finish_stores() { hwy::FlushStream(); }
+void store_fence() { hwy::FlushStream(); }
 
 const char* instruction_set() { return hwy::TargetName(HWY_DYNAMIC_DISPATCH(target)()); }
 

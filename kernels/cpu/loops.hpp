@@ -1,20 +1,21 @@
-// How the compiled loops are called.
+// The calling convention of the compiled microkernels, and the choice of instruction set.
 #pragma once
 
 #include <cstddef>
 #include <span>
 
-#include "cpu/phrase.hpp"
+#include "cpu/microkernel.hpp"
 
 namespace normrun::cpu {
 
-/// A reduction so far. For moments, `value` is the mean.
-struct Total {
+/// A running reduction in float64. For moments, `value` is the mean and `squares` the sum of squared deviations, and
+/// two merge by the parallel form of Welford's update.
+struct Accumulator {
   double count;
   double value;
   double squares;
 
-  void merge_moments(const Total& other) {
+  void merge_moments(const Accumulator& other) {
     const double share = count == 0 ? 1 : other.count / (count + other.count);
     const double gap = other.value - value;
     value += gap * share;
@@ -23,55 +24,55 @@ struct Total {
   }
 };
 
-/// The memory of one operand in one call.
+/// The memory of one operand in one call. A line is the run of elements that the vectorized loop goes along.
 struct Cursor {
   std::byte* start;
-  std::int64_t line_step;
-  /// A load asks the cache for what lies this many bytes further on.
-  std::int64_t ahead;
-  bool bypasses_cache;
+  std::int64_t line_stride;
+  /// A load prefetches this many bytes ahead.
+  std::int64_t prefetch_offset;
+  bool non_temporal;
 };
 
-using ScalarFunction = double (*)(double, double);
+using ScalarFunction = double (*)(double, double, double);
 
-/// Which cursors one step of a phrase uses.
-struct Instruction {
+/// The run-time arguments of one step: indices into `Strip::cursors`, and the function of a `scalar_call`.
+struct StepArguments {
   std::array<int, 3> operands{};
   int target = 0;
   ScalarFunction function = nullptr;
 };
 
-/// What one call goes over. A loop takes a group of elements at a time. It ends a line with a group that overlaps the
-/// one before, and takes a whole group of a line that is shorter than one.
+/// What one call processes: `lines` lines of `length` elements, a group (two vectors) at a time. There is no scalar
+/// tail: the last group overlaps the one before it, and a line shorter than a group must be padded to one.
 struct Strip {
   const Cursor* cursors;
-  /// How many lines went into the same reductions before.
+  /// The lines that earlier calls added to the same vertical reductions.
   std::int64_t earlier_lines;
   std::int64_t lines;
   std::int64_t length;
 };
 
-using Loop = void (*)(const Instruction* code, const Strip& strip);
+using MicrokernelFunction = void (*)(const StepArguments* arguments, const Strip& strip);
 
-/// The loops for one precision and instruction set.
-struct Loops {
-  /// One for each of the first phrases of the catalog; null for one that this precision lacks.
-  std::span<const Loop> functions;
+/// The microkernels as compiled for one precision and instruction set.
+struct CompiledMicrokernels {
+  /// In the catalog's order. It may end after the single steps, and is null where the precision lacks an opcode.
+  std::span<const MicrokernelFunction> functions;
   int group;
   int element_bytes;
 };
 
 constexpr int cache_line = 64;
-/// A group with the widest vectors.
-constexpr int most_group_bytes = 128;
+/// Two AVX-512 vectors.
+constexpr int max_group_bytes = 128;
 
-Loops loops_for(bool is_float64);
-std::span<const Phrase> all_phrases();
+CompiledMicrokernels microkernels_for(bool is_float64);
+std::span<const Microkernel> all_microkernels();
 
-/// Makes this thread's stores that bypassed the cache visible to others.
-void finish_stores();
+/// A store fence: makes this thread's non-temporal stores visible to others.
+void store_fence();
 
-/// The instruction set in use: the processor's best, short of the one that the last call of `limit` names.
+/// The instruction set in use: the processor's best that `limit_instruction_set` allows.
 const char* instruction_set();
 /// Takes "avx512", "avx2", "sse4" or "portable", and returns false for any other name.
 bool limit_instruction_set(const char* name);

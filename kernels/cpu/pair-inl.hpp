@@ -1,5 +1,5 @@
-// Loops take two vectors at a time: that fills a vector of 16-bit codes, and halves the wait for a running sum.
-// Highway includes this once for each instruction set.
+// Microkernels take a group of two vectors at a time: that fills one vector of 16-bit elements, and hides half the
+// latency of a running sum. Highway includes this once for each instruction set.
 #if defined(NORMRUN_CPU_PAIR) == defined(HWY_TARGET_TOGGLE)
 #ifdef NORMRUN_CPU_PAIR
 #undef NORMRUN_CPU_PAIR
@@ -31,7 +31,7 @@ template <class T>
 constexpr int group = 2 * hn::MaxLanes(tag<T>);
 
 template <class T>
-HWY_INLINE Pair<T> both(T value) {
+HWY_INLINE Pair<T> splat_pair(T value) {
   return {hn::Set(tag<T>, value), hn::Set(tag<T>, value)};
 }
 
@@ -45,11 +45,11 @@ HWY_INLINE Pair<T> load_pair(const T* from) {
   return {hn::LoadU(tag<T>, from), hn::LoadU(tag<T>, from + group<T> / 2)};
 }
 
-/// To bypass the cache, `to` must be aligned.
+/// For a non-temporal store, `to` must be aligned.
 template <class Tag, class Element>
-HWY_INLINE void store_both(Tag lanes, hn::Vec<Tag> first, hn::Vec<Tag> second, Element* to, bool bypasses_cache) {
+HWY_INLINE void store_both(Tag lanes, hn::Vec<Tag> first, hn::Vec<Tag> second, Element* to, bool non_temporal) {
   if constexpr (hn::MaxLanes(Tag()) * sizeof(Element) >= 16) {
-    if (bypasses_cache) {
+    if (non_temporal) {
       hn::Stream(first, lanes, to);
       hn::Stream(second, lanes, to + hn::MaxLanes(lanes));
       return;
@@ -60,8 +60,8 @@ HWY_INLINE void store_both(Tag lanes, hn::Vec<Tag> first, hn::Vec<Tag> second, E
 }
 
 template <class T>
-HWY_INLINE void store_pair(Pair<T> x, T* to, bool bypasses_cache) {
-  store_both(tag<T>, x.first, x.second, to, bypasses_cache);
+HWY_INLINE void store_pair(Pair<T> x, T* to, bool non_temporal) {
+  store_both(tag<T>, x.first, x.second, to, non_temporal);
 }
 
 }  // namespace HWY_NAMESPACE

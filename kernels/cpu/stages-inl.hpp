@@ -1,4 +1,5 @@
-// What each step of a phrase does within its loop. Highway includes this once for each instruction set.
+// A stage is one step of a microkernel with its loop state: pointers, broadcast values and partial results. Highway
+// includes this once for each instruction set.
 #if defined(NORMRUN_CPU_STAGES) == defined(HWY_TARGET_TOGGLE)
 #ifdef NORMRUN_CPU_STAGES
 #undef NORMRUN_CPU_STAGES
@@ -13,10 +14,10 @@ HWY_BEFORE_NAMESPACE();
 namespace normrun::cpu {  // NOLINT(modernize-concat-nested-namespaces)
 namespace HWY_NAMESPACE {
 
-enum class Visit {
-  whole,
-  last,   ///< A line's last group, of which reductions take only the new elements.
-  probe,  ///< A look at a line's first values, which changes no memory.
+enum class Iteration {
+  full,
+  tail,   ///< A line's last group. It overlaps the one before, so reductions mask it.
+  probe,  ///< Computes a line's first group and writes nothing, to find a pivot for the moments.
 };
 
 /// One operand or target of a step. It holds nothing unless it lies in memory.
@@ -28,7 +29,7 @@ class Port {
   HWY_INLINE void next_line() {}
   HWY_INLINE Pair<T> get(std::int64_t /*position*/, const Pair<T>* results) const {
     if constexpr (From == Source::none) {
-      return both<T>(0);
+      return splat_pair<T>(0);
     } else {
       return results[static_cast<int>(From)];
     }
@@ -39,9 +40,9 @@ template <class T>
 class Port<T, Source::vector> {
  public:
   HWY_INLINE explicit Port(const Cursor& cursor, std::int64_t offset = 0)
-      : line_(cursor.start + offset), line_step_(cursor.line_step) {}
+      : line_(cursor.start + offset), line_stride_(cursor.line_stride) {}
   HWY_INLINE void begin_line() {}
-  HWY_INLINE void next_line() { line_ += line_step_; }
+  HWY_INLINE void next_line() { line_ += line_stride_; }
 
   template <class Element = T>
   HWY_INLINE Element* at(std::int64_t position) const {
@@ -54,7 +55,7 @@ class Port<T, Source::vector> {
 
  private:
   std::byte* line_;
-  std::int64_t line_step_;
+  std::int64_t line_stride_;
 };
 
 template <class T>
@@ -68,18 +69,18 @@ class Port<T, Source::uniform> : public Port<T, Source::vector> {
   Vector<T> value_;
 };
 
-/// What all stages have: their ports, and nothing to do between lines but to move them on.
+/// The base of all stages: holds the ports, and advances them from line to line.
 template <class T, Step S>
 class Stage {
  public:
-  static constexpr bool reduces = role_of(S.opcode) == Role::along || role_of(S.opcode) == Role::into;
-  static constexpr bool needs_probe = S.opcode == Opcode::moments_along;
+  static constexpr bool reduces = role_of(S.opcode) == Role::horizontal || role_of(S.opcode) == Role::vertical;
+  static constexpr bool needs_probe = S.opcode == Opcode::horizontal_moments;
 
-  HWY_INLINE Stage(const Instruction& code, const Strip& strip)
-      : a_(strip.cursors[code.operands[0]]),
-        b_(strip.cursors[code.operands[1]]),
-        c_(strip.cursors[code.operands[2]]),
-        target_(strip.cursors[code.target]) {}
+  HWY_INLINE Stage(const StepArguments& arguments, const Strip& strip)
+      : a_(strip.cursors[arguments.operands[0]]),
+        b_(strip.cursors[arguments.operands[1]]),
+        c_(strip.cursors[arguments.operands[2]]),
+        target_(strip.cursors[arguments.target]) {}
 
   HWY_INLINE void begin_line() {
     a_.begin_line();
@@ -87,8 +88,8 @@ class Stage {
     c_.begin_line();
   }
 
-  /// After a line. False asks to go over it again.
-  HWY_INLINE bool settle() { return true; }
+  /// Returning false repeats the line.
+  HWY_INLINE bool end_line() { return true; }
 
   HWY_INLINE void next_line() {
     a_.next_line();
@@ -98,10 +99,10 @@ class Stage {
   }
 
  protected:
-  template <Visit Kind>
-  HWY_INLINE void give(std::int64_t position, Pair<T> values, Pair<T>& result) const {
+  template <Iteration Kind>
+  HWY_INLINE void set_result(std::int64_t position, Pair<T> values, Pair<T>& result) const {
     result = values;
-    if constexpr (S.has_target && Kind != Visit::probe) target_.put(position, values);
+    if constexpr (S.has_target && Kind != Iteration::probe) target_.put(position, values);
   }
 
   Port<T, S.a> a_;
@@ -113,68 +114,71 @@ class Stage {
 template <class T, Step S>
 class Load : public Stage<T, S> {
  public:
-  HWY_INLINE Load(const Instruction& code, const Strip& strip)
-      : Stage<T, S>(code, strip), later_(strip.cursors[code.operands[0]], strip.cursors[code.operands[0]].ahead) {}
+  HWY_INLINE Load(const StepArguments& arguments, const Strip& strip)
+      : Stage<T, S>(arguments, strip),
+        prefetch_(strip.cursors[arguments.operands[0]], strip.cursors[arguments.operands[0]].prefetch_offset) {}
 
-  template <Visit Kind>
-  HWY_INLINE void visit(std::int64_t position, const Pair<T>* /*results*/, Pair<T>& result) const {
+  template <Iteration Kind>
+  HWY_INLINE void iterate(std::int64_t position, const Pair<T>* /*results*/, Pair<T>& result) const {
     using Element = ElementOf<T, S.opcode>;
-    for (int first = 0; Kind == Visit::whole && first < group<T>; first += cache_line / sizeof(Element))
-      __builtin_prefetch(later_.template at<Element>(position) + first, 0, 2);
-    this->template give<Kind>(position, load<T, S.opcode>(this->a_.template at<Element>(position)), result);
+    for (int first = 0; Kind == Iteration::full && first < group<T>; first += cache_line / sizeof(Element))
+      __builtin_prefetch(prefetch_.template at<Element>(position) + first, 0, 2);
+    this->template set_result<Kind>(position, load<T, S.opcode>(this->a_.template at<Element>(position)), result);
   }
 
   HWY_INLINE void next_line() {
     Stage<T, S>::next_line();
-    later_.next_line();
+    prefetch_.next_line();
   }
 
  private:
-  Port<T, Source::vector> later_;
+  Port<T, Source::vector> prefetch_;
 };
 
 template <class T, Step S>
 class Store : public Stage<T, S> {
  public:
-  HWY_INLINE Store(const Instruction& code, const Strip& strip)
-      : Stage<T, S>(code, strip), bypasses_cache_(strip.cursors[code.target].bypasses_cache) {}
+  HWY_INLINE Store(const StepArguments& arguments, const Strip& strip)
+      : Stage<T, S>(arguments, strip), non_temporal_(strip.cursors[arguments.target].non_temporal) {}
 
-  template <Visit Kind>
-  HWY_INLINE void visit(std::int64_t position, const Pair<T>* results, Pair<T>& /*result*/) const {
-    if constexpr (Kind != Visit::probe)
+  template <Iteration Kind>
+  HWY_INLINE void iterate(std::int64_t position, const Pair<T>* results, Pair<T>& /*result*/) const {
+    if constexpr (Kind != Iteration::probe)
       store<T, S.opcode>(this->a_.get(position, results), this->target_.template at<ElementOf<T, S.opcode>>(position),
-                         Kind == Visit::whole && bypasses_cache_);
+                         Kind == Iteration::full && non_temporal_);
   }
 
  private:
-  bool bypasses_cache_;
+  bool non_temporal_;
 };
 
 template <class T, Step S>
 class Arithmetic : public Stage<T, S> {
  public:
-  HWY_INLINE Arithmetic(const Instruction& code, const Strip& strip) : Stage<T, S>(code, strip) {}
+  HWY_INLINE Arithmetic(const StepArguments& arguments, const Strip& strip) : Stage<T, S>(arguments, strip) {}
 
-  template <Visit Kind>
-  HWY_INLINE void visit(std::int64_t position, const Pair<T>* results, Pair<T>& result) const {
-    this->template give<Kind>(position,
-                              compute<T, S.opcode>(this->a_.get(position, results), this->b_.get(position, results),
-                                                   this->c_.get(position, results)),
-                              result);
+  template <Iteration Kind>
+  HWY_INLINE void iterate(std::int64_t position, const Pair<T>* results, Pair<T>& result) const {
+    this->template set_result<Kind>(
+        position,
+        compute<T, S.opcode>(this->a_.get(position, results), this->b_.get(position, results),
+                             this->c_.get(position, results)),
+        result);
   }
 };
 
-/// It stands alone, with all its ports in memory.
+/// Never fused with other steps, so all its ports are in memory.
 template <class T, Step S>
-class Call : public Stage<T, S> {
+class ScalarCall : public Stage<T, S> {
  public:
-  HWY_INLINE Call(const Instruction& code, const Strip& strip)
-      : Stage<T, S>(code, strip), function_(code.function), count_(HWY_MIN(strip.length, group<T>)) {}
+  HWY_INLINE ScalarCall(const StepArguments& arguments, const Strip& strip)
+      : Stage<T, S>(arguments, strip), function_(arguments.function), count_(HWY_MIN(strip.length, group<T>)) {}
 
-  template <Visit Kind>
-  HWY_INLINE void visit(std::int64_t position, const Pair<T>* /*results*/, Pair<T>& /*result*/) const {
+  template <Iteration Kind>
+  HWY_INLINE void iterate(std::int64_t position, const Pair<T>* /*results*/, Pair<T>& /*result*/) const {
     for (std::int64_t index = position; index < position + count_; ++index)
-      *this->target_.at(index) = static_cast<T>(function_(*this->a_.at(index), *this->b_.at(index)));
+      *this->target_.at(index) =
+          static_cast<T>(function_(*this->a_.at(index), *this->b_.at(index), *this->c_.at(index)));
   }
 
  private:
@@ -182,109 +186,111 @@ class Call : public Stage<T, S> {
   std::int64_t count_;
 };
 
-/// A reduction, which must take no element twice.
+/// The base of reductions: masks the tail, so that no element counts twice.
 template <class T, Step S>
 class Reduction : public Stage<T, S> {
  public:
-  HWY_INLINE Reduction(const Instruction& code, const Strip& strip)
-      : Stage<T, S>(code, strip), are_new_(marks_for(strip.length)) {}
+  HWY_INLINE Reduction(const StepArguments& arguments, const Strip& strip)
+      : Stage<T, S>(arguments, strip), tail_mask_(tail_mask(strip.length)) {}
 
  protected:
-  /// `next` in the lanes that the visit should take, and `old` in the others.
-  template <Visit Kind>
-  HWY_INLINE Pair<T> where_new(Pair<T> next, Pair<T> old) const {
-    if constexpr (Kind != Visit::last) return next;
+  /// `next` in the lanes that this iteration is the first to cover, and `old` in the others.
+  template <Iteration Kind>
+  HWY_INLINE Pair<T> masked(Pair<T> next, Pair<T> old) const {
+    if constexpr (Kind != Iteration::tail) return next;
 
-    return compute<T, Opcode::select>(load_pair(are_new_), next, old);
+    return compute<T, Opcode::select>(load_pair(tail_mask_), next, old);
   }
 
  private:
   /// A group of zeros, one of ones, and one of zeros.
-  static constexpr auto marks = [] {
+  static constexpr auto masks = [] {
     std::array<T, 3 * group<T>> all{};
     std::fill_n(all.begin() + group<T>, group<T>, 1);
     return all;
   }();
 
-  /// The new elements begin a short line's group, and end any other line's last.
-  static HWY_INLINE const T* marks_for(std::int64_t length) {
-    return marks.data() + (length < group<T> ? 2 * group<T> - length : length % group<T>);
+  /// The mask is on for the first lanes of a line shorter than a group, and for the last lanes of any other tail.
+  static HWY_INLINE const T* tail_mask(std::int64_t length) {
+    return masks.data() + (length < group<T> ? 2 * group<T> - length : length % group<T>);
   }
 
-  const T* are_new_;
+  const T* tail_mask_;
 };
 
 template <class T, Step S>
-class FoldAlong : public Reduction<T, S> {
+class HorizontalReduction : public Reduction<T, S> {
  public:
-  HWY_INLINE FoldAlong(const Instruction& code, const Strip& strip) : Reduction<T, S>(code, strip), chains_(empty()) {}
+  HWY_INLINE HorizontalReduction(const StepArguments& arguments, const Strip& strip)
+      : Reduction<T, S>(arguments, strip), partials_(empty()) {}
 
-  template <Visit Kind>
-  HWY_INLINE void visit(std::int64_t position, const Pair<T>* results, Pair<T>& /*result*/) {
-    static_assert(Kind != Visit::probe, "a line with moments may be gone over twice");
-    chains_ = this->template where_new<Kind>(
-        fold<T, S.opcode>(chains_, this->a_.get(position, results), this->b_.get(position, results)), chains_);
+  template <Iteration Kind>
+  HWY_INLINE void iterate(std::int64_t position, const Pair<T>* results, Pair<T>& /*result*/) {
+    static_assert(Kind != Iteration::probe, "a line with moments may be gone over twice");
+    partials_ = this->template masked<Kind>(
+        accumulate<T, S.opcode>(partials_, this->a_.get(position, results), this->b_.get(position, results)),
+        partials_);
   }
 
-  HWY_INLINE bool settle() {
-    double& total = this->target_.template at<Total>(0)->value;
+  HWY_INLINE bool end_line() {
+    double& total = this->target_.template at<Accumulator>(0)->value;
     if constexpr (sign == 0) {
-      total += sum_of(chains_);
+      total += sum_of(partials_);
     } else {
       T lanes[group<T>];  // NOLINT(*-avoid-c-arrays)
-      store_pair(chains_, lanes, false);
+      store_pair(partials_, lanes, false);
       for (const T lane : lanes) total = sign * lane > sign * total || lane != lane ? lane : total;
     }
-    chains_ = empty();
+    partials_ = empty();
     return true;
   }
 
  private:
-  static constexpr int sign = S.opcode == Opcode::maximum_along ? 1 : S.opcode == Opcode::minimum_along ? -1 : 0;
-  static HWY_INLINE Pair<T> empty() { return both<T>(sign == 0 ? 0 : -sign * INFINITY); }
+  static constexpr int sign = S.opcode == Opcode::horizontal_max ? 1 : S.opcode == Opcode::horizontal_min ? -1 : 0;
+  static HWY_INLINE Pair<T> empty() { return splat_pair<T>(sign == 0 ? 0 : -sign * INFINITY); }
 
-  Pair<T> chains_;
+  Pair<T> partials_;
 };
 
-/// Sums deviations from the line's first value, so that equal values give exactly their own and 0. Where that value
-/// lies so far out that much would cancel, it goes over the line again with the mean in its place.
+/// The shifted-data algorithm: sums deviations from a pivot, the line's first value, so a constant line has a variance
+/// of exactly 0. If the pivot is an outlier and the sums would cancel, it repeats the line around the mean.
 template <class T, Step S>
-class MomentsAlong : public Reduction<T, S> {
+class HorizontalMoments : public Reduction<T, S> {
  public:
-  HWY_INLINE MomentsAlong(const Instruction& code, const Strip& strip)
-      : Reduction<T, S>(code, strip),
+  HWY_INLINE HorizontalMoments(const StepArguments& arguments, const Strip& strip)
+      : Reduction<T, S>(arguments, strip),
         count_(static_cast<double>(strip.length)),
-        sums_(both<T>(0)),
-        squares_(both<T>(0)),
-        pivot_(both<T>(0)) {}
+        sums_(splat_pair<T>(0)),
+        squares_(splat_pair<T>(0)),
+        pivot_(splat_pair<T>(0)) {}
 
-  template <Visit Kind>
-  HWY_INLINE void visit(std::int64_t position, const Pair<T>* results, Pair<T>& /*result*/) {
+  template <Iteration Kind>
+  HWY_INLINE void iterate(std::int64_t position, const Pair<T>* results, Pair<T>& /*result*/) {
     const Pair<T> values = this->a_.get(position, results);
-    if constexpr (Kind == Visit::probe) {
-      pivot_ = both<T>(hn::GetLane(values.first));
+    if constexpr (Kind == Iteration::probe) {
+      pivot_ = splat_pair<T>(hn::GetLane(values.first));
       is_centered_ = false;
     } else {
       const Pair<T> deviations =
-          this->template where_new<Kind>(compute<T, Opcode::subtract>(values, pivot_, pivot_), both<T>(0));
-      sums_ = fold<T, Opcode::sum_along>(sums_, deviations, deviations);
-      squares_ = fold<T, Opcode::product_sum_along>(squares_, deviations, deviations);
+          this->template masked<Kind>(compute<T, Opcode::sub>(values, pivot_, pivot_), splat_pair<T>(0));
+      sums_ = accumulate<T, Opcode::horizontal_sum>(sums_, deviations, deviations);
+      squares_ = accumulate<T, Opcode::horizontal_dot>(squares_, deviations, deviations);
     }
   }
 
-  HWY_INLINE bool settle() {
-    constexpr double most_cancelled = 15.0 / 16;
+  HWY_INLINE bool end_line() {
+    constexpr double max_cancellation = 15.0 / 16;
     const double sum = sum_of(sums_);
     const double squares = sum_of(squares_);
     const double shift = sum * share_;
     const double mean = hn::GetLane(pivot_.first) + shift;
-    sums_ = squares_ = both<T>(0);
-    if (HWY_UNLIKELY(sum * shift > most_cancelled * squares && !is_centered_)) {
-      pivot_ = both<T>(static_cast<T>(mean));
+    sums_ = squares_ = splat_pair<T>(0);
+    if (HWY_UNLIKELY(sum * shift > max_cancellation * squares && !is_centered_)) {
+      pivot_ = splat_pair<T>(static_cast<T>(mean));
       is_centered_ = true;
       return false;
     }
-    this->target_.template at<Total>(0)->merge_moments({count_, mean, squares - sum * shift});
+    this->target_.template at<Accumulator>(0)->merge_moments({count_, mean, squares - sum * shift});
     return true;
   }
 
@@ -298,45 +304,46 @@ class MomentsAlong : public Reduction<T, S> {
 };
 
 template <class T, Step S>
-class FoldInto : public Reduction<T, S> {
+class VerticalReduction : public Reduction<T, S> {
  public:
-  HWY_INLINE FoldInto(const Instruction& code, const Strip& strip) : Reduction<T, S>(code, strip) {}
+  HWY_INLINE VerticalReduction(const StepArguments& arguments, const Strip& strip)
+      : Reduction<T, S>(arguments, strip) {}
 
-  template <Visit Kind>
-  HWY_INLINE void visit(std::int64_t position, const Pair<T>* results, Pair<T>& /*result*/) const {
-    static_assert(Kind != Visit::probe, "a line with moments may be gone over twice");
-    const Pair<T> totals = this->target_.get(position);
-    this->target_.put(
-        position,
-        this->template where_new<Kind>(
-            fold<T, S.opcode>(totals, this->a_.get(position, results), this->b_.get(position, results)), totals));
+  template <Iteration Kind>
+  HWY_INLINE void iterate(std::int64_t position, const Pair<T>* results, Pair<T>& /*result*/) const {
+    static_assert(Kind != Iteration::probe, "a line with moments may be gone over twice");
+    const Pair<T> accumulators = this->target_.get(position);
+    this->target_.put(position,
+                      this->template masked<Kind>(accumulate<T, S.opcode>(accumulators, this->a_.get(position, results),
+                                                                          this->b_.get(position, results)),
+                                                  accumulators));
   }
 };
 
 /// Welford's step in each column.
 template <class T, Step S>
-class MomentsInto : public Reduction<T, S> {
+class VerticalMoments : public Reduction<T, S> {
  public:
-  HWY_INLINE MomentsInto(const Instruction& code, const Strip& strip)
-      : Reduction<T, S>(code, strip), count_(static_cast<T>(strip.earlier_lines)), share_(both<T>(0)) {}
+  HWY_INLINE VerticalMoments(const StepArguments& arguments, const Strip& strip)
+      : Reduction<T, S>(arguments, strip), count_(static_cast<T>(strip.earlier_lines)), share_(splat_pair<T>(0)) {}
 
   HWY_INLINE void begin_line() {
     Stage<T, S>::begin_line();
-    share_ = both<T>(1 / ++count_);
+    share_ = splat_pair<T>(1 / ++count_);
   }
 
-  template <Visit Kind>
-  HWY_INLINE void visit(std::int64_t position, const Pair<T>* results, Pair<T>& /*result*/) const {
+  template <Iteration Kind>
+  HWY_INLINE void iterate(std::int64_t position, const Pair<T>* results, Pair<T>& /*result*/) const {
     const Pair<T> before = this->target_.get(position);
     const Pair<T> values = this->a_.get(position, results);
-    const Pair<T> deviations = compute<T, Opcode::subtract>(values, before, before);
-    const Pair<T> means = compute<T, Opcode::product_plus>(deviations, share_, before);
+    const Pair<T> deviations = compute<T, Opcode::sub>(values, before, before);
+    const Pair<T> means = compute<T, Opcode::fmadd>(deviations, share_, before);
     const Pair<T> squares = this->b_.get(position);
-    this->target_.put(position, this->template where_new<Kind>(means, before));
-    this->b_.put(position, this->template where_new<Kind>(
-                               compute<T, Opcode::product_plus>(
-                                   deviations, compute<T, Opcode::subtract>(values, means, means), squares),
-                               squares));
+    this->target_.put(position, this->template masked<Kind>(means, before));
+    this->b_.put(
+        position,
+        this->template masked<Kind>(
+            compute<T, Opcode::fmadd>(deviations, compute<T, Opcode::sub>(values, means, means), squares), squares));
   }
 
  private:
@@ -350,12 +357,13 @@ auto* pointer_to_stage() {
   if constexpr (role == Role::load) return static_cast<Load<T, S>*>(nullptr);
   if constexpr (role == Role::store) return static_cast<Store<T, S>*>(nullptr);
   if constexpr (role == Role::arithmetic) return static_cast<Arithmetic<T, S>*>(nullptr);
-  if constexpr (role == Role::call) return static_cast<Call<T, S>*>(nullptr);
-  if constexpr (role == Role::along)
-    return static_cast<std::conditional_t<S.opcode == Opcode::moments_along, MomentsAlong<T, S>, FoldAlong<T, S>>*>(
-        nullptr);
-  if constexpr (role == Role::into)
-    return static_cast<std::conditional_t<S.opcode == Opcode::moments_into, MomentsInto<T, S>, FoldInto<T, S>>*>(
+  if constexpr (role == Role::scalar_call) return static_cast<ScalarCall<T, S>*>(nullptr);
+  if constexpr (role == Role::horizontal)
+    return static_cast<std::conditional_t<S.opcode == Opcode::horizontal_moments, HorizontalMoments<T, S>,
+                                          HorizontalReduction<T, S>>*>(nullptr);
+  if constexpr (role == Role::vertical)
+    return static_cast<
+        std::conditional_t<S.opcode == Opcode::vertical_moments, VerticalMoments<T, S>, VerticalReduction<T, S>>*>(
         nullptr);
 }
 

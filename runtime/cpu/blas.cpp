@@ -65,13 +65,13 @@ class BlasGemm final : public GemmRunner {
 
   void run(SymbolValues sizes, const GemmPointers& memory, void* /*stream*/) override {
     const BlasThreadLimit limit(threads_);
-    product_.y.dtype == DType::float64 ? multiply(blas().precise, double{}, sizes, memory)
-                                       : multiply(blas().single, float{}, sizes, memory);
+    product_.y.dtype == DType::float64 ? mul(blas().precise, double{}, sizes, memory)
+                                       : mul(blas().single, float{}, sizes, memory);
   }
 
  private:
   template <class T>
-  void multiply(const CblasGemm<T>& cblas_gemm, T zero, SymbolValues sizes, const GemmPointers& memory) const {
+  void mul(const CblasGemm<T>& cblas_gemm, T zero, SymbolValues sizes, const GemmPointers& memory) const {
     const auto number = [&](const Size& size) {
       if (size.value(sizes) > INT32_MAX)
         refuse("matmul", "a size or stride of {} is over the CPU's limit of 2^31 - 1", size.value(sizes));

@@ -11,38 +11,38 @@ namespace normrun::cpu {
 namespace {
 
 struct TiledRegion {
-  TiledRegion(const Region& region, SymbolValues largest) : recipe(region, largest), tiling(recipe, largest) {}
+  TiledRegion(const Region& region, SymbolValues largest) : program(region, largest), tiling(program, largest) {}
 
-  Recipe recipe;
+  TileProgram program;
   Tiling tiling;
 };
 
 /// A program as stages that run one after another.
-struct Script {
+struct CpuProgram {
   std::shared_ptr<const Processor> processor;
   std::vector<std::variant<TiledRegion, LibraryCall>> stages{};
   StagePlan stage_plan{};
   std::vector<Allocation> constants{};
-  WorkerRoom room{};
+  WorkerCapacity capacity{};
   int symbol_count = 0;
-  /// The most that any region can keep busy.
+  /// The most threads that any region can keep busy.
   int threads = 1;
 };
 
-class ScriptRunner final : public Runner {
+class CpuRunner final : public Runner {
  public:
-  explicit ScriptRunner(const Script& script)
-      : script_(script),
-        sizes_(script.symbol_count, -1),
-        regions_(script.stages.size()),
+  explicit CpuRunner(const CpuProgram& compiled)
+      : compiled_(compiled),
+        sizes_(compiled.symbol_count, -1),
+        regions_(compiled.stages.size()),
         gemm_runners_(regions_.size()) {
-    // One more than the threads: it holds a tile that the others share.
-    while (count_of(workers_) <= script.threads) workers_.emplace_back(script.room, *script.processor);
+    // The extra worker holds the scratch memory of a tile that all threads share.
+    while (count_of(workers_) <= compiled.threads) workers_.emplace_back(compiled.capacity, *compiled.processor);
     for (std::size_t index = 0; index < regions_.size(); ++index) {
-      if (const auto* tiled = std::get_if<TiledRegion>(&script.stages[index])) {
-        regions_[index].emplace(tiled->recipe, tiled->tiling);
-      } else if (const auto* product = std::get_if<Gemm>(&std::get<LibraryCall>(script.stages[index]).work)) {
-        gemm_runners_[index] = make_blas_gemm(*product, script.processor->threads());
+      if (const auto* tiled = std::get_if<TiledRegion>(&compiled.stages[index])) {
+        regions_[index].emplace(tiled->program, tiled->tiling);
+      } else if (const auto* product = std::get_if<Gemm>(&std::get<LibraryCall>(compiled.stages[index]).work)) {
+        gemm_runners_[index] = make_blas_gemm(*product, compiled.processor->threads());
       }
     }
   }
@@ -74,12 +74,14 @@ class ScriptRunner final : public Runner {
   }
 
   void run_stage(int index, const Call& call) {
-    const auto address_of = [&](int buffer) { return script_.stage_plan.address_of(buffer, call, script_.constants); };
+    const auto address_of = [&](int buffer) {
+      return compiled_.stage_plan.address_of(buffer, call, compiled_.constants);
+    };
     if (regions_[index]) return regions_[index]->run(call, workers_, address_of);
-    run_call(std::get<LibraryCall>(script_.stages[index]), gemm_runners_[index].get(), call, nullptr, address_of);
+    run_call(std::get<LibraryCall>(compiled_.stages[index]), gemm_runners_[index].get(), call, nullptr, address_of);
   }
 
-  const Script& script_;
+  const CpuProgram& compiled_;
   /// The call's sizes, then the partial counts that follow from them.
   Extents sizes_;
   bool is_sized_ = false;
@@ -91,14 +93,14 @@ class ScriptRunner final : public Runner {
 
 class CpuExecutable final : public Executable {
  public:
-  explicit CpuExecutable(Script script) : script_(std::move(script)) {}
+  explicit CpuExecutable(CpuProgram compiled) : compiled_(std::move(compiled)) {}
 
-  const PlanSummary& summary() const override { return script_.stage_plan.summary; }
-  std::int64_t scratch_bytes() const override { return script_.room.scratch_bytes * (script_.threads + 1); }
-  std::unique_ptr<Runner> make_runner() const override { return std::make_unique<ScriptRunner>(script_); }
+  const PlanSummary& summary() const override { return compiled_.stage_plan.summary; }
+  std::int64_t scratch_bytes() const override { return compiled_.capacity.scratch_bytes * (compiled_.threads + 1); }
+  std::unique_ptr<Runner> make_runner() const override { return std::make_unique<CpuRunner>(compiled_); }
 
  private:
-  Script script_;
+  CpuProgram compiled_;
 };
 
 std::shared_ptr<const Executable> prepare(const Program& program, const std::vector<std::string>& op_names,
@@ -106,28 +108,29 @@ std::shared_ptr<const Executable> prepare(const Program& program, const std::vec
   const Fusion fusion = fuse(program, fuses, {GemmSupport::plain, SegmentSupport::any});
   Extents largest = program.largest_sizes();
   largest.resize(fusion.symbol_count);
-  Script script{std::move(processor)};
+  CpuProgram compiled{std::move(processor)};
   StagePlanner planner(fusion, op_names);
   for (const Stage& stage : fusion.stages) {
     PlanSummary::Kernel kernel = planner.describe(stage);
     if (const auto* region = std::get_if<Region>(&stage)) {
-      const auto& [recipe, tiling] = std::get<TiledRegion>(script.stages.emplace_back(TiledRegion(*region, largest)));
-      if (region->partial_count) largest[*region->partial_count] = tiling.teams;
-      script.room.cover(recipe, tiling);
-      kernel.threads =
-          static_cast<int>(std::min<std::int64_t>(std::max(tiling.teams, tiling.pieces), script.processor->threads()));
-      kernel.schedules = {tiling.describe(recipe)};
-      script.threads = std::max(script.threads, kernel.threads);
+      const auto& [tile_program, tiling] =
+          std::get<TiledRegion>(compiled.stages.emplace_back(TiledRegion(*region, largest)));
+      if (region->partial_count) largest[*region->partial_count] = tiling.tasks;
+      compiled.capacity.grow_for(tile_program, tiling);
+      kernel.threads = static_cast<int>(
+          std::min<std::int64_t>(std::max(tiling.tasks, tiling.chunks), compiled.processor->threads()));
+      kernel.schedules = {tiling.describe(tile_program)};
+      compiled.threads = std::max(compiled.threads, kernel.threads);
     } else {
-      script.stages.emplace_back(std::get<LibraryCall>(stage));
+      compiled.stages.emplace_back(std::get<LibraryCall>(stage));
       kernel.schedules = {kernel.is_collective ? "by MPI" : "by CBLAS"};
     }
     planner.add(stage, std::move(kernel), largest);
   }
-  script.stage_plan = std::move(planner).finish(1, reuse);
-  script.constants = upload_constants(program, *script.processor);
-  script.symbol_count = fusion.symbol_count;
-  return std::make_shared<CpuExecutable>(std::move(script));
+  compiled.stage_plan = std::move(planner).finish(1, reuse);
+  compiled.constants = upload_constants(program, *compiled.processor);
+  compiled.symbol_count = fusion.symbol_count;
+  return std::make_shared<CpuExecutable>(std::move(compiled));
 }
 
 class CpuBackend final : public HostBackend {

@@ -1,17 +1,25 @@
 #include "cpu/opcodes.hpp"
 
+#include <algorithm>
+
 #include "base/dtype.hpp"
 
 namespace normrun::cpu {
 namespace {
 
-template <Function Which>
-double applied(double a, double b) {
-  return apply(Which, a, b);
-}
+/// The functions that are vectorized. Any other runs its formula from the function table, an element at a time.
+constexpr auto vector_opcodes = std::to_array<std::pair<Function, Opcode>>({
+    {Function::add, Opcode::add},       {Function::sub, Opcode::sub},         {Function::mul, Opcode::mul},
+    {Function::div, Opcode::div},       {Function::min, Opcode::min},         {Function::max, Opcode::max},
+    {Function::gt, Opcode::gt},         {Function::ge, Opcode::ge},           {Function::eq, Opcode::eq},
+    {Function::where, Opcode::select},  {Function::fmadd, Opcode::fmadd},     {Function::fmsub, Opcode::fmsub},
+    {Function::fnmadd, Opcode::fnmadd}, {Function::neg, Opcode::neg},         {Function::abs, Opcode::abs},
+    {Function::sqrt, Opcode::sqrt},     {Function::exp, Opcode::exp},         {Function::erf, Opcode::erf},
+    {Function::tanh, Opcode::tanh},     {Function::sigmoid, Opcode::sigmoid},
+});
 
 template <DType Which>
-double rounded(double x, double /*unused*/) {
+double rounded(double x, double /*b*/, double /*c*/) {
   return round_to(Which, x);
 }
 
@@ -47,36 +55,11 @@ std::optional<Opcode> round_opcode(DType dtype, bool in_float64) {
   return dtype == DType::float16 ? Opcode::round_float16 : Opcode::round_bfloat16;
 }
 
-std::optional<Opcode> unary_opcode(Function function, bool of_float64) {
-  const auto float_only = [&](Opcode opcode) { return of_float64 ? std::nullopt : std::optional(opcode); };
-  switch (function) {
-    case Function::neg: return Opcode::negate;
-    case Function::abs: return Opcode::magnitude;
-    case Function::sqrt: return Opcode::root;
-    case Function::exp: return float_only(Opcode::exponential);
-    case Function::sigmoid: return float_only(Opcode::sigmoid);
-    case Function::tanh: return float_only(Opcode::hyperbolic_tangent);
-    case Function::erf: return float_only(Opcode::error_function);
-    default: return std::nullopt;
-  }
-}
-
-Opcode opcode_of(Function function, bool has_bound) {
-  switch (function) {
-    case Function::add: return Opcode::add;
-    case Function::sub: return Opcode::subtract;
-    case Function::mul: return Opcode::multiply;
-    case Function::div: return Opcode::divide;
-    case Function::min: return has_bound ? Opcode::at_most : Opcode::minimum;
-    case Function::max: return has_bound ? Opcode::at_least : Opcode::maximum;
-    case Function::gt: return Opcode::greater;
-    case Function::ge: return Opcode::greater_equal;
-    case Function::where: return Opcode::select;
-    case Function::fmadd: return Opcode::product_plus;
-    case Function::fmsub: return Opcode::product_minus;
-    case Function::fnmadd: return Opcode::minus_product;
-    default: return Opcode::equal;
-  }
+std::optional<Opcode> function_opcode(Function function, DType dtype) {
+  const auto* row = std::ranges::find(vector_opcodes, function, &std::pair<Function, Opcode>::first);
+  // The vector approximations have only float32's accuracy.
+  if (row == vector_opcodes.end() || (dtype == DType::float64 && computes_in_float32(row->second))) return std::nullopt;
+  return row->second;
 }
 
 bool only_moves_bits(Function function) {
@@ -84,24 +67,15 @@ bool only_moves_bits(Function function) {
          function == Function::max || function == Function::where;
 }
 
-Opcode reduce_opcode(Reduction reduction, bool along_line) {
+Opcode reduce_opcode(Reduction reduction, bool is_horizontal) {
   switch (reduction) {
-    case Reduction::sum: return along_line ? Opcode::sum_along : Opcode::sum_into;
-    case Reduction::max: return along_line ? Opcode::maximum_along : Opcode::maximum_into;
-    case Reduction::min: return along_line ? Opcode::minimum_along : Opcode::minimum_into;
-    default: return along_line ? Opcode::moments_along : Opcode::moments_into;
+    case Reduction::sum: return is_horizontal ? Opcode::horizontal_sum : Opcode::vertical_sum;
+    case Reduction::max: return is_horizontal ? Opcode::horizontal_max : Opcode::vertical_max;
+    case Reduction::min: return is_horizontal ? Opcode::horizontal_min : Opcode::vertical_min;
+    case Reduction::mean:
+    case Reduction::variance: break;
   }
-}
-
-ScalarFunction scalar_function(Function function) {
-  switch (function) {
-    case Function::pow: return applied<Function::pow>;
-    case Function::exp: return applied<Function::exp>;
-    case Function::log: return applied<Function::log>;
-    case Function::erf: return applied<Function::erf>;
-    case Function::tanh: return applied<Function::tanh>;
-    default: return applied<Function::sigmoid>;
-  }
+  return is_horizontal ? Opcode::horizontal_moments : Opcode::vertical_moments;
 }
 
 ScalarFunction scalar_rounding(DType dtype) {
@@ -112,8 +86,11 @@ ScalarFunction scalar_rounding(DType dtype) {
     case DType::float8_e5m2: return rounded<DType::float8_e5m2>;
     case DType::int32: return rounded<DType::int32>;
     case DType::int64: return rounded<DType::int64>;
-    default: return rounded<DType::boolean>;
+    case DType::float32: return rounded<DType::float32>;
+    case DType::float64: return rounded<DType::float64>;
+    case DType::boolean: break;
   }
+  return rounded<DType::boolean>;
 }
 
 }  // namespace normrun::cpu

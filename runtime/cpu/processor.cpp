@@ -5,8 +5,8 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "cpu/chain.hpp"
 #include "cpu/cpu.hpp"
-#include "cpu/routine.hpp"
 
 namespace normrun::cpu {
 
@@ -31,8 +31,8 @@ std::string Processor::description() const {
 }
 
 void Processor::copy(void* to, const void* from, std::int64_t bytes, void* /*stream*/) const {
-  constexpr std::int64_t worth_a_thread = 256 << 10;
-  const auto parts = static_cast<int>(std::clamp<std::int64_t>(bytes / worth_a_thread, 1, threads_));
+  constexpr std::int64_t min_bytes_per_thread = 256 << 10;
+  const auto parts = static_cast<int>(std::clamp<std::int64_t>(bytes / min_bytes_per_thread, 1, threads_));
 #pragma omp parallel for num_threads(parts) if (parts > 1)
   for (int part = 0; part < parts; ++part) {
     const std::int64_t first = bytes * part / parts;

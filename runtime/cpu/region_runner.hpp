@@ -5,15 +5,15 @@
 
 namespace normrun::cpu {
 
-/// Takes one region over its tiles, on several threads if it is large.
+/// Runs a tile program on each tile of its region, on several threads if the region is large.
 class RegionRunner {
  public:
-  RegionRunner(const Recipe& recipe, const Tiling& tiling);
+  RegionRunner(const TileProgram& program, const Tiling& tiling);
 
-  /// Sets the region's count of partials among the sizes.
+  /// Takes new sizes, and writes the region's count of partials into them.
   void resize(std::span<std::int64_t> sizes);
 
-  /// `address_of` takes a buffer.
+  /// `address_of` maps a buffer's index to its memory.
   template <class AddressOf>
   void run(const Call& call, std::span<Worker> workers, AddressOf address_of) {
     for (std::size_t index = 0; index < region_.terms.size(); ++index) {
@@ -27,13 +27,13 @@ class RegionRunner {
 
  private:
   void run_bound(const Call& call, std::span<Worker> workers) const;
-  void write_given(const Call& call, std::byte* scratch) const;
-  void clear_partials(std::int64_t team) const;
-  /// Moves the block to a tile, and returns the axes along which its origin changed.
-  AxisSet enter(Block& block, std::int64_t tile) const;
-  /// `helpers` share the full sweeps, if the tile is cut into pieces.
+  void write_known_scalars(const Call& call, std::byte* scratch) const;
+  void clear_partials(std::int64_t task) const;
+  /// Moves the view to a tile, and returns the axes along which its origin changed.
+  AxisSet enter(TileView& view, std::int64_t tile) const;
+  /// If the tile is split into chunks, `helpers` share its full-size tile loops.
   void run_tile(Worker& worker, AxisSet moved, bool is_first, std::span<Worker> helpers) const;
-  void run_pieces(const Sweep& sweep, std::span<Worker> workers) const;
+  void run_chunks(const TileLoop& loop, std::span<Worker> workers) const;
 
   const Region& region_;
   const Tiling& tiling_;
@@ -41,7 +41,7 @@ class RegionRunner {
   SymbolValues sizes_;
   Extents tile_counts_;
   std::int64_t tiles_ = 0;
-  std::int64_t teams_ = 0;
+  std::int64_t tasks_ = 0;
 };
 
 }  // namespace normrun::cpu

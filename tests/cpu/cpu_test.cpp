@@ -1,7 +1,7 @@
 // The cpu device against the reference, under each instruction set that this machine has.
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
-#include "cpu/routine.hpp"
+#include "cpu/chain.hpp"
 #include "support/catch.hpp"
 #include "support/checks.hpp"
 #include "support/random_graph.hpp"
@@ -23,7 +23,7 @@ void for_each_instruction_set(const std::function<void()>& test) {
 
 Job on_cpu(const Graph& graph, Options options = {}) {
   options.device = "cpu";
-  // A cached plan would keep the loops of the instruction set before.
+  // A cached plan would keep the microkernels of the instruction set before.
   options.cache = false;
   return job_on({}, graph, options);
 }
@@ -70,23 +70,23 @@ TEST_CASE("random graphs on the cpu", "[cpu]") {
   });
 }
 
-TEST_CASE("each pass of a common norm is one loop", "[cpu]") {
+TEST_CASE("each pass of a common norm is one microkernel", "[cpu]") {
   for_each_instruction_set([] {
-    if (std::ssize(cpu::loops_for(false).functions) != std::ssize(cpu::all_phrases())) return;
+    if (std::ssize(cpu::microkernels_for(false).functions) != std::ssize(cpu::all_microkernels())) return;
     for (const auto& file : std::filesystem::directory_iterator(in_source("graphs/bench"))) {
       if (mentions(file.path().string(), {"gemm"}) || mentions(file.path().string(), {"fp8"})) continue;
       const Plan plan = Plan::load(file.path(), {.device = "cpu", .cache = false});
       const std::string& tiling = summary_of(plan).kernels.at(0).schedules.at(0);
       INFO(file.path() << ": " << tiling);
-      CHECK((tiling.ends_with("passes of 1 and 1 loops") || tiling.ends_with("passes of 1 loops")));
+      CHECK((tiling.ends_with("per pass: 1 + 1") || tiling.ends_with("per pass: 1")));
     }
   });
 }
 
 TEST_CASE("lines of every length around a group and a strip", "[cpu]") {
   for_each_instruction_set([] {
-    const int group = cpu::loops_for(false).group;
-    const int strip = cpu::groups_a_strip * group;
+    const int group = cpu::microkernels_for(false).group;
+    const int strip = cpu::groups_per_strip * group;
     for (const int width : {group - 1, group + 1, strip - 1, strip + 1, strip + group, 2 * strip + group - 1}) {
       INFO(width);
       Graph graph;

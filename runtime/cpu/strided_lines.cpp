@@ -1,4 +1,4 @@
-#include "cpu/line_mover.hpp"
+#include "cpu/strided_lines.hpp"
 
 #include <cstring>
 
@@ -42,8 +42,8 @@ void copy(const Run<const std::byte>& from, const Run<std::byte>& to, std::int64
 
 }  // namespace
 
-void LineMover::aim(const Operand& operand, std::span<const int> axes, std::span<const std::int64_t> extents,
-                    std::span<const std::int64_t> strides, std::int64_t step) {
+void StridedLines::configure(const Operand& operand, std::span<const int> axes, std::span<const std::int64_t> extents,
+                             std::span<const std::int64_t> strides, std::int64_t step) {
   dtype_ = operand.dtype;
   staged_ = operand.staged;
   axes_ = axes;
@@ -52,9 +52,9 @@ void LineMover::aim(const Operand& operand, std::span<const int> axes, std::span
   step_ = axes.empty() ? step : strides[axes.back()];
 }
 
-/// Calls `run` with a place in the slot, a place in the line's memory and a count, for each run along the last axis.
+/// Calls `run(index in the slot, offset in memory, count)` for each run along the last axis.
 template <class Run>
-void LineMover::for_each_run(std::int64_t first, int count, Run run) const {
+void StridedLines::for_each_run(std::int64_t first, int count, Run run) const {
   if (axes_.size() <= 1) return run(0, first * step_, count);
   const std::int64_t run_length = extents_[axes_.back()];
   for (std::int64_t done = 0; done < count;) {
@@ -68,15 +68,15 @@ void LineMover::for_each_run(std::int64_t first, int count, Run run) const {
   }
 }
 
-void LineMover::read(const std::byte* line, std::int64_t first, int count, std::byte* slot) const {
+void StridedLines::gather(const std::byte* line, std::int64_t first, int count, std::byte* slot) const {
   for_each_run(first, count, [&](std::int64_t index, std::int64_t offset, std::int64_t length) {
     copy({dtype_, line, offset, step_}, {staged_, slot, index, 1}, length);
   });
 }
 
-void LineMover::write(std::byte* line, std::int64_t first, int count, const std::byte* slot) const {
+void StridedLines::scatter(std::byte* line, std::int64_t first, int count, const std::byte* slot) const {
   for_each_run(first, count, [&](std::int64_t index, std::int64_t offset, std::int64_t length) {
-    // A run that is all one element holds one value.
+    // With a stride of 0 the whole run is one element.
     copy({staged_, slot, index, 1}, {dtype_, line, offset, step_}, step_ == 0 ? 1 : length);
   });
 }

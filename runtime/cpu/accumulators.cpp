@@ -1,4 +1,4 @@
-#include "cpu/totals.hpp"
+#include "cpu/accumulators.hpp"
 
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
@@ -6,7 +6,7 @@
 namespace normrun::cpu {
 namespace {
 
-inline void merge(Reduction reduction, Total& total, const Total& other) {
+inline void merge(Reduction reduction, Accumulator& total, const Accumulator& other) {
   if (is_moment(reduction)) return total.merge_moments(other);
   if (reduction == Reduction::sum) total.value += other.value;
   if (reduction == Reduction::max) total.value = apply(Function::max, total.value, other.value);
@@ -18,11 +18,12 @@ void with_precision(bool is_float64, Action action) {
   is_float64 ? action(double{}) : action(float{});
 }
 
-/// Leaves the merged total of each result in all of its columns.
-void fold_line(Reduction reduction, Total* line, std::int64_t width, std::int64_t outer_fold, std::int64_t inner_fold) {
+/// Merges the columns that belong to one result, and writes it back to each of them.
+void fold_line(Reduction reduction, Accumulator* line, std::int64_t width, std::int64_t outer_fold,
+               std::int64_t inner_fold) {
   const std::int64_t period = width / outer_fold;
   for (std::int64_t first = 0; first < period; first += inner_fold) {
-    Total total = line[first];
+    Accumulator total = line[first];
     for (std::int64_t start = first; start < width; start += period) {
       for (std::int64_t column = std::max(start, first + 1); column < start + inner_fold; ++column)
         merge(reduction, total, line[column]);
@@ -31,9 +32,9 @@ void fold_line(Reduction reduction, Total* line, std::int64_t width, std::int64_
   }
 }
 
-void write_results(const Term& term, std::span<const Total> totals, std::byte* array) {
+void write_results(const Term& term, std::span<const Accumulator> accumulators, std::byte* array) {
   with_precision(term.dtype == DType::float64, [&]<class T>(T /*kind*/) {
-    std::ranges::transform(totals, reinterpret_cast<T*>(array), [&](const Total& total) {
+    std::ranges::transform(accumulators, reinterpret_cast<T*>(array), [&](const Accumulator& total) {
       return static_cast<T>(term.reduction == Reduction::variance ? apply(Function::max, total.squares, 0) / total.count
                                                                   : total.value);
     });
@@ -42,8 +43,8 @@ void write_results(const Term& term, std::span<const Total> totals, std::byte* a
 
 }  // namespace
 
-void clear_totals(Reduction reduction, std::span<Total> totals) {
-  std::ranges::fill(totals, Total{0, identity_of(reduction), 0});
+void clear_accumulators(Reduction reduction, std::span<Accumulator> accumulators) {
+  std::ranges::fill(accumulators, Accumulator{0, identity_of(reduction), 0});
 }
 
 void clear_columns(Reduction reduction, const ColumnValues& columns, std::int64_t width) {
@@ -53,37 +54,38 @@ void clear_columns(Reduction reduction, const ColumnValues& columns, std::int64_
   });
 }
 
-void merge_columns(Reduction reduction, const ColumnValues& columns, std::int64_t lines, std::span<Total> totals) {
+void merge_columns(Reduction reduction, const ColumnValues& columns, std::int64_t lines,
+                   std::span<Accumulator> accumulators) {
   with_precision(columns.is_float64, [&]<class T>(T /*kind*/) {
     const auto* const values = reinterpret_cast<const T*>(columns.values);
     const auto* const squares = reinterpret_cast<const T*>(columns.squares);
-    for (std::size_t column = 0; column < totals.size(); ++column) {
-      merge(reduction, totals[column],
+    for (std::size_t column = 0; column < accumulators.size(); ++column) {
+      merge(reduction, accumulators[column],
             {static_cast<double>(lines), values[column], is_moment(reduction) ? squares[column] : 0});
     }
   });
 }
 
-void finish_totals(const Recipe& recipe, const Tiling& tiling, int accumulator, std::byte* scratch,
-                   std::int64_t width) {
-  const Region& region = recipe.region;
+void finish_accumulators(const TileProgram& program, const Tiling& tiling, int accumulator, std::byte* scratch,
+                         std::int64_t width) {
+  const Region& region = program.region;
   const Term& term = region.terms[accumulator];
   const Tiling::Scratch& place = tiling.terms[accumulator];
-  const std::span totals(reinterpret_cast<Total*>(scratch + place.totals), place.elements);
-  for (std::int64_t piece = 1; place.totals_by_piece && piece < tiling.pieces; ++piece) {
-    for (Total& total : totals) merge(term.reduction, total, (&total)[piece * place.elements]);
+  const std::span accumulators(reinterpret_cast<Accumulator*>(scratch + place.accumulators), place.elements);
+  for (std::int64_t chunk = 1; place.accumulates_by_chunk && chunk < tiling.chunks; ++chunk) {
+    for (Accumulator& total : accumulators) merge(term.reduction, total, (&total)[chunk * place.elements]);
   }
   const int inner_fold = term.scope == ReductionScope::slab ? region.nest.inner_fold : 1;
   if (region.nest.outer_fold * inner_fold > 1) {
     const int first_column = region.nest.columns.front();
     for (std::int64_t start = 0; start < place.elements;
-         start += place.strides[first_column] * tiling.box[first_column]) {
-      fold_line(term.reduction, &totals[start], width, region.nest.outer_fold, inner_fold);
+         start += place.strides[first_column] * tiling.shape[first_column]) {
+      fold_line(term.reduction, &accumulators[start], width, region.nest.outer_fold, inner_fold);
     }
   }
   for (int index = accumulator; index < count_of(region.terms); ++index) {
-    if (region.terms[index].kind == Term::Kind::reduce && accumulator_of(recipe.region, index) == accumulator) {
-      write_results(region.terms[index], totals, scratch + tiling.terms[index].array);
+    if (region.terms[index].kind == Term::Kind::reduce && accumulator_of(program.region, index) == accumulator) {
+      write_results(region.terms[index], accumulators, scratch + tiling.terms[index].array);
     }
   }
 }

@@ -1,4 +1,4 @@
-#include "cpu/phrasing.hpp"
+#include "cpu/selection.hpp"
 
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
@@ -6,7 +6,7 @@
 namespace normrun::cpu {
 namespace {
 
-/// As a step of a phrase that starts with the statement `first`.
+/// The statement as a step of a microkernel that starts at the statement `first`.
 Step step_of(const Statement& statement, int first, bool has_target) {
   const auto source = [&](int operand) {
     const Argument& argument = statement.arguments[operand];
@@ -18,14 +18,14 @@ Step step_of(const Statement& statement, int first, bool has_target) {
   return {statement.opcode, source(0), source(1), source(2), has_target};
 }
 
-class Phraser {
+class Selector {
  public:
-  Phraser(const std::vector<Statement>& statements, int streams, const Loops& loops)
+  Selector(const std::vector<Statement>& statements, int streams, const CompiledMicrokernels& compiled)
       : statements_(statements),
         streams_(streams),
         last_readers_(statements.size(), -1),
-        homes_(statements.size()),
-        routine_{loops, {}} {
+        locations_(statements.size()),
+        chain_{compiled, {}} {
     for (int index = 0; index < count_of(statements); ++index) {
       for (const Argument& argument : statements[index].arguments) {
         if (argument.kind == Argument::Kind::result) last_readers_[argument.index] = index;
@@ -33,33 +33,33 @@ class Phraser {
     }
   }
 
-  Routine routine() && {
+  Chain chain() && {
     const std::vector<int> choices = choose();
-    for (int first = 0; first < count_of(statements_); first += phrases_[choices[first]].length)
-      add_clause(choices[first], first);
-    return std::move(routine_);
+    for (int first = 0; first < count_of(statements_); first += microkernels_[choices[first]].length)
+      add_link(choices[first], first);
+    return std::move(chain_);
   }
 
  private:
-  bool fits(const Phrase& candidate, int first) const {
+  bool fits(const Microkernel& candidate, int first) const {
     const int end = first + candidate.length;
     for (int index = first; index < end; ++index) {
       if (index == count_of(statements_)) return false;
       const Statement& statement = statements_[index];
       const Step& step = candidate.steps[index - first];
-      if (step.opcode != statement.opcode || (statement.stands_alone && candidate.length > 1)) return false;
+      if (step.opcode != statement.opcode || (statement.is_unfusable && candidate.length > 1)) return false;
       if (step != step_of(statement, first, statement.target >= 0 || last_readers_[index] >= end)) return false;
     }
     return true;
   }
 
-  /// For each statement, the phrase with which the cheapest cover of it and all later ones begins.
+  /// Dynamic programming from the end: for each statement, the first microkernel of the cheapest cover from there on.
   std::vector<int> choose() const {
     std::vector<int> choices(statements_.size(), -1);
     std::vector<int> costs(statements_.size() + 1);
     for (int first = count_of(statements_) - 1; first >= 0; --first) {
-      for (int number = 0; number < count_of(routine_.loops.functions); ++number) {
-        const Phrase& candidate = phrases_[number];
+      for (int number = 0; number < count_of(chain_.compiled.functions); ++number) {
+        const Microkernel& candidate = microkernels_[number];
         if (!fits(candidate, first)) continue;
         const auto targets = std::ranges::count(candidate.steps, true, &Step::has_target);
         const int cost = 1 + static_cast<int>(targets) + costs[first + candidate.length];
@@ -67,58 +67,59 @@ class Phraser {
         choices[first] = number;
         costs[first] = cost;
       }
-      ensure(choices[first] >= 0, "no loop fits a statement");
+      ensure(choices[first] >= 0, "no microkernel fits a statement");
     }
     return choices;
   }
 
-  void add_clause(int number, int first) {
-    const int end = first + phrases_[number].length;
-    Routine::Clause clause{routine_.loops.functions[number], {}};
+  void add_link(int number, int first) {
+    const int end = first + microkernels_[number].length;
+    Chain::Link link{chain_.compiled.functions[number], {}};
     for (int index = first; index < end; ++index) {
       const Statement& statement = statements_[index];
-      homes_[index] = statement.target >= 0         ? statement.target
-                      : last_readers_[index] >= end ? take_slot(first, last_readers_[index])
-                                                    : 0;
-      Instruction instruction{{}, homes_[index], statement.function};
-      std::ranges::transform(statement.arguments, instruction.operands.begin(), [&](const Argument& argument) {
-        return argument.kind == Argument::Kind::result ? homes_[argument.index] : argument.index;
+      locations_[index] = statement.target >= 0         ? statement.target
+                          : last_readers_[index] >= end ? take_slot(first, last_readers_[index])
+                                                        : 0;
+      StepArguments step{{}, locations_[index], statement.function};
+      std::ranges::transform(statement.arguments, step.operands.begin(), [&](const Argument& argument) {
+        return argument.kind == Argument::Kind::result ? locations_[argument.index] : argument.index;
       });
-      clause.code.push_back(instruction);
+      link.arguments.push_back(step);
     }
-    routine_.clauses.push_back(std::move(clause));
+    chain_.links.push_back(std::move(link));
   }
 
-  /// One that the clause which starts at `first` does not read.
+  /// Linear-scan allocation: reuses a slot whose last reader comes before the call that starts at `first`.
   int take_slot(int first, int last_reader) {
     auto slot = std::ranges::find_if(busy_until_, [&](int statement) { return statement < first; });
     if (slot == busy_until_.end()) slot = busy_until_.emplace(slot);
     *slot = last_reader;
-    routine_.slots = count_of(busy_until_);
+    chain_.slots = count_of(busy_until_);
     return streams_ + static_cast<int>(slot - busy_until_.begin());
   }
 
-  const std::span<const Phrase> phrases_ = all_phrases();
+  const std::span<const Microkernel> microkernels_ = all_microkernels();
   const std::vector<Statement>& statements_;
   const int streams_;
   /// By statement.
   std::vector<int> last_readers_;
-  std::vector<int> homes_;
+  std::vector<int> locations_;
   /// By slot: its last reader so far.
   std::vector<int> busy_until_;
-  Routine routine_;
+  Chain chain_;
 };
 
 }  // namespace
 
-bool has_loop(const Statement& statement) {
+bool has_microkernel(const Statement& statement) {
   const Step step = step_of(statement, INT32_MAX, true);
-  return std::ranges::any_of(
-      all_phrases(), [&](const Phrase& candidate) { return candidate.length == 1 && candidate.steps[0] == step; });
+  return std::ranges::any_of(all_microkernels(), [&](const Microkernel& candidate) {
+    return candidate.length == 1 && candidate.steps[0] == step;
+  });
 }
 
-Routine phrase(const std::vector<Statement>& statements, int streams, const Loops& loops) {
-  return Phraser(statements, streams, loops).routine();
+Chain select_microkernels(const std::vector<Statement>& statements, int streams, const CompiledMicrokernels& compiled) {
+  return Selector(statements, streams, compiled).chain();
 }
 
 }  // namespace normrun::cpu

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/routine.hpp"
+#include "cpu/chain.hpp"
 
 namespace normrun::cpu {
 
@@ -21,14 +21,15 @@ struct Statement {
   /// The stream that it writes, or -1.
   int target = -1;
   ScalarFunction function = nullptr;
-  /// It overwrites an input. In one loop with the load, overlapping groups would be updated twice.
-  bool stands_alone = false;
+  /// Set on an in-place store. Fused with its load, it would update the overlap of the tail twice.
+  bool is_unfusable = false;
 };
 
-/// Whether some loop takes the statement by itself, with its uniform arguments as they are.
-bool has_loop(const Statement& statement);
+/// Whether a single-step microkernel takes the statement with its uniform arguments as they are.
+bool has_microkernel(const Statement& statement);
 
-/// Covers the statements with as few phrases as it can. They use `streams` streams.
-Routine phrase(const std::vector<Statement>& statements, int streams, const Loops& loops);
+/// Instruction selection: covers the statements with the microkernels that make the fewest calls and memory writes. The
+/// statements use `streams` streams.
+Chain select_microkernels(const std::vector<Statement>& statements, int streams, const CompiledMicrokernels& compiled);
 
 }  // namespace normrun::cpu

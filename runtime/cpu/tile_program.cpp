@@ -1,4 +1,4 @@
-#include "cpu/recipe.hpp"
+#include "cpu/tile_program.hpp"
 
 #include <bit>
 #include <map>
@@ -6,17 +6,17 @@
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
 #include "compiler/region/axes.hpp"
-#include "cpu/assembler.hpp"
+#include "cpu/emitter.hpp"
 
 namespace normrun::cpu {
 namespace {
 
 /// Starting a line costs about as much as this many of its elements.
 constexpr std::int64_t short_line = 128;
-constexpr std::int64_t longest_widened_line = 1024;
-constexpr std::int64_t longest_kept_row = 32 << 10;
+constexpr std::int64_t max_widened_line = 1024;
+constexpr std::int64_t max_materialized_row = 32 << 10;
 
-/// Whether every tensor either repeats along the axis before `first`, or goes on in memory.
+/// Whether every tensor is either broadcast along the axis before `first`, or contiguous across it.
 bool continues_before(const Region& region, int first) {
   const auto continues = [&](const Access& access, AxisSet axes) {
     const Size& stride = access.strides[first - 1];
@@ -28,7 +28,7 @@ bool continues_before(const Region& region, int first) {
          std::ranges::all_of(region.stores, [&](const Store& store) { return continues(store.access, store.axes); });
 }
 
-/// Takes a few steps of the axis before a short line into it.
+/// Lengthens short lines by folding a factor of the next outer axis into them: [4096, 24] may run as [256, 16 * 24].
 void widen_lines(Region& region) {
   LoopNest& nest = region.nest;
   const int rank = count_of(region.extents);
@@ -36,12 +36,12 @@ void widen_lines(Region& region) {
   const int first = nest.has_columns() ? nest.columns.front() : rank - 1;
   const Size length = extent_along(region, axis_set(indices(first, rank)));
   if (first == 0 || length.nominal() > 2 * short_line || !continues_before(region, first)) return;
-  // Of the factors that fit, the one that leaves the least of its last groups empty.
+  // Picks the factor with the least padding and start-up cost for each original line.
   const auto waste = [&](std::int64_t factor) {
     return static_cast<double>(round_up(length.factor() * factor, 64) + short_line) / static_cast<double>(factor);
   };
   std::int64_t best = 1;
-  for (std::int64_t factor = 2; factor * length.factor() <= longest_widened_line; ++factor) {
+  for (std::int64_t factor = 2; factor * length.factor() <= max_widened_line; ++factor) {
     if (Size(factor).divides(region.extents[first - 1]) && waste(factor) < waste(best)) best = factor;
   }
   if (best == 1) return;
@@ -70,18 +70,18 @@ bool is_costly_itself(const Region& region, const Term& term) {
   return is_transcendental(term.function) || std::ranges::count_if(term.operands, is_full) > 1;
 }
 
-/// Keeps the full-size terms that one pass computes at some cost and a later one reads, where rows are short enough.
-void keep_costly_terms(Recipe& recipe) {
-  const Region& region = recipe.region;
+/// Materializes the costly full-size terms that one pass computes and a later one reads, if a row fits in the cache.
+void materialize_costly_terms(TileProgram& program) {
+  const Region& region = program.region;
   const Size row = extent_along(region, region.reduced);
-  if (recipe.columns != 0 || !row.is_static() || row.factor() > longest_kept_row) return;
+  if (program.columns != 0 || !row.is_static() || row.factor() > max_materialized_row) return;
   std::vector<bool> feeds_reduction(region.terms.size());
   std::vector<bool> is_read_later(region.terms.size());
   for (int index = count_of(region.terms) - 1; index >= 0; --index) {
     const Term& term = region.terms[index];
     const bool reduces = term.kind == Term::Kind::reduce && term.scope != ReductionScope::batch;
     for (const int operand : term.operands) {
-      const bool is_same_pass = recipe.levels[operand] == recipe.levels[index];
+      const bool is_same_pass = program.passes[operand] == program.passes[index];
       if (reduces || (is_same_pass && feeds_reduction[index])) feeds_reduction[operand] = true;
       if (!reduces && !is_same_pass) is_read_later[operand] = true;
     }
@@ -91,91 +91,94 @@ void keep_costly_terms(Recipe& recipe) {
     const Term& term = region.terms[index];
     is_costly.push_back(region.is_full(term.axes) &&
                         (is_costly_itself(region, term) || std::ranges::any_of(term.operands, [&](int operand) {
-                           return is_costly[operand] && !recipe.is_kept[operand];
+                           return is_costly[operand] && !program.is_materialized[operand];
                          })));
-    if (is_costly[index] && feeds_reduction[index] && is_read_later[index]) recipe.is_kept[index] = true;
+    if (is_costly[index] && feeds_reduction[index] && is_read_later[index]) program.is_materialized[index] = true;
   }
 }
 
-/// What each sweep must give, in the order in which they run.
+/// Loops run by pass, and within a pass those with fewer axes first: (pass, number of axes, axes).
 using Order = std::tuple<int, int, AxisSet>;
-using Agenda = std::map<Order, Duties>;
+using OutputsByLoop = std::map<Order, LoopOutputs>;
 
-Duties& duties_at(Agenda& agenda, int level, AxisSet axes) { return agenda[{level, std::popcount(axes), axes}]; }
-
-/// Where several columns hold one element, its old value must be read for all of them before it is overwritten.
-int level_of(const Recipe& recipe, const Store& store) {
-  return recipe.levels[store.term] + (store.in_place && recipe.widened(store.axes) != store.axes ? 1 : 0);
+LoopOutputs& outputs_at(OutputsByLoop& by_loop, int pass, AxisSet axes) {
+  return by_loop[{pass, std::popcount(axes), axes}];
 }
 
-void keep_what_crosses_sweeps(Recipe& recipe, Agenda& agenda) {
-  const Region& region = recipe.region;
-  const auto read = [&](int term, int level, AxisSet axes) {
-    const AxisSet own = recipe.axes_of(term);
-    if (recipe.is_kept[term] || region.terms[term].kind == Term::Kind::reduce || region.is_full(own) ||
-        (own == axes && recipe.levels[term] == level))
+/// An in-place store that is broadcast over columns waits a pass, so that every column reads the old value first.
+int pass_of(const TileProgram& program, const Store& store) {
+  return program.passes[store.term] + (store.in_place && program.widened(store.axes) != store.axes ? 1 : 0);
+}
+
+void materialize_across_loops(TileProgram& program, OutputsByLoop& by_loop) {
+  const Region& region = program.region;
+  const auto read = [&](int term, int pass, AxisSet axes) {
+    const AxisSet own = program.axes_of(term);
+    if (program.is_materialized[term] || region.terms[term].kind == Term::Kind::reduce || region.is_full(own) ||
+        (own == axes && program.passes[term] == pass))
       return;
-    recipe.is_kept[term] = true;
-    duties_at(agenda, recipe.levels[term], own).arrays.push_back(term);
+    program.is_materialized[term] = true;
+    outputs_at(by_loop, program.passes[term], own).arrays.push_back(term);
   };
   for (int index = 0; index < count_of(region.terms); ++index) {
     const Term& term = region.terms[index];
     for (const int operand : term.operands)
-      read(operand, recipe.levels[index], term.kind == Term::Kind::reduce ? region.all_axes() : recipe.axes_of(index));
+      read(operand, program.passes[index],
+           term.kind == Term::Kind::reduce ? region.all_axes() : program.axes_of(index));
   }
-  for (const Store& store : region.stores) read(store.term, level_of(recipe, store), recipe.widened(store.axes));
+  for (const Store& store : region.stores) read(store.term, pass_of(program, store), program.widened(store.axes));
 }
 
-Agenda draw_agenda(Recipe& recipe) {
-  const Region& region = recipe.region;
-  Agenda agenda;
+OutputsByLoop assign_outputs(TileProgram& program) {
+  const Region& region = program.region;
+  OutputsByLoop by_loop;
   int last_pass = 0;
   for (int index = 0; index < count_of(region.terms); ++index) {
     const Term& term = region.terms[index];
-    if (recipe.is_kept[index] && !term.operands.empty() && term.kind != Term::Kind::reduce)
-      duties_at(agenda, recipe.levels[index], region.all_axes()).arrays.push_back(index);
+    if (program.is_materialized[index] && !term.operands.empty() && term.kind != Term::Kind::reduce)
+      outputs_at(by_loop, program.passes[index], region.all_axes()).arrays.push_back(index);
     if (term.kind != Term::Kind::reduce || term.scope == ReductionScope::batch ||
-        accumulator_of(recipe.region, index) != index)
+        accumulator_of(program.region, index) != index)
       continue;
-    last_pass = std::max(last_pass, recipe.levels[index] - 1);
-    duties_at(agenda, recipe.levels[index] - 1, region.all_axes()).reductions.push_back(index);
+    last_pass = std::max(last_pass, program.passes[index] - 1);
+    outputs_at(by_loop, program.passes[index] - 1, region.all_axes()).reductions.push_back(index);
   }
   const auto axes_of = [&](const Store& store) {
-    return store.partial_stride != 0 ? region.all_axes() : recipe.widened(store.axes);
+    return store.partial_stride != 0 ? region.all_axes() : program.widened(store.axes);
   };
   for (const Store& store : region.stores)
-    last_pass = std::max(last_pass, region.is_full(axes_of(store)) ? recipe.levels[store.term] : 0);
+    last_pass = std::max(last_pass, region.is_full(axes_of(store)) ? program.passes[store.term] : 0);
   for (int index = 0; index < count_of(region.stores); ++index) {
     const Store& store = region.stores[index];
     // Each pass reads full-size inputs again, so only the last may overwrite one.
     const bool waits = store.in_place && region.is_full(axes_of(store));
-    duties_at(agenda, waits ? last_pass : level_of(recipe, store), axes_of(store)).stores.push_back(index);
+    outputs_at(by_loop, waits ? last_pass : pass_of(program, store), axes_of(store)).stores.push_back(index);
   }
-  keep_what_crosses_sweeps(recipe, agenda);
-  return agenda;
+  materialize_across_loops(program, by_loop);
+  return by_loop;
 }
 
 }  // namespace
 
-Recipe::Recipe(Region whole, SymbolValues largest) : region(std::move(whole)) {
+TileProgram::TileProgram(Region whole, SymbolValues largest) : region(std::move(whole)) {
   widen_lines(region);
   is_read_once = find_read_once(region, largest);
   columns = axis_set(region.nest.columns);
   for (const Term& term : region.terms) {
-    const bool has_totals = term.kind == Term::Kind::reduce && term.scope != ReductionScope::batch;
-    int level = 0;
-    for (const int operand : term.operands) level = std::max(level, levels[operand]);
-    levels.push_back(level + (has_totals ? 1 : 0));
-    is_kept.push_back(has_totals || is_given(term));
+    const bool accumulates = term.kind == Term::Kind::reduce && term.scope != ReductionScope::batch;
+    int pass = 0;
+    for (const int operand : term.operands) pass = std::max(pass, passes[operand]);
+    passes.push_back(pass + (accumulates ? 1 : 0));
+    is_materialized.push_back(accumulates || is_known_scalar(term));
   }
-  keep_costly_terms(*this);
-  for (const auto& [order, duties] : draw_agenda(*this)) {
-    Sweep sweep{std::get<2>(order), std::get<0>(order)};
-    if (sweep.axes != 0)
-      sweep.line = (sweep.axes & columns) != 0 ? region.nest.columns
-                                               : std::vector{static_cast<int>(std::bit_width(sweep.axes)) - 1};
-    assemble(*this, duties, sweep);
-    sweeps.push_back(std::move(sweep));
+  materialize_costly_terms(*this);
+  for (const auto& [order, outputs] : assign_outputs(*this)) {
+    TileLoop loop{std::get<2>(order), std::get<0>(order)};
+    if (loop.axes != 0)
+      loop.line = (loop.axes & columns) != 0 ? region.nest.columns
+                                             : std::vector{static_cast<int>(std::bit_width(loop.axes)) - 1};
+    emit_loop(*this, outputs, loop);
+    loops.push_back(std::move(loop));
   }
 }
 

@@ -1,0 +1,70 @@
+// A chain is the microkernels of one tile loop. It is strip-mined: all of them run on one strip before the next, so the
+// values that pass between them stay in L1.
+#pragma once
+
+#include <vector>
+
+#include "cpu/loops.hpp"
+
+namespace normrun::cpu {
+
+/// The length of a strip. It also bounds the rounding error, since horizontal sums move to float64 after each strip.
+constexpr int groups_per_strip = 64;
+/// A slot is a staging buffer for one strip. A line's last strip may be longer by a group.
+constexpr int slot_bytes = (groups_per_strip + 1) * max_group_bytes;
+
+/// Copies between memory and a slot where vector loads cannot: strided elements, or a dtype without an opcode.
+class GatherScatter {
+ public:
+  virtual ~GatherScatter() = default;
+  virtual void gather(const std::byte* line, std::int64_t first, int count, std::byte* slot) const = 0;
+  virtual void scatter(std::byte* line, std::int64_t first, int count, const std::byte* slot) const = 0;
+};
+
+/// Memory that a chain reads or writes, line by line.
+struct Stream {
+  enum class Kind : std::uint8_t {
+    array,      ///< Padded scratch memory, so a group may run past the end of a line.
+    uniform,    ///< One element a line.
+    tensor,     ///< Contiguous lines. Those shorter than a group are staged in the slot.
+    indirect,   ///< Always staged in the slot, by `gather_scatter`.
+    discarded,  ///< Written to the slot only, because another tile stores the same elements.
+  };
+
+  Kind kind = Kind::array;
+  bool reads = false;
+  bool writes = false;
+  bool non_temporal = false;
+  int element_bytes = 0;
+  std::byte* line = nullptr;
+  std::int64_t line_stride = 0;
+  /// A load prefetches this many bytes ahead. With 0, the chain picks the distance.
+  std::int64_t prefetch_offset = 0;
+  /// The end of the tensor. A load may run past a line's end up to here.
+  const std::byte* end = nullptr;
+  const GatherScatter* gather_scatter = nullptr;
+};
+
+struct Chain {
+  struct Link {
+    MicrokernelFunction function;
+    std::vector<StepArguments> arguments;
+  };
+
+  CompiledMicrokernels compiled{};
+  std::vector<Link> links;
+  /// For values that pass between microkernels. Their cursors follow those of the streams.
+  int slots = 0;
+};
+
+/// One thread's memory for a chain: a cursor and a slot for each stream, and for each of the chain's own slots.
+struct ChainBuffers {
+  std::span<Stream> streams;
+  Cursor* cursors;
+  std::byte* slots;
+};
+
+/// Advances each stream's `line` past the last line.
+void run_chain(const Chain& chain, const ChainBuffers& buffers, std::int64_t lines, std::int64_t length);
+
+}  // namespace normrun::cpu

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <vector>
+
+#include "cpu/tile_program.hpp"
+
+namespace normrun::cpu {
+
+/// Gathers and scatters a line that spans one or more strided axes, converting its dtype if needed.
+class StridedLines final : public GatherScatter {
+ public:
+  /// The spans are indexed by axis and are not copied. With no axes, the line's elements are `step` apart.
+  void configure(const Operand& operand, std::span<const int> axes, std::span<const std::int64_t> extents,
+                 std::span<const std::int64_t> strides, std::int64_t step);
+
+  void gather(const std::byte* line, std::int64_t first, int count, std::byte* slot) const override;
+  void scatter(std::byte* line, std::int64_t first, int count, const std::byte* slot) const override;
+
+ private:
+  template <class Run>
+  void for_each_run(std::int64_t first, int count, Run run) const;
+
+  DType dtype_{};
+  DType staged_{};
+  std::span<const int> axes_;
+  std::span<const std::int64_t> extents_;
+  std::span<const std::int64_t> strides_;
+  std::int64_t step_ = 0;
+};
+
+}  // namespace normrun::cpu
