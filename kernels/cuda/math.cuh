@@ -49,6 +49,7 @@ NORMRUN_UNARY(log, ::log(x))
 NORMRUN_UNARY(erf, ::erf(x))
 NORMRUN_UNARY(tanh, ::tanh(x))
 NORMRUN_UNARY(sigmoid, fast_reciprocal(1 + fast_exp(-x)))
+NORMRUN_UNARY(softplus, (x > 0 ? x : 0) + ::log1p(::exp(-::fabs(x))))
 
 /// NVRTC fuses nothing by itself, so that a value rounds alike in all kernels and builds.
 template <class A, class B, class C>

@@ -377,6 +377,10 @@ class OpMethods(Document):
         """The error function."""
         return self._apply("erf", x)
 
+    def softplus(self, x: Tensor) -> Tensor:
+        """log(1 + exp(x)), without overflow or loss of accuracy at large magnitudes."""
+        return self._apply("softplus", x)
+
     def clamp(self, x: Tensor, min: Port = None, max: Port = None) -> Tensor:
         """x, held between min and max."""
         return self._apply("clamp", x, min, max)

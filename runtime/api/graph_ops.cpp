@@ -102,6 +102,10 @@ Tensor Graph::erf(Tensor x) {
   return state_->add_node("erf", {x})[0];
 }
 
+Tensor Graph::softplus(Tensor x) {
+  return state_->add_node("softplus", {x})[0];
+}
+
 Tensor Graph::clamp(Tensor x, Port min, Port max) {
   return state_->add_node("clamp", {x, min, max})[0];
 }

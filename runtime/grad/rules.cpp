@@ -71,6 +71,7 @@ class Rules {
         return times(op("mul", {op("exp", {op("neg", {op("pow", {input(0), 2})})}), 2 * std::numbers::inv_sqrtpi}));
       case Function::tanh: return op("tanh_backward", {gradient_, input(0)});
       case Function::sigmoid: return op("sigmoid_backward", {gradient_, input(0)});
+      case Function::softplus: return times(op("sigmoid", {input(0)}));
       case Function::add: return gradient_;
       case Function::sub: return side_ == 0 ? gradient_ : op("neg", {gradient_});
       case Function::mul: return times(input(1 - side_));

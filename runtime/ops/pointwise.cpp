@@ -92,6 +92,8 @@ std::vector<Op> pointwise_ops() {
       unary("exp", "e to the power of x.", Function::exp),
       unary("log", "The natural logarithm.", Function::log),
       unary("erf", "The error function.", Function::erf),
+      unary("softplus", "log(1 + exp(x)), without overflow or loss of accuracy at large magnitudes.",
+            Function::softplus),
       {{.name = "clamp",
         .summary = "x, held between min and max.",
         .inputs = {{"x"}, optional_port("min"), optional_port("max")},

@@ -33,7 +33,8 @@ namespace normrun {
   FUNCTION(log,     1, true,  std::log(a))                       \
   FUNCTION(erf,     1, true,  std::erf(a))                       \
   FUNCTION(tanh,    1, true,  std::tanh(a))                      \
-  FUNCTION(sigmoid, 1, true,  1 / (1 + std::exp(-a)))
+  FUNCTION(sigmoid, 1, true,  1 / (1 + std::exp(-a)))            \
+  FUNCTION(softplus, 1, true, std::fmax(a, 0) + std::log1p(std::exp(-std::fabs(a))))
 // clang-format on
 
 #define NORMRUN_ENUMERATOR(name, ...) name,

@@ -150,6 +150,7 @@ TEST_CASE("a graph has a method for every op", "[api]") {
                                     g.exp(x),
                                     g.log(x),
                                     g.erf(x),
+                                    g.softplus(x),
                                     g.clamp(x, {}, 1),
                                     g.where(x, x, 0),
                                     g.all_reduce(x),

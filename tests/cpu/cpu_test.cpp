@@ -177,7 +177,8 @@ TEST_CASE("every dtype converts to every other", "[cpu]") {
 TEST_CASE("functions are close over the whole range, infinities and NaN included", "[cpu]") {
   const HostTensor x = every_value(DType::bfloat16, false);
   for_each_instruction_set([&] {
-    for (const auto function : {&Graph::exp, &Graph::sigmoid, &Graph::tanh, &Graph::erf, &Graph::rsqrt, &Graph::log}) {
+    for (const auto function :
+         {&Graph::exp, &Graph::sigmoid, &Graph::tanh, &Graph::erf, &Graph::rsqrt, &Graph::log, &Graph::softplus}) {
       Graph graph;
       graph.output("y", (graph.*function)(graph.input("x", {x.elements()}, x.dtype)), DType::float32);
       INFO(graph.to_json());

@@ -179,3 +179,9 @@ def test_dbn_weight_gives_the_gradients_of_batchnorm(op):
     assert dscale.shape == dbias.shape == (4,)
     assert_close([of_dy * DY + of_x * X + bias, dscale, dbias], op("dbn", inputs, ["dx", "dscale", "dbias"]))
     assert_close(op("dbn_weight", inputs | {"dy": DY[:0], "x": X[:0]}, ["eq_scale_x", "eq_bias"]), np.zeros((2, 4)))
+
+
+def test_softplus_keeps_its_relative_accuracy(op):
+    x = np.array([-np.inf, -700, -40, -1, 0, 1, 40, 1000, np.inf])
+    np.testing.assert_allclose(op("softplus", {"x": x}, ["y"])[0], np.logaddexp(x, 0), rtol=1e-14)
+    assert np.isnan(op("softplus", {"x": np.nan}, ["y"])[0])

@@ -43,6 +43,7 @@ CASES = [
     *((op, {"a": a, "b": b}, {}) for op in BINARY for a, b in ((X, X), ((3, 1, 5), (4, 1)), ((), ROW))),
     *((op, {"x": X}, {}) for op in [*ACTIVATIONS, *POSITIVE, "identity", "neg", "abs", "exp", "erf", "all_reduce"]),
     *((op + "_backward", {"dy": X, "x": X}, {}) for op in ACTIVATIONS),
+    ("softplus", {"x": X}, {}),
     ("gelu", {"x": X}, {"approximate": "tanh"}),
     ("clamp", {"x": X, "min": ROW, "max": (4, 1)}, {}),
     ("where", {"condition": X, "a": ROW, "b": (4, 1)}, {}),
@@ -126,3 +127,11 @@ def test_a_scalar_needs_no_gradient_input_and_sizes_stay_free(graph):
     x = np.ones((7, 8), np.float32)
     got = normrun.compile(graph.grad("loss", "x"))(x=x, scale=x[0])
     np.testing.assert_allclose(got["grad_x"], 2 * x / 56)
+
+
+def test_the_slope_of_softplus_at_zero_and_far_out():
+    graph = normrun.Graph()
+    graph.output("y", graph.softplus(graph.input("x", [3], "float32")), "float32")
+    plan = normrun.compile(graph.grad("y", "x"), "cpu")
+    got = plan(x=np.array([-1000, 0, 1000], np.float32), grad_y=np.ones(3, np.float32))
+    assert got["grad_x"].tolist() == [0, 0.5, 1]

@@ -20,6 +20,7 @@ TWIN_MATH(fabs)
 TWIN_MATH(sqrt)
 TWIN_MATH(exp)
 TWIN_MATH(log)
+TWIN_MATH(log1p)
 TWIN_MATH(erf)
 TWIN_MATH(tanh)
 static float rsqrt(float x) { return 1 / sqrt(x); }

@@ -49,6 +49,8 @@ Tensor exp(Tensor x);
 Tensor log(Tensor x);
 /// The error function.
 Tensor erf(Tensor x);
+/// log(1 + exp(x)), without overflow or loss of accuracy at large magnitudes.
+Tensor softplus(Tensor x);
 /// x, held between min and max.
 Tensor clamp(Tensor x, Port min = {}, Port max = {});
 /// a where condition is not 0, else b.
