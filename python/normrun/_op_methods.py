@@ -373,6 +373,34 @@ class OpMethods(Document):
         """The natural logarithm."""
         return self._apply("log", x)
 
+    def exp2(self, x: Tensor) -> Tensor:
+        """2 to the power of x."""
+        return self._apply("exp2", x)
+
+    def log2(self, x: Tensor) -> Tensor:
+        """The logarithm to base 2."""
+        return self._apply("log2", x)
+
+    def sin(self, x: Tensor) -> Tensor:
+        """The sine, of radians."""
+        return self._apply("sin", x)
+
+    def cos(self, x: Tensor) -> Tensor:
+        """The cosine, of radians."""
+        return self._apply("cos", x)
+
+    def round(self, x: Tensor) -> Tensor:
+        """The nearest integer; a tie goes to the even one."""
+        return self._apply("round", x)
+
+    def floor(self, x: Tensor) -> Tensor:
+        """The largest integer that is not above x."""
+        return self._apply("floor", x)
+
+    def ceil(self, x: Tensor) -> Tensor:
+        """The smallest integer that is not below x."""
+        return self._apply("ceil", x)
+
     def erf(self, x: Tensor) -> Tensor:
         """The error function."""
         return self._apply("erf", x)

@@ -98,6 +98,34 @@ Tensor Graph::log(Tensor x) {
   return state_->add_node("log", {x})[0];
 }
 
+Tensor Graph::exp2(Tensor x) {
+  return state_->add_node("exp2", {x})[0];
+}
+
+Tensor Graph::log2(Tensor x) {
+  return state_->add_node("log2", {x})[0];
+}
+
+Tensor Graph::sin(Tensor x) {
+  return state_->add_node("sin", {x})[0];
+}
+
+Tensor Graph::cos(Tensor x) {
+  return state_->add_node("cos", {x})[0];
+}
+
+Tensor Graph::round(Tensor x) {
+  return state_->add_node("round", {x})[0];
+}
+
+Tensor Graph::floor(Tensor x) {
+  return state_->add_node("floor", {x})[0];
+}
+
+Tensor Graph::ceil(Tensor x) {
+  return state_->add_node("ceil", {x})[0];
+}
+
 Tensor Graph::erf(Tensor x) {
   return state_->add_node("erf", {x})[0];
 }

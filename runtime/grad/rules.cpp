@@ -67,6 +67,10 @@ class Rules {
       case Function::rsqrt: return times(op("mul", {op("pow", {result(), 3}), -0.5}));
       case Function::exp: return times(result());
       case Function::log: return op("div", {gradient_, input(0)});
+      case Function::exp2: return times(op("mul", {result(), std::numbers::ln2}));
+      case Function::log2: return op("div", {gradient_, op("mul", {input(0), std::numbers::ln2})});
+      case Function::sin: return times(op("cos", {input(0)}));
+      case Function::cos: return times(op("neg", {op("sin", {input(0)})}));
       case Function::erf:
         return times(op("mul", {op("exp", {op("neg", {op("pow", {input(0), 2})})}), 2 * std::numbers::inv_sqrtpi}));
       case Function::tanh: return op("tanh_backward", {gradient_, input(0)});
@@ -86,6 +90,9 @@ class Rules {
       case Function::gt:
       case Function::ge:
       case Function::eq:
+      case Function::round:
+      case Function::floor:
+      case Function::ceil:
       // Only the compiler makes these, after gradients are derived.
       case Function::fmadd:
       case Function::fmsub:
@@ -169,9 +176,9 @@ class Rules {
 
 bool is_differentiable(const Instruction& instruction, int operand) {
   if (instruction.primitive != Primitive::pointwise) return is_float(instruction.dtype);
-  const Function function = instruction.function;
-  return function != Function::gt && function != Function::ge && function != Function::eq &&
-         (function != Function::where || operand != 0);
+  constexpr std::array step_functions{Function::gt,    Function::ge,    Function::eq,
+                                      Function::round, Function::floor, Function::ceil};
+  return !contains(step_functions, instruction.function) && (instruction.function != Function::where || operand != 0);
 }
 
 Json operand_gradient(const Derivation& derivation, int operand) { return Rules(derivation, operand).apply(); }

@@ -31,6 +31,13 @@ namespace normrun {
   FUNCTION(rsqrt,   1, false, 1 / std::sqrt(a))                  \
   FUNCTION(exp,     1, true,  std::exp(a))                       \
   FUNCTION(log,     1, true,  std::log(a))                       \
+  FUNCTION(exp2,    1, true,  std::exp2(a))                      \
+  FUNCTION(log2,    1, true,  std::log2(a))                      \
+  FUNCTION(sin,     1, true,  std::sin(a))                       \
+  FUNCTION(cos,     1, true,  std::cos(a))                       \
+  FUNCTION(round,   1, false, std::rint(a))                      \
+  FUNCTION(floor,   1, false, std::floor(a))                     \
+  FUNCTION(ceil,    1, false, std::ceil(a))                      \
   FUNCTION(erf,     1, true,  std::erf(a))                       \
   FUNCTION(tanh,    1, true,  std::tanh(a))                      \
   FUNCTION(sigmoid, 1, true,  1 / (1 + std::exp(-a)))            \

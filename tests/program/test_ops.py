@@ -136,6 +136,13 @@ def test_pointwise(op):
         "exp": np.exp(a),
         "log": np.log(a),
         "erf": erf(a),
+        "exp2": np.exp2(a),
+        "log2": np.log2(a),
+        "sin": np.sin(a),
+        "cos": np.cos(a),
+        "round": np.round(a),
+        "floor": np.floor(a),
+        "ceil": np.ceil(a),
     }
     for name, wanted in unary.items():
         assert_close(op(name, {"x": -a if name == "abs" else a}, ["y"]), [wanted])

@@ -11,7 +11,7 @@ RANDOM = np.random.default_rng(2)
 X, ROW, CHANNEL = (3, 4, 5), (5,), (4,)
 BINARY = ["add", "sub", "mul", "div", "pow", "min", "max"]
 ACTIVATIONS = ["relu", "leaky_relu", "gelu", "silu", "sigmoid", "tanh", "hardswish"]
-POSITIVE = ["sqrt", "rsqrt", "reciprocal", "log"]
+POSITIVE = ["sqrt", "rsqrt", "reciprocal", "log", "log2"]
 RUNNING = {"running_mean": CHANNEL, "running_variance": CHANNEL}
 NORMS = [
     ("layernorm", {"x": X, "scale": ROW, "bias": ROW}, {}),
@@ -43,7 +43,7 @@ CASES = [
     *((op, {"a": a, "b": b}, {}) for op in BINARY for a, b in ((X, X), ((3, 1, 5), (4, 1)), ((), ROW))),
     *((op, {"x": X}, {}) for op in [*ACTIVATIONS, *POSITIVE, "identity", "neg", "abs", "exp", "erf", "all_reduce"]),
     *((op + "_backward", {"dy": X, "x": X}, {}) for op in ACTIVATIONS),
-    ("softplus", {"x": X}, {}),
+    *((op, {"x": X}, {}) for op in ["softplus", "exp2", "sin", "cos", "round", "floor", "ceil"]),
     ("gelu", {"x": X}, {"approximate": "tanh"}),
     ("clamp", {"x": X, "min": ROW, "max": (4, 1)}, {}),
     ("where", {"condition": X, "a": ROW, "b": (4, 1)}, {}),

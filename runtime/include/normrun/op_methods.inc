@@ -47,6 +47,20 @@ Tensor reciprocal(Tensor x);
 Tensor exp(Tensor x);
 /// The natural logarithm.
 Tensor log(Tensor x);
+/// 2 to the power of x.
+Tensor exp2(Tensor x);
+/// The logarithm to base 2.
+Tensor log2(Tensor x);
+/// The sine, of radians.
+Tensor sin(Tensor x);
+/// The cosine, of radians.
+Tensor cos(Tensor x);
+/// The nearest integer; a tie goes to the even one.
+Tensor round(Tensor x);
+/// The largest integer that is not above x.
+Tensor floor(Tensor x);
+/// The smallest integer that is not below x.
+Tensor ceil(Tensor x);
 /// The error function.
 Tensor erf(Tensor x);
 /// log(1 + exp(x)), without overflow or loss of accuracy at large magnitudes.
