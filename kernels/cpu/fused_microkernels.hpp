@@ -120,9 +120,9 @@ constexpr void rms_gradient_sums(Builder& kernel) {
 
 template <Scale Kind, bool Centers, bool HasAddend>
 constexpr void row_gradient(Builder& kernel) {
-  const Value part = (Centers ? standardized(kernel) : scaled(kernel)) * kernel.statistic();
-  Value projected =
-      apply(Opcode::fmsub, kernel.input(), Kind == Scale::in_rows ? kernel.vector() : kernel.statistic(), part);
+  const Value x = Centers ? standardized(kernel) : scaled(kernel);
+  const Value gradient = kernel.input() * (Kind == Scale::in_rows ? kernel.vector() : kernel.statistic());
+  Value projected = apply(Opcode::fnmadd, x, kernel.statistic(), gradient);
   if (Centers) projected = projected - kernel.statistic();
   kernel.output(HasAddend ? fmadd(projected, kernel.statistic(), kernel.addend()) : projected * kernel.statistic());
 }
