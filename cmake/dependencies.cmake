@@ -44,23 +44,6 @@ if(NOT NORMRUN_XXHASH_INCLUDE)
   FetchContent_GetProperties(xxhash SOURCE_DIR NORMRUN_XXHASH_INCLUDE)
 endif()
 
-# Linked statically, so that the program and the Python module need no further library where they run.
-if(NORMRUN_PROGRAM OR NORMRUN_TESTS OR NORMRUN_PYTHON)
-  find_package(ZLIB REQUIRED)
-  find_library(NORMRUN_MINIZIP_LIBRARY libminizip.a)
-  if(NORMRUN_MINIZIP_LIBRARY)
-    add_library(normrun_minizip INTERFACE)
-    target_link_libraries(normrun_minizip INTERFACE ${NORMRUN_MINIZIP_LIBRARY} ZLIB::ZLIB)
-  else()
-    normrun_fetch(zlib_sources madler/zlib v1.3.1 SOURCE_SUBDIR contrib)
-    FetchContent_GetProperties(zlib_sources SOURCE_DIR zlib_sources)
-    set(minizip ${zlib_sources}/contrib/minizip)
-    add_library(normrun_minizip STATIC ${minizip}/ioapi.c ${minizip}/unzip.c ${minizip}/zip.c)
-    target_include_directories(normrun_minizip SYSTEM PUBLIC ${zlib_sources}/contrib)
-    target_link_libraries(normrun_minizip PUBLIC ZLIB::ZLIB)
-  endif()
-endif()
-
 # Only the toolkit's headers are needed to build. The driver and NVRTC are loaded when a run needs them.
 set(NORMRUN_HAS_CUDA OFF)
 if(NORMRUN_CUDA)

@@ -52,6 +52,7 @@ set_target_properties(normrun PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${
 file(GLOB harness_sources CONFIGURE_DEPENDS harness/*.cpp io/*.cpp)
 add_library(normrun_harness STATIC EXCLUDE_FROM_ALL ${harness_sources})
 if(NORMRUN_PROGRAM OR NORMRUN_TESTS OR NORMRUN_PYTHON)
-  target_link_libraries(normrun_harness PUBLIC normrun_core PRIVATE normrun_minizip)
+  find_package(ZLIB REQUIRED)
+  target_link_libraries(normrun_harness PUBLIC normrun_core PRIVATE ZLIB::ZLIB)
 endif()
 normrun_precompile(normrun_harness)

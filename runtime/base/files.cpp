@@ -140,16 +140,6 @@ void OutputFile::write(std::string_view bytes) {
   if (!bytes.empty() && std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) != bytes.size()) fail_with_errno();
 }
 
-void OutputFile::write_by_path(const std::function<bool(const Path&)>& writer) {
-  if (!temporary_.empty()) {
-    if (!writer(is_nameless_ ? Path(link_to(fileno(file_.get()))) : temporary_)) fail_with_errno();
-    return;
-  }
-  const FileHandle seekable(std::tmpfile());
-  if (!seekable || !writer(link_to(fileno(seekable.get())))) fail_with_errno();
-  write(read_file(link_to(fileno(seekable.get())), INT64_MAX));
-}
-
 void OutputFile::commit() {
   if (is_nameless_ && (std::fflush(file_.get()) != 0 || linkat(AT_FDCWD, link_to(fileno(file_.get())).c_str(), AT_FDCWD,
                                                                temporary_.c_str(), AT_SYMLINK_FOLLOW) != 0))

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
-#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -49,8 +48,6 @@ class OutputFile {
   ~OutputFile();
 
   void write(std::string_view bytes);
-  /// For a library that opens the file itself, and seeks in it. `writer` returns false and sets errno if it fails.
-  void write_by_path(const std::function<bool(const Path&)>& writer);
   void commit();
 
   /// Whether a file is one that a writer has not committed.

@@ -126,13 +126,13 @@ void write_npy(OutputFile& file, const HostTensor& tensor) {
 }
 
 void write_npz(OutputFile& file, const HostTensors& tensors) {
-  write_zip(file, [&](const AddMember& add) {
-    for (const auto& tensor : tensors) {
-      encode_npy(tensor.second, [&](std::string_view header, std::string_view elements) {
-        add(tensor.first + std::string(npy_ending), header, elements);
-      });
-    }
-  });
+  ZipWriter archive(file);
+  for (const auto& tensor : tensors) {
+    encode_npy(tensor.second, [&](std::string_view header, std::string_view elements) {
+      archive.add(tensor.first + std::string(npy_ending), header, elements);
+    });
+  }
+  archive.finish();
 }
 
 }  // namespace normrun

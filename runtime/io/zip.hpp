@@ -4,9 +4,10 @@
 
 #include "io/file_part.hpp"
 
-/// Zip archives, through minizip.
 namespace normrun {
 
+/// As much of the zip format as NumPy uses: stored and deflated members, with 64-bit sizes.
+/// minizip will not do: Debian's cannot read those sizes, which every .npz file that normrun writes has.
 struct ZipMember {
   std::string name;
   FilePart part;
@@ -14,20 +15,19 @@ struct ZipMember {
 
 std::vector<ZipMember> list_zip(const std::shared_ptr<const InputFile>& file);
 
-/// Reads one member from its start. Reading its last byte tests its checksum.
-class ZipReader {
+/// Stores its members as they are.
+class ZipWriter {
  public:
-  explicit ZipReader(const FilePart& member);
-  void read(std::int64_t length, void* destination);
+  explicit ZipWriter(OutputFile& file) : file_(file) {}
+
+  void add(const std::string& name, std::string_view head, std::string_view body);
+  void finish();
 
  private:
-  std::string name_;
-  std::int64_t unread_;
-  std::shared_ptr<void> archive_;
+  OutputFile& file_;
+  std::uint64_t written_ = 0;
+  std::uint64_t members_ = 0;
+  std::string directory_;
 };
-
-/// Adds one member, stored as it is: a head, then a body.
-using AddMember = std::function<void(const std::string& name, std::string_view head, std::string_view body)>;
-void write_zip(OutputFile& file, const std::function<void(const AddMember&)>& add_members);
 
 }  // namespace normrun

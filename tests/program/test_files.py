@@ -5,9 +5,11 @@ import resource
 import subprocess
 import zipfile
 
+import ml_dtypes
 import numpy as np
 import pytest
 from conftest import PROGRAM
+from safetensors.numpy import save_file
 
 X = np.random.default_rng(0).normal(size=(5, 300, 200)).astype(np.float32)
 
@@ -47,6 +49,15 @@ def test_damaged_npz(normrun, tmp_path, save):
         assert "in.npz" in message and "damaged" in message
 
 
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_npz_with_the_records_of_a_large_archive(normrun, tmp_path, monkeypatch, save):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 8)
+    save(tmp_path / "in.npz", first=X[0], x=X[1])
+    assert b"PK\6\6" in (tmp_path / "in.npz").read_bytes()
+    normrun("run", normrun.write("g.json", identity("x", shape=X[1].shape)), "--input=in.npz", "--output=y.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), X[1])
+
+
 def test_other_archives_are_named(normrun, tmp_path):
     with zipfile.ZipFile(tmp_path / "model.pt", "w") as archive:
         archive.writestr("model/data.pkl", "")
@@ -81,3 +92,50 @@ def test_running_out_of_memory_is_an_error_at_every_point(normrun, tmp_path):
         assert (tmp_path / "out.npz").read_text() == "old"
         refused += 1
     assert refused > 5 and done.returncode == 0
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_npy_of_narrow_floats(normrun, tmp_path, dtype):
+    x = np.float32([[0.5, -1.5, 448], [0, 3, -0.125]])
+    np.save(tmp_path / "x.npy", np.asfortranarray(x.astype(getattr(ml_dtypes, dtype))))
+    normrun("run", normrun.write("g.json", identity("x", shape=[2, 3], dtype=dtype)), "--input=x.npy", "--output=y.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), x)
+
+
+def test_npy_of_bytes_is_not_guessed_at(normrun, tmp_path):
+    """NumPy saves most 8-bit floats as nameless bytes, so only a graph's input can say which they are."""
+    np.save(tmp_path / "x.npy", np.ones(2, ml_dtypes.float8_e4m3fnuz))
+    assert "names no format" in normrun.refusal(
+        "run", normrun.write("g.json", identity("x", shape=[2])), "--input=x.npy"
+    )
+
+
+def test_safetensors_header_padded_in_front(normrun, tmp_path):
+    header = b'\n  {"x": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}} '
+    (tmp_path / "x.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + np.float32([4, 5]).tobytes())
+    normrun("run", normrun.write("g.json", identity("x", shape=[2])), "--input=x.safetensors", "--output=y.npy")
+    assert np.load(tmp_path / "y.npy").tolist() == [4, 5]
+
+
+def test_npz_members_that_cannot_be_read_matter_only_if_used(normrun, tmp_path):
+    np.savez(tmp_path / "in.npz", x=np.float32([4, 5]), table=np.zeros(2, [("años", "f4"), ("it's", "i2")]))
+    normrun("run", normrun.write("g.json", identity("x", shape=[2])), "--input=in.npz", "--output=y.npy")
+    assert np.load(tmp_path / "y.npy").tolist() == [4, 5]
+    assert "in.npz" in normrun.refusal("run", "g.json", "--input=x=in.npz:table")
+
+
+def test_sharded_checkpoint(normrun, tmp_path):
+    (tmp_path / "model").mkdir()
+    save_file({"a": np.float32([1, 2])}, tmp_path / "model/one.safetensors")
+    save_file({"layers.0.b": np.float16([3, 4]), "a": np.float32([9, 9])}, tmp_path / "model/two.safetensors")
+    shards = {"a": "one", "layers.0.b": "two", "far": "absent", "lost": "one"}
+    weight_map = {name: shard + ".safetensors" for name, shard in shards.items()}
+    index = normrun.write("model/model.safetensors.index.json", {"metadata": {}, "weight_map": weight_map})
+    run = ["run", normrun.write("g.json", identity("a", "b", shape=[2])), "--input", index]
+    normrun(*run, f"--input=b={index}:layers.0.b", "--output=out.npz")
+    with np.load(tmp_path / "out.npz") as results:
+        assert [results[name + " ü/out"].tolist() for name in "ab"] == [[1, 2], [3, 4]]
+    assert "absent.safetensors" in normrun.refusal(*run, f"--input=b={index}:far")
+    assert "lacks this tensor" in normrun.refusal(*run, f"--input=b={index}:lost")
+    assert "would lose" in normrun.refusal(*run, f"--input=b={index}:a", "--output=model/two.safetensors")
+    assert "weight_map" in normrun.refusal("run", "g.json", "--input", normrun.write("config.json", {}))
