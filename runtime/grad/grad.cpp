@@ -91,7 +91,8 @@ class Differentiator {
     const std::string reason = fmt::format("the gradients hold only for {} = {}", symbol.name, symbol.most);
     log(LogLevel::warning,
         fmt::format("{}: {}, since the graph's shapes do not fit at every size", model_.source, printable(reason)));
-    const std::string probe = writer_.fresh_name("size_check");
+    // Nodes are checked in the order of their tensors' names, and this refusal is the clearest.
+    const std::string probe = writer_.fresh_name("#size_check");
     document_["inputs"][probe] = {{"shape", {symbol.name}}, {"dtype", "float32"}, {"value", 1}};
     writer_.set_stem(probe);
     writer_.apply("reshape", {probe}, {{"name", reason}, {"shape", {symbol.most}}});
