@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 from ._document import Port
@@ -13,6 +14,6 @@ class Graph(OpMethods):
 
     def _node(self, op: str, inputs: Sequence[Port], outputs: Sequence[str | None], **attributes: object) -> list[Any]:
         # Other libraries take (x, scale, epsilon).
-        if op.endswith("norm") and isinstance(inputs[2], float) and 0 < inputs[2] <= 1e-3 and inputs[3] is None:
+        if op.endswith("norm") and isinstance(inputs[2], Real) and 0 < float(inputs[2]) <= 1e-3 and inputs[3] is None:
             warnings.warn(f"{op}: {inputs[2]} is taken as the bias; write epsilon={inputs[2]}", stacklevel=3)
         return super()._node(op, inputs, outputs, **attributes)
