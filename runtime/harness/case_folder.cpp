@@ -87,10 +87,16 @@ std::optional<Path> find_tensor_file(const Path& folder, const std::string& stem
   return std::nullopt;
 }
 
+std::vector<Path> files_of_case(const Path& folder) {
+  std::vector<Path> files{folder / "graph.json", folder / "case.json"};
+  for (const char* stem : {"inputs", "expected"}) {
+    if (const auto file = find_tensor_file(folder, stem)) files.push_back(*file);
+  }
+  return files;
+}
+
 std::vector<std::string> find_unread_files(const Path& folder) {
-  const std::array<std::optional<Path>, 4> read{folder / "graph.json", folder / "case.json",
-                                                find_tensor_file(folder, "inputs"),
-                                                find_tensor_file(folder, "expected")};
+  const std::vector<Path> read = files_of_case(folder);
   std::vector<std::string> names;
   for (const Path& entry : entries_of(folder)) {
     const bool holds_tensors = contains(tensor_endings, lowercase(entry.extension().string()));

@@ -20,6 +20,8 @@ std::vector<Case> find_cases(const std::vector<Path>& roots);
 
 /// The case's tensor file of that stem: "inputs" or "expected".
 std::optional<Path> find_tensor_file(const Path& folder, const std::string& stem);
+/// The files that a run of the case reads, or would if they were there.
+std::vector<Path> files_of_case(const Path& folder);
 /// The names of the files that look like part of the case, but that a run does not read.
 std::vector<std::string> find_unread_files(const Path& folder);
 

@@ -27,7 +27,7 @@ struct CaseSpec {
 
 CaseSpec read_spec(const Path& file) {
   CaseSpec spec;
-  if (!fs::exists(file)) return spec;
+  if (!fs::exists(fs::symlink_status(file))) return spec;
   const std::string place = printable(file.string());
   const Json document = parse_json(read_file(file, largest_graph_bytes), place);
   const Field root(document, place);
@@ -130,7 +130,10 @@ CaseResult judge_refusal(const Path& folder, const CaseSpec& spec, const Error& 
     if (lowercase(message).find(lowercase(word)) == std::string::npos)
       return {Status::failed, fmt::format("the refusal lacks {}: {}", quote(word), error.what())};
   }
-  return {.compared_with = "the refusal in case.json"};
+  CaseResult result{.compared_with = "the refusal in case.json"};
+  if (const auto unread = find_tensor_file(folder, "expected"))
+    result.warnings.push_back(quote(unread->filename().string()) + " is not read");
+  return result;
 }
 
 CaseResult judge(const Path& folder, const CaseSettings& settings) {

@@ -141,3 +141,68 @@ def test_check_finite_names_the_first_node(normrun, graph, case):
     graph["nodes"][2]["op"] = "exp"
     normrun("run", normrun.write("g.json", graph), "--check-finite", "--dim=rows=0")
     normrun("run", "g.json", "--check-finite")
+
+
+def test_each_pass_says_what_it_was_compared_with(normrun, case, graph, tmp_path):
+    normrun("corpus", case("recorded"), "--record")
+    case("drawn")
+    case("refused", graph | {"version": 2}, error="version")
+    partial = case("partial", graph | {"outputs": graph["outputs"] | {"h": {"dtype": "float32"}}})
+    shutil.copy(tmp_path / "cases/recorded/expected.safetensors", partial)
+    report = normrun.json("corpus", "cases", "--device=cpu", "--junit=report.xml")
+    assert {entry["name"]: entry["compared_with"] for entry in report["cases"]} == {
+        "drawn": "the reference device",
+        "partial": "expected.safetensors and the reference device",
+        "recorded": "expected.safetensors",
+        "refused": "the refusal in case.json",
+    }
+    assert 'lacks the output "h"' in report["cases"][1]["warnings"][0]
+    assert "the refusal" in ElementTree.parse(tmp_path / "report.xml").findall("testcase/system-out")[3].text
+    alone = normrun("corpus", "cases/drawn", "--device=reference")
+    assert "compared with nothing" in alone.stdout and "warning" in alone.stderr
+
+
+def test_expected_values_in_npy_are_compared(normrun, case):
+    folder = case("one")
+    normrun("run", folder / "graph.json", "--output", folder / "expected.npy")
+    assert "compared with expected.npy" in normrun("corpus", "cases").stdout
+    np.save(folder / "expected.npy", np.load(folder / "expected.npy") + 1)
+    normrun("corpus", "cases", status=1)
+
+
+def test_whatever_is_not_read_is_named(normrun, case, graph, tmp_path):
+    folder = case("one")
+    normrun("corpus", "cases", "--record")
+    save_file(load_file(folder / "expected.safetensors") | {"stray": np.zeros(1)}, folder / "expected.safetensors")
+    strays = [folder / name for name in ("expected.npz", "Inputs.safetensors", "weights.npy", "case.json.txt")]
+    strays += [case("refused", graph | {"version": 2}, error="version") / "expected.npy", folder.parent / "Graph.json"]
+    for file in *strays, folder / "README.md":
+        file.touch()
+    os.symlink("gone", tmp_path / "cases/moved")
+    warnings = normrun("corpus", "cases").stderr
+    assert all(name in warnings for name in ('"stray"', "moved", *(file.name for file in strays)))
+    assert "README" not in warnings
+
+
+@pytest.mark.parametrize("name", ["graph.json", "case.json", "inputs.npz", "expected.safetensors"])
+def test_a_link_to_nowhere_fails_its_case(normrun, case, name):
+    file = case("one") / name
+    file.unlink(missing_ok=True)
+    os.symlink("gone", file)
+    assert name in normrun("corpus", "cases", status=1).stdout
+
+
+def test_cases_behind_links_run_once(normrun, case, tmp_path):
+    case("own")
+    (tmp_path / "store").mkdir()
+    case("far", error="nothing of the kind").rename(tmp_path / "store/far")
+    for name, target in ("linked", "../store"), ("again", "own"), ("loop", "."):
+        os.symlink(target, tmp_path / "cases" / name)
+    assert statuses(normrun.json("corpus", "cases", status=1)) == {"own": "passed", "linked/far": "failed"}
+
+
+def test_a_report_replaces_no_file_of_a_case(normrun, case):
+    folder = case("one")
+    normrun("corpus", "cases", "--record")
+    for name in "graph.json", "expected.safetensors":
+        assert "being read" in normrun.refusal("corpus", "cases", "--report", folder / name)

@@ -132,7 +132,7 @@ ExitStatus corpus(const Arguments& arguments) {
   for (const Path& file : {asked.junit, asked.report}) {
     if (file.empty()) continue;
     for (const Case& one : cases) {
-      for (const char* name : {"graph.json", "case.json"}) check_not_overwritten(one.folder / name, file);
+      for (const Path& read : files_of_case(one.folder)) check_not_overwritten(read, file);
     }
     check_writable(file);
   }

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <csignal>
@@ -203,6 +205,17 @@ void print_log(LogLevel level, std::string_view message) {
   fmt::print(stderr, "{}{}\n", level == LogLevel::warning ? "warning: " : "", message);
 }
 
+/// A file that goes to standard output must be all that its reader gets, so the report then goes to standard error.
+void reserve_standard_output(Arguments& arguments) {
+  std::vector files{&arguments.output, &arguments.trace, &arguments.dot, &arguments.corpus.junit,
+                    &arguments.corpus.report};
+  std::erase_if(files, [](const Path* file) { return *file != "/dev/stdout"; });
+  if (files.empty() || arguments.json) return;
+  const int reserved = dup(STDOUT_FILENO);
+  if (reserved < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) fail("standard output", "cannot be written");
+  for (Path* file : files) *file = fmt::format("/dev/fd/{}", reserved);
+}
+
 int run_command_line(int count, char** words) {
   CLI::App app("Runs normalization graphs as fused CUDA kernels.", "normrun");
   app.set_version_flag("--version", NORMRUN_VERSION);
@@ -225,6 +238,7 @@ int run_command_line(int count, char** words) {
   arguments.options.threads = raw.threads;
   for (const std::string& dim : raw.dims) add_dim(arguments.options, dim);
   arguments.sweep = raw.sweep ? raw.sweep_limit : 0;
+  reserve_standard_output(arguments);
   const ExitStatus status = command(arguments);
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) fail("standard output", "cannot be written");
   return status;

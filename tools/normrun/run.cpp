@@ -45,13 +45,13 @@ void check_arguments(const Job& job, const Arguments& arguments) {
   if (!arguments.output.empty()) check_tensor_path(arguments.output, outputs);
   for (const Path& file : {arguments.output, arguments.trace}) {
     if (file.empty()) continue;
-    for (const Path& read : {arguments.paths[0], arguments.expect}) check_not_overwritten(read, file);
+    check_not_overwritten(arguments.paths[0], file);
     job.inputs().check_not_lost(file, file == arguments.output);
     check_writable(file);
   }
-  check_not_overwritten(arguments.inputs.resume, arguments.trace);
-  if (!arguments.trace.empty() &&
-      std::filesystem::weakly_canonical(arguments.trace) == std::filesystem::weakly_canonical(arguments.output))
+  for (const Path& read : {arguments.inputs.resume, arguments.expect}) check_not_overwritten(read, arguments.trace);
+  const auto resolved = [](const Path& file) { return std::filesystem::weakly_canonical("." / file); };
+  if (!arguments.trace.empty() && resolved(arguments.trace) == resolved(arguments.output))
     refuse("--trace", "it names the same file as --output");
   for (const std::string& name : arguments.watched) {
     if (!contains(outputs, name)) refuse("--watch", "{}", unknown("output", name, outputs));
@@ -92,7 +92,10 @@ HostTensors execute(const Job& job, const Arguments& arguments, RunReport& repor
 ExitStatus run_rank(const Arguments& arguments, const World& world) {
   const Job job(open_source(arguments.paths[0], arguments.options), arguments.inputs);
   check_arguments(job, arguments);
-  const HostTensors expected = arguments.expect.empty() ? HostTensors{} : job.read_expected(arguments.expect);
+  std::vector<std::string> others;
+  const HostTensors expected = arguments.expect.empty() ? HostTensors{} : job.read_expected(arguments.expect, &others);
+  // Results that agree may renew the expected file, if that loses nothing else.
+  if (!others.empty()) check_not_overwritten(arguments.expect, arguments.output);
   world.agree_on(job, arguments);
 
   RunReport report(job, world.rank(), world.count());
