@@ -57,8 +57,13 @@ def _batchnorm_backward(dy: Tensor, x: Tensor, scale: Tensor, mean: Tensor, inv_
     )
 
 
+def _for_group_norm(x: Tensor) -> Tensor:
+    """PyTorch takes channels-last only on the CPU, and only of rank 4 or 5."""
+    return x if not x.is_cuda and x.dim() in (4, 5) else x.contiguous()
+
+
 def _groupnorm(x: Tensor, scale: Tensor, bias: Tensor, groups: int = 0, epsilon: float = 1e-5) -> Results:
-    x = x.contiguous() if x.is_cuda else x
+    x = _for_group_norm(x)
     sizes = *x.shape[:2], x[0, 0].numel(), groups or x.shape[1]
     return _ports(_STATISTICS, aten.native_group_norm(x, scale.to(x.dtype), bias.to(x.dtype), *sizes, epsilon))
 
@@ -66,7 +71,7 @@ def _groupnorm(x: Tensor, scale: Tensor, bias: Tensor, groups: int = 0, epsilon:
 def _groupnorm_backward(
     dy: Tensor, x: Tensor, scale: Tensor, mean: Tensor, inv_variance: Tensor, groups: int = 0
 ) -> Results:
-    dy, x = (dy.contiguous(), x.contiguous()) if x.is_cuda else (dy, x)
+    dy, x = _for_group_norm(dy), _for_group_norm(x)
     small = [tensor.to(x.dtype) for tensor in (mean.flatten(1), inv_variance.flatten(1), scale)]
     sizes = *x.shape[:2], x[0, 0].numel(), groups or x.shape[1]
     return _ports(_GRADIENTS, aten.native_group_norm_backward(dy, x, *small, *sizes, [True] * 3))
