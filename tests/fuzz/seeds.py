@@ -32,7 +32,7 @@ graphs = [file.read_bytes() for file in sorted(ROOT.glob("graphs/**/*.json")) if
 seeds = {
     "graph": graphs,
     "plan": [json.dumps(SETTINGS).encode() + b"\n" + graph for graph in graphs if b'"rows"' in graph]
-    + [(ROOT / "tests/program/version_1.plan").read_bytes()[:8192]],
+    + [(ROOT / "tests/releases/0.1/sm_90.plan").read_bytes()[:8192]],
     "safetensors": [save({"x": np.ascontiguousarray(array), "y": ARRAYS[0]}) for array in ARRAYS],
     "npy": [saved(np.save, array) for array in ARRAYS],
     "npz": [saved(writer, array, ARRAYS[0]) for array in ARRAYS for writer in (np.savez, np.savez_compressed)],

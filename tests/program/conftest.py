@@ -9,6 +9,15 @@ ROOT = Path(__file__).parents[2]
 PROGRAM = os.environ.get("NORMRUN", str(ROOT / "build/normrun"))
 
 
+def build_program(source, folder, *flags):
+    """Compiles a C or C++ file against the library that was built beside the program."""
+    library = Path(PROGRAM).parent
+    compiler = ["cc", "-std=c99"] if source.suffix == ".c" else ["c++", "-std=c++20"]
+    linking = [f"-L{library}", f"-Wl,-rpath,{library}", "-lnormrun", *flags]
+    subprocess.run([*compiler, f"-I{ROOT}/runtime/include", source, "-o", folder / source.stem, *linking], check=True)
+    return folder / source.stem
+
+
 class Normrun:
     """The program, with a folder and a cache of its own."""
 

@@ -2,7 +2,6 @@ import json
 import time
 
 import pytest
-from conftest import ROOT
 
 PLAN = ["plan", "g.json", "--arch", "sm_90"]
 
@@ -82,11 +81,6 @@ def test_a_plan_file_needs_no_compiler(compiler, graph):
     assert "damaged" in compiler.refusal("run", "g.plan")
     (compiler.folder / "g.plan").write_bytes(whole.replace(b"plan 1", b"plan 2", 1))
     assert 'version "2"' in compiler.refusal("run", "g.plan")
-
-
-def test_a_version_1_plan_file_opens(normrun):
-    result = normrun.json("run", ROOT / "tests/program/version_1.plan", "--verify")
-    assert result["outputs"]["y"]["shape"] == [256, 2048]
 
 
 def test_names_stay_text(compiler, graph):
