@@ -1,5 +1,6 @@
 """Several ranks against one process on the whole batch. NORMRUN_RANKS_DEVICE=cuda runs them on NCCL."""
 
+import ctypes.util
 import json
 import os
 import shutil
@@ -7,7 +8,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from conftest import PROGRAM, ROOT
+from conftest import PROGRAM, ROOT, build_program
 from safetensors.numpy import load_file, save_file
 
 DEVICE = os.environ.get("NORMRUN_RANKS_DEVICE", "cpu")
@@ -16,7 +17,7 @@ FILES = ["--input=in.{rank}.safetensors", "--output=out.{rank}.safetensors"]
 
 
 @pytest.fixture
-def launch(normrun):
+def mpirun(normrun):
     if not shutil.which("mpirun"):
         pytest.skip("mpirun is not installed")
     settings = {"allow_run_as_root": "1", "allow_run_as_root_confirm": "1"}
@@ -32,27 +33,21 @@ def launch(normrun):
         "NCCL_NET": "Socket",
     }
 
-    def run(ranks, *words, status=0, first=""):
-        script = f'export NCCL_HOSTID=$OMPI_COMM_WORLD_RANK; {first} exec "$@"'
-        command = [
-            "mpirun",
-            "--oversubscribe",
-            "-n",
-            str(ranks),
-            "sh",
-            "-c",
-            script,
-            "sh",
-            PROGRAM,
-            "run",
-            *map(str, words),
-            "--device",
-            DEVICE,
-            "--threads=1",
-        ]
+    def run(ranks, *command, status=0):
+        command = ["mpirun", "--oversubscribe", "-n", str(ranks), *map(str, command)]
         done = subprocess.run(command, cwd=normrun.folder, env=environment, capture_output=True, text=True, timeout=100)
         assert done.returncode == status, done.stdout + done.stderr
-        return done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def launch(mpirun):
+    def run(ranks, *words, status=0, first=""):
+        script = f'export NCCL_HOSTID=$OMPI_COMM_WORLD_RANK; {first} exec "$@"'
+        command = [PROGRAM, "run", *words, "--device", DEVICE, "--threads=1"]
+        return mpirun(ranks, "sh", "-c", script, "sh", *command, status=status).stderr
 
     return run
 
@@ -139,3 +134,34 @@ def test_trouble_on_one_rank_stops_all(normrun, launch, tmp_path):
     save_file({"x": np.ones((2, 3), np.float32)}, tmp_path / "in.1.safetensors")
     assert "different size" in launch(2, "g.0.json", *FILES, status=2)
     assert not list(tmp_path.glob("out.*"))
+
+
+def test_an_application_makes_mpi_calls_of_its_own(normrun, mpirun, tmp_path):
+    if ctypes.util.find_library("mpi") != "libmpi.so.40":
+        pytest.skip("the application is written for Open MPI")
+    graph = {
+        "version": 1,
+        "inputs": {"x": {"shape": [1], "dtype": "float32"}},
+        "nodes": [{"op": "all_reduce", "inputs": ["x"], "outputs": ["y"]}],
+        "outputs": {"y": {"dtype": "float32"}},
+    }
+    application = build_program(ROOT / "tests/program/application_with_mpi.c", tmp_path, "-l:libmpi.so.40")
+    assert mpirun(2, application, normrun.write("g.json", graph)).stdout == "3 6\n" * 2
+
+
+def test_ranks_join_through_pmix_alone(normrun, launch, tmp_path):
+    """As under srun --mpi=pmix, which sets none of mpirun's variables."""
+    scatter(tmp_path, {"x": np.float32([[1], [3], [8]])}, [2, 1])
+    launch(2, normrun.write("g.json", statistics_graph()), *FILES, first="unset OMPI_COMM_WORLD_SIZE;")
+    assert [own["mean"].item() for own in results(tmp_path, 2)] == [4, 4]
+
+
+def test_tasks_of_srun_never_take_local_statistics(normrun, graph):
+    synchronized, alone = normrun.write("sync.json", statistics_graph(1e-5)), normrun.write("alone.json", graph)
+    # A batch script knows of the job's tasks, but is one process.
+    normrun.environment |= {"SLURM_NTASKS": "4", "SLURM_PROCID": "0"}
+    assert normrun.json("run", synchronized)["ranks"] == 1
+    normrun.environment |= {"SLURM_STEP_NUM_TASKS": "4"}
+    assert "srun --mpi=pmix" in normrun("run", synchronized, status=3).stderr
+    assert "srun --mpi=pmix" in normrun("run", alone, "--output=out.{rank}.npz", status=3).stderr
+    assert normrun.json("run", alone)["ranks"] == 1

@@ -43,7 +43,8 @@ def test_bad_inputs_are_refused_and_leave_the_output(normrun, graph, tmp_path):
         (["--input", "x=turned.npy"], "[8, 5]"),
         (["--input", "x=complex.npy"], "<c8"),
         (["--input", "x=cut.npy"], "cut short"),
-        (["--input", "x=g.json"], "not a .safetensors"),
+        (["--input", "x=g.json"], "neither a tensor file"),
+        (["--input", "x=y.npy"], "not a .safetensors"),
         (["--input", "x=absent.npy"], "absent.npy"),
         (["--input", "scael=x.npy"], 'did you mean "scale"'),
         (["--input", "scale.safetensors"], "no --input gives it"),
@@ -104,3 +105,29 @@ def test_the_examples_fit_the_schema_and_run(normrun):
         assert all(output["nans"] == 0 for output in normrun.json("run", file)["outputs"].values())
         document["nodes"][0]["axis"] = 1
         assert not validator.is_valid(document)
+
+
+def test_a_range_needs_the_memory_of_the_run_alone(normrun, graph, tmp_path):
+    """At the top of the range, x alone would take 2 TiB, and so would h between its two kernels."""
+    np.save(tmp_path / "x.npy", X)
+    run = ["run", normrun.write("g.json", graph), "--device=cpu", "--input=x.npy", f"--dim=rows=1..{2**36}"]
+    for words in [], ["--no-fuse"], ["--verify", "--paranoid", "--check-finite"]:
+        normrun(*run, *words, "--output=y.npy")
+        np.testing.assert_allclose(np.load(tmp_path / "y.npy"), Y, rtol=1e-5)
+
+
+def test_verifying_an_empty_tensor_with_many_rows(normrun, graph):
+    graph["inputs"]["x"]["shape"], graph["inputs"]["scale"]["shape"] = [2**39, 0], [0]
+    assert normrun.json("run", normrun.write("g.json", graph), "--verify")["outputs"]["y"]["shape"] == [2**39, 0]
+
+
+def test_an_epsilon_in_the_place_of_the_bias_is_a_warning(normrun, graph):
+    for ports, is_warned in ([1e-6], True), ([None, 1e-6], False), ([1e-6, 1e-6], False), ([1], False):
+        graph["nodes"][1]["inputs"][2:] = ports
+        assert ("taken as the bias" in normrun("check", normrun.write("g.json", graph)).stderr) == is_warned
+
+
+def test_control_characters_are_escaped(normrun, graph):
+    renamed = json.loads(json.dumps(graph).replace('"h"', json.dumps("\x1b[2J\x9b2J\x7f")))
+    text = normrun("check", normrun.write("g.json", renamed)).stdout
+    assert "2J" in text and text.replace("\n", "").isprintable()

@@ -135,3 +135,48 @@ def test_the_slope_of_softplus_at_zero_and_far_out():
     plan = normrun.compile(graph.grad("y", "x"), "cpu")
     got = plan(x=np.array([-1000, 0, 1000], np.float32), grad_y=np.ones(3, np.float32))
     assert got["grad_x"].tolist() == [0, 0.5, 1]
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+def test_a_gradient_that_holds_a_symbol_refuses_other_sizes(device):
+    graph = normrun.Graph()
+    x, gain = graph.input("x", [graph.symbol("length", 6)], "float32"), graph.input("gain", [], "float32")
+    graph.output("loss", graph.reduce_mean(graph.reshape(x, [3, -1]) * gain, keepdims=False), "float32")
+    plan = normrun.compile(graph.grad("loss", "gain"), device)
+    assert plan.inputs == ["gain", "x"]
+    assert plan(x=np.arange(6, dtype=np.float32), gain=np.float32(2))["grad_gain"] == 2.5
+    with pytest.raises(normrun.BadInput, match="only for length = 6"):
+        plan(x=np.arange(12, dtype=np.float32), gain=np.float32(2))
+
+
+def test_a_gradient_is_never_of_another_shape_than_its_input():
+    graph = normrun.Graph()
+    x = graph.input("x", [graph.symbol("rows", 1), 2], "float32")
+    shift = graph.input("shift", [graph.symbol("shifts", 1), 2], "float32")
+    graph.output("loss", graph.reduce_sum(x + shift, keepdims=False), "float32")
+    plan, one = normrun.compile(graph.grad("loss", "shift"), "cpu"), np.ones((1, 2), np.float32)
+    three = np.ones((3, 2), np.float32)
+    assert plan(x=three, shift=one)["grad_shift"].tolist() == [[3, 3]]
+    with pytest.raises(normrun.BadInput, match="hold only for shifts = 1"):
+        plan(x=three, shift=three)
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+@pytest.mark.parametrize("op", ["batchnorm", "instancenorm", "layernorm", "rmsnorm"])
+@pytest.mark.parametrize("rows", ["rows", 0])
+def test_an_empty_batch_gives_gradients_of_zero(op, rows, device):
+    graph = normrun.Graph()
+    graph.symbol("rows", 3)
+    x, scale = graph.input("x", [rows, 4, 4], "float32"), graph.input("scale", [4], "float32")
+    y, statistic, *_ = getattr(graph, op)(x, scale, epsilon=graph.input("epsilon", [], "float32"))
+    graph.output("loss", graph.reduce_sum(y * y) + graph.reduce_sum(statistic), "float32")
+    plan = normrun.compile(graph.grad("loss", ["x", "scale", "epsilon"]), device)
+    got = plan(x=np.empty((0, 4, 4), np.float32), scale=np.ones(4, np.float32), epsilon=np.float32(0.5))
+    assert got["grad_x"].shape == (0, 4, 4) and got["grad_scale"].tolist() == [0] * 4 and got["grad_epsilon"] == 0
+
+
+@pytest.mark.parametrize("op", ["groupnorm", "instancenorm", "batchnorm", "layernorm"])
+def test_norms_of_the_highest_rank(op):
+    keys = {"groups": 2} if op == "groupnorm" else {}
+    inputs = {"x": draw(op, "x", (1, 4, 1, 2, 1, 1, 2, 3)), "epsilon": np.array(0.3)}
+    check(lambda graph, ports: getattr(graph, op)(**ports, **keys), inputs)

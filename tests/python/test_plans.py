@@ -1,6 +1,7 @@
 import inspect
 import json
 import re
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -143,3 +144,27 @@ def test_there_is_a_method_for_every_op_with_its_ports_in_order():
 def test_the_readme_example_runs(capsys):
     exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL).group(1), {})
     assert capsys.readouterr().out == "(32, 768) float32\n"
+
+
+@pytest.mark.parametrize("op", ["layernorm", "rmsnorm", "batchnorm", "instancenorm"])
+def test_an_epsilon_in_the_place_of_the_bias_is_a_warning(op):
+    graph = normrun.Graph()
+    norm, x = getattr(graph, op), graph.input("x", [2, 2, 2], "float32")
+    for epsilon in 1e-6, np.float32(1e-6):
+        with pytest.warns(UserWarning, match="taken as the bias; write epsilon=") as caught:
+            norm(x, None, epsilon)
+        assert caught[0].filename == __file__
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        norm(x, None, 0.5), norm(x, None, 1e-6, 1e-5), norm(x, epsilon=1e-6)
+
+
+def test_many_outputs_keep_their_names_and_readers():
+    graph = normrun.Graph()
+    chain = [graph.input("x", [1], "float32")]
+    for _ in range(1000):
+        chain.append(chain[-1] + 1)
+    for index in range(1000, -1, -1):
+        graph.output(f"y{index}", chain[index], "float32")
+    got = normrun.compile(graph, "reference")(x=np.zeros(1, np.float32))
+    assert {name: array.item() for name, array in got.items()} == {f"y{index}": index for index in range(1001)}
