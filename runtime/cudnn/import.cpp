@@ -1,6 +1,7 @@
 #include "cudnn/import.hpp"
 
 #include "base/algorithms.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
 #include "cudnn/pointwise.hpp"
 #include "cudnn/tensors.hpp"
@@ -52,7 +53,8 @@ void check_supported(const Field& node) {
   }
 }
 
-/// The frontend stores all scalars without a name under one key, so only the last of their values is left.
+/// Version 1 stores all scalars without a name under one key, so only the last of their values is left. On ports of
+/// one name, they may have been one scalar.
 void check_unnamed_scalars(const std::vector<Field>& nodes, const std::string& source) {
   std::vector<std::string> roles;
   std::vector<std::string> places;
@@ -67,6 +69,11 @@ void check_unnamed_scalars(const std::vector<Field>& nodes, const std::string& s
   if (roles.size() > 1)
     refuse(source, "the scalars on {} have no names, and overwrote each other when the file was written; name them",
            join(places, " and "));
+  if (places.size() > 1) {
+    log(LogLevel::warning,
+        fmt::format("{}: the scalars on {} have no names, so the file kept one value for all; name them if they differ",
+                    source, join(places, " and ")));
+  }
 }
 
 class Importer {
@@ -183,7 +190,10 @@ bool is_frontend_graph(const Json& document) {
 
 Json import_graph(const Json& document, const std::string& source) {
   const Field root(document, source);
-
+  if (const auto version = root.find("json_version"); version && version->json().is_string() &&
+                                                      !version->text().starts_with("1.") &&
+                                                      !version->text().starts_with("2."))
+    version->expected("1.0 or 2.0");
   const std::vector<Field> nodes = root.at("nodes").elements();
   std::ranges::for_each(nodes, check_supported);
   check_unnamed_scalars(nodes, source);

@@ -52,6 +52,7 @@ class Mode {
     if (is_activation("GELU_APPROX_TANH")) return activation("gelu", {{"approximate", "tanh"}});
     if (is_activation("RELU")) return relu();
     if (is_activation("SWISH")) return swish();
+    if (is_activation("ELU")) return elu();
     if (mode_ == "ADD_SQUARE") return op("add", {input(0), op("mul", {input(1), input(1)})});
     if (mode_ == "CMP_NEQ") return op("sub", {1, op("eq", inputs_)});
     if (mode_ == "BINARY_SELECT") return op("where", {input(2), input(0), input(1)});
@@ -95,6 +96,14 @@ class Mode {
     if (beta == 1) return activation("silu");
     const Json scaled = op("mul", {input(is_backward_ ? 1 : 0), beta});
     return is_backward_ ? op("silu_backward", {input(0), scaled}) : op("mul", {input(0), op("sigmoid", {scaled})});
+  }
+
+  Json elu() {
+    const double alpha = attribute("elu_alpha").value_or(1);
+    const Json& x = input(is_backward_ ? 1 : 0);
+    const Json slope = op("mul", {op("exp", {op("min", {x, 0})}), alpha});
+    const Json below_zero = is_backward_ ? op("mul", {input(0), slope}) : op("sub", {slope, alpha});
+    return op("where", {op("gt", {x, 0}), input(0), below_zero});
   }
 
   const Field& node_;

@@ -1,9 +1,9 @@
 #include "cudnn/tensors.hpp"
 
-#include <bit>
 #include <charconv>
 
 #include "base/algorithms.hpp"
+#include "base/dtype.hpp"
 #include "base/text.hpp"
 
 namespace normrun::cudnn {
@@ -28,27 +28,46 @@ std::string dtype_named(const Field& tensor, const std::string& type) {
   return names.at(type);
 }
 
-}  // namespace
-
-double read_number(const Field& field) {
-  if (!field.json().is_string()) return field.number();
+/// The bits of one element, in hexadecimal digits.
+double read_bits(const Field& field, DType dtype) {
   const std::string& digits = field.text();
-  std::uint32_t bits = 0;
-  if (digits.size() != 8 || *std::from_chars(digits.data(), digits.data() + 8, bits, 16).ptr != '\0')
-    field.expected("a number or 8 hexadecimal digits");
-  const auto value = std::bit_cast<float>(bits);
+  std::uint64_t bits = 0;
+  if (count_of(digits) != 2 * bytes_of(dtype) ||
+      *std::from_chars(digits.data(), digits.data() + digits.size(), bits, 16).ptr != '\0')
+    field.expected(fmt::format("{} hexadecimal digits", 2 * bytes_of(dtype)));
+  const double value = load_element(dtype, &bits, 0);
   if (std::isnan(value)) field.refuse("NaN is not supported as a scalar");
   // JSON has no infinity, and this becomes one in float32.
   return std::isinf(value) ? std::copysign(std::numeric_limits<double>::max(), value) : value;
 }
 
-Tensors::Tensors(const Field& root) : context_(root.find("context")) {
+/// Version 1 keys its tensors by name or uid, and version 2 lists them.
+std::vector<std::pair<std::string, Field>> keyed_tensors(const Field& tensors) {
+  if (!tensors.json().is_array()) return tensors.members();
+  auto keyed = map_to_vector(tensors.elements(), [](const Field& tensor) {
+    return std::pair(std::to_string(tensor.at("uid").integer()), tensor);
+  });
+  // Of tensors that share a name, one that the caller binds keeps it.
+  std::ranges::stable_partition(keyed, [](const auto& entry) { return !is_set(entry.second, "is_virtual"); });
+  return keyed;
+}
+
+}  // namespace
+
+double read_number(const Field& field) {
+  return field.json().is_string() ? read_bits(field, DType::float32) : field.number();
+}
+
+Tensors::Tensors(const Field& root)
+    : context_(root.find("context")), all_have_uids_(root.at("tensors").json().is_array()) {
   std::set<std::string> taken;
-  for (const auto& [key, field] : root.at("tensors").members()) {
+  for (const auto& [key, field] : keyed_tensors(root.at("tensors"))) {
     std::string name = field.find("name") ? field.at("name").text() : "";
     if (name.empty()) name = key.empty() ? "scalar" : key;
     while (!taken.insert(name).second) name += "#" + key;
-    entries_.emplace(key, Entry{field, name, read_sizes(field, "dim")});
+    if (!entries_.emplace(key, Entry{field, name, read_sizes(field, "dim")}).second)
+      field.refuse("an earlier tensor has the uid {} too", key);
+    if (field.find("ragged_offset_uid")) field.refuse("a ragged_offset is not supported");
   }
 }
 
@@ -70,6 +89,10 @@ const Tensors::Entry& Tensors::find(const Field& reference) const {
 
 Json Tensors::operand(const Field& reference) const {
   const Entry& entry = find(reference);
+  if (const auto constant = entry.field.find("compile_time_constant_value")) {
+    const DType dtype = find_dtype(dtype_named(*constant, constant->at("type").text())).value();
+    return read_bits(constant->at("raw"), dtype);
+  }
   const auto value = entry.field.find("pass_by_value");
   return value ? Json(read_number(value->json().is_object() ? value->at("value") : *value)) : Json(entry.name);
 }
@@ -91,7 +114,7 @@ Json Tensors::bound_spec(const Entry& entry) const {
   if (const auto order = field.find("reordering_type"); order && order->text() != "NONE")
     order->refuse("{} is not supported", quote(order->text()));
   Json spec = {{"dtype", dtype_named(field, type_of(entry))}};
-  if (is_set(field, "uid_assigned")) spec["uid"] = field.at("uid").integer();
+  if (all_have_uids_ || is_set(field, "uid_assigned")) spec["uid"] = field.at("uid").integer();
   const Extents dims = read_sizes(field, "dim");
   const Extents strides = read_sizes(field, "stride");
   if (!dims.empty()) spec["shape"] = dims;

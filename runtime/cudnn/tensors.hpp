@@ -42,6 +42,7 @@ class Tensors {
   Json bound_spec(const Entry& entry) const;
 
   std::optional<Field> context_;
+  bool all_have_uids_;
   std::map<std::string, Entry> entries_;
 };
 

@@ -1,0 +1,117 @@
+"""Graphs in the JSON of cuDNN's frontend."""
+
+import json
+
+import numpy as np
+import pytest
+
+X = np.float32([[3, -4, 0, 1], [-1, 2, 8, 0.5]])
+SCALE = np.float32([[1, 2, -1, 0.5]])
+
+
+def tensor(uid, name, dim=(2, 4), **keys):
+    named = {"name": name} if name else {}
+    return {"uid": uid, "dim": dim, "stride": [dim[1], 1], "is_virtual": False, "pass_by_value": None, **named, **keys}
+
+
+def scalar(uid, **keys):
+    return tensor(uid, "", [1, 1], is_pass_by_value=True, **keys)
+
+
+def frontend_graph(tensors, nodes):
+    return {"json_version": "2.0", "context": {"io_data_type": "FLOAT"}, "tensors": tensors, "nodes": nodes}
+
+
+def rms_norm(x, epsilon, y):
+    return {"tag": "RMS_NORM", "name": "", "inputs": {"X": x, "SCALE": 2, "EPSILON": epsilon}, "outputs": {"Y": y}}
+
+
+def normalized(x, epsilon):
+    return x / np.sqrt((x * x).mean(1, keepdims=True) + epsilon) * SCALE
+
+
+@pytest.fixture
+def two_norms():
+    tensors = [
+        tensor(1, "x"),
+        tensor(2, "", [1, 4]),
+        scalar(3, pass_by_value={"index": 3, "value": "40000000"}),
+        tensor(4, "::Y", is_virtual=True),
+        scalar(5, pass_by_value={"index": 4, "value": 0.5}),
+        tensor(6, "::Y"),
+    ]
+    return frontend_graph(tensors, [rms_norm(1, 3, 4), rms_norm(4, 5, 6)])
+
+
+def run(normrun, graph):
+    np.savez(normrun.folder / "in.npz", **{"x": X, "2": SCALE})
+    normrun("run", normrun.write("g.json", graph), "--input=in.npz", "--output=out.npz")
+    with np.load(normrun.folder / "out.npz") as outputs:
+        return dict(outputs)
+
+
+def test_version_2_finds_tensors_by_uid(normrun, two_norms, tmp_path):
+    np.testing.assert_allclose(run(normrun, two_norms)["::Y"], normalized(normalized(X, 2), 0.5), rtol=2e-5)
+    normrun("import", "g.json", "--output=imported.json")
+    imported = json.loads((tmp_path / "imported.json").read_text())
+    bound = imported["inputs"] | imported["outputs"]
+    assert {name: spec["uid"] for name, spec in bound.items()} == {"x": 1, "2": 2, "::Y": 6}
+
+
+@pytest.mark.parametrize(
+    ("kind", "raw", "value"),
+    [
+        ("FLOAT", "BFC00000", -1.5),
+        ("HALF", "BE00", -1.5),
+        ("BFLOAT16", "BFC0", -1.5),
+        ("DOUBLE", "BFF8000000000000", -1.5),
+        ("INT32", "FFFFFFFD", -3),
+        ("INT64", "0000000000000100", 256),
+    ],
+)
+def test_compile_time_constants(normrun, kind, raw, value):
+    tensors = [tensor(1, "x"), scalar(2, compile_time_constant_value={"type": kind, "raw": raw}), tensor(3, "y")]
+    node = {"tag": "POINTWISE", "mode": "MUL", "inputs": {"IN_0": 1, "IN_1": 2}, "outputs": {"OUT_0": 3}}
+    np.testing.assert_array_equal(run(normrun, frontend_graph(tensors, [node]))["y"], X * value)
+
+
+@pytest.mark.parametrize(
+    ("mode", "ports", "keys", "want"),
+    [
+        ("ELU_FWD", 1, {"elu_alpha": "40000000"}, np.where(X > 0, X, 2 * np.expm1(X))),
+        ("ELU_BWD", 2, {}, np.where(X > 0, X, X * np.exp(X))),
+        ("RELU_FWD", 1, {"relu_upper_clip": "40000000"}, X.clip(0, 2)),
+        ("SWISH_FWD", 1, {"swish_beta": "40000000"}, X / (1 + np.exp(-2 * X))),
+    ],
+)
+def test_pointwise_modes(normrun, mode, ports, keys, want):
+    inputs = {f"IN_{port}": 1 for port in range(ports)}
+    node = {"tag": "POINTWISE", "mode": mode, "inputs": inputs, "outputs": {"OUT_0": 3}, **keys}
+    got = run(normrun, frontend_graph([tensor(1, "x"), tensor(3, "y")], [node]))["y"]
+    np.testing.assert_allclose(got, want, rtol=2e-5, atol=2e-5)
+
+
+def test_version_1_says_when_a_scalar_may_be_lost(normrun, two_norms):
+    keys = {1: "x", 2: "2", 3: "", 4: "h", 5: "", 6: "y"}
+    tensors = {keys[entry["uid"]]: entry | {"name": keys[entry["uid"]]} for entry in two_norms["tensors"]}
+    older = frontend_graph(tensors, [rms_norm("x", "", "h"), rms_norm("h", "", "y")]) | {"json_version": "1.0"}
+    np.testing.assert_allclose(run(normrun, older)["y"], normalized(normalized(X, 0.5), 0.5), rtol=2e-5)
+    assert "EPSILON of node 0 and EPSILON of node 1" in normrun("check", "g.json").stderr
+    older["nodes"][1]["inputs"]["BIAS"] = ""
+    assert "overwrote each other" in normrun.refusal("check", normrun.write("g.json", older))
+
+
+@pytest.mark.parametrize(
+    ("section", "keys", "message"),
+    [
+        ("tensors", {"uid": 2}, "the uid 2 too"),
+        ("tensors", {"ragged_offset_uid": 2}, "ragged_offset"),
+        ("tensors", {"compile_time_constant_value": {"type": "HALF", "raw": "3F800000"}}, "4 hexadecimal digits"),
+        ("nodes", {"tag": "CONV_FPROP"}, '"CONV_FPROP" is not supported'),
+        ("nodes", {"outputs": {"Y": 9}}, 'unknown tensor "9"'),
+        (None, {"json_version": "3.0"}, "1.0 or 2.0"),
+    ],
+)
+def test_refusals(normrun, two_norms, section, keys, message):
+    (two_norms[section][0] if section else two_norms).update(keys)
+    assert message in normrun.refusal("check", normrun.write("g.json", two_norms))
