@@ -1,6 +1,7 @@
 """Normalization graphs as fused kernels, on NumPy, PyTorch and other DLPack arrays."""
 
 import importlib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ._core import version as __version__
@@ -18,8 +19,11 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-def from_onnx(model: Any) -> Graph:
-    """The graph of an `onnx.ModelProto` or a model file, with its initializers as `weights`."""
+def from_onnx(model: Any, shapes: Mapping[str, Sequence[int | str]] | None = None) -> Graph:
+    """The graph of an `onnx.ModelProto` or a model file, with its initializers as `weights`.
+
+    `shapes` are for inputs whose shapes the model leaves open: sizes, or names for symbols.
+    """
     from .onnx import convert  # The onnx package is optional.
 
-    return convert(model)
+    return convert(model, shapes)

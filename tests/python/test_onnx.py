@@ -4,72 +4,91 @@ import re
 import subprocess
 import sys
 import warnings
+from pathlib import Path
 
 import normrun
 import numpy as np
 import onnx
 import onnx.backend.test.loader
 import onnx.parser
+import onnxruntime
 import pytest
+from normrun.onnx._converter import OPS
 from onnx.reference import ReferenceEvaluator
 
-NORMS = re.compile("test_(batchnorm|layer_normalization|instancenorm|group_normalization|rms_normalization)")
-OTHERS = re.compile(
-    "test_(gemm|matmul_|add|sub|mul|div|pow|mean|sum|max|min|neg|abs|sqrt|reciprocal|exp$|log$|erf|relu|leakyrelu|gelu|sigmoid"
-    "|tanh|hardswish$|swish|clip|where|greater|less|equal|flatten|transpose|reshape|squeeze|unsqueeze|expand|identity$"
-    "|reduce_(sum|mean|max|min|l2))"
-)
+#: Why ONNX's own cases are refused, by their names. docs/importing.md states each reason, and all other cases pass.
+REFUSALS = {
+    r"(?i).*(uint|int2|int4|int8|int16|fnuz|float4|e8m0|string)": "do not have its dtype|cannot convert",
+    r"identity_(sequence|opt)": "is no tensor",
+    r"(max|min)_int(32|64)|where_long|constantofshape_int": "an output cannot be int",
+    r"pow_types_int|div_int32|reduce_(max|min)_bool": "graphs cannot compute",
+    r"cast(like)?_no_saturate_.*_to_FLOAT8E5M2": "always saturates",
+    r"training_dropout(?!_zero_ratio)": "draws random numbers",
+}
+#: By op, the inputs that these cases give at run time, and real models as constants.
+CONSTANT_PORTS = {"ConstantOfShape": [0], "Dropout": [1, 2]} | {
+    op: [1] for op in OPS if re.match("Reduce|Reshape|Squeeze|Unsqueeze|Expand|Tile", op)
+}
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     CASES = onnx.backend.test.loader.load_model_tests(kind="node")
 
 
-def load(case):
+def model_of(case):
+    return case.model if case.model_dir is None else onnx.load(f"{case.model_dir}/model.onnx")
+
+
+def is_listed(case):
+    """The norms also come written out in other ops, with shape arithmetic."""
+    ops = {node.op_type for node in model_of(case).graph.node}
+    is_norm = re.match("test_(layer|group|rms)_normalization", case.name)
+    return is_norm or ops & OPS.keys() and ops <= {*OPS, "Constant", "Shape", "Size"}
+
+
+def tensors_of(case, role, specs):
     if case.model_dir is None:
-        return case.model, *case.data_sets[0]
-    model = onnx.load(f"{case.model_dir}/model.onnx")
-
-    def tensors(role, count):
-        files = (f"{case.model_dir}/test_data_set_0/{role}_{index}.pb" for index in range(count))
-        return [onnx.numpy_helper.to_array(onnx.load_tensor(file)) for file in files]
-
-    return model, tensors("input", len(model.graph.input)), tensors("output", len(model.graph.output))
+        arrays = case.data_sets[0][role == "output"]
+    else:
+        files = (f"{case.model_dir}/test_data_set_0/{role}_{index}.pb" for index in range(len(specs)))
+        arrays = map(onnx.load_tensor, files)
+    arrays = [onnx.numpy_helper.to_array(one) if isinstance(one, onnx.TensorProto) else one for one in arrays]
+    return {spec.name: np.asarray(array) for spec, array in zip(specs, arrays, strict=True)}
 
 
-def check(model, inputs, wanted):
-    graph = normrun.from_onnx(model)
-    plan = normrun.compile(graph, "cpu")
-    given = {spec.name: np.asarray(array) for spec, array in zip(model.graph.input, inputs, strict=True)}
-    got = plan({name: array for name, array in given.items() if name in plan.inputs})
-    for spec, want in zip(model.graph.output, wanted, strict=True):
-        np.testing.assert_allclose(got[spec.name], np.asarray(want), rtol=1e-3, atol=1e-6, strict=True)
+@pytest.mark.parametrize("case", filter(is_listed, CASES), ids=lambda case: case.name)
+def test_onnx_own_cases(case):
+    model = model_of(case)
+    inputs = {} if re.search("sequence|_opt$", case.name) else tensors_of(case, "input", model.graph.input)
+    ports = {
+        name
+        for node in model.graph.node
+        for port, name in enumerate(node.input)
+        if port in CONSTANT_PORTS.get(node.op_type, [])
+    }
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(inputs[name], name) for name in ports & inputs.keys())
+    if reason := next(
+        (words for names, words in REFUSALS.items() if re.match(names, case.name.removeprefix("test_"))), None
+    ):
+        with pytest.raises(normrun.BadInput, match=reason):
+            normrun.from_onnx(model)
+        return
+    plan = normrun.compile(normrun.from_onnx(model), "cpu")
+    got = plan({name: array for name, array in inputs.items() if name in plan.inputs})
+    for name, want in tensors_of(case, "output", model.graph.output).items():
+        assert (got[name].dtype, got[name].shape) == (want.dtype, want.shape)
+        np.testing.assert_allclose(got[name].astype(np.float64), want.astype(np.float64), rtol=1e-3, atol=1e-6)
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if NORMS.match(case.name)], ids=lambda case: case.name)
-def test_onnx_own_cases_of_the_norms(case):
-    check(*load(case))
-
-
-def test_onnx_own_cases_of_other_ops_pass_or_are_refused():
-    passed = 0
-    for case in filter(lambda case: OTHERS.match(case.name), CASES):
-        model, inputs, wanted = load(case)
-        # These cases give shapes and axes at run time, and real models as constants.
-        for spec, array in zip(model.graph.input, inputs, strict=True):
-            if spec.name in ("axes", "shape", "new_shape"):
-                model.graph.initializer.append(onnx.numpy_helper.from_array(array, spec.name))
-        try:
-            check(model, inputs, wanted)
-            passed += 1
-        except normrun.BadInput:
-            pass
-        except AssertionError as error:
-            raise AssertionError(case.name) from error
-    assert passed > 200
+def test_the_docs_list_the_ops():
+    table = re.search(
+        r"\| Norms \|.*?\| Folded", (Path(__file__).parents[2] / "docs/importing.md").read_text(), re.DOTALL
+    )
+    listed = {op for line in table.group().splitlines()[:-1] for op in line.split("|")[2].strip().split(", ")}
+    assert listed == {op.removeprefix("com.microsoft.") for op in OPS}
 
 
 def parse(text, opset=21):
-    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> {text}')
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1]> {text}')
 
 
 BLOCK = """block (float[batch, length, 4] x) => (float[batch, length, 2] y)
@@ -110,7 +129,15 @@ def test_the_command_writes_files_that_the_program_runs(tmp_path):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("[first] y = Softmax(x)", '"first".*Softmax'),
+        ("[first] y = Hardmax(x)", '"first".*Hardmax'),
+        ("a = Neg(y) \n y = Neg(a)", "cycle"),
+        ("a = Squeeze(x) \n y = Neg(a)", "rank depends on a symbolic size"),
+        ("y = Softmax<axis = 2>(x)", "axis 2 is outside"),
+        (
+            "n = Shape<end = 1>(x) \n t = Constant<value = float[2] {1, 2}>() \n y = Gather(t, n)",
+            "depends on a symbolic size",
+        ),
+        ("n = Size(x) \n a = Mul(n, n) \n b = Mul(a, a) \n y = Reshape(x, b)", "too many symbolic sizes"),
         ("y = Concat<axis = 0>(x, x)", "node 0.*Concat.*only on shapes"),
         ("s = Shape(x) \n [twice] t = Add(s, s) \n y = Reshape(x, t)", '"twice".*symbolic'),
         ("y = Relu(nowhere)", '"nowhere"'),
@@ -119,3 +146,142 @@ def test_the_command_writes_files_that_the_program_runs(tmp_path):
 def test_anything_else_is_refused_by_op_and_name(body, message):
     with pytest.raises(normrun.BadInput, match=message):
         normrun.from_onnx(parse(f"g (float[n, 4] x) => (float[n, 4] y) {{ {body} }}"))
+
+
+def assert_as_onnx_runtime(model, *shapes):
+    """With one plan, on an input x of each shape."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    plan = normrun.compile(normrun.from_onnx(model), "cpu")
+    for shape in shapes:
+        x = np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+        np.testing.assert_allclose(plan(x=x)["y"], session.run(["y"], {"x": x})[0], rtol=2e-5, atol=2e-5, strict=True)
+
+
+CONSTANTS = """<float[4] g = {2, -1, 0.5, 3}, float[4] b = {0, 1, -1, 2}, float[4] c = {1, 2, 3, 4},
+    int64[1] zero = {0}, int64[1] one = {1}, int64[3] twice = {1, 1, 2}, int64 first = {0}, int64[1] rest = {-1}>"""
+SKIP = "h = Sigmoid(x) \n p, , , q = com.microsoft."
+
+
+@pytest.mark.parametrize(
+    ("opset", "body"),
+    [
+        (21, "y = Relu(h) \n unread = Hardmax(h) \n h = LayerNormalization(x, g)"),
+        (21, "n = Size(x) \n less = Sub(n, one) \n f = Cast<to = 1>(less) \n y = Div(x, f)"),
+        (21, "s = Shape(x) \n y = Expand(g, s)"),
+        (21, "s = Shape(x) \n h = ConstantOfShape<value = float[1] {3}>(s) \n y = Max(x, h)"),
+        (21, "y = Tile(x, twice)"),
+        (21, "y = LpNormalization<p = 1, axis = 1>(x)"),
+        (11, "y = Softmax(x)"),
+        (
+            11,
+            "s = Shape(x) \n n = Gather(s, first) \n u = Unsqueeze<axes = [0]>(n) \n"
+            "t = Concat<axis = 0>(u, rest) \n y = Reshape(x, t)",
+        ),
+        (
+            9,
+            "s = Shape(x) \n u = Slice<starts = [0], ends = [1]>(s) \n"
+            "t = Concat<axis = 0>(rest, u) \n y = Reshape(x, t)",
+        ),
+        (17, "y = SimplifiedLayerNormalization<axis = -1, epsilon = 0.5>(x, g)"),
+        (21, SKIP + "SkipLayerNormalization(x, h, g, b, c) \n y = Mul(p, q)"),
+        (21, SKIP + "SkipSimplifiedLayerNormalization<epsilon = 0.5>(x, h, g, c) \n y = Mul(p, q)"),
+        (21, "h = com.microsoft.BiasGelu(x, b) \n y = com.microsoft.FastGelu(h, c)"),
+        (21, "h = com.microsoft.QuickGelu(x) \n y = com.microsoft.Gelu(h)"),
+    ],
+)
+def test_models_at_any_size(opset, body):
+    model = parse(f"m (float[n, t, 4] x) => (float[] y) {CONSTANTS} {{ {body} }}", opset)
+    assert_as_onnx_runtime(model, (1, 1, 4), (3, 5, 4))
+
+
+@pytest.mark.parametrize(
+    ("body", "size"),
+    [
+        ("y = LayerNormalization(x, g)", 4),
+        ("y = MatMul(x, g)", 4),
+        ("y = Squeeze(x, one)", 1),
+        ("y = BatchNormalization(x, g, b, b, c)", 4),
+    ],
+)
+def test_a_symbol_that_can_have_one_size_gets_it(body, size):
+    assert_as_onnx_runtime(parse(f"m (float[n, k] x) => (float[] y) {CONSTANTS} {{ {body} }}"), (3, size))
+
+
+def test_a_size_that_broadcasting_leaves_open_is_never_miscounted():
+    body = "h = Add(x, w) \n n = Size(h) \n y = Cast<to = 1>(n)"
+    plan = normrun.compile(normrun.from_onnx(parse(f"m (float[a] x, float[b] w) => (float y) {{ {body} }}")))
+    assert plan(x=np.ones(5, np.float32), w=np.ones(5, np.float32))["y"] == 5
+    with pytest.raises(normrun.BadInput):
+        plan(x=np.ones(1, np.float32), w=np.ones(5, np.float32))
+
+
+def run(text, opset=21, **inputs):
+    return normrun.compile(normrun.from_onnx(parse(text, opset)), "cpu")(inputs)["y"]
+
+
+def test_opset_6_broadcasts_from_an_axis():
+    x = np.zeros((1, 4, 4), np.float32)
+    y = run(f"m (float[1, 4, 4] x) => (float[] y) {CONSTANTS} {{ y = Add<broadcast = 1, axis = 1>(x, c) }}", 6, x=x)
+    assert y[0].tolist() == [[value] * 4 for value in (1, 2, 3, 4)]
+
+
+def test_integers_stay_exact_between_nodes():
+    body = "w = Cast<to = 7>(a) \n h = Add(w, one) \n m = Greater(w, zero) \n p = Where(m, h, w) \n y = Equal(p, b2)"
+    a, b2 = np.int32([2**30, 2**30, -(2**30)]), np.int64([2**30 + 1, 2**30, -(2**30)])
+    y = run(f"m (int32[3] a, int64[3] b2) => (bool[3] y) {CONSTANTS} {{ {body} }}", a=a, b2=b2)
+    assert y.tolist() == [True, False, True]
+
+
+def test_batch_normalization_trains_only_when_asked():
+    x, head = np.float32([[1, 1, 1, 1], [3, 3, 3, 3]]), f"m (float[2, 4] x) => (float[2, 4] y) {CONSTANTS}"
+    norm = "BatchNormalization<epsilon = 0.0>(x, c, b, b, c)"
+    b, c = np.float32([0, 1, -1, 2]), np.float32([1, 2, 3, 4])
+    np.testing.assert_allclose(run(f"{head} {{ y, , = {norm} }}", 15, x=x), (x - b) * np.sqrt(c) + b, atol=2e-5)
+    np.testing.assert_allclose(run(f"{head} {{ y, m, v, sm, sv = {norm} }}", 9, x=x), (x - 2) * c + b, atol=2e-5)
+    with pytest.raises(normrun.BadInput, match='the output "sv" of node 0'):
+        run(f"{head} {{ z, m, v, sm, sv = {norm} \n y = Add(z, sv) }}", 9, x=x)
+
+
+@pytest.mark.parametrize("channels_last", [0, 1])
+def test_skip_group_norm(channels_last):
+    x, skip = (
+        np.random.default_rng(0).normal(size=(2, 3, 5, 4)).astype(np.float32),
+        np.float32([[1, 0, 2, 0], [0, 3, 0, 1]]),
+    )
+    grouped = (x + skip[:, None, None] + [1, 2, 3, 4]).reshape(2, 15, 2, 2)
+    unit = (grouped - grouped.mean((1, 3), keepdims=True)) / np.sqrt(grouped.var((1, 3), keepdims=True) + 1e-5)
+    h = unit.reshape(x.shape) * [2, -1, 0.5, 3] + [0, 1, -1, 2]
+    order = (0, 1, 2, 3) if channels_last else (0, 3, 1, 2)
+    node = f"com.microsoft.SkipGroupNorm<groups = 2, activation = 1, channels_last = {channels_last}>(x, g, b, skip, c)"
+    y = run(
+        f"m (float[n, ?, ?, ?] x, float[n, 4] skip) => (float[] y) {CONSTANTS} {{ y = {node} }}",
+        x=x.transpose(order),
+        skip=skip,
+    )
+    np.testing.assert_allclose(y, (h / (1 + np.exp(-h))).transpose(order), atol=2e-5)
+
+
+@pytest.mark.parametrize("body", ["n = ReduceL2(x, one) \n m = Max(n, c) \n y = Div(x, m)", "y = LpNormalization(x)"])
+def test_a_row_of_zeros_has_a_finite_gradient(body):
+    graph = normrun.from_onnx(parse(f"m (float[1, 4] x) => (float[1, 4] y) {CONSTANTS} {{ {body} }}"))
+    got = normrun.compile(graph.grad("y", "x"))(x=np.zeros((1, 4), np.float32), grad_y=np.ones((1, 4), np.float32))
+    assert not got["y"].any()
+    np.testing.assert_allclose(got["grad_x"][0], [1, 1 / 2, 1 / 3, 1 / 4] if "Max" in body else 1, rtol=2e-5)
+
+
+def test_an_unknown_shape_is_given(tmp_path):
+    model = parse("m (float[] x, float[n, k] w) => (float[] y) { y = Add(x, w) }")
+    with pytest.raises(normrun.BadInput, match='"x".*shapes= or --shape'):
+        normrun.from_onnx(model)
+    for shapes, message in ({"z": [1]}, 'unknown input "z"'), ({"x": [1], "w": [3]}, "does not fit"):
+        with pytest.raises(normrun.BadInput, match=message):
+            normrun.from_onnx(model, shapes)
+    onnx.save(model, tmp_path / "m.onnx")
+    subprocess.run(
+        [sys.executable, "-m", "normrun.onnx", tmp_path / "m.onnx", "--shape", "x=n,k", "--shape=w=n,3"], check=True
+    )
+    inputs = normrun.Graph.load(tmp_path / "m.json").to_dict()["inputs"]
+    assert inputs["x"]["shape"] == inputs["w"]["shape"] == ["n", 3]

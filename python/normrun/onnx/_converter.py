@@ -1,131 +1,144 @@
+"""Walks a model's nodes, folding those on constants and converting the others."""
+
 import math
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import onnx
-import onnx.inliner
-from google.protobuf.message import DecodeError
 
-from .._document import FilePath
+from .._document import FilePath, Shape
 from .._graph import Graph
 from ..errors import BadInput
-from ._folding import Symbols, Unsupported
-from ._node import DTYPES, FLOATS, Builder, Node, Value, dtype_of
-from ._ops import MOVES, OPS
+from ._builder import DTYPES, FLOATS, Builder, Value, dtype_of
+from ._errors import SizeFound, Unsupported
+from ._folding import can_fold, fold
+from ._model import Model, Shapes, op_of
+from ._node import Node
+from ._norms import NORMS
+from ._pointwise import EXACT, POINTWISE
+from ._products import PRODUCTS
+from ._reductions import REDUCTIONS
+from ._symbols import Symbols
+from ._views import REPEATS, VIEWS
 
-_STANDARD_DOMAINS = ("", "ai.onnx")
-#: Ops that are folded where their inputs are constants, beside those that could also run.
-_SHAPE_ARITHMETIC = {"Concat", "Constant", "ConstantOfShape", "Gather", "Mod", "Range", "ReduceProd", "Slice", "Split"}
-_OLDEST_OPSET = 6
+OPS = NORMS | POINTWISE | PRODUCTS | REDUCTIONS | REPEATS | VIEWS
+_ON_ANY_DTYPE = {*EXACT, *REPEATS, *VIEWS}
+_SHAPE_ARITHMETIC = {"Concat", "Gather", "Mod", "Range", "ReduceProd", "Slice", "Split"}
 
 
-def convert(model: onnx.ModelProto | FilePath) -> Graph:
-    source = "ONNX model"
-    if not isinstance(model, onnx.ModelProto):
-        source = os.fspath(model)
+def convert(model: onnx.ModelProto | FilePath, shapes: Shapes | None = None) -> Graph:
+    opened = Model(model)
+    input_shapes, sizes = opened.input_shapes(shapes or {})
+    while True:
         try:
-            model = onnx.load(source)
-        except (OSError, DecodeError, onnx.checker.ValidationError) as error:
-            raise BadInput(f"{source}: cannot be read as an ONNX model: {error}") from None
-    return _Converter(onnx.inliner.inline_local_functions(model) if model.functions else model, source).convert()
+            return _Converter(opened, sizes).convert(input_shapes)
+        except SizeFound as found:
+            sizes[found.symbol] = found.size
 
 
 def _numbers_in(graph: onnx.GraphProto) -> Iterator[int]:
-    for given in graph.input:
-        yield from (dim.dim_value for dim in given.type.tensor_type.shape.dim)
     attributes = [attribute for node in graph.node for attribute in node.attribute]
     for attribute in attributes:
         yield from (attribute.i, *attribute.ints)
     for tensor in (*graph.initializer, *(attribute.t for attribute in attributes)):
         yield from tensor.dims
-        if tensor.data_type in (onnx.TensorProto.INT32, onnx.TensorProto.INT64):
+        # Longer ones are tables, not shapes.
+        if tensor.data_type in (onnx.TensorProto.INT32, onnx.TensorProto.INT64) and math.prod(tensor.dims) <= 64:
             yield from map(int, onnx.numpy_helper.to_array(tensor).flat)
 
 
 class _Converter:
-    def __init__(self, model: onnx.ModelProto, source: str) -> None:
-        self._model = model.graph
-        self._source = source
-        self._opset = next((entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS), 0)
-        self._builder = Builder(Symbols(_numbers_in(model.graph)))
-        self._builder.graph._source = source
+    def __init__(self, model: Model, sizes: Mapping[str, int]) -> None:
+        self._model = model
+        self._sizes = sizes
         self._values: dict[str, Value] = {}
 
-    def convert(self) -> Graph:
-        if not self._model.output:
-            raise BadInput(f"{self._source}: it has no outputs, so it is empty or no ONNX model")
-        place = "initializers"
+    def convert(self, shapes: Shapes) -> Graph:
+        model, place = self._model, "initializers"
+        last_nodes = [model.producers[output.name] for output in model.graph.output if output.name in model.producers]
+        order = model.in_order(sorted(model.in_order(last_nodes)))
         try:
-            for tensor in self._model.initializer:
+            given = [size for shape in shapes.values() for size in shape if not isinstance(size, str)]
+            self._builder = Builder(Symbols([*_numbers_in(model.graph), *given, *self._sizes.values()]))
+            self._builder.graph._source = model.source
+            for tensor in model.graph.initializer:
                 self._values[tensor.name] = Value.of(onnx.numpy_helper.to_array(tensor), tensor.name, is_weight=True)
-            for given in self._model.input:
-                place = f'input "{given.name}"'
-                self._add_input(given)
-            for index, node in enumerate(self._model.node):
-                place = f'node "{node.name}" ({node.op_type})' if node.name else f"node {index} ({node.op_type})"
-                self._values.update(zip(node.output, self._results_of(node), strict=False))
-            for output in self._model.output:
+            for name, described in model.inputs.items():
+                place = f'input "{name}"'
+                self._add_input(name, shapes[name], dtype_of(described.type.tensor_type.elem_type))
+            for index in order:
+                place = model.title(index)
+                self._values.update(zip(model.nodes[index].output, self._results_of(model.nodes[index]), strict=False))
+            for output in model.graph.output:
                 place = f'output "{output.name}"'
                 self._add_output(output.name)
         except Unsupported as error:
-            raise BadInput(f"{self._source}, {place}: {error}") from None
+            raise BadInput(f"{model.source}, {place}: {error}") from None
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-            raise BadInput(f"{self._source}, {place}: it is not valid ONNX ({error})") from error
+            raise BadInput(f"{model.source}, {place}: it is not valid ONNX ({error})") from error
         self._builder.graph.validate()
         return self._builder.graph
 
     def _find(self, name: str) -> Value:
-        if name not in self._values:
-            raise Unsupported(f'nothing before it gives "{name}"')
-        return self._values[name]
+        if name in self._values:
+            return self._values[name]
+        if name in self._model.producers:
+            raise Unsupported(
+                f'the output "{name}" of {self._model.title(self._model.producers[name])} is not supported'
+            )
+        raise Unsupported(f'nothing gives "{name}"')
 
-    def _add_input(self, given: onnx.ValueInfoProto) -> None:
-        if given.name in self._values:
-            return
-        described, graph, symbols = given.type.tensor_type, self._builder.graph, self._builder.symbols
-        if not described.HasField("shape") or dtype_of(described.elem_type) not in DTYPES:
-            raise Unsupported(f"it must be a tensor of known rank, and of one of the dtypes {', '.join(DTYPES)}")
-        shape = []
-        for axis, dim in enumerate(described.shape.dim):
-            is_known = dim.HasField("dim_value") and dim.dim_value >= 0
-            name = dim.dim_param or f"{given.name}_size_{axis}"
-            if not is_known and name not in symbols.stand_ins:
-                graph.symbol(name, 1)
-            shape.append(dim.dim_value if is_known else symbols.stand_in(name))
-        dtype = dtype_of(described.elem_type)
-        self._values[given.name] = Value(tuple(shape), dtype, graph.input(given.name, symbols.spelled(shape), dtype))
+    def _add_input(self, name: str, declared: Shape, dtype: str) -> None:
+        if dtype not in DTYPES:
+            raise Unsupported(f"graphs do not have its dtype, {dtype}")
+        graph, symbols = self._builder.graph, self._builder.symbols
+        spelled = [self._sizes.get(size, size) if isinstance(size, str) else size for size in declared]
+        for size in dict.fromkeys(spelled):
+            if isinstance(size, str) and size not in symbols.stand_ins:
+                graph.symbol(size, 1)
+        shape = tuple(symbols.stand_in(size) if isinstance(size, str) else int(size) for size in spelled)
+        self._values[name] = Value(shape, dtype, graph.input(name, spelled, dtype))
 
     def _results_of(self, proto: onnx.NodeProto) -> list[Value]:
-        op = proto.op_type
-        if proto.domain not in _STANDARD_DOMAINS or op not in {*OPS, *_SHAPE_ARITHMETIC, "Shape", "Size"}:
-            raise Unsupported(f"the op {proto.domain + '.' if proto.domain else ''}{op} is not supported")
-        inputs = [self._find(name) if name else None for name in proto.input]
-        node = Node(self._builder, proto, inputs, self._opset)
-        if self._opset < _OLDEST_OPSET or node.attribute("broadcast") and node.attribute("axis") is not None:
-            raise Unsupported(f"the model's opset {self._opset} is too old; raise it with onnx.version_converter")
+        op, inputs = op_of(proto), [self._find(name) if name else None for name in proto.input]
+        node = Node(self._builder, proto, inputs, self._model.opset)
         if op in ("Shape", "Size"):
             shape = node[0].shape[node.attribute("start") : node.attribute("end")]
-            return [Value.of(np.array(shape if op == "Shape" else math.prod(shape), np.int64), proto.output[0])]
-        constants = {
-            name: value.constant
-            for name, value in zip(proto.input, inputs, strict=True)
-            if value and value.constant is not None
-        }
-        if op == "CastLike" and node[0].constant is not None:
-            constants[proto.input[1]] = np.zeros(0, node[1].dtype)
-        # Work on weights stays in the graph, so that a call can replace them and grad can reach them.
-        reads_weights = op in OPS and any(
-            value and value.is_weight and value.dtype in FLOATS and value.shape for value in inputs
-        )
-        if all(name in constants for name in proto.input if name) and not reads_weights:
-            results = self._builder.symbols.fold(proto, constants, self._opset)
-            return [Value.of(result, name) for result, name in zip(results, proto.output, strict=False)]
+            sizes = np.array(shape if op == "Shape" else math.prod(shape), np.int64)
+            return [Value.of_sizes(sizes, proto.output[0], node.symbols)]
+        if (folded := self._fold(proto, node)) is not None:
+            return folded
         if op not in OPS:
-            raise Unsupported(f"the op {op} is supported only on shapes and constants")
-        if op not in MOVES and node[0].dtype not in FLOATS:
-            raise Unsupported(f"graphs cannot compute in {node[0].dtype}")
-        return OPS[op](node)
+            if any(value and value.is_symbolic for value in inputs) and op in _SHAPE_ARITHMETIC:
+                raise Unsupported("its result depends on a symbolic size; give the inputs' sizes")
+            only = "supported only on shapes and constants" if op in _SHAPE_ARITHMETIC else "not supported"
+            raise Unsupported(f"the op {op} is {only}")
+        if op not in _ON_ANY_DTYPE and node[0].dtype not in FLOATS:
+            raise Unsupported(f"graphs cannot compute {op} in {node[0].dtype}")
+        results = OPS[op](node)
+        if op == "Squeeze" and not node.integers(1, "axes"):
+            self._check_squeezed(proto.output[0], results[0])
+        return results
+
+    def _fold(self, proto: onnx.NodeProto, node: Node) -> list[Value] | None:
+        inputs = {name: value for name, value in zip(proto.input, node.inputs, strict=True) if value}
+        op = op_of(proto)
+        if op == "CastLike" and node[0].constant is not None and node[1].constant is None:
+            inputs[proto.input[1]] = Value.of(np.zeros(0, node[1].dtype), "")
+        # Work on weights stays in the graph, so that a call can replace them and grad can reach them.
+        reads_weights = any(value.is_weight and value.dtype in FLOATS and value.shape for value in inputs.values())
+        if any(value.constant is None for value in inputs.values()) or (op in OPS and reads_weights):
+            return None
+        return fold(proto, inputs, node.symbols, node.opset) if can_fold(proto) else None
+
+    def _check_squeezed(self, name: str, result: Value) -> None:
+        """Without axes, Squeeze drops a symbolic size too where that is 1. The model must say that it stays."""
+        graph = self._model.graph
+        ranks = [
+            len(info.type.tensor_type.shape.dim) for info in (*graph.value_info, *graph.output) if info.name == name
+        ]
+        if any(map(self._builder.symbols.is_symbolic, result.shape)) and len(result.shape) not in ranks:
+            raise Unsupported("it has no axes, so its rank depends on a symbolic size; give the inputs' sizes")
 
     def _add_output(self, name: str) -> None:
         value, graph = self._find(name), self._builder.graph

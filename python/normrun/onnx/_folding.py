@@ -1,83 +1,60 @@
-"""Shape arithmetic at conversion time.
+"""Nodes on constants and shapes, evaluated at conversion time."""
 
-Each symbolic size stands in as a large prime. ONNX's own evaluator can then do the arithmetic, and a product of sizes
-is read back by factoring it.
-"""
-
-import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Mapping
 
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-Array: TypeAlias = np.ndarray[Any, Any]
+from ._builder import Array, Value
+from ._errors import Unsupported
+from ._model import op_of
+from ._symbols import Symbols
 
-#: The ops that only select or multiply, and so keep a stand-in's meaning.
-_KEEPS_FACTORS = {
-    "Cast",
-    "Concat",
-    "Div",
-    "Gather",
-    "Identity",
-    "Mul",
-    "ReduceProd",
-    "Reshape",
-    "Slice",
-    "Split",
-    "Squeeze",
-    "Unsqueeze",
-    "Where",
-}
+#: The ops that only select or multiply, and so keep a stand-in's meaning: in all their inputs, or only in the first.
+_KEEP_FACTORS = {"Cast", "CastLike", "Concat", "Div", "Identity", "Mul", "Where"}
+_KEEP_FACTORS_OF_FIRST = {"Expand", "Gather", "ReduceProd", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Unsqueeze"}
 
 
-class Unsupported(Exception):
-    """Why a node cannot be converted."""
+def can_fold(node: onnx.NodeProto) -> bool:
+    """Whether it is a standard op that makes tensors from its inputs alone."""
+    others = "Random", "Bernoulli", "Multinomial", "Dropout", "If", "Loop", "Scan", "Optional"
+    return onnx.defs.has(op_of(node)) and not node.op_type.startswith(others) and "Sequence" not in node.op_type
 
 
-class Symbols:
-    def __init__(self, numbers: Iterable[int]) -> None:
-        """No stand-in divides any of the model's own `numbers`."""
-        self._numbers = set(numbers) - {0}
-        self.stand_ins: dict[str, int] = {}
+def fold(node: onnx.NodeProto, inputs: Mapping[str, Value], symbols: Symbols, opset: int) -> list[Value] | None:
+    """The results of a node whose inputs are constants, or None where symbolic sizes keep them from being known."""
+    arrays = {name: np.asarray(value.constant) for name, value in inputs.items()}
+    symbolic = {name for name, value in inputs.items() if value.is_symbolic}
+    # PyTorch's exporter looks for -1 in a shape this way.
+    seeks_negative = node.op_type == "Equal" and any((array < 0).all() for array in arrays.values())
+    if not symbolic or seeks_negative:
+        return [Value.of(result, name) for name, result in _evaluate(node, arrays, opset).items()]
+    keeps_first = node.op_type in _KEEP_FACTORS_OF_FIRST and symbolic.isdisjoint(node.input[1:])
+    if not keeps_first and node.op_type not in _KEEP_FACTORS:
+        return None
+    if node.op_type == "Div" and np.any(arrays[node.input[0]] % arrays[node.input[1]]):
+        return None
+    with np.errstate(over="ignore"):
+        results = _evaluate(node, arrays, opset)
+    if any(result.dtype.kind != "i" for result in results.values()):
+        return None
+    if node.op_type in ("Cast", "CastLike", "Mul", "ReduceProd"):
+        factors = [arrays[name] for name in node.input[: 2 if node.op_type == "Mul" else 1]]
+        largest = [max(map(abs, array.ravel().tolist())) for array in factors]
+        bound = math.prod(factors[0].ravel().tolist() if node.op_type == "ReduceProd" else largest)
+        if abs(bound) > np.iinfo(results[node.output[0]].dtype).max:
+            raise Unsupported("it multiplies too many symbolic sizes; give some of them a number")
+    return [Value.of_sizes(result, name, symbols) for name, result in results.items()]
 
-    def stand_in(self, name: str) -> int:
-        if name not in self.stand_ins:
-            self.stand_ins[name] = next(
-                filter(self._is_free_prime, itertools.count(max(self.stand_ins.values(), default=20_000) + 1))
-            )
-        return self.stand_ins[name]
 
-    def is_symbolic(self, size: int) -> bool:
-        return size != 0 and any(size % prime == 0 for prime in self.stand_ins.values())
-
-    def holds_symbols(self, array: Array) -> bool:
-        return array.dtype.kind == "i" and any(self.is_symbolic(int(size)) for size in array.flat)
-
-    def spelled(self, shape: Sequence[int]) -> list[int | str]:
-        """As a graph writes it: numbers, symbols, and -1 for a product."""
-        names = {prime: name for name, prime in self.stand_ins.items()}
-        sizes: list[int | str] = [names.get(size, -1) if self.is_symbolic(size) else size for size in shape]
-        if sizes.count(-1) > 1:
-            raise Unsupported("two of its sizes are products of symbolic sizes")
-        return sizes
-
-    def fold(self, node: onnx.NodeProto, inputs: Mapping[str, Array], opset: int) -> list[Array]:
-        is_symbolic = any(map(self.holds_symbols, inputs.values()))
-        # PyTorch's exporter looks for -1 in a shape this way.
-        seeks_negative = node.op_type == "Equal" and any((array < 0).all() for array in inputs.values())
-        if is_symbolic and node.op_type not in _KEEPS_FACTORS and not seeks_negative:
-            raise Unsupported("it computes with a symbolic size; only products and quotients of those can be folded")
-        if is_symbolic and node.op_type == "Div" and np.any(inputs[node.input[0]] % inputs[node.input[1]]):
-            raise Unsupported("it divides a symbolic size by a number that is not a factor of it")
-        evaluator = ReferenceEvaluator(node, opsets={"": opset})
-        results = [np.asarray(result) for result in evaluator.run(None, dict(inputs))]
-        if is_symbolic and not seeks_negative and any(result.dtype.kind != "i" for result in results):
-            raise Unsupported("it turns a symbolic size into a number")
-        return results
-
-    def _is_free_prime(self, number: int) -> bool:
-        is_prime = all(number % factor for factor in range(2, math.isqrt(number) + 1))
-        return is_prime and all(other % number for other in self._numbers)
+def _evaluate(node: onnx.NodeProto, inputs: dict[str, Array], opset: int) -> dict[str, Array]:
+    # Given a lone node, the evaluator would take the newest opset.
+    given, wanted = ([onnx.ValueInfoProto(name=name) for name in side] for side in (inputs, node.output))
+    graph = onnx.GraphProto(node=[node], input=given, output=wanted)
+    try:
+        results = ReferenceEvaluator(graph, opsets={"": opset}).run(None, inputs)
+    except RuntimeError as error:
+        raise Unsupported(f"it cannot be evaluated on its constants ({error})") from None
+    return {name: np.asarray(result) for name, result in zip(node.output, results, strict=False)}
