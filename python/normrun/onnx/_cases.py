@@ -44,7 +44,8 @@ def write_cases(file: Path, folder: Path, shapes: Shapes, given: Mapping[str, Ar
             case = _cut(model, region, values)
             cases.setdefault(case.graph.hash(), case).regions.append(region)
         except BadInput as error:
-            left.append(f"{model.title(region.norm)}: {str(error).removeprefix('ONNX model, ')}")
+            place = model.title(region.norm) + ": "
+            left.append(place + str(error).removeprefix("ONNX model, ").removeprefix(place))
 
     lines = [_write(model, case, folder, number) for number, case in enumerate(cases.values())]
     regions = [region for case in cases.values() for region in case.regions]
