@@ -21,7 +21,8 @@ const Names& plain_tags() {
                           {"INSTANCE_NORM", "instancenorm"}, {"INSTANCE_NORM_BPROP", "instancenorm_backward"},
                           {"BATCHNORM", "batchnorm"},        {"BATCHNORM_INFERENCE", "batchnorm_inference"},
                           {"DBN", "batchnorm_backward"},     {"GENSTATS", "genstats"},
-                          {"BN_FINALIZE", "bn_finalize"},    {"MATMUL", "matmul"}};
+                          {"BN_FINALIZE", "bn_finalize"},    {"MATMUL", "matmul"},
+                          {"DBN_WEIGHT", "dbn_weight"}};
   return tags;
 }
 

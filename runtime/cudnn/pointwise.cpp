@@ -20,6 +20,11 @@ const std::map<std::string, std::string>& plain_modes() {
                                                         {"CMP_LT", "lt"},
                                                         {"CMP_LE", "le"},
                                                         {"CMP_EQ", "eq"},
+                                                        {"CMP_NEQ", "ne"},
+                                                        {"CEIL", "ceil"},
+                                                        {"FLOOR", "floor"},
+                                                        {"SIN", "sin"},
+                                                        {"COS", "cos"},
                                                         {"IDENTITY", "identity"},
                                                         {"NEG", "neg"},
                                                         {"ABS", "abs"},
@@ -53,8 +58,9 @@ class Mode {
     if (is_activation("RELU")) return relu();
     if (is_activation("SWISH")) return swish();
     if (is_activation("ELU")) return elu();
+    if (is_activation("SOFTPLUS")) return softplus();
     if (mode_ == "ADD_SQUARE") return op("add", {input(0), op("mul", {input(1), input(1)})});
-    if (mode_ == "CMP_NEQ") return op("sub", {1, op("eq", inputs_)});
+    if (mode_ == "TAN") return op("div", {op("sin", inputs_), op("cos", inputs_)});
     if (mode_ == "BINARY_SELECT") return op("where", {input(2), input(0), input(1)});
     if (mode_ == "LOGICAL_NOT") return op("eq", {input(0), 0});
     if (mode_ == "LOGICAL_AND") return op("where", {input(0), op("where", {input(1), 1, 0}), 0});
@@ -104,6 +110,12 @@ class Mode {
     const Json slope = op("mul", {op("exp", {op("min", {x, 0})}), alpha});
     const Json below_zero = is_backward_ ? op("mul", {input(0), slope}) : op("sub", {slope, alpha});
     return op("where", {op("gt", {x, 0}), input(0), below_zero});
+  }
+
+  Json softplus() {
+    const double beta = attribute("softplus_beta").value_or(1);
+    const Json scaled = op("mul", {input(is_backward_ ? 1 : 0), beta});
+    return is_backward_ ? op("mul", {input(0), op("sigmoid", {scaled})}) : op("div", {op("softplus", {scaled}), beta});
   }
 
   const Field& node_;

@@ -80,6 +80,10 @@ def test_compile_time_constants(normrun, kind, raw, value):
     [
         ("ELU_FWD", 1, {"elu_alpha": "40000000"}, np.where(X > 0, X, 2 * np.expm1(X))),
         ("ELU_BWD", 2, {}, np.where(X > 0, X, X * np.exp(X))),
+        ("SOFTPLUS_FWD", 1, {"softplus_beta": "40000000"}, np.logaddexp(0, 2 * X) / 2),
+        ("SOFTPLUS_BWD", 2, {"softplus_beta": "40000000"}, X / (1 + np.exp(-2 * X))),
+        ("CMP_NEQ", 2, {}, np.zeros_like(X)),
+        *((function.__name__.upper(), 1, {}, function(X)) for function in (np.ceil, np.floor, np.sin, np.cos, np.tan)),
         ("RELU_FWD", 1, {"relu_upper_clip": "40000000"}, X.clip(0, 2)),
         ("SWISH_FWD", 1, {"swish_beta": "40000000"}, X / (1 + np.exp(-2 * X))),
     ],
@@ -89,6 +93,17 @@ def test_pointwise_modes(normrun, mode, ports, keys, want):
     node = {"tag": "POINTWISE", "mode": mode, "inputs": inputs, "outputs": {"OUT_0": 3}, **keys}
     got = run(normrun, frontend_graph([tensor(1, "x"), tensor(3, "y")], [node]))["y"]
     np.testing.assert_allclose(got, want, rtol=2e-5, atol=2e-5)
+
+
+def test_dbn_weight(normrun):
+    ports = ["DSCALE", "DBIAS", "EQ_SCALE_DY", "EQ_SCALE_X", "EQ_BIAS"]
+    tensors = [tensor(1, "x"), tensor(2, "", [1, 4]), *(tensor(3 + at, port, [1, 4]) for at, port in enumerate(ports))]
+    inputs = {"DY": 1, "X": 1, "SCALE": 2, "MEAN": 2, "INV_VARIANCE": 2}
+    node = {"tag": "DBN_WEIGHT", "inputs": inputs, "outputs": {port: 3 + at for at, port in enumerate(ports)}}
+    got, unit = run(normrun, frontend_graph(tensors, [node])), (X - SCALE) * SCALE
+    np.testing.assert_allclose([got["DSCALE"][0], got["DBIAS"][0]], [(X * unit).sum(0), X.sum(0)], rtol=2e-5)
+    dx = SCALE * SCALE * (X - X.mean(0) - unit * (X * unit).mean(0))
+    np.testing.assert_allclose((got["EQ_SCALE_DY"] + got["EQ_SCALE_X"]) * X + got["EQ_BIAS"], dx, rtol=2e-5)
 
 
 def test_version_1_says_when_a_scalar_may_be_lost(normrun, two_norms):

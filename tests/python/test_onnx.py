@@ -19,6 +19,7 @@ from onnx.reference import ReferenceEvaluator
 #: Why ONNX's own cases are refused, by their names. docs/importing.md states each reason, and all other cases pass.
 REFUSALS = {
     r"(?i).*(uint|int2|int4|int8|int16|fnuz|float4|e8m0|string)": "do not have its dtype|cannot convert",
+    r"(dynamic|de)?quantizelinear(?!.*(e4m3|e5m2))": "uint8|an output cannot be int16",
     r"identity_(sequence|opt)": "is no tensor",
     r"(max|min)_int(32|64)|where_long|constantofshape_int": "an output cannot be int",
     r"pow_types_int|div_int32|reduce_(max|min)_bool": "graphs cannot compute",
@@ -208,6 +209,25 @@ def test_models_at_any_size(opset, body):
 )
 def test_a_symbol_that_can_have_one_size_gets_it(body, size):
     assert_as_onnx_runtime(parse(f"m (float[n, k] x) => (float[] y) {CONSTANTS} {{ {body} }}"), (3, size))
+
+
+@pytest.mark.parametrize(
+    ("constants", "attributes"),
+    [
+        ("float s = {0.0078125}, uint8 z = {100}", ""),
+        ("float[4] s = {0.01, 0.02, 0.5, 0.004}, int8[4] z = {0, -3, 5, 100}", "<axis = -1>"),
+        ("float[2, 2] s = {0.01, 0.02, 0.5, 0.25}, int16[2, 2] z = {0, -3, 5, 32760}", "<axis = 1, block_size = 2>"),
+    ],
+)
+def test_quantized_values_between_nodes(constants, attributes):
+    body = f"q = QuantizeLinear{attributes}(x, s, z) \n y = DequantizeLinear{attributes}(q, s, z)"
+    assert_as_onnx_runtime(parse(f"m (float[2, 4] x) => (float[2, 4] y) <{constants}> {{ {body} }}"), (2, 4))
+
+
+def test_quantized_weights():
+    constants = "int8[4] q = {-128, 3, 50, 127}, float[4] s = {0.5, 1, 2, 0.25}"
+    body = "g = DequantizeLinear<axis = 0>(q, s) \n y = LayerNormalization(x, g)"
+    assert_as_onnx_runtime(parse(f"m (float[n, 4] x) => (float[n, 4] y) <{constants}> {{ {body} }}"), (3, 4))
 
 
 def test_a_size_that_broadcasting_leaves_open_is_never_miscounted():

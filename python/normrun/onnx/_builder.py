@@ -18,6 +18,11 @@ Array: TypeAlias = np.ndarray[Any, Any]
 FLOATS = ("float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2")
 INTEGERS = ("int32", "int64")
 DTYPES = (*FLOATS, "bool", *INTEGERS)
+#: With their ranges. Graphs do not have these, so constants and tensors between nodes hold them as floats.
+NARROW_INTEGERS = {
+    **{f"int{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (4, 8, 16)},
+    **{f"uint{bits}": (0, 2**bits - 1) for bits in (4, 8, 16)},
+}
 
 
 def dtype_of(element_type: int) -> str:
@@ -92,6 +97,8 @@ class Builder:
 
     def _constant(self, value: Value) -> Tensor:
         assert value.constant is not None
+        if value.dtype in NARROW_INTEGERS:
+            return self._constant(Value.of(value.constant.astype(np.float32), value.name, value.is_weight))
         if value.dtype not in DTYPES:
             raise Unsupported(f'"{value.name}" has the dtype {value.dtype}, which graphs do not have')
         is_small = not value.is_weight and 0 < value.constant.size <= 64
@@ -104,7 +111,7 @@ class Builder:
         assert value.constant is not None
         if math.prod(value.shape) != 1 or value.constant.item() < 0:
             raise Unsupported("it computes with a list of symbolic sizes; only a single size can be a value")
-        count = self.graph._apply("reduce_sum", self._ones(value.constant.item()), compute_dtype="float64")
+        count = self.graph._apply("size", self._ones(value.constant.item()), compute_dtype="float64")
         return self.graph.reshape(count, value.shape)
 
     def _ones(self, count: int) -> Tensor:

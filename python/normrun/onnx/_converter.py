@@ -17,12 +17,13 @@ from ._node import Node
 from ._norms import NORMS
 from ._pointwise import EXACT, POINTWISE
 from ._products import PRODUCTS
+from ._quantization import QUANTIZATION
 from ._reductions import REDUCTIONS
 from ._symbols import Symbols
 from ._views import REPEATS, VIEWS
 
-OPS = NORMS | POINTWISE | PRODUCTS | REDUCTIONS | REPEATS | VIEWS
-_ON_ANY_DTYPE = {*EXACT, *REPEATS, *VIEWS}
+OPS = NORMS | POINTWISE | PRODUCTS | QUANTIZATION | REDUCTIONS | REPEATS | VIEWS
+_ON_ANY_DTYPE = {*REPEATS, *VIEWS, "Cast", "CastLike", "DequantizeLinear"}
 _SHAPE_ARITHMETIC = {"Concat", "Gather", "Mod", "Range", "ReduceProd", "Slice", "Split"}
 
 
@@ -113,7 +114,7 @@ class _Converter:
                 raise Unsupported("its result depends on a symbolic size; give the inputs' sizes")
             only = "supported only on shapes and constants" if op in _SHAPE_ARITHMETIC else "not supported"
             raise Unsupported(f"the op {op} is {only}")
-        if op not in _ON_ANY_DTYPE and node[0].dtype not in FLOATS:
+        if op not in _ON_ANY_DTYPE and node[0].dtype not in (DTYPES if op in EXACT else FLOATS):
             raise Unsupported(f"graphs cannot compute {op} in {node[0].dtype}")
         results = OPS[op](node)
         if op == "Squeeze" and not node.integers(1, "axes"):

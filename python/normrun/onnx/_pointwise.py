@@ -7,15 +7,16 @@ from collections.abc import Callable
 import onnx
 
 from .._document import Operand, Tensor
-from ._builder import FLOATS, INTEGERS, Value, dtype_of
+from ._builder import FLOATS, INTEGERS, NARROW_INTEGERS, Value, dtype_of
 from ._errors import Unsupported
 from ._node import Conversion, Node
 
 _SAME_NAMES = ["Abs", "Erf", "Exp", "HardSwish", "Log", "Neg", "Reciprocal", "Relu", "Sigmoid", "Sqrt", "Tanh"]
+_SAME_NAMES += ["Ceil", "Cos", "Floor", "Round", "Sin", "Softplus"]
 _ARITHMETIC = {name: name.lower() for name in ("Add", "Div", "Max", "Min", "Mul", "Pow", "Sub")}
 _ARITHMETIC |= {"Mean": "add", "Sum": "add", "com.microsoft.BiasAdd": "add"}
 _COMPARISONS = {"Equal": "eq", "Greater": "gt", "GreaterOrEqual": "ge", "Less": "lt", "LessOrEqual": "le"}
-_LOGIC = {"And": "min", "Or": "max"}
+_LOGIC = {"And": "min", "Or": "max", "Xor": "ne"}
 
 
 def _align_old_operand(node: Node) -> None:
@@ -37,11 +38,6 @@ def _combine(node: Node, op: str) -> list[Value]:
     ]
 
 
-def _xor(node: Node) -> list[Value]:
-    _align_old_operand(node)
-    return [node.pointwise(1 - node.graph.eq(node.operand(0), node.operand(1)))]
-
-
 def _where(node: Node) -> list[Value]:
     y = node.builder.apply("where", node[1].dtype, node.tensor(0), node.operand(1), node.operand(2))
     return [node.pointwise(y, node[1].dtype)]
@@ -52,14 +48,12 @@ def _clip(node: Node) -> list[Value]:
     return [node[0]] if bounds == [None, None] else [node.like_input(node.graph.clamp(node.tensor(0), *bounds))]
 
 
-def _cast(node: Node) -> list[Value]:
-    x, to, graph = node[0], node.attribute("to"), node.graph
-    to = onnx.TensorProto.DataType.Value(to.decode()) if isinstance(to, bytes) else to
-    dtype = node[1].dtype if node.op == "CastLike" else dtype_of(to)
+def converted(node: Node, x: Value, dtype: str) -> Value:
+    graph = node.graph
     if dtype == x.dtype:
-        return [x]
-    if dtype in INTEGERS and x.dtype in ("bool", "int32"):
-        return [Value(x.shape, dtype, node.tensor(0))]
+        return x
+    if dtype in INTEGERS and x.dtype in ("bool", "int32", *NARROW_INTEGERS):
+        return Value(x.shape, dtype, node.builder.tensor(x))
     if dtype not in (*FLOATS, "bool"):
         raise Unsupported(f"graphs cannot convert {x.dtype} to {dtype}")
     if dtype == "float64":
@@ -68,8 +62,15 @@ def _cast(node: Node) -> list[Value]:
         if dtype == "float8_e5m2":
             raise Unsupported("saturate=0 asks for infinities, and a graph's float8 always saturates")
         # Up to 464, values round to the largest, 448.
-        x = node.like_input(graph.where(graph.gt(graph.abs(node.tensor(0)), 464), math.nan, node.tensor(0)))
-    return [node.builder.rounded(x, dtype)]
+        tensor = node.builder.tensor(x)
+        x = Value(x.shape, x.dtype, graph.where(graph.gt(graph.abs(tensor), 464), math.nan, tensor))
+    return node.builder.rounded(x, dtype)
+
+
+def _cast(node: Node) -> list[Value]:
+    to = node.attribute("to")
+    to = onnx.TensorProto.DataType.Value(to.decode()) if isinstance(to, bytes) else to
+    return [converted(node, node[0], node[1].dtype if node.op == "CastLike" else dtype_of(to))]
 
 
 def _dropout(node: Node) -> list[Value]:
@@ -96,12 +97,6 @@ def _elu(node: Node, x: Tensor, alpha: float, width: float = 1) -> Tensor:
     return graph.where(graph.gt(x, 0), x, alpha * (graph.exp(graph.min(x, 0) / width) - 1))
 
 
-def _softplus(node: Node, x: Tensor) -> Tensor:
-    graph = node.graph
-    held = graph.min(x, 40)
-    return graph.where(graph.gt(x, 40), x, graph.log(1 + graph.exp(held)))
-
-
 def _swish(node: Node, x: Tensor, alpha: float) -> Tensor:
     return x * node.graph.sigmoid(x * node.attribute("alpha", alpha))
 
@@ -121,10 +116,9 @@ _FORMULAS: dict[str, Callable[[Node, Tensor], Tensor]] = {
         x * node.attribute("alpha", 0.2) + node.attribute("beta", 0.5), 0, 1
     ),
     "LeakyRelu": lambda node, x: node.graph.leaky_relu(x, negative_slope=node.attribute("alpha", 0.01)),
-    "Mish": lambda node, x: x * node.graph.tanh(_softplus(node, x)),
+    "Mish": lambda node, x: x * node.graph.tanh(node.graph.softplus(x)),
     "Not": lambda node, x: node.graph.eq(x, 0),
     "Selu": lambda node, x: _elu(node, x, node.attribute("alpha", 1.67326324)) * node.attribute("gamma", 1.05070099),
-    "Softplus": _softplus,
     "Softsign": lambda node, x: x / (1 + node.graph.abs(x)),
     "Swish": lambda node, x: _swish(node, x, 1),
     "ThresholdedRelu": lambda node, x: node.graph.where(node.graph.gt(x, node.attribute("alpha", 1.0)), x, 0),
@@ -146,26 +140,10 @@ POINTWISE: dict[str, Conversion] = {
     "CastLike": _cast,
     "Clip": _clip,
     "Dropout": _dropout,
-    "IsNaN": lambda node: [node.pointwise(1 - node.graph.eq(node.tensor(0), node.tensor(0)), "bool")],
+    "IsNaN": lambda node: [node.pointwise(node.graph.ne(node.tensor(0), node.tensor(0)), "bool")],
     "PRelu": _prelu,
     "Where": _where,
-    "Xor": _xor,
 }
 
-#: These are right on integers and bools too, though carried in floats.
-EXACT = {
-    *_COMPARISONS,
-    *_LOGIC,
-    "Abs",
-    "Add",
-    "Cast",
-    "CastLike",
-    "Max",
-    "Min",
-    "Mul",
-    "Neg",
-    "Not",
-    "Sub",
-    "Where",
-    "Xor",
-}
+#: These are right on int32, int64 and bool too, though carried in floats.
+EXACT = {*_COMPARISONS, *_LOGIC, "Abs", "Add", "Max", "Min", "Mul", "Neg", "Not", "Sub", "Where"}

@@ -1,0 +1,45 @@
+"""ONNX's linear quantization."""
+
+import onnx
+
+from .._document import Operand
+from ._builder import NARROW_INTEGERS, Value, dtype_of
+from ._errors import Unsupported
+from ._node import Conversion, Node
+from ._pointwise import converted
+
+
+def _parameter(node: Node, index: int) -> Operand:
+    """A scale or a zero point, in a shape that broadcasts with the input."""
+    builder, value, shape = node.builder, node[index], node[0].shape
+    if value.shape in ((), (1,)):
+        return builder.operand(value)
+    axis, block = node.axis(node.attribute("axis", 1)), node.attribute("block_size", 0)
+    if not block:
+        node.symbols.require_equal(shape[axis], value.shape[0])
+        return builder.tensor(builder.reshape(value, [value.shape[0], *[1] * (len(shape) - axis - 1)]))
+    node.symbols.require_equal(shape[axis], value.shape[axis] * block)
+    if shape[axis] % block:
+        raise Unsupported(f"its block_size {block} does not divide the axis")
+    before, after = value.shape[: axis + 1], value.shape[axis + 1 :]
+    blocks = builder.expand(builder.reshape(value, (*before, 1, *after)), (block, *after))
+    return builder.tensor(builder.reshape(blocks, shape))
+
+
+def _quantize_linear(node: Node) -> list[Value]:
+    zero_point, graph = node.find(2), node.graph
+    dtype = zero_point.dtype if zero_point else dtype_of(node.attribute("output_dtype") or onnx.TensorProto.UINT8)
+    scaled = node.tensor(0) / _parameter(node, 1)
+    offset = _parameter(node, 2) if zero_point else 0
+    if dtype in NARROW_INTEGERS:
+        return [Value(node[0].shape, dtype, graph.clamp(graph.round(scaled) + offset, *NARROW_INTEGERS[dtype]))]
+    return [converted(node, node.like_input(scaled + offset), dtype)]
+
+
+def _dequantize_linear(node: Node) -> list[Value]:
+    centered = node.tensor(0) - (_parameter(node, 2) if node.find(2) else 0)
+    dtype = dtype_of(node.attribute("output_dtype")) if node.attribute("output_dtype") else node[1].dtype
+    return [Value(node[0].shape, dtype, centered * _parameter(node, 1))]
+
+
+QUANTIZATION: dict[str, Conversion] = {"DequantizeLinear": _dequantize_linear, "QuantizeLinear": _quantize_linear}
