@@ -48,7 +48,8 @@ std::vector<std::pair<std::string, Field>> keyed_tensors(const Field& tensors) {
     return std::pair(std::to_string(tensor.at("uid").integer()), tensor);
   });
   // Of tensors that share a name, one that the caller binds keeps it.
-  std::ranges::stable_partition(keyed, [](const auto& entry) { return !is_set(entry.second, "is_virtual"); });
+  std::stable_partition(keyed.begin(), keyed.end(),
+                        [](const auto& entry) { return !is_set(entry.second, "is_virtual"); });
   return keyed;
 }
 
