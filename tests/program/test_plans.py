@@ -28,7 +28,8 @@ def test_a_rewritten_graph_is_a_hit(compiler, graph):
     assert state(compiler.json(*PLAN, "--dim", "rows=999")) == ("miss", 0)
     assert state(compiler.json(*PLAN, "--no-cache")) == ("miss", 1)
 
-    assert len(compiler.json("cache", "list")["entries"]) == 4
+    kinds = [entry["file"].split(".")[-1] for entry in compiler.json("cache", "list")["entries"]]
+    assert sorted(kinds) == ["kernel", "plan", "plan"]
     compiler("cache", "clear")
     assert state(compiler.json(*PLAN)) == ("miss", 1)
 
