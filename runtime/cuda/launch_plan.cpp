@@ -6,7 +6,7 @@
 #include "base/text.hpp"
 #include "compiler/fusion/fuse.hpp"
 #include "cuda/driver/cublaslt.hpp"
-#include "cuda/schedule/cost_model.hpp"
+#include "cuda/schedule/cost/cost_model.hpp"
 #include "cuda/schedule/launch_grid.hpp"
 
 namespace normrun::cuda {

@@ -1,7 +1,7 @@
 // A shape with a literal 1 has no axis that tells its rows from its parameters. It must still add up like a batch.
 #include "compiler/fusion/fuse.hpp"
 #include "cuda/launch_plan.hpp"
-#include "cuda/schedule/cost_model.hpp"
+#include "cuda/schedule/cost/cost_model.hpp"
 #include "support/catch.hpp"
 #include "support/checks.hpp"
 #include "twin/gpu.hpp"

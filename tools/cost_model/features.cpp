@@ -6,7 +6,7 @@
 #include "base/json.hpp"
 #include "cuda/launch_plan.hpp"
 #include "cuda/schedule/candidates.hpp"
-#include "cuda/schedule/cost_features.hpp"
+#include "cuda/schedule/cost/cost_sheet.hpp"
 
 namespace {
 

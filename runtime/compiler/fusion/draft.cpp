@@ -55,6 +55,17 @@ std::optional<IndexMap> finest_digits(const Draft& draft) {
   return digits;
 }
 
+/// Whether a channel norm is looped as if channels-last. Neighbouring threads then take neighbouring pixels, and so
+/// fill whole sectors of a channels-first tensor too. The other way round, each element takes a sector of its own.
+bool suits_both_layouts(const Draft& draft, const IndexMap& order) {
+  const auto is_reduced = [&](const Digit& digit) { return covers(draft.reduced, digit); };
+  constexpr std::int64_t longest_row_of_channels = 4096;
+  if (std::ranges::count_if(order, is_reduced) < 2 && extent_of(draft.reduced).nominal() < longest_row_of_channels)
+    return false;
+  const IndexMap innermost_run(order.rbegin(), std::find_if_not(order.rbegin(), order.rend(), is_reduced));
+  return extent_of(innermost_run).nominal() <= warp_size;
+}
+
 }  // namespace
 
 int Draft::add(Entry entry) {
@@ -94,7 +105,7 @@ std::optional<IndexMap> memory_order(const Draft& draft) {
                              [&](const Digit& axis_digit) { return stride_of(strides, axis_digit)->nominal(); });
     auto entry = std::find_if(votes.begin() + 1, votes.end(), [&](const auto& other) { return other.first == order; });
     if (entry == votes.end()) entry = votes.emplace(entry, order, 0);
-    entry->second += bytes_of(dtype);
+    entry->second += bytes_of(dtype) * (suits_both_layouts(draft, order) ? 8 : 1);
   };
   for (const Draft::Entry& entry : draft.entries) {
     if (entry.term.kind == Term::Kind::load) vote(entry.strides, entry.term.dtype);

@@ -105,6 +105,20 @@ void count_arithmetic(const Region& region, const Passes::Pass& pass, Workload& 
   workload.broadcast_words = std::max(workload.broadcast_words, broadcast_words);
 }
 
+void note_if_scattered(const Region& region, const Access& access, ScatteredAccess scattered, DType dtype,
+                       Workload& workload) {
+  const LoopNest& nest = region.nest;
+  const auto is_dense_along = [&](const std::vector<int>& axes) {
+    return !axes.empty() && access.strides[axes.back()] == 1;
+  };
+  // A vector of one element is never scattered in itself, but the threads of a warp may still be.
+  const bool is_along = is_dense_along(nest.vector_axes());
+  if (is_along && kernel_pattern(region, access, dtype) != AccessPattern::scattered) return;
+  using enum ScatteredAccess::Neighbour;
+  scattered.neighbour = is_along ? along : is_dense_along(nest.has_columns() ? nest.loop : nest.batch) ? across : none;
+  workload.scattered.push_back(scattered);
+}
+
 void classify_rows(const Region& region, Workload& workload) {
   const Shape dense = contiguous_strides(region.extents);
   workload.has_odd_rows = std::ranges::any_of(workload.inputs, &LoopInput::full) && workload.nest.segment == 1;
@@ -150,15 +164,19 @@ Workload::Workload(const Region& region)
     if (region.is_full(store.axes)) {
       stored_bytes += bytes_of(dtype) * nest.vector;
       ++full_stores;
-      const bool is_scattered = kernel_pattern(region, store.access, dtype) == AccessPattern::scattered;
-      scattered_stores += is_scattered ? 1 : 0;
-      scattered_bytes += is_scattered ? bytes_of(dtype) * nest.vector : 0;
+      note_if_scattered(region, store.access, {.element_bytes = bytes_of(dtype), .is_store = true, .passes = 1}, dtype,
+                        *this);
     }
     if (kernel_pattern(region, store.access, dtype, store.partial_stride) == AccessPattern::shifted)
       shifts_stores = true;
   }
-  for (const LoopInput& input : inputs)
-    scattered_bytes += input.full && input.pattern == AccessPattern::scattered ? input.bytes : 0;
+  for (const LoopInput& input : inputs) {
+    const Term& term = region.terms[input.term];
+    if (input.full) {
+      note_if_scattered(region, term.access, {.element_bytes = bytes_of(term.dtype), .passes = input.reads}, term.dtype,
+                        *this);
+    }
+  }
   for (const Term& term : region.terms) {
     if (!region.varies_along_loop(term.axes) && term.kind != Term::Kind::constant) ++slab_operations;
     if (term.scope == ReductionScope::fold) {
@@ -167,6 +185,12 @@ Workload::Workload(const Region& region)
     }
   }
   classify_rows(region, *this);
+}
+
+int Workload::loaded_bytes() const {
+  int bytes = 0;
+  for (const LoopInput& input : inputs) bytes += input.full ? input.bytes : 0;
+  return bytes;
 }
 
 AccessPattern kernel_pattern(const Region& region, const Access& access, DType dtype, const Size& further_stride) {

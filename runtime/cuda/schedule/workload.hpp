@@ -22,6 +22,16 @@ struct LoopInput {
   }
 };
 
+/// A full-size tensor that moves an element at a time.
+struct ScatteredAccess {
+  /// Where the element that follows in memory is: in the same vector, in the next row or step, or far away.
+  enum class Neighbour { along, across, none };
+  Neighbour neighbour = Neighbour::none;
+  int element_bytes = 0;
+  bool is_store = false;
+  int passes = 1;
+};
+
 /// Instructions for one element.
 struct InstructionMix {
   /// One each on the FMA and ALU pipes.
@@ -75,13 +85,13 @@ struct Workload {
   /// Terms that are computed once for a slab, and values that its columns hand to the passes.
   int slab_operations = 0;
   int broadcasts = 0;
-  /// Bytes of one vector of the full-size tensors that move an element at a time, and such tensors that are stored.
-  int scattered_bytes = 0;
-  int scattered_stores = 0;
+  std::vector<ScatteredAccess> scattered;
   int full_stores = 0;
 
   /// Elements of the loop in one vector.
   int elements_per_step() const { return nest.has_columns() ? 1 : nest.vector; }
+  /// Bytes of one vector of all full-size inputs.
+  int loaded_bytes() const;
   bool sums_over_batch() const { return batch_sum_words != 0; }
 };
 

@@ -3,7 +3,7 @@
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
 #include "cuda/schedule/candidates.hpp"
-#include "cuda/schedule/cost_features.hpp"
+#include "cuda/schedule/cost/cost_sheet.hpp"
 
 namespace normrun::cuda {
 namespace {
@@ -44,6 +44,9 @@ class InterleavedRules final : public StagingRules {
     sheet.add_per_wave("latency.interleaved_parameters", staging.holds_parameters ? 0 : staging.steps);
     sheet.add_stretch(schedule.persistent ? "memory.interleaved_persistent" : "memory.interleaved", 1);
     sheet.add_stretch("memory.interleaved_steps", staging.steps / 8.0);
+    sheet.add_stretch("memory.interleaved_loads_over_4_steps", schedule.persistent ? 0 : staging.steps - 4);
+    sheet.add_stretch("memory.interleaved_few_blocks", 1.0 / schedule.blocks_per_sm);
+    sheet.add_stretch("memory.interleaved_few_steps", 1.0 / staging.steps);
     sheet.add_stretch("memory.interleaved_threads", schedule.threads() / 1024.0);
     sheet.add_stretch("memory.interleaved_stages", staging.stages - 2);
   }

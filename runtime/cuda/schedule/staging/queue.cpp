@@ -2,7 +2,7 @@
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
 #include "cuda/schedule/candidates.hpp"
-#include "cuda/schedule/cost_features.hpp"
+#include "cuda/schedule/cost/cost_sheet.hpp"
 
 namespace normrun::cuda {
 namespace {
@@ -28,7 +28,9 @@ class QueueRules final : public StagingRules {
       sheet.add_stretch(sheet.workload.passes == 1 ? "memory.streamed_once" : "memory.streamed", 1);
       return;
     }
-    sheet.add_stretch("memory.queue", 1);
+    sheet.add_stretch(sheet.schedule.team() == Team::grid ? "memory.queue_in_grid" : "memory.queue", 1);
+    sheet.add_stretch("memory.queue_overflows", sheet.held < 1 ? 1 : 0);
+    sheet.add_stretch("memory.queue_unused_depth", 1 - real(sheet.grid.steps) / queue.depth);
     sheet.add_stretch("memory.queue_prefetches_all", queue.prefetches_all ? 1 : 0);
     // Reading and writing overlap only where the next slab is requested while this one is written.
     sheet.add_stretch("memory.queue_holds_one_wave", sheet.waves <= 1 ? sheet.held : 0);

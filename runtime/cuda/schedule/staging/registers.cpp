@@ -2,7 +2,7 @@
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
 #include "cuda/schedule/candidates.hpp"
-#include "cuda/schedule/cost_features.hpp"
+#include "cuda/schedule/cost/cost_sheet.hpp"
 
 namespace normrun::cuda {
 namespace {

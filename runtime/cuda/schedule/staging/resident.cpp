@@ -2,7 +2,7 @@
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
 #include "cuda/schedule/candidates.hpp"
-#include "cuda/schedule/cost_features.hpp"
+#include "cuda/schedule/cost/cost_sheet.hpp"
 
 namespace normrun::cuda {
 namespace {
@@ -22,7 +22,8 @@ class ResidentRules final : public StagingRules {
   void add_costs(CostSheet& sheet) const override {
     sheet.add_steps_in_flight(std::get<ResidentStaging>(sheet.schedule.staging).depth);
     add_open_loop_costs(sheet);
-    sheet.add_stretch("memory.resident", 1);
+    sheet.add_stretch(sheet.schedule.team() == Team::grid ? "memory.resident_in_grid" : "memory.resident", 1);
+    sheet.add_stretch("memory.resident_waves", sheet.waves > 1 ? sheet.held : 0);
     sheet.add_stretch("memory.resident_share", sheet.held);
     sheet.add_per_wave("serial.resident_turnaround", 1);
   }

@@ -2,7 +2,7 @@
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
 #include "cuda/schedule/candidates.hpp"
-#include "cuda/schedule/cost_features.hpp"
+#include "cuda/schedule/cost/cost_sheet.hpp"
 
 namespace normrun::cuda {
 namespace {
@@ -28,8 +28,14 @@ class RingRules final : public StagingRules {
     sheet.add_stretch(
         sheet.workload.sums_over_batch() ? "memory.ring_batch_sums_over_4_steps" : "memory.ring_over_4_steps",
         ring.steps - 4);
+    sheet.add("serial.ring_prologue", ring.stages);
+    sheet.add_stretch("memory.ring_one_step", ring.steps == 1 ? 1 : 0);
     if (ring.paced) {
-      sheet.add_stretch("memory.paced", 1);
+      sheet.add("serial.paced", 1);
+      sheet.add_stretch(sheet.workload.sums_over_batch() ? "memory.paced_batch_sums" : "memory.paced", 1);
+      sheet.add_stretch("memory.paced_blocks", schedule.blocks_per_sm - 1);
+      sheet.add_stretch("memory.paced_bytes", shared_step_bytes(schedule, sheet.workload) * sheet.loop.shared_steps *
+                                                  schedule.blocks_per_sm / 131072.0);
       sheet.add_stretch("memory.paced_stages", ring.stages - 2);
       sheet.add_stretch("memory.paced_threads", schedule.threads() / 1024.0);
       // A block stands still while it reads the others' progress, and only a second block fills that time.

@@ -51,6 +51,14 @@ class CostSheet {
   std::vector<CostFeature> features;
 };
 
+inline double real(std::int64_t count) { return static_cast<double>(count); }
+inline double if_so(bool condition) { return condition ? 1 : 0; }
+
+/// The features that all staging kinds share. Each kind adds its own in staging/.
+void add_memory_costs(CostSheet& sheet);
+void add_issue_costs(CostSheet& sheet);
+void add_reduction_costs(CostSheet& sheet);
+void add_launch_costs(CostSheet& sheet);
 /// For the staging kinds whose loops have a length decided at run time.
 void add_open_loop_costs(CostSheet& sheet);
 

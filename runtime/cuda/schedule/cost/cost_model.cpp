@@ -1,0 +1,77 @@
+// A kernel's time is the sum of its serial costs and the soft maximum of three terms that overlap: moving bytes,
+// issuing instructions, and waiting. Each is a sum of features times weights, which tools/cost_model fits.
+#include "cuda/schedule/cost/cost_model.hpp"
+
+#include <cmath>
+#include <unordered_map>
+
+#include "base/algorithms.hpp"
+#include "cuda/schedule/candidates.hpp"
+#include "cuda/schedule/cost/cost_sheet.hpp"
+
+namespace normrun::cuda {
+namespace {
+
+using CostWeights = std::unordered_map<std::string_view, double>;
+
+/// An architecture without a table of its own takes that of the H100. Features scale with a GPU's SMs and bandwidth.
+const CostWeights& weights_for(const Target& target) {
+  static const std::unordered_map<int, CostWeights> tables{
+      {90,
+       {
+#include "cuda/schedule/cost/parameters/sm_90.inc"
+       }},
+  };
+  return tables.at(tables.contains(target.arch) ? target.arch : 90);
+}
+
+/// Limits that are nearly reached together also hinder each other.
+double soft_maximum(std::initializer_list<double> times) {
+  constexpr double power = 6;
+  double sum = 0;
+  for (const double time : times) sum += std::pow(time, power);
+  return std::pow(sum, 1 / power);
+}
+
+}  // namespace
+
+double expected_microseconds(const Schedule& schedule, const Workload& workload, const Target& target,
+                             SymbolValues sizes) {
+  const CostWeights& weights = weights_for(target);
+  double memory = 0;
+  double issue = 0;
+  double latency = 0;
+  double serial = 0;
+  for (const auto& [name, amount] : cost_features(schedule, workload, target, sizes)) {
+    double& term = name.starts_with("memory.")    ? memory
+                   : name.starts_with("issue.")   ? issue
+                   : name.starts_with("latency.") ? latency
+                                                  : serial;
+    // A feature that no timing has is not in the table. Amounts are scaled so that 1 is a fair guess.
+    const auto weight = weights.find(name);
+    term += amount * (weight != weights.end() ? weight->second : 1);
+  }
+  return serial + soft_maximum({memory, issue, latency});
+}
+
+std::vector<Schedule> rank_schedules(const Workload& workload, const Target& target, SymbolValues sizes) {
+  // A row's bits may not depend on how many rows there are, so neither may the choice. It is made for a large batch,
+  // with some weight on a single row.
+  const bool is_invariant = workload.batch_invariant && workload.batch_sum_words == 0;
+  Workload many = workload;
+  if (is_invariant) {
+    if (!workload.columns.is_static()) many.columns = 4096;
+    many.batches = divide_up(std::int64_t{1} << 26, workload.length.factor() * many.columns.factor());
+  }
+  Workload one = many;
+  one.batches = 1;
+  auto ranked = map_to_vector(candidate_schedules(workload, target), [&](const Schedule& schedule) {
+    return std::pair(expected_microseconds(schedule, many, target, sizes) +
+                         (is_invariant ? 2 * expected_microseconds(schedule, one, target, sizes) : 0),
+                     schedule);
+  });
+  std::ranges::stable_sort(ranked, {}, &std::pair<double, Schedule>::first);
+  return map_to_vector(ranked, [](const auto& entry) { return entry.second; });
+}
+
+}  // namespace normrun::cuda

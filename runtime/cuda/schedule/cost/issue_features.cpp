@@ -1,0 +1,73 @@
+// What a kernel's instructions and registers cost.
+#include "base/algorithms.hpp"
+#include "cuda/schedule/cost/cost_sheet.hpp"
+
+namespace normrun::cuda {
+namespace {
+
+/// The estimate of registers is rough, so the chance of spills grows as it nears the limit.
+void add_spills(CostSheet& sheet, double steps) {
+  const Schedule& schedule = sheet.schedule;
+  const int limit =
+      std::min(max_thread_registers, registers_per_sm / (schedule.threads() * schedule.blocks_per_sm) / 8 * 8);
+  const double slack = limit - estimated_registers(schedule, sheet.workload);
+  const double temporaries = std::min(sheet.workload.last_pass_instructions.total(), 32.0);
+  const bool is_open = sheet.loop.steps == 0;
+  sheet.add_instructions("issue.registers_over_limit", steps * -slack);
+  sheet.add_instructions(is_open ? "issue.registers_near_limit_in_open_loop" : "issue.registers_near_limit",
+                         steps * (12 - slack));
+  sheet.add_instructions("issue.temporaries_over_limit", steps * (temporaries + 2 * sheet.loop.unroll - slack));
+  sheet.add_stretch(is_open ? "memory.registers_near_limit_in_open_loop" : "memory.registers_near_limit",
+                    (temporaries - slack) / 32);
+}
+
+}  // namespace
+
+void add_issue_costs(CostSheet& sheet) {
+  const Workload& workload = sheet.workload;
+  const InstructionMix& mix = workload.instructions;
+  const double steps = real(round_up(sheet.grid.steps, sheet.loop.steps != 0 ? 1 : sheet.loop.unroll));
+  const double elements = sheet.loop.steps != 0 ? rules_of(sheet.schedule).elements_per_thread(sheet.schedule, workload)
+                                                : steps * workload.nest.vector;
+  sheet.add_instructions("issue.simple", elements * mix.simple);
+  sheet.add_instructions("issue.special_functions", elements * mix.special);
+  sheet.add_instructions("issue.library_functions", elements * mix.library);
+  sheet.add_instructions("issue.float64", elements * mix.float64);
+  sheet.add_instructions("issue.conversions", elements * mix.conversions);
+  double accesses = workload.full_stores;
+  double gathers = real(std::ranges::count_if(workload.scattered, &ScatteredAccess::is_store));
+  double shifts = if_so(workload.shifts_stores);
+  for (const LoopInput& input : workload.inputs) {
+    accesses += input.reads;
+    gathers += if_so(input.pattern == AccessPattern::scattered) * input.reads;
+    shifts += if_so(input.pattern == AccessPattern::shifted) * input.reads;
+  }
+  sheet.add_instructions("issue.accesses", steps * accesses);
+  sheet.add_instructions("issue.scattered_accesses", elements * gathers);
+  if (sheet.schedule.kind() != StagingKind::interleaved) sheet.add_instructions("issue.shifts", steps * shifts);
+  sheet.add_instructions("issue.column_steps", steps * if_so(workload.nest.has_columns()) * workload.passes);
+  sheet.add_instructions("issue.slab", 10);
+  sheet.add_instructions("issue.slab_operations", workload.slab_operations);
+  sheet.add_instructions(workload.nest.has_columns() ? "issue.column_reductions" : "issue.row_reductions",
+                         workload.reductions * workload.accumulator_bytes *
+                             std::log2(2.0 * std::min(sheet.schedule.block.reduce_threads, 64)));
+  add_spills(sheet, steps);
+
+  // Few warps cannot hide an instruction's latency, and the busiest of an SM's four schedulers sets the pace.
+  const double warps = std::ceil(sheet.resident_blocks / sheet.busy_sms) * sheet.schedule.threads() / (4 * warp_size);
+  const double all = elements * mix.total() + 4 * steps * accesses;
+  sheet.add_instructions("issue.few_warps", all / warps);
+  sheet.add_instructions("issue.uneven_schedulers", all * (std::ceil(warps) / warps - 1));
+  // While a block works on what it holds, it asks little of memory, unless other blocks fill the gap.
+  const double last_pass = sheet.held * elements * workload.last_pass_instructions.total() * (1 + 1 / warps);
+  const bool has_neighbours = sheet.schedule.blocks_per_sm > 1 && sheet.waves > 1;
+  if (sheet.loop.steps == 0) {
+    sheet.add_instructions(has_neighbours ? "serial.held_work_beside_other_blocks" : "serial.held_work", last_pass);
+    sheet.add_instructions("serial.open_loop_work", all);
+  } else {
+    sheet.add_instructions(sheet.schedule.persistent ? "serial.unrolled_persistent_work" : "latency.work_after_loads",
+                           all);
+  }
+}
+
+}  // namespace normrun::cuda

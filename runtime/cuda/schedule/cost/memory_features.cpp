@@ -1,0 +1,120 @@
+// What moving a kernel's bytes costs beyond a copy.
+#include "base/algorithms.hpp"
+#include "cuda/schedule/cost/cost_sheet.hpp"
+
+namespace normrun::cuda {
+namespace {
+
+/// A second pass finds in L2 what the first one read last. Bytes are binned by how much was read after them.
+void add_rereads(CostSheet& sheet) {
+  double again = 0;
+  for (const LoopInput& input : sheet.workload.inputs) {
+    const Storage storage = storage_of(sheet.schedule, input);
+    if (!input.full || storage == Storage::slab_registers) continue;
+    again +=
+        input.bytes * (storage == Storage::shared ? (sheet.workload.passes - 1) * (1 - sheet.held) : input.reads - 1);
+  }
+  const double waves = std::max(sheet.waves, 1.0);
+  const double per_wave = again * sheet.vectors / waves;
+  const double held_per_wave = sheet.held * sheet.workload.loaded_bytes() * sheet.vectors / waves;
+  // A queue holds the slab's end, which L2 holds too.
+  const double nearest = sheet.schedule.kind() == StagingKind::queue ? held_per_wave : 0;
+  const auto between = [&](double from, double to) {
+    const double bytes =
+        std::min(nearest + per_wave, to * sheet.target.l2_bytes) - std::max(nearest, from * sheet.target.l2_bytes);
+    return sheet.target.microseconds_to_move(bytes * waves);
+  };
+  sheet.add("memory.reread_within_quarter_of_l2", between(0, 0.25));
+  sheet.add("memory.reread_within_half_of_l2", between(0.25, 0.5));
+  sheet.add("memory.reread_within_l2", between(0.5, 1));
+  sheet.add("memory.reread_from_dram", between(1, HUGE_VAL));
+}
+
+/// DRAM likes long runs: of one block's accesses, and of those of all teams that work side by side.
+void add_column_runs(CostSheet& sheet) {
+  const int threads = sheet.schedule.block.column_threads;
+  const double run = threads * real(sheet.workload.nest.vector);
+  if (!sheet.workload.nest.has_columns() || run >= real(sheet.grid.columns)) return;
+  const double side_by_side = sheet.resident_blocks / real(sheet.grid.team_size);
+  const bool covers_all_columns = run * side_by_side >= real(sheet.grid.columns);
+  const bool splits_lines = sheet.grid.columns / sheet.workload.nest.vector % vectors_per_cache_line != 0;
+  sheet.add_stretch("memory.runs_of_32_bytes", if_so(threads <= 2) * 2 / threads);
+  sheet.add_stretch("memory.runs_of_64_bytes", if_so(threads > 2 && threads < 8) * 4 / threads);
+  sheet.add_stretch("memory.runs_of_128_bytes", if_so(threads >= 8) * 8 / threads);
+  sheet.add_stretch("memory.short_runs_of_all_teams", if_so(!covers_all_columns) * 2 / (threads * side_by_side));
+  sheet.add_stretch(
+      "memory.runs_split_lines",
+      if_so(splits_lines || vectors_per_cache_line % threads * (threads % vectors_per_cache_line) != 0) * 2 / threads);
+  sheet.add_stretch("memory.runs_split_sectors", if_so(threads % 2 != 0) / threads);
+  sheet.add_stretch("memory.short_runs_drift_apart", if_so(sheet.waves > 1) * 4 / (threads * threads));
+}
+
+void add_parameter_loads(CostSheet& sheet) {
+  double bytes = 0;
+  double reloaded = 0;
+  for (const LoopInput& input : sheet.workload.inputs) {
+    const Storage storage = storage_of(sheet.schedule, input);
+    if (input.full || storage == Storage::kernel_registers) continue;
+    bytes += input.bytes * real(sheet.grid.length) / sheet.workload.nest.vector;
+    reloaded += if_so(storage == Storage::none);
+  }
+  constexpr double l1_and_shared_bytes = 256 << 10;
+  const double shared_bytes =
+      real(SharedLayout(sheet.schedule, sheet.workload).total + 1024) * sheet.schedule.blocks_per_sm;
+  sheet.add_stretch("memory.parameters_miss_l1", if_so(bytes > l1_and_shared_bytes - shared_bytes));
+  const char* const name = sheet.loop.steps == 0       ? "memory.parameters_reloaded_in_open_loop"
+                           : sheet.schedule.persistent ? "memory.parameters_reloaded_when_persistent"
+                                                       : "memory.parameters_reloaded";
+  sheet.add_stretch(name, if_so(reloaded != 0));
+  sheet.add("serial.parameters_reloaded", if_so(reloaded != 0));
+  sheet.add_instructions("issue.parameters_reloaded", reloaded * real(sheet.grid.steps));
+}
+
+/// A warp's request costs by the sectors and the lines that it touches.
+void add_scattered(CostSheet& sheet, const ScatteredAccess& access) {
+  const BlockShape& block = sheet.schedule.block;
+  const double elements = sheet.vectors * sheet.workload.nest.vector * access.passes;
+  const double useful = sheet.target.microseconds_to_move(elements * access.element_bytes);
+  if (access.neighbour == ScatteredAccess::Neighbour::along) {
+    sheet.add(access.is_store ? "memory.unaligned_stores" : "memory.unaligned_loads", useful);
+    return;
+  }
+  const bool has_columns = sheet.workload.nest.has_columns();
+  const int in_block = access.neighbour == ScatteredAccess::Neighbour::none ? 1
+                       : has_columns                                        ? block.reduce_threads
+                                                                            : block.rows;
+  const int in_warp = std::clamp(warp_size / (has_columns ? block.column_threads : block.reduce_threads), 1, in_block);
+  const auto waste = [&](int neighbours) { return useful * (32.0 / (neighbours * access.element_bytes) - 1); };
+  sheet.add(access.is_store ? "memory.scattered_stores" : "memory.scattered_loads", useful);
+  sheet.add(access.is_store ? "memory.partial_sectors_stored_by_warp" : "memory.partial_sectors_loaded_by_warp",
+            waste(in_warp));
+  sheet.add(access.is_store ? "memory.partial_sectors_stored_by_block" : "memory.partial_sectors_loaded_by_block",
+            waste(in_block));
+  // Threads that loop for long drift apart, and L2 evicts a sector before its other parts arrive.
+  if (access.is_store && sheet.loop.steps == 0) sheet.add("memory.partial_sectors_evicted", waste(in_warp));
+  sheet.add(access.is_store ? "issue.lines_stored" : "issue.lines_loaded", elements / in_warp / sheet.busy_sms / 1700);
+}
+
+}  // namespace
+
+void add_memory_costs(CostSheet& sheet) {
+  const Workload& workload = sheet.workload;
+  const Target& target = sheet.target;
+  sheet.add("memory.read", target.microseconds_to_move(workload.loaded_bytes() * sheet.vectors));
+  sheet.add("memory.written", target.microseconds_to_move(workload.stored_bytes * sheet.vectors));
+  sheet.add("memory.partial_sums", target.microseconds_to_move(4.0 * workload.batch_sum_words *
+                                                               real(sheet.grid.length) * real(sheet.grid.teams)));
+  add_rereads(sheet);
+  add_column_runs(sheet);
+  add_parameter_loads(sheet);
+  // One SM can draw only about twice its share of the bandwidth.
+  const double idle_share = target.sm_count / sheet.busy_sms - 1;
+  sheet.add_stretch("memory.idle_sms", idle_share);
+  sheet.add_stretch("memory.over_half_of_sms_idle", idle_share - 1);
+  // Under programmatic dependent launch, a small grid's blocks may crowd onto few SMs.
+  sheet.add_stretch("memory.crowding", (sheet.schedule.blocks_per_sm - 1) * target.sm_count / sheet.resident_blocks *
+                                           if_so(sheet.waves <= 1));
+  for (const ScatteredAccess& access : workload.scattered) add_scattered(sheet, access);
+}
+
+}  // namespace normrun::cuda

@@ -1,0 +1,76 @@
+// What a kernel waits for: its launch, and its threads' reductions.
+#include "base/algorithms.hpp"
+#include "cuda/schedule/cost/cost_sheet.hpp"
+
+namespace normrun::cuda {
+
+/// Threads wait for each other at each reduction. In an open loop, memory idles meanwhile.
+void add_reduction_costs(CostSheet& sheet) {
+  const Workload& workload = sheet.workload;
+  const Schedule& schedule = sheet.schedule;
+  const double team_size = real(sheet.grid.team_size);
+  const double is_cluster = if_so(schedule.team() == Team::cluster);
+  const double is_grid = if_so(schedule.team() == Team::grid);
+  // Staggered teams and several blocks on an SM hide a part of each other's waits, but none of the first wave's.
+  const double hidden = sheet.grid.stagger_bytes != 0 || schedule.blocks_per_sm > 1 ? 0.5 : 1;
+  const double count = workload.reductions * (1 + hidden * (std::ceil(sheet.waves) - 1));
+  if (workload.nest.has_columns()) {
+    const double width = schedule.block.column_threads * workload.nest.vector / 64.0 * workload.accumulator_bytes / 12;
+    sheet.add("serial.column_reduction", count);
+    sheet.add("serial.column_reduction_threads", count * schedule.threads() / 512 * workload.accumulator_bytes / 12);
+    sheet.add("serial.column_reduction_width", count * width);
+    sheet.add("serial.column_reduction_depth", count * std::log2(schedule.block.reduce_threads));
+    sheet.add("serial.column_reduction_of_few_rows", count * if_so(schedule.block.reduce_threads > sheet.grid.length));
+    sheet.add("serial.column_reduction_not_unrolled", count * if_so(sheet.loop.unroll == 1));
+    sheet.add("serial.column_folds", count * std::sqrt(workload.nest.inner_fold - 1.0));
+    sheet.add("serial.column_broadcasts", count * workload.broadcasts);
+    sheet.add("serial.column_cluster", count * is_cluster);
+    sheet.add("serial.column_cluster_words", count * is_cluster * width * team_size);
+    sheet.add("serial.column_cluster_size", count * is_cluster * team_size);
+    sheet.add("serial.column_grid", count * is_grid);
+    sheet.add("serial.column_grid_width", count * is_grid * width);
+    sheet.add("serial.column_grid_blocks", count * is_grid * (schedule.blocks_per_sm - 1));
+    sheet.add("serial.column_cluster_blocks", count * is_cluster * if_so(schedule.blocks_per_sm > 1));
+    sheet.add("serial.column_cluster_shares_sms",
+              count * is_cluster * if_so(schedule.blocks_per_sm > 1) * sheet.resident_blocks / sheet.target.sm_count);
+    // Over 10 blocks, each column is reduced by one warp, and handed to all in a second round.
+    sheet.add("serial.column_grid_first_round", count * is_grid * if_so(team_size <= 10) * team_size);
+    sheet.add("serial.column_grid_second_round", count * is_grid * if_so(team_size > 10));
+    sheet.add("serial.column_grid_columns_per_warp",
+              count * is_grid * if_so(team_size > 10) *
+                  std::ceil(schedule.block.column_threads * workload.nest.vector /
+                            (team_size * schedule.threads() / warp_size)));
+  } else if (sheet.loop.steps == 0 || schedule.team() == Team::grid) {
+    sheet.add("serial.row_reduction", count);
+    sheet.add("serial.row_cluster", count * is_cluster * std::log2(team_size));
+    sheet.add("serial.row_grid", count * is_grid);
+  } else {
+    sheet.add_per_wave("latency.row_reduction_across_warps",
+                       workload.reductions * if_so(schedule.block.reduce_threads > warp_size));
+    sheet.add_per_wave("latency.row_cluster", workload.reductions * is_cluster);
+    sheet.add_per_wave("latency.row_cluster_size", workload.reductions * is_cluster * team_size);
+    sheet.add_stretch("memory.row_cluster", is_cluster * std::log2(team_size));
+  }
+}
+
+void add_launch_costs(CostSheet& sheet) {
+  const Schedule& schedule = sheet.schedule;
+  sheet.add("serial.launch", 1);
+  sheet.add("serial.cooperative_launch", if_so(schedule.team() == Team::grid));
+  sheet.add("serial.cluster_launch", if_so(schedule.team() == Team::cluster));
+  sheet.add("serial.first_wave_threads", sheet.resident_blocks * schedule.threads() / sheet.busy_sms / 1024);
+  // A kernel that leaves no room on an SM keeps the next one from starting early.
+  sheet.add("serial.fills_shared_memory", if_so(SharedLayout(schedule, sheet.workload).total * schedule.blocks_per_sm >
+                                                sheet.target.shared_bytes_per_sm / 2));
+  sheet.add("serial.persistent", if_so(schedule.persistent));
+  sheet.add("serial.first_wave_steps", sheet.loop.steps);
+  sheet.add("latency.block_starts", real(sheet.grid.blocks) / 1000);
+  sheet.add_per_wave("latency.wave", 1);
+  // The last wave may have work for only some of the blocks.
+  const double idle_share = (std::ceil(sheet.waves) - sheet.waves) / sheet.waves;
+  sheet.add_stretch(sheet.loop.steps == 0 ? "serial.last_wave_in_open_loop" : "serial.last_wave", idle_share);
+  if (sheet.workload.sums_over_batch() && schedule.block.rows > 1)
+    sheet.add("serial.batch_sums_across_rows", real(sheet.loop.steps) * schedule.threads() / warp_size);
+}
+
+}  // namespace normrun::cuda

@@ -1,0 +1,113 @@
+"""The cost model of runtime/cuda/schedule/cost/cost_model.cpp over many trials at once, and the fit of its weights."""
+
+import json
+import subprocess
+from dataclasses import dataclass
+from typing import Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import least_squares
+from scipy.sparse import csr_array
+
+from .timings import Record, family_of
+
+Floats: TypeAlias = NDArray[np.float64]
+
+OVERLAPPING_TERMS = ("memory", "issue", "latency")
+POWER = 6
+#: How much more a fast trial counts than a slow one, as a power of their ratio.
+FOCUS = 4
+#: The order within a graph picks the schedule. Its absolute time only places cuts, and so counts less.
+ABSOLUTE_WEIGHT = 0.15
+#: A feature that few trials have is drawn towards this share of their time, so that it does not look free.
+PRIOR_SHARE = 0.03
+PRIOR_WEIGHT = 0.03
+
+
+@dataclass
+class Graph:
+    name: str
+    family: str
+    #: For each trial: its time, and the features of each of its kernels.
+    microseconds: list[float]
+    kernels: list[list[dict[str, float]]]
+
+    @classmethod
+    def all_of(cls, records: list[Record], program: str) -> list[Self]:
+        text = "".join(json.dumps(record) + "\n" for record in records)
+        lines = subprocess.run([program], input=text, stdout=subprocess.PIPE, text=True, check=True).stdout
+        graphs = []
+        for record, line in zip(records, lines.splitlines(), strict=True):
+            pairs = zip(record["trials"], json.loads(line), strict=True)
+            known = [(trial["median_us"], kernels) for trial, kernels in pairs if kernels]
+            if len(known) > 1:
+                graphs.append(cls(record["name"], family_of(record), *map(list, zip(*known, strict=True))))
+        return graphs
+
+
+def feature_names(graphs: list[Graph]) -> list[str]:
+    return sorted({name for graph in graphs for trial in graph.kernels for kernel in trial for name in kernel})
+
+
+def membership(sizes: list[int]) -> csr_array:
+    """The matrix that sums consecutive groups of the given sizes."""
+    return csr_array((np.ones(sum(sizes)), np.arange(sum(sizes)), np.cumsum([0, *sizes])))
+
+
+class Trials:
+    """Every trial of some graphs, one after another."""
+
+    def __init__(self, graphs: list[Graph], names: list[str]) -> None:
+        trials = [trial for graph in graphs for trial in graph.kernels]
+        self.amounts = np.array([[kernel.get(name, 0.0) for name in names] for trial in trials for kernel in trial])
+        self.measured = np.concatenate([graph.microseconds for graph in graphs])
+        self.sum_kernels = membership([len(trial) for trial in trials])
+        self.sum_trials = membership([len(graph.microseconds) for graph in graphs])
+        self.terms = np.array([[name.startswith(term + ".") for name in names] for term in OVERLAPPING_TERMS])
+        self.is_serial = ~self.terms.any(axis=0)
+
+    def predict(self, weights: Floats) -> tuple[Floats, Floats]:
+        """Each trial's microseconds, and their derivatives by the weights."""
+        terms = self.amounts @ (self.terms * weights).T
+        overlapped = np.linalg.norm(terms, POWER, axis=1) + 1e-12
+        slopes = (terms / overlapped[:, None]) ** (POWER - 1) @ self.terms + self.is_serial
+        kernels = overlapped + self.amounts @ (self.is_serial * weights)
+        return self.sum_kernels @ kernels, self.sum_kernels @ (self.amounts * slopes)
+
+    def by_graph(self, values: Floats) -> list[Floats]:
+        return np.split(values, self.sum_trials.indptr[1:-1])
+
+    def closeness_to_best(self, times: Floats) -> Floats:
+        return np.concatenate([(part.min() / part) ** FOCUS for part in self.by_graph(times)])
+
+    def fit(self) -> Floats:
+        shares = self.sum_kernels @ self.amounts / self.measured[:, None]
+        # In these units, a weight is the share of time that its feature typically has.
+        units = 1 / np.sqrt(((shares**2).sum(axis=0) + 1e-12) / np.maximum((shares > 0).sum(axis=0), 1))
+        units[~shares.any(axis=0)] = 0
+        importance = self.closeness_to_best(self.measured)
+        scaled = self.solve(np.full(len(units), 0.1), units, importance, outlier=1.0)
+        # A slow trial matters too if the model would pick it.
+        importance = np.maximum(importance, self.closeness_to_best(self.predict(scaled * units)[0]))
+        return self.solve(scaled, units, importance, outlier=0.03) * units
+
+    def solve(self, start: Floats, units: Floats, importance: Floats, outlier: float) -> Floats:
+        """Errors above `outlier` count linearly, not squared."""
+        importance = importance / (self.sum_trials.T @ (self.sum_trials @ importance))
+
+        def weighted(errors: Floats) -> Floats:
+            means = self.sum_trials @ (importance[:, None] * errors)
+            within = np.sqrt(importance)[:, None] * (errors - self.sum_trials.T @ means)
+            return np.concatenate([within, ABSOLUTE_WEIGHT * means])
+
+        def residuals(scaled: Floats) -> Floats:
+            errors = np.log(self.predict(scaled * units)[0] / self.measured)
+            return np.concatenate([weighted(errors[:, None])[:, 0], PRIOR_WEIGHT * (scaled - PRIOR_SHARE)])
+
+        def jacobian(scaled: Floats) -> Floats:
+            times, slopes = self.predict(scaled * units)
+            return np.concatenate([weighted(slopes * units / times[:, None]), PRIOR_WEIGHT * np.eye(len(units))])
+
+        result = least_squares(residuals, start, jacobian, (0, np.inf), loss="soft_l1", f_scale=outlier, ftol=1e-10)
+        return np.asarray(result.x)
