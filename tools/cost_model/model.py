@@ -23,6 +23,10 @@ ABSOLUTE_WEIGHT = 0.15
 #: A feature that few trials have is drawn towards this share of their time, so that it does not look free.
 PRIOR_SHARE = 0.03
 PRIOR_WEIGHT = 0.03
+#: The pick is smoothed into chances, which fall with this power of the expected time.
+SHARPNESS = 100
+#: The size of an outlier and the weight of wrong picks, for each fit in turn. Each starts from the one before.
+STAGES = ((1.0, 0.0), (0.03, 0.0), (0.03, 2.0))
 
 
 @dataclass
@@ -78,36 +82,53 @@ class Trials:
     def by_graph(self, values: Floats) -> list[Floats]:
         return np.split(values, self.sum_trials.indptr[1:-1])
 
-    def closeness_to_best(self, times: Floats) -> Floats:
-        return np.concatenate([(part.min() / part) ** FOCUS for part in self.by_graph(times)])
+    def relative_to_best(self, times: Floats) -> Floats:
+        return np.concatenate([part / part.min() for part in self.by_graph(times)])
+
+    def normalized(self, values: Floats) -> Floats:
+        """Scaled to a sum of 1 in each graph."""
+        return np.asarray(values / (self.sum_trials.T @ (self.sum_trials @ values)))
 
     def fit(self) -> Floats:
         shares = self.sum_kernels @ self.amounts / self.measured[:, None]
         # In these units, a weight is the share of time that its feature typically has.
         units = 1 / np.sqrt(((shares**2).sum(axis=0) + 1e-12) / np.maximum((shares > 0).sum(axis=0), 1))
         units[~shares.any(axis=0)] = 0
-        importance = self.closeness_to_best(self.measured)
-        scaled = self.solve(np.full(len(units), 0.1), units, importance, outlier=1.0)
-        # A slow trial matters too if the model would pick it.
-        importance = np.maximum(importance, self.closeness_to_best(self.predict(scaled * units)[0]))
-        return self.solve(scaled, units, importance, outlier=0.03) * units
+        scaled = np.full(len(units), 0.1)
+        importance = self.relative_to_best(self.measured) ** -FOCUS
+        for outlier, regret_weight in STAGES:
+            scaled = self.solve(scaled, units, self.normalized(importance), outlier, regret_weight)
+            # A slow trial matters too if the model would pick it.
+            importance = np.maximum(importance, self.relative_to_best(self.predict(scaled * units)[0]) ** -FOCUS)
+        return np.asarray(scaled * units)
 
-    def solve(self, start: Floats, units: Floats, importance: Floats, outlier: float) -> Floats:
-        """Errors above `outlier` count linearly, not squared."""
-        importance = importance / (self.sum_trials.T @ (self.sum_trials @ importance))
+    def solve(self, start: Floats, units: Floats, importance: Floats, outlier: float, regret_weight: float) -> Floats:
+        """Minimizes the errors, of which those above `outlier` count linearly, and the loss from wrong picks."""
+        losses = np.log(self.relative_to_best(self.measured))
+
+        def centered(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
+            means = self.sum_trials @ (weights[:, None] * values)
+            return values - self.sum_trials.T @ means, means
 
         def weighted(errors: Floats) -> Floats:
-            means = self.sum_trials @ (importance[:, None] * errors)
-            within = np.sqrt(importance)[:, None] * (errors - self.sum_trials.T @ means)
-            return np.concatenate([within, ABSOLUTE_WEIGHT * means])
+            within, means = centered(errors, importance)
+            return np.concatenate([np.sqrt(importance)[:, None] * within, ABSOLUTE_WEIGHT * means])
+
+        def chances(times: Floats) -> Floats:
+            return self.normalized(self.relative_to_best(times) ** -SHARPNESS)
 
         def residuals(scaled: Floats) -> Floats:
-            errors = np.log(self.predict(scaled * units)[0] / self.measured)
-            return np.concatenate([weighted(errors[:, None])[:, 0], PRIOR_WEIGHT * (scaled - PRIOR_SHARE)])
+            times = self.predict(scaled * units)[0]
+            errors = weighted(np.log(times / self.measured)[:, None])[:, 0]
+            regrets = self.sum_trials @ (chances(times) * losses)
+            return np.concatenate([errors, regret_weight * regrets, PRIOR_WEIGHT * (scaled - PRIOR_SHARE)])
 
         def jacobian(scaled: Floats) -> Floats:
             times, slopes = self.predict(scaled * units)
-            return np.concatenate([weighted(slopes * units / times[:, None]), PRIOR_WEIGHT * np.eye(len(units))])
+            slopes = slopes * units / times[:, None]
+            regrets = self.sum_trials @ ((chances(times) * losses)[:, None] * centered(slopes, chances(times))[0])
+            prior = PRIOR_WEIGHT * np.eye(len(units))
+            return np.concatenate([weighted(slopes), -SHARPNESS * regret_weight * regrets, prior])
 
-        result = least_squares(residuals, start, jacobian, (0, np.inf), loss="soft_l1", f_scale=outlier, ftol=1e-10)
+        result = least_squares(residuals, start, jacobian, (0, np.inf), loss="soft_l1", f_scale=outlier, max_nfev=80)
         return np.asarray(result.x)
