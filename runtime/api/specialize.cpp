@@ -21,6 +21,7 @@ std::string describe_dims(const Dims& dims) {
 void settle_symbols(const Model& model, const Arrays& inputs, Specialization& result) {
   std::map<std::string, std::string> origins;
   for (const auto& [name, array] : inputs) {
+    if (model.outputs.contains(name)) continue;
     const Dims& declared = *model.inputs.at(name).shape;
     bool fits = declared.size() == array.shape.size();
     std::string conflict;

@@ -22,7 +22,8 @@ struct Specialization {
 };
 
 /// Takes an array for each input that is not a host scalar. A size outside its symbol's range gets a range of its
-/// own, unless the caller has asked for that range. Outputs keep the layouts that the graph gives them.
+/// own, unless the caller has asked for that range. An output keeps the layout that the graph gives it, unless it has
+/// an array too, which must have its shape.
 Specialization specialize(const Source& source, const std::map<std::string, ArrayLayout>& inputs);
 
 }  // namespace normrun
