@@ -17,7 +17,11 @@ endif()
 # With this folder on PYTHONPATH, the package runs from the source tree.
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/normrun)
 file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/normrun)
-file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} normrun/*.py normrun/onnx)
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} normrun/*.py normrun/onnx normrun/torch)
 foreach(module ${modules})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${module} ${CMAKE_CURRENT_BINARY_DIR}/${module} SYMBOLIC)
 endforeach()
+# torch.compile finds its backends among the entry points of installed packages.
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/normrun.dist-info/METADATA "Name: normrun\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/normrun.dist-info/entry_points.txt
+     "[torch_dynamo_backends]\nnormrun = normrun.torch:backend\n")

@@ -3,8 +3,8 @@
 #include "calls.hpp"
 
 #include <nanobind/stl/map.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -12,47 +12,50 @@
 #include <normrun/plan.hpp>
 #include <set>
 
+#include "base/error.hpp"
+#include "dlpack_exchange.hpp"
+
 namespace normrun::python {
 namespace {
 
 namespace nb = nanobind;
 using SymbolSizes = std::map<std::string, std::int64_t>;
-/// Each is a name, and the function that makes an array for it.
-using Allocators = std::vector<std::pair<nb::str, nb::object>>;
+/// For each output: its name; the name of the given array that it is written into, or else the function that gives an
+/// array for it; the function that gives that array's address; and None, or what must be done with it after the run.
+using Results = std::vector<std::tuple<nb::str, nb::object, nb::object, nb::object>>;
 
 /// A plan's run on arrays of given layouts.
 class ArrayCall {
  public:
-  /// `given` names the inputs that each run brings, in its order; `fixed` has the addresses of the others.
-  /// The last of the allocators is for the workspace, if the plan has one.
+  /// `given` names the arrays and numbers that each run brings, in its order; `fixed` has the addresses of the other
+  /// inputs. `workspace` makes an array for the workspace, whose address `address` gives.
   ArrayCall(Plan plan, SymbolSizes sizes, const std::vector<std::string>& given,
-            std::map<std::string, std::uintptr_t> fixed, Allocators allocators, nb::object address, nb::object stream,
-            nb::object finish)
+            std::map<std::string, std::uintptr_t> fixed, Results results, nb::object workspace, nb::object address,
+            nb::object stream)
       : plan_(std::move(plan)),
         sizes_(std::move(sizes)),
         fixed_(std::move(fixed)),
-        allocators_(std::move(allocators)),
+        results_(std::move(results)),
+        workspace_(std::move(workspace)),
         address_(std::move(address)),
         stream_(std::move(stream)),
-        finish_(std::move(finish)),
         has_workspace_(plan_.workspace_bytes() != 0),
         waits_(!plan_.device().starts_with("cuda")) {
     for (const std::string& name : given) inputs_.emplace_back(plan_.slot(name), plan_.tensor(plan_.slot(name)).host);
-    for (std::size_t index = has_workspace_ ? 1 : 0; index < allocators_.size(); ++index)
-      outputs_.push_back(plan_.slot(allocators_[outputs_.size()].first.c_str()));
+    for (const auto& result : results_) outputs_.push_back(plan_.slot(std::get<0>(result).c_str()));
     idle_.push_back(make_executor());
     find_spans();
   }
   ArrayCall(const ArrayCall&) = delete;
   ArrayCall& operator=(const ArrayCall&) = delete;
 
-  /// Whether the bytes that an updated input spans hold another input too. Only its elements can tell for sure.
+  /// Whether the bytes that a written array spans hold another array too. Only its elements can tell for sure.
   bool may_overlap(const std::vector<nb::object>& values) const {
     const auto start = [&](const Span& span) {
       return span.given >= 0 ? nb::cast<std::uintptr_t>(values[span.given]) : span.address;
     };
     for (const Span& written : spans_) {
-      if (!written.is_updated) break;
+      if (!written.is_written) break;
       const auto meets = [&, first = start(written)](const Span& other) {
         return &other != &written && first < start(other) + other.bytes && start(other) < first + written.bytes;
       };
@@ -73,36 +76,43 @@ class ArrayCall {
     }
     nb::dict results;
     for (std::size_t index = 0; index < outputs_.size(); ++index) {
-      const nb::object array = allocators_[index].second();
-      results[allocators_[index].first] = array;
-      executor.bind(outputs_[index], as_pointer(address_(array)));
+      const auto& [name, origin, address, finish] = results_[index];
+      const bool is_given = nb::isinstance<nb::str>(origin);
+      const nb::object array = is_given ? nb::object(inputs[origin]) : origin();
+      results[name] = array;
+      if (!is_given) executor.bind(outputs_[index], as_pointer(address(array)));
     }
-    const nb::object workspace = has_workspace_ ? allocators_.back().second() : nb::none();
+    const nb::object workspace = has_workspace_ ? workspace_() : nb::none();
     execute(executor, as_pointer(stream_()), has_workspace_ ? as_pointer(address_(workspace)) : nullptr);
     idle_.push_back(std::move(executor));
-    return finish_.is_none() ? results : finish_(results, inputs);
+    for (const auto& [name, origin, address, finish] : results_) {
+      if (finish.is_none()) continue;
+      const nb::object finished = finish(results[name]);
+      if (!finished.is_none()) results[name] = finished;
+    }
+    return results;
   }
 
  private:
-  /// An input's bytes. It is one of those given at each run, or else has a fixed address.
+  /// An array's bytes. It is one of those given at each run, or else has a fixed address.
   struct Span {
     int given;
     std::uintptr_t address;
     std::uintptr_t bytes;
-    bool is_updated;
+    bool is_written;
   };
 
   void find_spans() {
-    std::set<Slot> updated;
-    for (const Slot slot : plan_.outputs()) updated.insert(plan_.tensor(slot).updates.value_or(slot));
+    std::set<Slot> written;
+    for (const Slot slot : plan_.outputs()) written.insert(plan_.tensor(slot).updates.value_or(slot));
     const auto add = [&](Slot slot, int given, std::uintptr_t address) {
       const TensorInfo info = idle_.back().tensor(slot);
       if (!info.host)
-        spans_.push_back({given, address, static_cast<std::uintptr_t>(info.bytes), updated.contains(slot)});
+        spans_.push_back({given, address, static_cast<std::uintptr_t>(info.bytes), written.contains(slot)});
     };
     for (std::size_t index = 0; index < inputs_.size(); ++index) add(inputs_[index].first, static_cast<int>(index), 0);
     for (const auto& [name, address] : fixed_) add(plan_.slot(name), -1, address);
-    std::stable_partition(spans_.begin(), spans_.end(), [](const Span& span) { return span.is_updated; });
+    std::stable_partition(spans_.begin(), spans_.end(), [](const Span& span) { return span.is_written; });
   }
 
   static void* as_pointer(nb::handle number) { return std::bit_cast<void*>(nb::cast<std::uintptr_t>(number)); }
@@ -123,15 +133,15 @@ class ArrayCall {
   Plan plan_;
   SymbolSizes sizes_;
   std::map<std::string, std::uintptr_t> fixed_;
-  Allocators allocators_;
+  Results results_;
+  nb::object workspace_;
   nb::object address_;
   nb::object stream_;
-  nb::object finish_;
   bool has_workspace_;
   bool waits_;
   std::vector<std::pair<Slot, bool>> inputs_;
   std::vector<Slot> outputs_;
-  /// The updated ones first.
+  /// The written ones first.
   std::vector<Span> spans_;
   std::vector<Executor> idle_;
 };
@@ -140,6 +150,7 @@ class ArrayCall {
 class CallTable {
  public:
   /// For each type, `readers` has the function that gives a value's address or number, then those that tell its layout.
+  /// The capsule of DLPack's exchange interface may stand first: it gives the address and the layout at once.
   explicit CallTable(nb::dict readers) : readers_(std::move(readers)) {}
 
   /// None if no call has been added for such inputs, or if they may overlap and are not known to be `apart`.
@@ -155,13 +166,20 @@ class CallTable {
     constexpr std::size_t most_calls = 256;
     if (calls_.size() >= most_calls) calls_.clear();
     std::vector<nb::object> values;
-    calls_[key_of(inputs, values)] = call;
+    const nb::object key = key_of(inputs, values);
+    if (key.is_none()) refuse("", "an array could not be read through DLPack");
+    calls_[key] = call;
     return nb::cast<ArrayCall&>(call).run(values, inputs);
   }
 
  private:
-  nb::object key_of(const nb::dict& inputs, std::vector<nb::object>& values) const {
+  /// Arrays that are misaligned or have no memory must not pass for others of their layout.
+  static std::uintptr_t address_class(std::uintptr_t address) {
     constexpr int widest_element = 8;
+    return address == 0 ? widest_element : address % widest_element;
+  }
+
+  nb::object key_of(const nb::dict& inputs, std::vector<nb::object>& values) const {
     values.reserve(inputs.size());
     nb::list key;
     for (const auto& [name, value] : inputs) {
@@ -169,8 +187,16 @@ class CallTable {
       if (readers.is_none()) return nb::none();
       key.append(name);
       const auto functions = nb::borrow<nb::tuple>(readers);
-      values.push_back(functions[0](value));
-      if (functions.size() > 1) key.append(nb::cast<std::uintptr_t>(values.back()) % widest_element);
+      if (nb::isinstance<nb::capsule>(functions[0])) {
+        const std::optional<ExchangedArray> array = read_exchanged(nb::borrow<nb::capsule>(functions[0]), value);
+        if (!array) return nb::none();
+        values.push_back(nb::int_(array->address));
+        key.append(array->layout);
+      } else {
+        values.push_back(functions[0](value));
+      }
+      if (!nb::isinstance<nb::float_>(values.back()))
+        key.append(address_class(nb::cast<std::uintptr_t>(values.back())));
       for (std::size_t index = 1; index < functions.size(); ++index) key.append(functions[index](value));
     }
     return nb::tuple(key);
@@ -184,13 +210,13 @@ class CallTable {
 
 void bind_calls(nb::module_& module) {
   nb::class_<ArrayCall>(module, "Call")
-      .def(nb::init<Plan, SymbolSizes, const std::vector<std::string>&, std::map<std::string, std::uintptr_t>,
-                    Allocators, nb::object, nb::object, nb::object>(),
-           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+      .def(nb::init<Plan, SymbolSizes, const std::vector<std::string>&, std::map<std::string, std::uintptr_t>, Results,
+                    nb::object, nb::object, nb::object>());
   nb::class_<CallTable>(module, "CallTable")
       .def(nb::init<nb::dict>())
       .def("run", &CallTable::run)
       .def("add_and_run", &CallTable::add_and_run);
+  module.def("is_exchange_interface", is_exchange_interface);
 }
 
 }  // namespace normrun::python

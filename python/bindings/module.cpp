@@ -14,6 +14,7 @@
 #include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "calls.hpp"
+#include "ops/lower.hpp"
 
 namespace normrun::python {
 namespace {
@@ -44,9 +45,10 @@ nb::tuple specialize_source(const Source& source, const Layouts& layouts) {
   return nb::make_tuple(result.source, result.sizes, result.key);
 }
 
-/// Each output's shape and strides for tracing, where a size is a factor and the symbols that multiply it.
-nb::dict symbolic_outputs(const Source& source) {
-  const Program program = lower(*Internals::model_of(source.graph), source.options);
+/// Each output's shape and strides for tracing, where a size is a factor and the symbols that multiply it. Then the
+/// symbols that are built into those as numbers, since the graph's shapes do not fit at every size.
+nb::tuple symbolic_outputs(const Source& source) {
+  const Program program = lower_in_general(*Internals::model_of(source.graph));
   const auto spelled_out = [&](const Shape& shape) {
     return map_to_vector(shape, [&](const Size& size) {
       return std::pair(size.factor(),
@@ -58,7 +60,11 @@ nb::dict symbolic_outputs(const Source& source) {
     if (binding.role == Binding::Role::output)
       outputs[nb::cast(binding.name)] = std::pair(spelled_out(binding.shape), spelled_out(binding.strides));
   }
-  return outputs;
+  nb::list fixed;
+  for (const Symbol& symbol : program.symbols) {
+    if (!symbol.is_free) fixed.append(symbol.name);
+  }
+  return nb::make_tuple(outputs, fixed);
 }
 
 Layouts output_layouts(const Plan& plan, const std::map<std::string, std::int64_t>& sizes) {

@@ -24,7 +24,8 @@ class ArrayLayout(NamedTuple):
     dtype: str
     device: str
     is_writable: bool = True
-    #: Its elements are aligned, and in this machine's byte order. Those mapped from a checkpoint may not be.
+    #: Its memory holds its values, aligned and in this machine's byte order. That of a checkpoint or a lazy negation
+    #: may not.
     is_plain: bool = True
 
 
@@ -56,8 +57,12 @@ class Library(abc.ABC):
         """What must happen to an allocated result once the work is queued."""
         return None
 
-    def note_written(self, array: Any) -> None:  # noqa: B027
-        pass
+    def write_notifier(self) -> Callable[[Any], None] | None:
+        """What tells the library that one of its arrays has been written into."""
+        return None
+
+    def readers(self) -> tuple[object, ...]:
+        return self.address, *self.probes
 
 
 class NumPy(Library):
@@ -98,17 +103,25 @@ class NumPy(Library):
 class PyTorch(Library):
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
-        self.address = self._torch.Tensor.data_ptr
-        self.probes = attrgetter("shape"), self._torch.Tensor.stride, attrgetter("dtype"), attrgetter("device")
+        tensor = self._torch.Tensor
+        self.address = tensor.data_ptr
+        self.probes = attrgetter("shape"), tensor.stride, attrgetter("dtype"), attrgetter("device"), tensor.is_neg
+
+    def readers(self) -> tuple[object, ...]:
+        exchange = getattr(self._torch.Tensor, "__dlpack_c_exchange_api__", False)
+        return (exchange, self._torch.Tensor.is_neg) if _core.is_exchange_interface(exchange) else super().readers()
 
     def layout(self, array: Any) -> ArrayLayout:
-        is_plain = array.data_ptr() % array.element_size() == 0
+        # A tensor of zeros, as autograd makes them, has no memory.
+        is_plain = array.data_ptr() % array.element_size() == 0 and not array.is_neg() and not array._is_zerotensor()
         return ArrayLayout(
             tuple(array.shape), array.stride(), dtype_name(array.dtype), str(array.device), True, is_plain
         )
 
     def copied(self, array: Any) -> Any:
-        return array.clone()
+        if array._is_zerotensor():
+            return self._torch.zeros(array.shape, dtype=array.dtype, device=array.device)
+        return array.detach().clone()
 
     def allocator(self, layout: ArrayLayout) -> Callable[[], Any]:
         torch = self._torch
@@ -128,8 +141,9 @@ class PyTorch(Library):
             return functools.partial(quick, gpu)
         return lambda: int(self._torch.cuda.current_stream(gpu).cuda_stream)
 
-    def note_written(self, array: Any) -> None:
-        self._torch.autograd.graph.increment_version(array)
+    def write_notifier(self) -> Callable[[Any], None]:
+        notify: Callable[[Any], None] = self._torch.autograd.graph.increment_version
+        return notify
 
 
 class DLPack(Library):
@@ -167,8 +181,8 @@ class DLPack(Library):
 
 
 _LIBRARIES: dict[type, Library] = {}
-#: By the type of an input: the function that gives its address or its number, then its library's probes.
-READERS: dict[type, tuple[Callable[[Any], Hashable], ...]] = {float: (float,)}
+#: By the type of an input: what gives its address or its number, then its library's probes.
+READERS: dict[type, tuple[object, ...]] = {float: (float,)}
 
 
 def library_of(name: str, array: Any) -> Library:
@@ -177,6 +191,11 @@ def library_of(name: str, array: Any) -> Library:
         if isinstance(array, np.ndarray):
             library = NumPy()
         elif "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor):
+            if type(array).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__:
+                raise BadInput(
+                    f'input "{name}": a {type(array).__name__} has no memory of its own for a plan to read; '
+                    "use normrun.torch.Function"
+                )
             library = PyTorch()
         elif hasattr(array, "__dlpack__"):
             library = DLPack(array)
@@ -184,7 +203,7 @@ def library_of(name: str, array: Any) -> Library:
             raise BadInput(
                 f'input "{name}": expected a NumPy, PyTorch or other DLPack array, found {type(array).__name__}'
             )
-        READERS[type(array)] = library.address, *library.probes
+        READERS[type(array)] = library.readers()
         _LIBRARIES[type(array)] = library
     return _LIBRARIES[type(array)]
 

@@ -18,41 +18,33 @@ class TensorSpec(NamedTuple):
 def make_call(
     plan: _core.Plan,
     symbols: Mapping[str, int],
-    names: Sequence[str],
+    given: Mapping[str, Any],
     weights: Mapping[str, Any],
     outputs: Sequence[TensorSpec],
     library: Library,
     device: str,
 ) -> _core.Call:
-    """`names` are those of the inputs that each run brings, in its order. The plan keeps `weights` alive."""
+    """`given` is like what each run brings: inputs, and arrays for some outputs. The plan keeps `weights` alive."""
     sizes = plan.output_layouts(symbols)
-    layouts = [
-        (spec.name, ArrayLayout(tuple(sizes[spec.name][0]), tuple(sizes[spec.name][1]), spec.dtype, device))
-        for spec in outputs
-        if spec.updates is None
-    ]
-    if plan.workspace_bytes():
-        layouts.append(("workspace", ArrayLayout(((plan.workspace_bytes() + 7) // 8,), (1,), "int64", device)))
-    updates = {spec.name: spec.updates for spec in outputs if spec.updates is not None}
-    finish_array = library.finisher(device)
 
-    def finish(results: dict[str, Any], inputs: Mapping[str, Any]) -> dict[str, Any]:
-        if finish_array:
-            results = {name: finish_array(array) for name, array in results.items()}
-        for name, updated in updates.items():
-            results[name] = array = inputs[updated] if updated in inputs else weights[updated]
-            library_of(updated, array).note_written(array)
-        return results
+    def result(spec: TensorSpec) -> "_core.Result":
+        target = spec.updates or spec.name
+        if target in given:
+            own = library_of(target, given[target])
+            return spec.name, target, own.address, own.write_notifier()
+        if target in weights:
+            own = library_of(target, weight := weights[target])
+            return spec.name, lambda: weight, own.address, own.write_notifier()
+        layout = ArrayLayout(tuple(sizes[target][0]), tuple(sizes[target][1]), spec.dtype, device)
+        return spec.name, library.allocator(layout), library.address, library.finisher(device)
 
-    addresses = {name: library_of(name, array).address(array) for name, array in weights.items()}
-    allocators = [(name, library.allocator(layout)) for name, layout in layouts]
     return _core.Call(
         plan,
         symbols,
-        names,
-        addresses,
-        allocators,
+        list(given),
+        {name: library_of(name, array).address(array) for name, array in weights.items()},
+        [result(spec) for spec in outputs],
+        library.allocator(ArrayLayout(((plan.workspace_bytes() + 7) // 8,), (1,), "int64", device)),
         library.address,
         library.stream_getter(device),
-        finish if updates or finish_array else None,
     )

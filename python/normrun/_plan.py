@@ -16,6 +16,7 @@ from ._graph import Graph
 from .errors import BadInput
 
 GraphLike: TypeAlias = FilePath | Mapping[str, Any] | Graph
+Dims: TypeAlias = Mapping[str, int | tuple[int, int]]
 
 
 def as_graph(graph: GraphLike) -> Graph:
@@ -40,6 +41,8 @@ class Request:
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     nccl: int = 0
     mpi: int = 0
+    #: How many sizes of a symbol get plans of their own. Later sizes share plans, one for each power of 2.
+    exact_sizes: int | None = None
 
     def open(self) -> _core.Source:
         options = _core.Options()
@@ -61,7 +64,10 @@ class Plan:
         self._inputs = {spec.name: spec for spec in tensors if spec.is_input}
         self._outputs = [spec for spec in tensors if not spec.is_input]
         self._scalars = {spec.name for spec in tensors if spec.host}
-        self._updated = {spec.updates for spec in tensors}
+        self._written = {spec.updates or spec.name for spec in self._outputs}
+        self._fresh_outputs = {spec.name for spec in self._outputs if not spec.updates}
+        self._dtypes = {spec.name: spec.dtype for spec in tensors}
+        self._sizes_seen: dict[str, set[int]] = {}
         self._weights = {name: array for name, array in weights.items() if name in self._inputs}
         self._moved_weights: dict[tuple[str, str], Any] = {}
         self._calls = _core.CallTable(READERS)
@@ -104,32 +110,50 @@ class Plan:
         self._default_plan().save(file)
 
     def __call__(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
+        """`out={"y": array}` writes an output into that array. An array given as `out` is the input of that name."""
         if inputs is not None:
             named = {**inputs, **named}
-        results = self._calls.run(named, False)
-        return self._first_call(named) if results is None else results
+        if "out" in named and isinstance(named["out"], Mapping):
+            named = self._with_outputs(named.pop("out"), named)
+        elif not self._fresh_outputs.isdisjoint(named):
+            check_names([*named, *self._weights], self.inputs)
+        return self._run(named)
+
+    def _with_outputs(self, out: Mapping[str, Any], inputs: dict[str, Any]) -> dict[str, Any]:
+        if not self._fresh_outputs.isdisjoint(inputs):
+            check_names([*inputs, *self._weights], self.inputs)
+        if not self._fresh_outputs.issuperset(out):
+            name = next(name for name in out if name not in self._fresh_outputs)
+            takes = ", ".join(sorted(self._fresh_outputs)) or "none"
+            raise BadInput(f'out: "{name}" is no output, or updates an input; the others are {takes}')
+        return {**inputs, **out}
+
+    def _run(self, arrays: dict[str, Any]) -> dict[str, Any]:
+        """Takes the inputs, and the arrays for any outputs."""
+        results = self._calls.run(arrays, False)
+        return self._first_call(arrays) if results is None else results
 
     def _first_call(self, inputs: dict[str, Any]) -> dict[str, Any]:
         """Also for each call whose inputs must be converted, or may overlap."""
         numbers = {
-            name: _as_number(name, value)
+            name: as_number(name, value)
             for name, value in inputs.items()
             if name in self._scalars and type(value) is not float
         }
         if converted := numbers | self._copies_needed(inputs) or self._copies_of_overlaps(inputs):
-            return self(inputs | converted)
+            return self._run(inputs | converted)
         results = self._calls.run(inputs, True)
         return self._calls.add_and_run(inputs, self._prepare(inputs)) if results is None else results
 
     def _copies_of_overlaps(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """Nodes read an updated input's old values, also under another name."""
+        """Nodes read the old values of a written array, also under another name."""
         arrays = {name: array for name, array in {**self._weights, **inputs}.items() if name not in self._scalars}
         copies = {}
-        for updated, other in itertools.product(self._updated & arrays.keys(), arrays):
+        for updated, other in itertools.product(self._written & arrays.keys(), arrays):
             if other == updated or not share_memory(arrays[str(updated)], arrays[other]):
                 continue
-            if other in self._updated:
-                raise BadInput(f'input "{other}": it is updated, and shares memory with "{updated}", which is too')
+            if other in self._written:
+                raise BadInput(f'{self._place(other)}: it is written, and shares memory with "{updated}", which is too')
             copies[other] = library_of(other, arrays[other]).copied(arrays[other])
         return copies
 
@@ -138,21 +162,23 @@ class Plan:
         for name, array in inputs.items():
             if name in self._scalars:
                 continue
-            if isinstance(array, np.generic) and name not in self._updated:
+            if isinstance(array, np.generic) and name not in self._written:
                 copies[name] = np.asarray(array)
                 continue
             layout = library_of(name, array).layout(array)
             can_be_followed = layout.is_plain and min(layout.strides, default=0) >= 0
-            if name in self._updated and not (can_be_followed and layout.is_writable):
-                raise BadInput(f'input "{name}": it is updated, so it must be writable, aligned and not run backwards')
+            if name in self._written and not (can_be_followed and layout.is_writable):
+                raise BadInput(
+                    f"{self._place(name)}: it is written, so it must be writable, aligned and not run backwards"
+                )
             if not can_be_followed:
                 copies[name] = library_of(name, array).copied(array)
         return copies
 
     def _prepare(self, inputs: Mapping[str, Any]) -> _core.Call:
-        check_names([*inputs, *self._weights], self.inputs)
+        check_names([name for name in (*inputs, *self._weights) if name not in self._fresh_outputs], self.inputs)
         libraries = {name: library_of(name, array) for name, array in inputs.items() if name not in self._scalars}
-        first = next((name for name in self._inputs if name in libraries), None)
+        first = next((name for name in (*self._inputs, *self.outputs) if name in libraries), None)
         device = "cpu" if first is None else libraries[first].layout(inputs[first]).device
         weights = {name: self._weight_on(name, device) for name in self._weights if name not in inputs}
         layouts = {
@@ -162,12 +188,44 @@ class Plan:
         }
         for name, layout in layouts.items():
             self._check_array(name, layout, first, device)
-        source, symbols, key = self._source.specialize({name: layout[:2] for name, layout in layouts.items()})
-        plan = self._plan_for(source, "reference" if self._device == "reference" else device, key)
+        plan, symbols = self._specialize(layouts, "reference" if self._device == "reference" else device)
         # Results are of the kind of the largest input.
         largest = max(libraries, key=lambda name: (len(layouts[name].shape), layouts[name].shape), default=None)
         library = NumPy() if largest is None else libraries[largest]
-        return make_call(plan, symbols, list(inputs), weights, self._outputs, library, device)
+        return make_call(plan, symbols, inputs, weights, self._outputs, library, device)
+
+    def _specialize(self, layouts: Mapping[str, ArrayLayout], device: str) -> tuple[_core.Plan, dict[str, int]]:
+        inputs = {name: layout[:2] for name, layout in layouts.items() if name in self._inputs}
+        general = self._source
+        source, symbols, key = general.specialize(inputs)
+        if ranges := self._shared_ranges(symbols):
+            general = dataclasses.replace(self._request, dims={**self._request.dims, **ranges}).open()
+            source, symbols, key = general.specialize(inputs)
+        plan = self._plan_for(source, device, f"{ranges or ''}{key}")
+        if len(inputs) == len(layouts):
+            return plan, symbols
+        for name, (shape, _) in plan.output_layouts(symbols).items():
+            if name in layouts and layouts[name].shape != tuple(shape):
+                raise BadInput(f'output "{name}": its shape is {list(layouts[name].shape)}, but the result has {shape}')
+        source, symbols, key = general.specialize({name: layout[:2] for name, layout in layouts.items()})
+        return self._plan_for(source, device, f"{ranges or ''}{key}"), symbols
+
+    def _shared_ranges(self, symbols: Mapping[str, int]) -> dict[str, tuple[int, int]]:
+        if self._request.exact_sizes is None:
+            return {}
+        ranges = {}
+        for symbol, size in symbols.items():
+            seen = self._sizes_seen.setdefault(symbol, set())
+            if len(seen) < self._request.exact_sizes:
+                seen.add(size)
+            if size > 2 and size not in seen and symbol not in self._request.dims:
+                most = 1 << (size - 1).bit_length()
+                ranges[symbol] = most // 2 + 1, most
+        fixed = self._source.symbolic_outputs()[1] if ranges else []
+        return {symbol: sizes for symbol, sizes in ranges.items() if symbol not in fixed}
+
+    def _place(self, name: str) -> str:
+        return f'{"output" if name in self._fresh_outputs else "input"} "{name}"'
 
     def _weight_on(self, name: str, device: str) -> Any:
         if (name, device) not in self._moved_weights:
@@ -176,15 +234,14 @@ class Plan:
         return self._moved_weights[name, device]
 
     def _check_array(self, name: str, layout: ArrayLayout, first: str | None, device: str) -> None:
-        if layout.dtype != self._inputs[name].dtype:
-            raise BadInput(
-                f'input "{name}": its dtype is {layout.dtype}, but the graph says {self._inputs[name].dtype}'
-            )
+        place = self._place(name)
+        if layout.dtype != self._dtypes[name]:
+            raise BadInput(f"{place}: its dtype is {layout.dtype}, but the graph says {self._dtypes[name]}")
         follows_arrays = self._request.device == "auto" and layout.device.startswith(("cpu", "cuda"))
         if not follows_arrays and layout.device != self._device.replace("reference", "cpu"):
-            raise BadInput(f'input "{name}": it is on {layout.device}, but the plan is for {self._device}')
+            raise BadInput(f"{place}: it is on {layout.device}, but the plan is for {self._device}")
         if layout.device != device:
-            raise BadInput(f'input "{name}": it is on {layout.device}, but "{first}" is on {device}')
+            raise BadInput(f'{place}: it is on {layout.device}, but "{first}" is on {device}')
 
     def _default_plan(self) -> _core.Plan:
         plan = self._plan_for(self._source, self._device, "")
@@ -211,7 +268,14 @@ def check_names(given: list[str], inputs: list[str]) -> None:
             raise BadInput(f'input "{name}": it was not given')
 
 
-def _as_number(name: str, value: Any) -> float:
+def as_ranges(dims: Dims | None) -> dict[str, tuple[int, int]]:
+    return {
+        symbol: (sizes[0], sizes[-1]) if isinstance(sizes, tuple | list) else (sizes, sizes)
+        for symbol, sizes in (dims or {}).items()
+    }
+
+
+def as_number(name: str, value: Any) -> float:
     try:
         return float(value.item() if hasattr(value, "item") else value)
     except (TypeError, ValueError, RuntimeError):
@@ -222,7 +286,7 @@ def compile(
     graph: GraphLike,
     device: str = "auto",
     *,
-    dims: Mapping[str, int | tuple[int, int]] | None = None,
+    dims: Dims | None = None,
     fuse: bool = True,
     reuse: bool = True,
     streams: int = 8,
@@ -240,13 +304,9 @@ def compile(
     options: dict[str, Any] = {"fuse": fuse, "reuse": reuse, "streams": streams, "threads": threads, "cache": cache}
     if cache_dir is not None:
         options["cache_dir"] = cache_dir
-    ranges = {
-        symbol: (sizes[0], sizes[-1]) if isinstance(sizes, tuple | list) else (sizes, sizes)
-        for symbol, sizes in (dims or {}).items()
-    }
     if isinstance(graph, str | os.PathLike):
         contents, name, weights = _core.read_source(graph), os.fspath(graph), {}
     else:
         built = as_graph(graph)
         contents, name, weights = built._text().encode(), built._source, built.weights
-    return Plan(Request(contents, name, str(device).lower(), ranges, options, nccl, mpi), weights)
+    return Plan(Request(contents, name, str(device).lower(), as_ranges(dims), options, nccl, mpi), weights)

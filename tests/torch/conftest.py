@@ -1,26 +1,44 @@
-"""These tests need PyTorch, and some a GPU or a model from the Hugging Face hub. `make test-torch` runs them."""
+"""These tests need PyTorch, and some a GPU or a model from the Hugging Face hub. `make test-torch` runs them.
 
-import sys
-from pathlib import Path
+NORMRUN_DEVICE chooses the device: "cpu", the default, or "cuda".
+"""
+
+import os
 
 import pytest
 import torch
+from support import DEVICE
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
+torch.backends.cudnn.allow_tf32 = False
+# Inductor's kernels for the CPU are only checked here, and without vectors they compile far sooner.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NORMRUN_CACHE_DIR", os.environ.get("NORMRUN_CACHE_DIR") or str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture(autouse=True)
-def seeded():
+def fresh_and_seeded():
     torch.manual_seed(0)
+    torch.compiler.reset()
 
 
 @pytest.fixture
 def gpu():
-    if not torch.cuda.is_available():
-        pytest.skip("there is no GPU")
-    return "cuda"
+    if DEVICE == "cpu":
+        pytest.skip("it needs NORMRUN_DEVICE=cuda")
+    return DEVICE
 
 
-@pytest.fixture(params=["cpu", "gpu"])
-def device(request):
-    return "cpu" if request.param == "cpu" else request.getfixturevalue("gpu")
+@pytest.fixture
+def no_fallback(monkeypatch):
+    """Fails a test in which a layer leaves its forward pass to PyTorch."""
+
+    def refuse(op, *arguments):
+        pytest.fail(f"{op} was left to PyTorch")
+
+    monkeypatch.setattr("normrun.torch.functional.norm_in_torch", refuse)

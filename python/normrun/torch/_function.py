@@ -1,0 +1,106 @@
+"""Graphs as differentiable PyTorch functions."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._plan import Dims, GraphLike, as_graph, as_number, as_ranges, check_names
+from ..errors import BadInput
+from . import _operators
+from ._modes import is_any_autocast_enabled
+from ._ranks import name_of_group
+from ._step import step_for, step_key
+
+
+class Function:
+    """A graph as a function of tensors that behaves as PyTorch's own operators do.
+
+    Call it as a `Plan`. The backward pass keeps the inputs alone, and computes again what else it needs. `dims` is as
+    for `normrun.compile`. `sync` and `all_reduce` span `process_group`, by default all ranks of torch.distributed.
+    """
+
+    def __init__(
+        self,
+        graph: GraphLike,
+        *,
+        dims: Dims | None = None,
+        process_group: "torch.distributed.ProcessGroup | None" = None,
+    ) -> None:
+        document, ranges = as_graph(graph).to_dict(), as_ranges(dims)
+        self._updates = {name: spec.pop("updates") for name, spec in document["outputs"].items() if spec.get("updates")}
+        for symbol in ranges.keys() & (document.get("symbols") or {}).keys():
+            document["symbols"][symbol] = ranges[symbol][1]
+        self._key = step_key(document, dims=ranges, group=name_of_group(process_group))
+        step = step_for(self._key)
+        if not step.inputs:
+            raise BadInput("graph: a PyTorch function needs at least one tensor as an input")
+        # torch.compile follows plain lists and strings, so the step itself is not kept.
+        self._tensors, self._scalars, self._outputs = step.inputs, step.scalars, step.outputs
+        self._dtypes = [step.dtypes[name] for name in step.inputs]
+        self._names = {*self._tensors, *self._scalars}
+        self._updated = list(self._updates.values())
+
+    def __call__(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Tensor]:
+        """`out={"y": tensor}` writes an output into that tensor. As in PyTorch, that has no gradient."""
+        out = named.pop("out") if isinstance(named.get("out"), Mapping) else None
+        if inputs is not None:
+            named = {**inputs, **named}
+        if named.keys() != self._names:
+            check_names(list(named), self._tensors + self._scalars)
+        tensors, scalars = self._tensors_of(named), [_number(name, named[name]) for name in self._scalars]
+        if out:
+            outputs = self._run_into(out, tensors, scalars)
+        else:
+            if torch.compiler.is_compiling():
+                results = _operators.run(self._key, tensors, scalars)
+            else:
+                results = _operators.call(step_for(self._key), tensors, scalars)
+            outputs = {name: results[index] for index, name in enumerate(self._outputs)}
+        for name, updated in self._updates.items():
+            # A result of earlier ops, such as a residual, stays in autograd. Parameters and buffers are state.
+            with torch.set_grad_enabled(torch.is_grad_enabled() and not named[updated].is_leaf):
+                named[updated].copy_(outputs[name])
+        return outputs
+
+    def _tensors_of(self, named: Mapping[str, Any]) -> list[Tensor]:
+        tensors = []
+        for name in self._tensors:
+            if not isinstance(named[name], Tensor):
+                raise BadInput(f'input "{name}": expected a PyTorch tensor, found {type(named[name]).__name__}')
+            # The backward pass needs an updated input's old value.
+            tensors.append(named[name].clone() if name in self._updated else named[name])
+        if not is_any_autocast_enabled() or not torch.is_autocast_enabled(tensors[0].device.type):
+            return tensors
+        return [_autocast(tensor, dtype) for tensor, dtype in zip(tensors, self._dtypes, strict=True)]
+
+    def _run_into(self, out: Mapping[str, Tensor], tensors: list[Tensor], scalars: list[float]) -> dict[str, Tensor]:
+        if _operators.needs_gradient([*tensors, *out.values()]):
+            raise BadInput("out: a call with it has no gradient, but one of the tensors requires one")
+        for name in out:
+            if name not in self._outputs:
+                raise BadInput(f'out: "{name}" is no output; they are {", ".join(self._outputs)}')
+        if not torch.compiler.is_compiling() and _operators.is_direct([*tensors, *out.values()]):
+            step = step_for(self._key)
+            return step.run_named(step.named(tensors, scalars) | dict(out))
+        results = _operators.run(self._key, tensors, scalars)
+        outputs = {name: results[index] for index, name in enumerate(self._outputs)}
+        for name, target in out.items():
+            if (target.shape, target.dtype) != (outputs[name].shape, outputs[name].dtype):
+                raise BadInput(f'output "{name}": the result is {outputs[name].dtype} of shape {outputs[name].shape}')
+            outputs[name] = target.copy_(outputs[name])
+        return outputs
+
+
+def _autocast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """Under autocast the graph's dtypes are the policy. As ever, float64 is left alone."""
+    return tensor.to(dtype) if tensor.dtype in (torch.float16, torch.bfloat16, torch.float32) else tensor
+
+
+def _number(name: str, value: Any) -> float:
+    if not isinstance(value, Tensor):
+        return value if isinstance(value, float) else as_number(name, value)
+    if value.requires_grad and torch.is_grad_enabled():
+        raise BadInput(f'input "{name}": a host scalar has no gradient; detach it, or declare it without "host"')
+    return as_number(name, value)

@@ -1,0 +1,177 @@
+"""Steps as PyTorch operators, and under autograd and `torch.func`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._modes import PLAIN_TYPES, is_intercepting, is_transforming
+from ._step import Step, step_for
+
+# `torch.library.custom_op` would put several layers of Python around each call.
+_library = torch.library.Library("normrun", "DEF")
+
+
+def _define(name: str, scalar_type: str, kernel: Callable[..., list[Tensor]]) -> Any:
+    def fake(key: str, tensors: list[Tensor], scalars: object) -> list[Tensor]:
+        step = step_for(key)
+        return step.empty_results(tensors[: len(step.inputs)])
+
+    tags = torch.Tag.flexible_layout, torch.Tag.pt2_compliant_tag
+    _library.define(f"{name}(str step, Tensor[] tensors, {scalar_type}[] scalars) -> Tensor[]", tags=tags)
+    _library.impl(name, kernel, "CompositeExplicitAutograd")
+    torch.library.register_fake("normrun::" + name, fake, lib=_library)
+    return getattr(torch.ops.normrun, name).default
+
+
+def _run_region(key: str, tensors: list[Tensor], sizes: list[int]) -> list[Tensor]:
+    step = step_for(key)
+    count = len(step.inputs)
+    return step.run(tensors[:count], tensors[count:] + sizes)
+
+
+run = _define("run", "float", lambda key, tensors, scalars: step_for(key).run(tensors, scalars))
+#: For graphs that autograd is done with. It has no formula, and so no Python before the kernel. The step's scalars are
+#: the last of the tensors, which are on the host, and then the sizes.
+region = _define("region", "SymInt", _run_region)
+
+
+def call(step: Step, tensors: Sequence[Tensor], scalars: Sequence[float]) -> Sequence[Tensor]:
+    """By the shortest way that is right in PyTorch's present mode."""
+    results: Sequence[Tensor]
+    if is_transforming():
+        results = _Transformed.apply(step, tuple(scalars), *tensors)
+    elif not is_direct(tensors):
+        results = run(step.key, tensors, scalars)
+    elif needs_gradient(tensors):
+        results = _Eager.apply(step, scalars, *tensors)
+    else:
+        results = step.run(tensors, scalars)
+    return results
+
+
+def is_direct(tensors: Sequence[Tensor]) -> bool:
+    """Whether a plan may read the tensors itself, unseen by the dispatcher."""
+    return PLAIN_TYPES.issuperset(map(type, tensors)) and not tensors[0].is_meta and not is_intercepting()
+
+
+def needs_gradient(tensors: Sequence[Tensor]) -> bool:
+    return torch.is_grad_enabled() and any([tensor.requires_grad for tensor in tensors])
+
+
+def _save(context: Any, step: Step, tensors: Sequence[Tensor], scalars: Sequence[float]) -> None:
+    context.step, context.scalars = step, scalars
+    context.save_for_backward(*tensors)
+    context.set_materialize_grads(False)
+
+
+def _gradients(
+    step: Step,
+    tensors: Sequence[Tensor],
+    scalars: Sequence[float],
+    seeds: Sequence[Tensor | None],
+    wanted: tuple[bool, ...],
+    runner: Callable[[Step, list[Tensor], list[float]], Sequence[Tensor]] = call,
+) -> list[Tensor | None]:
+    seeded = tuple([seed is not None and seed.is_floating_point() for seed in seeds])
+    if not (any(seeded) and any(wanted)):
+        return [None] * len(wanted)
+    backward, sources, numbers, places = step.derivative(seeded, wanted)
+    known = (*tensors, *seeds)
+    results = runner(backward, [known[index] for index in sources], [scalars[index] for index in numbers])
+    return [None if place is None else results[place] for place in places]
+
+
+class _Eager(torch.autograd.Function):
+    """The operator without the dispatcher, which costs more than most kernels."""
+
+    @staticmethod
+    def forward(context: Any, step: Step, scalars: Sequence[float], *tensors: Tensor) -> tuple[Tensor, ...]:
+        _save(context, step, tensors, scalars)
+        return tuple(step.run(tensors, scalars))
+
+    @staticmethod
+    def backward(context: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
+        wanted = context.needs_input_grad[2:]
+        return None, None, *_gradients(context.step, context.saved_tensors, context.scalars, seeds, wanted)
+
+
+class _Transformed(torch.autograd.Function):
+    """The form that `torch.func` demands. PyTorch inspects its signature at each call, which is slow."""
+
+    @staticmethod
+    def forward(step: Step, scalars: Sequence[float], *tensors: Tensor) -> tuple[Tensor, ...]:
+        return tuple(run(step.key, tensors, scalars))
+
+    @staticmethod
+    def setup_context(context: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        step, scalars, *tensors = inputs
+        _save(context, step, tensors, scalars)
+        context.save_for_forward(*tensors)
+        context.shapes = [result.shape for result in output]
+
+    backward = staticmethod(_Eager.backward)
+
+    @staticmethod
+    def jvp(context: Any, _step: None, _scalars: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        """The backward pass is linear in its seeds, so its own gradient by them is the forward derivative."""
+        step, tensors = context.step, context.saved_tensors
+        dtypes = [step.dtypes[name] for name in step.outputs]
+        seeded = tuple(dtype.is_floating_point for dtype in dtypes)
+        wanted = tuple(tangent is not None for tangent in tangents)
+        backward, sources, numbers, places = step.derivative(seeded, wanted)
+        zeros = [
+            torch.zeros(shape, dtype=dtype, device=tensors[0].device)
+            for shape, dtype in zip(context.shapes, dtypes, strict=True)
+        ]
+        known, by_place = (*tensors, *zeros), dict(zip(places, tangents, strict=True))
+        results = _gradients(
+            backward,
+            [known[index] for index in sources],
+            [context.scalars[index] for index in numbers],
+            [by_place[place] for place in range(len(backward.outputs))],
+            tuple(index >= len(tensors) for index in sources),
+        )
+        by_source = dict(zip(sources, results, strict=True))
+        return tuple(by_source.get(len(tensors) + index) for index in range(len(dtypes)))
+
+    @staticmethod
+    def vmap(
+        info: Any, axes: tuple[Any, ...], step: Step, scalars: Sequence[float], *tensors: Tensor
+    ) -> tuple[tuple[Tensor, ...], int]:
+        return tuple(_map_over(step, tensors, scalars, axes[2:], info.batch_size)), 0
+
+
+def _map_over(
+    step: Step, tensors: Sequence[Tensor], scalars: Sequence[float], axes: Sequence[int | None], count: int
+) -> list[Tensor]:
+    """A run for each index, since a graph may reduce over any of its own axes."""
+    batches = [
+        [tensor] * count if axis is None else tensor.unbind(axis) for tensor, axis in zip(tensors, axes, strict=True)
+    ]
+    runs = [call(step, sample, scalars) for sample in zip(*batches, strict=True)]
+    return [torch.stack(results) for results in zip(*runs, strict=True)]
+
+
+def _setup_operator(ctx: Any, inputs: tuple[str, list[Tensor], list[float]], output: object) -> None:
+    key, tensors, scalars = inputs
+    _save(ctx, step_for(key), tensors, scalars)
+    ctx.wanted = tuple(tensor.requires_grad for tensor in tensors)
+
+
+def _differentiate_operator(context: Any, seeds: Sequence[Tensor | None]) -> tuple[Any, ...]:
+    def runner(step: Step, tensors: list[Tensor], scalars: list[float]) -> Any:
+        return run(step.key, tensors, scalars)
+
+    gradients = _gradients(context.step, context.saved_tensors, context.scalars, seeds, context.wanted, runner)
+    # PyTorch takes an empty list for one of tensors.
+    return None, gradients, None if context.scalars else []
+
+
+torch.library.register_autograd("normrun::run", _differentiate_operator, setup_context=_setup_operator, lib=_library)
+torch.library.register_vmap(
+    "normrun::run",
+    lambda info, axes, key, tensors, scalars: (_map_over(step_for(key), tensors, scalars, axes[1], info.batch_size), 0),
+    lib=_library,
+)

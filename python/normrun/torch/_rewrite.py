@@ -1,0 +1,61 @@
+"""Edits to a graph's document."""
+
+import copy
+from collections.abc import Iterable, Mapping
+
+from .._document import Json
+
+_SECTIONS = "inputs", "intermediates", "outputs"
+
+
+def port_names(node: Json, side: str) -> list[str]:
+    """The tensors that a node reads or writes, for a `side` of "inputs" or "outputs"."""
+    ports = node[side]
+    return [port for port in (ports.values() if isinstance(ports, dict) else ports) if isinstance(port, str)]
+
+
+def tensor_names(document: Json) -> set[str]:
+    return {*document["inputs"], *(name for node in document["nodes"] for name in port_names(node, "outputs"))}
+
+
+def fresh_name(stem: str, taken: set[str]) -> str:
+    """Adds the name to `taken`."""
+    name, count = stem, 1
+    while name in taken:
+        name, count = f"{stem}.{count}", count + 1
+    taken.add(name)
+    return name
+
+
+def renamed(document: Json, names: Mapping[str, str]) -> Json:
+    result = copy.deepcopy(document)
+    for section in _SECTIONS:
+        result[section] = {names.get(name, name): spec for name, spec in (result.get(section) or {}).items()}
+    for ports in (node[side] for node in result["nodes"] for side in ("inputs", "outputs")):
+        for port in ports if isinstance(ports, dict) else range(len(ports)):
+            if isinstance(ports[port], str):
+                ports[port] = names.get(ports[port], ports[port])
+    return result
+
+
+def live_nodes(nodes: list[Json], outputs: Iterable[str]) -> list[Json]:
+    producers = {name: index for index, node in enumerate(nodes) for name in port_names(node, "outputs")}
+    live: set[int] = set()
+    waiting = list(outputs)
+    while waiting:
+        index = producers.get(waiting.pop())
+        if index is not None and index not in live:
+            live.add(index)
+            waiting += port_names(nodes[index], "inputs")
+    return [nodes[index] for index in sorted(live)]
+
+
+def with_outputs(document: Json, outputs: Json) -> Json:
+    """The part of the graph that computes `outputs`. Its former outputs still round to their dtypes."""
+    result = document | {"nodes": live_nodes(document["nodes"], outputs), "outputs": outputs}
+    declared = (document.get("intermediates") or {}) | document["outputs"]
+    result["intermediates"] = {
+        name: {key: value for key, value in declared[name].items() if key in ("dtype", "shape", "layout")}
+        for name in sorted(declared.keys() & tensor_names(result) - outputs.keys())
+    }
+    return result

@@ -1,0 +1,140 @@
+"""A graph as a function of lists of tensors and numbers, with its shapes and its derivatives."""
+
+import copy
+import functools
+import json
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._call import TensorSpec
+from .._document import Json
+from .._graph import Graph
+from .._plan import Plan, Request
+from ..errors import BadInput
+from ._ranks import Stages, group_of_several, has_collectives
+from ._rewrite import fresh_name, renamed, tensor_names
+
+#: Enough for the sizes at which the layers of one model meet one graph. Exact sizes give the best kernels.
+EXACT_SIZES = 8
+
+
+class Derivative(NamedTuple):
+    step: "Step"
+    #: For each of its tensors, the place among the inputs and then the output gradients of the original.
+    sources: list[int]
+    #: For each of its numbers, the place among the original's.
+    scalars: list[int]
+    #: For each input of the original, the place of its gradient among the results.
+    places: list[int | None]
+
+
+def step_key(
+    document: Json, *, dims: dict[str, tuple[int, int]] | None = None, group: str = "", exact_sizes: int = EXACT_SIZES
+) -> str:
+    """All that a step is made from. An operator takes it as an argument, so that traces and caches need no more."""
+    graph = json.loads(Graph.from_dict(document).to_json())
+    settings = {"graph": graph, "dims": dims or {}, "group": group, "exact_sizes": exact_sizes}
+    return json.dumps(settings, separators=(",", ":"))
+
+
+class Step:
+    def __init__(self, key: str) -> None:
+        self.key = key
+        settings = json.loads(key)
+        self.document: Json = settings.pop("graph")
+        self._settings = settings | {"dims": {name: tuple(sizes) for name, sizes in settings["dims"].items()}}
+        self.plan = self._make_plan(json.dumps(self.document))
+        specs = [TensorSpec(*fields) for fields in self.plan._source.tensors()]
+        self.inputs = [spec.name for spec in specs if spec.is_input and not spec.host]
+        self.scalars = sorted(spec.name for spec in specs if spec.host)
+        self.outputs = [spec.name for spec in specs if not spec.is_input]
+        self.dtypes = {spec.name: getattr(torch, spec.dtype) for spec in specs}
+        self.names = self.inputs + self.scalars
+        self._derivatives: dict[tuple[tuple[bool, ...], tuple[bool, ...]], Derivative] = {}
+        #: Takes the inputs by name, and gives the outputs in their order.
+        self.run_named = self._run_on_ranks if has_collectives(self.document) else self.plan._run
+
+    def _make_plan(self, text: str) -> Plan:
+        dims, exact_sizes = self._settings["dims"], self._settings["exact_sizes"]
+        return Plan(Request(text.encode(), "graph", dims=dims, exact_sizes=exact_sizes), {})
+
+    @functools.cached_property
+    def _stages(self) -> Stages:
+        return Stages(copy.deepcopy(self.document), self._make_plan)
+
+    def _run_on_ranks(self, arrays: dict[str, Any]) -> dict[str, Any]:
+        group = group_of_several(self._settings["group"])
+        return self.plan._run(arrays) if group is None else self._stages.run(arrays, group)
+
+    def named(self, tensors: Sequence[Tensor], scalars: Sequence[float]) -> dict[str, Any]:
+        return dict(zip(self.names, (*tensors, *map(float, scalars)), strict=True))
+
+    def run(self, tensors: Sequence[Tensor], scalars: Sequence[float]) -> list[Tensor]:
+        return list(self.run_named(self.named(tensors, scalars)).values())
+
+    @functools.cached_property
+    def symbolic_outputs(self) -> tuple[dict[str, Any], list[str]]:
+        return self.plan._source.symbolic_outputs()
+
+    def empty_results(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """For fake tensors. Their sizes may be symbolic, and stay so wherever the graph serves every size."""
+        sizes = (self.document.get("symbols") or {}) | self._sizes_of(tensors)
+        outputs, fixed = self.symbolic_outputs
+        if fixed:
+            # int() makes torch.compile guard on a size that the shapes have built in.
+            symbols = self.document["symbols"] | {name: int(sizes[name]) for name in fixed}
+            text = json.dumps(self.document | {"symbols": symbols})
+            outputs, _ = Request(text.encode(), "graph").open().symbolic_outputs()
+
+        def evaluate(products: list[tuple[int, list[str]]]) -> list[Any]:
+            return [math.prod((sizes[name] for name in names), start=factor) for factor, names in products]
+
+        return [
+            tensors[0].new_empty_strided(*map(evaluate, outputs[name]), dtype=self.dtypes[name])
+            for name in self.outputs
+        ]
+
+    def _sizes_of(self, tensors: Sequence[Tensor]) -> dict[str, Any]:
+        sizes: dict[str, Any] = {}
+        for name, tensor in zip(self.inputs, tensors, strict=True):
+            shape = self.document["inputs"][name]["shape"]
+            if tensor.dtype != self.dtypes[name]:
+                raise BadInput(f'input "{name}": its dtype is {tensor.dtype}, but the graph says {self.dtypes[name]}')
+            fits = len(shape) == tensor.dim()
+            for declared, size in zip(shape, tensor.shape, strict=False):
+                wanted = sizes.setdefault(declared, size) if isinstance(declared, str) else declared
+                # Comparing symbolic sizes would add guards. The run compares them.
+                fits = fits and not (isinstance(size, int) and isinstance(wanted, int) and size != wanted)
+            if not fits:
+                raise BadInput(f'input "{name}": its shape is {list(tensor.shape)}, but the graph says {shape}')
+        return sizes
+
+    def derivative(self, seeded: tuple[bool, ...], wanted: tuple[bool, ...]) -> Derivative:
+        """The step that gives the gradients of the `wanted` inputs from those of the `seeded` outputs."""
+        if (seeded, wanted) not in self._derivatives:
+            self._derivatives[seeded, wanted] = self._derive(seeded, wanted)
+        return self._derivatives[seeded, wanted]
+
+    def _derive(self, seeded: tuple[bool, ...], wanted: tuple[bool, ...]) -> Derivative:
+        # A graph that is itself a derivative has the names that its own gradients need.
+        taken = tensor_names(self.document)
+        names = {name: fresh_name("_" + name, taken) if name.startswith("grad_") else name for name in sorted(taken)}
+        inputs, outputs = ([names[name] for name in side] for side in (self.inputs, self.outputs))
+        of = [name for name, is_seeded in zip(outputs, seeded, strict=True) if is_seeded]
+        wrt = [name for name, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
+        graph = Graph.from_dict(renamed(self.document, names)).grad(of, wrt, backward_only=True)
+        step = step_for(step_key(graph.to_dict(), **self._settings))
+        known, scalars = inputs + ["grad_" + name for name in outputs], [names[name] for name in self.scalars]
+        return Derivative(
+            step,
+            [known.index(name) for name in step.inputs],
+            [scalars.index(name) for name in step.scalars],
+            [step.outputs.index("grad_" + name) if name in wrt else None for name in inputs],
+        )
+
+
+step_for = functools.cache(Step)
