@@ -31,6 +31,10 @@ def time_a_call() -> None:
     ours = median_microseconds(lambda: plan(x=x, scale=scale), 200, False)
     theirs = median_microseconds(lambda: F.rms_norm(x, [4096], scale), 200, False)
     print(f"host time of a 1x4096 rmsnorm: {ours:.1f} us, and {theirs:.1f} us in PyTorch eager")
+    residual, functional = torch.randn_like(x), normrun.torch.functional
+    alone = median_microseconds(lambda: functional.rms_norm(x, [4096], scale), 200, False)
+    added = median_microseconds(lambda: functional.add_rms_norm(x, residual, scale, 1e-5, inplace=True), 200, False)
+    print(f"the same by functional.rms_norm: {alone:.1f} us, and by add_rms_norm in place: {added:.1f} us")
 
 
 def time_both_ways(op: str, x: Tensor, in_torch: Callable[..., Tensor], **keys: int) -> None:

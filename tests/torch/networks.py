@@ -1,0 +1,60 @@
+"""Small networks with the usual arrangements of norms."""
+
+import torch
+from support import channels_last, draw, shuffled
+from torch import nn
+
+
+class HandWrittenNorm(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.weight, self.epsilon = nn.Parameter(torch.ones(width)), 1e-6
+
+    def forward(self, x):
+        wide = x.to(torch.promote_types(x.dtype, torch.float32))
+        return self.weight * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + self.epsilon)).to(x.dtype)
+
+
+class Transformer(nn.Module):
+    def __init__(self, norm):
+        super().__init__()
+        self.norms = nn.ModuleList(norm(16) for _ in range(3))
+        self.mixers = nn.ModuleList(nn.Linear(16, 16) for _ in range(3))
+
+    def forward(self, x):
+        for norm, mixer in zip(self.norms, self.mixers, strict=True):
+            x = x + mixer(norm(x))
+        return x
+
+
+class Residual(nn.Module):
+    def __init__(self, norm, activation, bias):
+        super().__init__()
+        self.convolutions = nn.ModuleList(nn.Conv2d(8, 8, 3, padding=1, bias=bias) for _ in range(3))
+        self.norms, self.activation = nn.ModuleList(norm() for _ in range(2)), activation
+
+    def forward(self, x):
+        h = self.activation(self.norms[0](self.convolutions[0](x)))
+        return self.convolutions[2](self.activation(self.norms[1](self.convolutions[1](h)) + x))
+
+
+NETWORKS = {
+    "layernorm": lambda: Transformer(nn.LayerNorm),
+    "rmsnorm": lambda: Transformer(lambda width: nn.RMSNorm(width, eps=1e-6)),
+    "by_hand": lambda: Transformer(HandWrittenNorm),
+    "batchnorm": lambda: Residual(lambda: nn.BatchNorm2d(8), nn.ReLU6(), False),
+    "groupnorm": lambda: Residual(lambda: nn.GroupNorm(2, 8), nn.SiLU(), True),
+    "instancenorm": lambda: Residual(lambda: nn.InstanceNorm2d(8, affine=True), nn.LeakyReLU(), False),
+}
+
+
+def network(name, dtype=torch.float64):
+    model = shuffled(NETWORKS[name]().to(dtype))
+    return model.to(memory_format=torch.channels_last)
+
+
+def input_for(model, batch=3, length=5):
+    dtype = next(model.parameters()).dtype
+    if isinstance(model, Transformer):
+        return draw(batch, length, 16, dtype=dtype)
+    return channels_last(draw(batch, 8, length, 6, dtype=dtype))
