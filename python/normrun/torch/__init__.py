@@ -1,8 +1,37 @@
-"""normrun in PyTorch programs."""
+"""normrun in PyTorch programs: a backend for torch.compile, drop-in layers, and graphs as functions."""
 
-from . import _version, functional, nn  # noqa: F401
+import importlib
+from typing import TYPE_CHECKING, Any
+
+# The first, so that it refuses an old PyTorch before another module fails on it.
+from . import _version  # noqa: F401  # isort: skip
+from . import functional, nn
 from ._accelerate import Report, accelerate
 from ._function import Function
 from .functional import add_layer_norm, add_rms_norm
 
-__all__ = ["Function", "Report", "accelerate", "add_layer_norm", "add_rms_norm", "functional", "nn"]
+if TYPE_CHECKING:
+    from ._backend import backend
+    from ._explain import Explanation, explain
+
+__all__ = [
+    "Explanation",
+    "Function",
+    "Report",
+    "accelerate",
+    "add_layer_norm",
+    "add_rms_norm",
+    "backend",
+    "explain",
+    "functional",
+    "nn",
+]
+
+#: These import Inductor, which takes seconds.
+_LAZY = {"backend": "._backend", "explain": "._explain", "Explanation": "._explain"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY:
+        return getattr(importlib.import_module(_LAZY[name], __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,138 @@
+"""The backend with Inductor itself. Each kernel that is left to Inductor takes seconds to compile."""
+
+import copy
+import json
+import re
+from importlib.metadata import entry_points
+from pathlib import Path
+
+import normrun
+import normrun.torch
+import pytest
+import torch
+from networks import NETWORKS, input_for, network
+from support import DEVICE, assert_same, channels_last, draw, run_script, shuffled, step
+from torch._inductor.custom_graph_pass import CustomGraphPass
+from torch.testing import assert_close
+
+
+def count_calls(run):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        result = run()
+    return result, sum(event.name == "normrun::region" for event in profile.events())
+
+
+def test_the_package_declares_the_entry_point():
+    (entry,) = entry_points(group="torch_dynamo_backends", name="normrun")
+    declared = f'[project.entry-points.torch_dynamo_backends]\nnormrun = "{entry.value}"'
+    assert declared in (Path(__file__).parents[2] / "pyproject.toml").read_text()
+
+
+@pytest.mark.parametrize("name", NETWORKS if DEVICE != "cpu" else ["groupnorm"])
+def test_training(name):
+    model = network(name)
+    compiled, eager, x = torch.compile(model, backend="normrun"), copy.deepcopy(model), input_for(model)
+    assert_same(step(compiled, x, module=model), step(eager, x))
+    got, calls = count_calls(lambda: step(compiled, x, module=model))
+    assert_same(got, step(eager, x))
+    assert calls == 2 * len(model.norms)
+
+
+def test_a_row_norm_after_dropout_stays_with_inductors_random_numbers():
+    def model(x):
+        return torch.nn.functional.layer_norm(x + torch.nn.functional.dropout(x, 0.5), [16])
+
+    (decision,) = normrun.torch.explain(model, draw(4, 16)).left
+    assert "inductor_random" in decision.reason
+
+
+def test_a_relus_mask_is_computed_again_and_not_read():
+    model = torch.nn.Sequential(torch.nn.BatchNorm2d(8, track_running_stats=False), torch.nn.ReLU())
+    model = shuffled(model.append(torch.nn.Conv2d(8, 4, 3, bias=False)).double()).to(memory_format=torch.channels_last)
+    x = channels_last(draw(4, 8, 5, 6, dtype=torch.float64, grad=True))
+    (backward,) = normrun.torch.explain(model, x).passes["backward"]
+    assert [tensor["shape"] for tensor in backward.graph["inputs"].values()].count(list(x.shape)) == 2
+    assert_same(step(torch.compile(model, backend="normrun"), x, module=model), step(model, x))
+
+
+def test_dynamic_shapes_and_the_callers_strides():
+    model = shuffled(torch.nn.BatchNorm1d(6, track_running_stats=False).double())
+    compiled = torch.compile(model, backend="normrun", dynamic=True)
+    step(compiled, draw(3, 7, 6, dtype=torch.float64).transpose(1, 2), module=model)
+    for rows in 5, 9, 40:
+        x = draw(rows, 7, 6, dtype=torch.float64).transpose(1, 2)
+        (got, calls), wanted = count_calls(lambda x=x: step(compiled, x, module=model)), step(model, x)
+        assert_same(got, wanted)
+        assert calls == 2 and got["result"].stride() == x.stride()
+
+
+@pytest.mark.parametrize("kind", [float, lambda number: torch.tensor(number, dtype=torch.float64)])
+def test_a_dynamic_epsilon(kind):
+    def norm(x, epsilon):
+        return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + epsilon)
+
+    compiled, x = torch.compile(norm, backend="normrun", dynamic=True), draw(5, 16)
+    for epsilon in kind(0.1), kind(0.7):
+        assert_close(compiled(x, epsilon), norm(x, epsilon))
+    assert count_calls(lambda: compiled(x, epsilon))[1] == 1
+
+
+def test_a_programs_own_pass_still_runs():
+    class Own(CustomGraphPass):
+        graphs = 0
+
+        def __call__(self, graph):
+            Own.graphs += 1
+
+        def uuid(self):
+            return None
+
+    model, x = torch.nn.LayerNorm(8, device=DEVICE), draw(4, 8)
+    with torch.no_grad():
+        compiled = torch.compile(model, backend="normrun", options={"post_grad_custom_post_pass": Own()})
+        compiled(x)
+        y, calls = count_calls(lambda: compiled(x))
+    assert_close(y, model(x))
+    assert (Own.graphs, calls) == (1, 1)
+
+
+def test_reduce_overhead():
+    model = shuffled(torch.nn.Sequential(torch.nn.LayerNorm(8), torch.nn.GELU(), torch.nn.Linear(8, 8, False)).double())
+    compiled, eager = torch.compile(model, backend="normrun", mode="reduce-overhead"), copy.deepcopy(model)
+    for _ in range(4):
+        torch.compiler.cudagraph_mark_step_begin()
+        x = draw(4, 8, dtype=torch.float64)
+        got, calls = count_calls(lambda x=x: step(compiled, x, module=model))
+        assert_same(got, step(eager, x))
+    # A replay runs no operator.
+    assert calls == (2 if DEVICE == "cpu" else 0)
+
+
+def test_a_second_process_needs_no_import_and_finds_all_cached(tmp_path):
+    first, second = (json.loads(run_script("compile_once.py", TORCHINDUCTOR_CACHE_DIR=str(tmp_path))) for _ in range(2))
+    assert first == {"cached": False, "regions": 1} and second == {"cached": True, "regions": 1}
+
+
+def test_explain(tmp_path):
+    model = torch.nn.Sequential(torch.nn.Linear(16, 16, False), torch.nn.LayerNorm(16), torch.nn.Linear(16, 16, False))
+    model.append(torch.nn.LayerNorm(16)).append(torch.nn.Linear(16, 16, False)).to(DEVICE)
+    explanation = normrun.torch.explain(model, draw(4, 16))
+    assert [decision.modules for decision in explanation.passes["forward"]] == [["1"], ["3"]]
+    assert len(explanation.taken) == 4 and not explanation.left
+    assert re.search(r"takes 4 regions.*\nforward +1 \[4, 16\]: taken", str(explanation))
+    assert all(parameter.grad is None for parameter in model.parameters())
+    files = explanation.save(tmp_path / "regions")
+    assert [file.name for file in files] == ["forward_000_4x16.json", "backward_000_4x16.json"]
+    assert json.loads(files[0].read_text())["doc"] == "Runs in a step: 2."
+    assert normrun.compile(files[0], "cpu").describe()["kernels"] == 1
+
+
+def test_explain_leaves_buffers_as_they_were():
+    class Tracking(torch.nn.BatchNorm1d):
+        def forward(self, x):
+            return torch.nn.functional.batch_norm(x, self.running_mean, self.running_var, training=True)
+
+    model = Tracking(8, affine=False, device=DEVICE)
+    before = copy.deepcopy(model.state_dict())
+    assert len(normrun.torch.explain(model, draw(4, 8)).taken) == 1
+    assert_close(model.state_dict(), before)

@@ -1,0 +1,261 @@
+"""The backend's pass, without Inductor's code generation."""
+
+import copy
+
+import normrun
+import pytest
+import torch
+import torch.nn.functional as F
+from interpreter import Interpreted
+from networks import NETWORKS, input_for, network
+from normrun.torch._aten import TRANSLATIONS, op_of
+from normrun.torch._pass import take_regions
+from support import DEVICE, DEVICE_TYPE, assert_same, channels_last, draw, error, step
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+
+def taken(compiled):
+    return [decision for decision in compiled.decisions if decision.reason is None]
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_each_norm_is_one_region_forward_and_one_backward(name):
+    model = network(name)
+    x, compiled, eager = input_for(model), Interpreted(model), copy.deepcopy(model)
+    assert_same(step(compiled, x, module=model), step(eager, x))
+    assert len(taken(compiled)) == 2 * len(model.norms)
+    assert not compiled.remaining() & {"var_mean", "mean", "rsqrt", "sub", "mul", "div", "where", "exp", "clone"}
+
+
+@pytest.mark.parametrize("name", ["groupnorm", "instancenorm"])
+def test_convolutions_get_channels_last_tensors(name):
+    model = network(name)
+    compiled, strides = Interpreted(model), []
+
+    class Watcher(torch.fx.Interpreter):
+        def call_function(self, target, args, kwargs):
+            if "convolution" in str(target):
+                strides.append(args[0].stride(1))
+            return super().call_function(target, args, kwargs)
+
+    compiled.runner = lambda module: Watcher(module).run
+    compiled(x := input_for(model).requires_grad_()).backward(torch.ones_like(x))
+    assert strides == [1] * 6
+
+
+def test_a_convolutions_bias_joins_the_region_and_costs_no_write():
+    model = network("groupnorm")
+    compiled = Interpreted(model)
+    compiled(input_for(model))
+    outputs = taken(compiled)[0].graph["outputs"].values()
+    assert [output.get("layout") for output in outputs].count("channels_last") == 1
+    assert [node.args[2] is None for node in compiled.graphs[0].nodes if "convolution" in node.name] == [1, 1, 0]
+
+
+def test_the_residual_stream_is_saved_rather_than_a_standardized_copy():
+    model = network("layernorm")
+    compiled = Interpreted(model)
+    compiled(x := input_for(model))
+    call = [node for node in compiled.graphs[0].nodes if "region" in node.name][1]
+    assert [result.shape for result in call.meta["val"]].count(x.shape) == 2
+
+
+@pytest.mark.parametrize("name", ["layernorm", "batchnorm", "groupnorm"])
+def test_dynamic_shapes_compile_once_and_share_plans(name, monkeypatch):
+    keys, plan_for = set(), normrun.Plan._plan_for
+    monkeypatch.setattr(normrun.Plan, "_plan_for", lambda *given: keys.add((given[0], given[-1])) or plan_for(*given))
+    model = network(name)
+    compiled, eager = Interpreted(model, dynamic=None), copy.deepcopy(model)
+
+    def run(x):
+        torch._dynamo.maybe_mark_dynamic(x, 0)
+        torch._dynamo.maybe_mark_dynamic(x, 1 if x.dim() == 3 else 2)
+        return compiled(x)
+
+    counts = []
+    for sizes in (5, 7), (7, 5), (8, 8):
+        x = input_for(model, *sizes)
+        assert_same(step(run, x, module=model), step(eager, x))
+        counts.append(len(keys))
+    assert len(compiled.graphs) == 2 and len(taken(compiled)) == 2 * len(model.norms)
+    assert counts[0] == counts[-1]
+
+
+@pytest.mark.parametrize("name", ["by_hand", "batchnorm"])
+def test_autocast_is_as_accurate_as_eager(name):
+    model = network(name, torch.float32)
+    x, compiled = input_for(model, 16), Interpreted(model)
+    exact = step(copy.deepcopy(model).double(), x.double())
+    got, eager = (
+        step(torch.autocast(DEVICE_TYPE, torch.bfloat16)(run), x, module=model) for run in (compiled, model.forward)
+    )
+    assert len(taken(compiled)) == 2 * len(model.norms)
+    assert error(got["result"], exact["result"]) < 2 * error(eager["result"], exact["result"])
+    assert error(got["inputs"][0], exact["inputs"][0]) < 2 * error(eager["inputs"][0], exact["inputs"][0])
+
+
+def test_dynamic_sizes_that_depend_on_each_other_are_left():
+    norm, x = torch.nn.InstanceNorm1d(4, affine=True, device=DEVICE), draw(3, 4, 5)
+    compiled = Interpreted(norm, dynamic=None)
+    torch._dynamo.mark_dynamic(x, 0)
+    assert_close(compiled(x), norm(x))
+    assert "each would need a plan" in compiled.reasons[0]
+
+
+def test_a_region_rounds_where_the_model_does():
+    def residue(x):
+        y = F.layer_norm(x, [16])
+        return y - y.bfloat16().float()
+
+    compiled, x = Interpreted(residue), draw(4, 16)
+    assert error(compiled(x), residue(x)) < 1e-3
+    assert compiled.remaining() == set()
+
+
+def test_checkpointing_and_frozen_parameters():
+    model = network("groupnorm")
+    model.norms[0].requires_grad_(False)
+    x, eager = input_for(model), copy.deepcopy(model)
+    compiled = Interpreted(lambda x: checkpoint(model, x, use_reentrant=False))
+    assert_same(step(compiled, x, module=model), step(eager, x))
+    assert "var_mean" not in compiled.remaining() and len(taken(compiled)) >= 6
+
+
+def in_one_region(function, *inputs):
+    """Without decompositions, so that each op meets its own row."""
+    module = make_fx(function, tracing_mode="fake")(*inputs)
+    ops = {key for node in module.graph.nodes for key in (node.target, op_of(node))}
+    reasons = [decision.reason for decision in take_regions(module.graph)]
+    module.recompile()
+    assert_close(module(*inputs), function(*inputs), equal_nan=True)
+    return ops, reasons, {str(op_of(node)) for node in module.graph.nodes if node.op == "call_function"}
+
+
+def test_every_translation():
+    aten = torch.ops.aten
+
+    def everything(x):
+        variance, mean = torch.var_mean(x, -1, keepdim=True)
+        y = (x - mean) / variance.sqrt() + x.amax(-1, True) - x.amin(-1, True) * x.var((1, 2)).view(2, 1, 1)
+        y = y - x.sum() / 100 + x.mean((0, 2), keepdim=True) - 1
+        low, high, p = y < -0.5, y >= 0.5, y.abs() + 0.1
+        masks = [low | high, low & (y > -1), ~low, low.logical_and(y <= -1), low.logical_or(high), low.logical_not()]
+        masks += [y.relu() == 0, y.relu() != 0, y.relu().bool()]
+        numbers = [
+            torch.add(y, x, alpha=2),
+            torch.sub(y, x, alpha=3),
+            1 - y,
+            -y,
+            p**y,
+            2**y,
+            torch.addcmul(y, x, p, value=2),
+        ]
+        numbers += [y.minimum(x), y.maximum(x), y.clamp_min(0), y.clamp_max(0), y.clamp(-1, 1), y.clamp(max=0.5)]
+        numbers += [p.rsqrt(), p.reciprocal(), p.log(), y.exp(), y.erf(), y.sigmoid(), y.tanh(), F.silu(y)]
+        numbers += [y.exp2(), p.log2(), y.round(), y.floor(), y.ceil()]
+        numbers += [F.gelu(y), F.gelu(y, approximate="tanh"), y.float().double(), y.clone()]
+        numbers += [torch.where(low, torch.full((4,), 2.0, dtype=x.dtype, device=DEVICE), y), torch.where(low, 3.0, y)]
+        numbers += [torch.ops.prims.convert_element_type(high, x.dtype), mean.expand(2, 3, 4) * 2]
+        numbers += [y.transpose(0, 2) * 2, y.permute(1, 2, 0) * 2, y.unsqueeze(0).squeeze(0) * 2]
+        return masks, numbers, aten._unsafe_view(y, [6, 4]) * 2
+
+    ops, reasons, calls = in_one_region(everything, draw(2, 3, 4, dtype=torch.float64))
+    assert reasons == [None] and calls == {"normrun.region", "<built-in function getitem>"}
+    # Only Inductor writes `reshape`; the networks have it.
+    assert TRANSLATIONS.keys() - ops == {aten.reshape}
+
+
+def test_a_variance_keeps_its_precision_at_any_scale():
+    x = draw(4, 64) * torch.tensor([[0], [1e-12], [1], [1e12]], device=DEVICE)
+    compiled = Interpreted(lambda x: (variance := x.var(1, keepdim=True), x * variance.sqrt()))
+    assert_close(compiled(x)[0], x.double().var(1, keepdim=True).float(), rtol=2e-6, atol=0)
+    assert compiled.reasons == [None]
+
+
+@pytest.mark.parametrize(
+    "foreign",
+    [
+        lambda y: torch.div(y, 0.3, rounding_mode="floor"),
+        lambda y: y.long().double(),
+        lambda y: ((y > 0) + (y > 1)).double(),
+        lambda y: y.view(torch.int64).double().sign(),
+        lambda y: (y * 1j).imag,
+        lambda y: (y * 1000).float().to(torch.float8_e4m3fn).double(),
+    ],
+)
+def test_an_op_with_other_semantics_stays_outside(foreign, monkeypatch):
+    monkeypatch.setattr("normrun.torch._pass.reason_to_leave", lambda *given: None)
+    _, reasons, _ = in_one_region(lambda x: foreign(x - x.mean(1, True)), draw(4, 16, dtype=torch.float64))
+    assert reasons == [None]
+
+
+def test_a_path_that_leaves_and_returns_makes_two_regions():
+    def model(x):
+        y = F.layer_norm(x, [16])
+        return F.layer_norm(y + y.cumsum(1), [16]) * y
+
+    compiled, x = Interpreted(model), draw(4, 16, dtype=torch.float64)
+    assert_same(compiled(x), model(x))
+    assert compiled.reasons == [None, None]
+
+
+def test_no_read_moves_past_a_write():
+    def model(x):
+        h = x * 2
+        x.add_(x.cos())
+        return (h - h.mean(1, True)) + x
+
+    x = draw(4, 16)
+    module = make_fx(model, tracing_mode="fake")(x)
+    take_regions(module.graph)
+    module.recompile()
+    assert_close(module(x.clone()), model(x.clone()))
+
+
+def test_as_strided_sees_the_traced_layout():
+    weight = channels_last(draw(8, 8, 3, 3, dtype=torch.float64))
+
+    def model(x, weight):
+        y = F.instance_norm(F.conv2d(x, weight, padding=1)).relu()
+        return F.conv2d(y, weight, padding=1), y.as_strided((5, 7), (9, 2), 3) + 1
+
+    compiled, x = Interpreted(model), channels_last(draw(2, 8, 4, 6, dtype=torch.float64))
+    assert_same(compiled(x, weight), model(x, weight))
+    assert "channels_last" in str(taken(compiled)[0].graph["outputs"])
+
+
+@pytest.mark.parametrize(
+    ("model", "reason"),
+    [
+        (lambda x: x.sum(0), "it is no part of a norm"),
+        (lambda x: torch.cat(F.layer_norm(x, [16]).chunk(2, 1)[::-1], 1), "fuses it with its neighbours (aten.cat)"),
+        (lambda x: x.long() - x.long().sum(1, True), "torch.int64"),
+    ],
+)
+def test_what_is_left_has_a_reason(model, reason):
+    compiled, x = Interpreted(model), draw(4, 16)
+    assert_close(compiled(x), model(x))
+    assert len(compiled.reasons) == 1 and reason in compiled.reasons[0]
+
+
+@pytest.mark.parametrize(
+    ("place", "failure"), [("Plan._plan_for", normrun.ResourceError), ("torch._pass.translate", KeyError)]
+)
+def test_a_failure_in_normrun_does_not_fail_the_model(monkeypatch, place, failure):
+    def fail(*arguments):
+        raise failure("broken on purpose")
+
+    monkeypatch.setattr("normrun." + place, fail)
+    compiled, x = Interpreted(lambda x: F.layer_norm(x, [16])), draw(4, 16)
+    assert_close(compiled(x), F.layer_norm(x, [16]))
+    assert "broken on purpose" in compiled.reasons[0]
+
+
+@pytest.mark.parametrize(("workspace", "is_taken"), [(1 << 20, True), (1 << 30, False)])
+def test_a_plan_that_spills_is_left(monkeypatch, workspace, is_taken):
+    monkeypatch.setattr(normrun._core.Plan, "workspace_bytes", lambda plan: workspace)
+    compiled, x = Interpreted(lambda x: F.layer_norm(x, [16])), draw(4, 16)
+    assert_close(compiled(x), F.layer_norm(x, [16]))
+    assert compiled.reasons == [None] if is_taken else "through memory" in compiled.reasons[0]
