@@ -21,10 +21,10 @@ build-tests:
 test: build-tests
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
 
-# Downloads PyTorch, and two models from the Hugging Face hub.
+# Downloads PyTorch. Compiling all its modules beforehand would take longer than the tests.
 test-torch: build-tests
-	.venv/bin/pip install --quiet --requirement tests/torch/requirements.txt
-	$(PYTHON) -m pytest -rs tests/torch
+	.venv/bin/pip install --quiet --no-compile --requirement tests/torch/requirements.txt
+	OMP_NUM_THREADS=1 $(PYTHON) -m pytest -q -n $(JOBS) --maxprocesses 4 --dist loadfile tests/torch
 
 lint:
 	tools/setup lint
