@@ -11,7 +11,7 @@ struct Located {
   MemoryLayout layout;
 };
 
-/// Nothing where an axis is not evenly spaced. Axes of size 1 get 0.
+/// The stride of each axis, or nothing where an axis is not evenly spaced in memory. Axes of size 1 get 0.
 std::optional<Shape> axis_strides(const Shape& shape, MemoryLayout layout) {
   Shape strides(shape.size(), 0);
   for (int axis = count_of(shape) - 1; axis >= 0; --axis) {
@@ -109,7 +109,7 @@ class CallPlanner {
     };
   }
 
-  /// One tall product is faster than many that share their b.
+  /// One tall GEMM is faster than a batch of GEMMs that share their b.
   static void fold_batches(Gemm& product) {
     const auto is_one_matrix = [&](const MatrixLayout& stack) {
       return !stack.transposed && stack.batch_stride == stack.leading * product.rows;

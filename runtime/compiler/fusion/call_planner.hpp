@@ -6,11 +6,11 @@
 
 namespace normrun {
 
-/// Has a region store the value into the buffer.
+/// A callback that makes some region store the value into the buffer.
 using StoreValue = std::function<void(ValueId value, int buffer)>;
 
-/// The call for a matmul or a collective. Operands are read where they lie if the library can take them there, and
-/// are stored otherwise. The result goes straight into an output if that suits.
+/// Plans the library call for a matmul or a collective. An operand is read in place if the library accepts its layout,
+/// and is stored first otherwise. The result goes straight into an output if that output suits the library.
 LibraryCall plan_call(FusionState& state, const Program& program, ValueId value, GemmSupport support,
                       const StoreValue& store);
 

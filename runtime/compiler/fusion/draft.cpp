@@ -43,7 +43,7 @@ std::optional<IndexMap> finest_digits(const Draft& draft) {
   for (const Draft::Write& write : draft.writes) {
     for (const auto& strided : write.strides) cut_around(strided.first);
   }
-  // Any value here may yet have to be stored.
+  // A later region may still ask for any of these values to be stored, so their digits count too.
   for (const auto& known : draft.terms) std::ranges::for_each(known.first.second, cut_around);
   std::ranges::sort(cuts, std::greater{}, &Size::nominal);
   IndexMap digits;
@@ -55,8 +55,9 @@ std::optional<IndexMap> finest_digits(const Draft& draft) {
   return digits;
 }
 
-/// Whether a channel norm is looped as if channels-last. Neighbouring threads then take neighbouring pixels, and so
-/// fill whole sectors of a channels-first tensor too. The other way round, each element takes a sector of its own.
+/// Whether `order` loops a channel norm as channels-last, which is best for a region with tensors in both layouts.
+/// Neighbouring threads then take neighbouring pixels, and so fill whole sectors of a channels-first tensor too. Looped
+/// as channels-first, each element of a channels-last tensor would take a sector of its own.
 bool suits_both_layouts(const Draft& draft, const IndexMap& order) {
   const auto is_reduced = [&](const Digit& digit) { return covers(draft.reduced, digit); };
   constexpr std::int64_t longest_row_of_channels = 4096;
@@ -96,7 +97,7 @@ std::optional<IndexMap> memory_order(const Draft& draft) {
   const std::optional<IndexMap> digits = finest_digits(draft);
   if (!digits) return std::nullopt;
 
-  // Each full-size tensor votes for its own order; of equals, the first wins.
+  // Each full-size tensor votes for its own memory order, weighted by its element size. In a tie, the first wins.
   std::vector<std::pair<IndexMap, int>> votes{{*digits, 0}};
   const auto vote = [&](const DigitStrides& strides, DType dtype) {
     if (contains(strides_of(strides, *digits), Size(0))) return;

@@ -20,7 +20,7 @@ struct Draft {
     DigitStrides strides;
   };
 
-  /// The shape of the work that opened it.
+  /// The shape of the root that opened it; for a reduction, that of its operand.
   Shape shape;
   SegmentSupport segments = SegmentSupport::within_warps;
   std::vector<Entry> entries{};
@@ -36,21 +36,21 @@ struct Draft {
   std::vector<int> nodes{};
   std::vector<int> joined_roots{};
   std::string cut_reason{};
-  /// If set, the draft only keeps this call's place in the order, and nothing joins it.
+  /// If set, the draft is a placeholder for this library call, and no root joins it.
   std::optional<LibraryCall> call{};
 
   int add(Entry entry);
-  /// The term in the precision that arithmetic in `dtype` needs.
+  /// The term, cast if necessary to the precision of arithmetic in `dtype`.
   int converted(int term, DType dtype);
-  /// A index map of the value here and its term, or null.
+  /// An entry of `terms` for this value, under any index map; null if there is none.
   const std::pair<const std::pair<ValueId, IndexMap>, int>* find(ValueId value) const;
 };
 
-/// The finest digits that the draft uses, from the slowest in memory to the fastest.
-/// Nothing if two tensors cut the index at places that do not divide each other.
+/// The finest digits that the draft uses, from the outermost in memory to the innermost. Nothing if two tensors split
+/// the flat index at places that do not divide each other, as [6, 4] and [4, 6] do.
 std::optional<IndexMap> memory_order(const Draft& draft);
 
-/// Nothing if no kernel can run it.
+/// Turns the draft into a region. Nothing if no loop nest fits it.
 std::optional<Region> finish(const Draft& draft);
 
 }  // namespace normrun

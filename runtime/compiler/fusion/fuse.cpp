@@ -25,7 +25,7 @@ constexpr int max_passes = 6;
 constexpr int max_candidates = 4;
 constexpr std::int64_t max_sibling_elements = 1 << 18;
 
-/// An root added to a copy of a draft.
+/// The result of trying to add a root to a copy of a draft.
 struct Attempt {
   Draft draft;
   int position;
@@ -34,7 +34,7 @@ struct Attempt {
   std::optional<ValueId> to_materialize{};
   std::vector<ValueId> computed{};
   int latest_writer = -1;
-  /// For a reduction that is only begun: what was taken, and the result's index map.
+  /// For a reduction that a later region must finish: the part done here, and the result's index map.
   std::optional<TakenReduction> partial{};
   IndexMap kept{};
 };
@@ -74,7 +74,7 @@ class Fuser {
     commit(root, std::move(alone));
   }
 
-  /// The stages, each region with the stores that later stages turned out to need.
+  /// The finished stages. A region keeps only the stores of outputs and those that a later stage reads.
   Fusion result() && {
     std::vector<Stage> stages;
     const std::vector<int> copies = count_copies();
@@ -108,7 +108,7 @@ class Fuser {
     std::erase_if(trimmed.writes, [&](const Draft::Write& write) { return !is_needed[write.store.access.buffer]; });
     if (trimmed.writes.empty()) return std::nullopt;
     std::optional<Region> region = finish(trimmed);
-    // Without a needless write, axes can merge into a loop nest that no longer suits the reductions.
+    // Dropping an unread store can let axes merge so that the reductions no longer fit a loop nest. Then keep it.
     if (!region) region = finish(draft);
     ensure(region.has_value(), "a region lost its loop nest");
     std::vector<bool> is_sole_copy(region->terms.size(), true);
@@ -223,7 +223,7 @@ class Fuser {
     return positions;
   }
 
-  /// Where the root's own index space lies in an earlier draft.
+  /// The index map of the root's elements in the earlier draft at `position`, or nothing if they do not line up.
   std::optional<IndexMap> index_map_in(int position, const Attempt& alone) const {
     const Draft& draft = state_.drafts[position];
     const Size elements = element_count(alone.draft.shape);
@@ -235,7 +235,7 @@ class Fuser {
       if (shared != nullptr && !state_.instructions[entry->first.first].is_literal())
         return align(shared->first.second, entry->first.second);
     }
-    // Small jobs of one size share a launch, whatever their shapes.
+    // Small independent roots with as many elements share a kernel, whatever their shapes. That saves launches.
     const bool is_sibling = element_count(draft.shape) == elements && alone.latest_writer >= 0 &&
                             elements.nominal() <= max_sibling_elements;
     return (elements == 1 && alone.draft.reduced.empty()) || draft.shape == alone.draft.shape || is_sibling
@@ -267,7 +267,7 @@ class Fuser {
     if (attempt.partial) finish_reduction(root.value, position, *attempt.partial, attempt.kept);
   }
 
-  /// Stores a begun reduction as [partials, results], and redefines it as a reduction of those.
+  /// Stores a partial reduction as a [partials, results] tensor, and redefines `value` as a reduction of that.
   void finish_reduction(ValueId value, int position, const TakenReduction& taken, const IndexMap& kept) {
     Draft& draft = state_.drafts[position];
     if (taken.over_batch && !draft.partial_count) draft.partial_count = state_.symbol_count++;
@@ -306,7 +306,7 @@ class Fuser {
   FusionState state_;
   bool across_nodes_;
   Capabilities capabilities_;
-  /// For each draft, the last one opened on its results: small jobs that follow one kernel share a launch.
+  /// For each draft, the last draft opened that reads its results. Further small readers try to join that one.
   std::map<int, int> last_reader_;
 };
 

@@ -5,7 +5,7 @@
 
 namespace normrun {
 
-/// Roots that open a region of their own although they could join an earlier one, by their numbers.
+/// The numbers of the roots that must open a region of their own, although they could join an earlier one.
 using Cuts = std::vector<int>;
 
 /// Simplifies a program, and cuts it into as few regions as its reductions, its views and `cuts` allow. With

@@ -5,7 +5,7 @@
 
 namespace normrun {
 
-/// The state of a fusion in progress: the drafts so far, and where each value can be had.
+/// The state of a fusion in progress: the drafts so far, and where each value is computed or stored.
 struct FusionState {
   /// How a buffer is laid out and filled.
   struct BufferInfo {
@@ -19,7 +19,7 @@ struct FusionState {
     /// The first draft that computes it.
     int computed_in = -1;
     std::optional<int> buffer{};
-    /// It stands before a reshape that no region can see through, and is always loaded.
+    /// It is the operand of a reshape that no index map can express, so its readers always load it from memory.
     bool materialized = false;
     /// The latest drafts that load or compute it.
     std::vector<int> seen_in{};
@@ -31,10 +31,10 @@ struct FusionState {
 
   /// A piece of the workspace for `value`, contiguous unless a layout is given.
   int add_buffer(ValueId value, std::optional<MemoryLayout> layout = {});
-  /// An instruction that the fuser makes itself.
+  /// Adds an instruction that is not in the program, such as the sum of a reduction's partials.
   ValueId add_value(Instruction instruction);
-  /// The buffer from which later regions load a value. The draft that computes it gets a write, which is dropped
-  /// in the end if no one reads it.
+  /// The buffer from which later regions load a value. The draft that computes the value gets a store, which is dropped
+  /// at the end if no region reads it.
   int buffer_for(ValueId value);
 
   std::vector<Instruction> instructions;

@@ -6,7 +6,7 @@
 /// by digits of that index. A reshape then changes nothing, and a transpose only reorders digits.
 namespace normrun {
 
-/// `index / place % extent`.
+/// One part of the flat index: `index / place % extent`. In a [rows, 768] tensor, the column is {1, 768}.
 struct Digit {
   Size place;
   Size extent;
@@ -24,10 +24,10 @@ struct MemoryLayout {
   Shape strides;
 };
 
-/// Where in memory each digit leads.
+/// The stride in memory of each digit.
 using DigitStrides = std::vector<std::pair<Digit, Size>>;
 
-/// Merges neighbours and drops 1s, so that equal index maps compare equal.
+/// Merges adjacent digits and drops those of extent 1, so that equivalent index maps compare equal.
 IndexMap normalized(const IndexMap& index_map);
 /// The same digits in a canonical order, for comparing them as sets.
 IndexMap as_set(IndexMap index_map);
@@ -37,12 +37,12 @@ bool covers(const IndexMap& set, const Digit& digit);
 /// The digits of `index_map`, in their order, that `removed` lacks.
 IndexMap without(const IndexMap& index_map, const IndexMap& removed);
 
-/// One index map for each axis of `shape`, or nothing where an axis would end inside a digit that it does not divide.
+/// One index map for each axis of `shape`. Nothing if an axis would end inside a digit that it does not divide.
 std::optional<std::vector<IndexMap>> split(IndexMap index_map, const Shape& shape);
 IndexMap joined(const std::vector<IndexMap>& parts, const std::vector<int>& axes);
 
-/// Given one tensor's index maps in two regions, the second of which it fills, that whole second region's
-/// index map in the first.
+/// Maps the second region's flat index into the first region. The arguments are the index maps, in each region, of a
+/// tensor that both use and that is full-size in the second.
 std::optional<IndexMap> align(const IndexMap& in_first, const IndexMap& in_second);
 
 /// With neighbours merged where memory allows it.

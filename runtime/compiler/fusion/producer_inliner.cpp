@@ -73,7 +73,8 @@ std::optional<int> ProducerInliner::compute(ValueId value, const IndexMap& index
     const std::optional<int> term = inline_value(first, index_map);
     const bool regroups =
         !state_.values[first].materialized && regroups_axes(state_.instructions[first].shape, instruction.shape);
-    // The innermost reshape above a failure is the cause. Without a failure, the last one is the best guess.
+    // Picks the value to materialize: the operand of the innermost reshape whose inlining failed. If nothing failed,
+    // the last reshape is the best guess.
     if (regroups && (term || !is_cause_known_)) {
       to_materialize_ = first;
       is_cause_known_ = !term;

@@ -4,7 +4,7 @@
 
 namespace normrun {
 
-/// Pulls a root's expression into a draft, down to the values that are loaded or already there.
+/// Inlines a root's expression into a draft, down to the values that it loads or that the draft already has.
 class ProducerInliner {
  public:
   /// `position` is the draft's place in the order of execution.
@@ -14,7 +14,7 @@ class ProducerInliner {
   std::optional<int> inline_value(ValueId value, const IndexMap& index_map);
 
   const std::string& obstacle() const { return obstacle_; }
-  /// The value whose being in memory may get past the obstacle: one that is reshaped across its axes.
+  /// A value that is reshaped across its axes. Storing it in memory first may remove the obstacle.
   std::optional<ValueId> to_materialize() const { return to_materialize_; }
   const std::vector<ValueId>& computed() const { return computed_; }
   /// The latest draft from whose results anything was loaded.

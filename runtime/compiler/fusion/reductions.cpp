@@ -11,7 +11,7 @@ namespace {
 /// Shorter segments leave so many partials that reading the tensor again costs less.
 constexpr std::int64_t min_partial_segment = 16;
 
-/// The digits at the fast end of memory that lie in `set`, in memory order.
+/// The innermost consecutive digits of `order` that lie in `set`, in memory order.
 IndexMap innermost_run(const IndexMap& order, const IndexMap& set) {
   const auto outside =
       std::find_if(order.rbegin(), order.rend(), [&](const Digit& axis_digit) { return !covers(set, axis_digit); });
@@ -26,7 +26,7 @@ std::optional<IndexMap> segment_of(const IndexMap& run, int vector, SegmentSuppo
   return parts && length >= min_partial_segment ? std::optional(as_set(parts->back())) : std::nullopt;
 }
 
-/// The sets of digits that the draft might reduce on the way to `wanted`, best first.
+/// The subsets of `wanted` that the draft might reduce, leaving the rest to a later region. The best comes first.
 std::vector<IndexMap> partial_reductions(const Draft& draft, const IndexMap& wanted) {
   Draft with_cuts = draft;
   with_cuts.add({{.kind = Term::Kind::constant, .dtype = DType::float32}, {}, wanted});

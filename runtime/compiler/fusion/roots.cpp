@@ -8,7 +8,7 @@
 namespace normrun {
 namespace {
 
-/// Bounds the expression that one root pulls into a kernel; a load weighs more, for its registers and arguments.
+/// Bounds the expression that one root inlines into a kernel. A load weighs more, for its registers and arguments.
 constexpr int max_expression_weight = 400;
 constexpr int load_weight = 8;
 constexpr int max_recomputed_steps = 24;

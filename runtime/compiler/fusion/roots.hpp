@@ -15,9 +15,9 @@ struct Root {
 };
 
 struct Roots {
-  /// Each after those that it needs. The largest outputs' come first, so that they shape the regions.
+  /// In topological order. The roots of the largest outputs come first, so that they decide the regions' shapes.
   std::vector<Root> order;
-  /// For each value: other regions must load it.
+  /// For each value: one region computes it, and all others must load it.
   std::vector<bool> computed_once;
   /// For each value: loading it costs less than computing it again.
   std::vector<bool> worth_storing;
@@ -26,7 +26,7 @@ struct Roots {
 /// An output's buffer has its binding's index. With `fuse` off, every tensor of the graph is a root.
 Roots find_roots(const Program& program, bool fuse);
 
-/// With each symbol taken as large, so that a plan's shape does not change with the batch.
+/// The value's size with each symbol taken as large, so that fusion decides the same for every batch size.
 std::int64_t nominal_bytes(const Instruction& instruction);
 
 }  // namespace normrun

@@ -6,7 +6,7 @@
 namespace normrun {
 namespace {
 
-/// Whether only the thread that writes an element of `input` depends on having read it.
+/// Whether `store` may overwrite `input` in place: only the thread that writes an element depends on its old value.
 bool can_overwrite(const Region& region, const Store& store, int input) {
   // Several columns may hold one element. If it also varies along all other axes, nothing keeps its old value for them.
   const AxisSet columns = axis_set(region.nest.columns);
@@ -34,7 +34,7 @@ Region copy_region(const Binding& output, int from, int to) {
   return finish(draft).value();
 }
 
-/// An upper bound that is a product, as every size is: exact for a tensor without gaps.
+/// The elements that a tensor spans in memory, as a `Size`. With symbolic strides, it is the element count.
 Size span_bound(const Binding& binding, SymbolValues sizes) {
   const Size elements = element_count(binding.shape);
   const std::int64_t span = span_of(evaluate(binding.shape, sizes), evaluate(binding.strides, sizes));

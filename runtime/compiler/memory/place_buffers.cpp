@@ -10,7 +10,7 @@ namespace {
 /// For each stream, the last step that touched some bytes, or -1.
 using LastUses = std::vector<int>;
 
-/// Hands out the tightest gap that the asking step may touch, and else grows the workspace.
+/// A best-fit allocator. It takes the smallest gap that the step may safely reuse, or else grows the workspace.
 class Arena {
  public:
   std::int64_t take(std::int64_t bytes, const Step& step) {
@@ -24,7 +24,7 @@ class Arena {
       std::int64_t stop = start;
       for (; gap != gaps_.end() && gap->first == stop && is_usable(gap->second); ++gap) stop += gap->second.bytes;
       if (stop == start) ++gap;
-      // A gap at the end can grow, but one that fits as it is comes first.
+      // A gap at the end of the workspace can be extended, but one that already fits is preferred.
       const std::int64_t length = stop - start >= bytes ? stop - start : stop == end_ ? INT64_MAX - 1 : INT64_MAX;
       if (length < best_length) std::tie(best_start, best_length) = std::pair(start, length);
     }

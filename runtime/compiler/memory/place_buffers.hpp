@@ -13,8 +13,8 @@ struct MemoryMap {
   std::int64_t total = 0;
 };
 
-/// Places buffers of the given sizes in one workspace. With `reuse`, two share bytes where the timeline proves that
-/// every use of one precedes the other.
+/// Places buffers of the given sizes in one workspace. With `reuse`, two share bytes where stream order proves that
+/// every use of one precedes every use of the other.
 MemoryMap place_buffers(const std::vector<std::int64_t>& bytes, const std::vector<Task>& tasks,
                         const StreamAssignment& assignment, bool reuse);
 

@@ -4,11 +4,11 @@
 
 namespace normrun {
 
-/// Merges neighbouring axes that no tensor and no reduction tells apart.
+/// Merges adjacent axes that are contiguous in every tensor, and that every reduction takes both or neither of.
 void merge_axes(Region& region);
 
-/// Gives a region of one row an outer axis of extent 1, along which the tensors that look most like rows vary.
-/// It then looks like its kin with more rows, and so adds in the same order.
+/// Gives a region of a single row an outer axis of extent 1. The tensors with the strongest `RowHint` vary along it.
+/// The region then gets the same schedule as one with many rows, and so the same bits.
 void add_row_axis(Region& region);
 
 /// Makes `axis` two axes, of which the second has extent `inner`.

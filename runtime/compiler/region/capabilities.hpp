@@ -4,16 +4,16 @@
 
 namespace normrun {
 
-/// Which runs of neighbours in a row a kernel can reduce by themselves.
+/// Which segments, runs of neighbouring elements in a row, a kernel can reduce.
 enum class SegmentSupport { within_warps, any };
 
-/// What a back end can take in one stage.
+/// What a back end supports in one kernel or library call.
 struct Capabilities {
   GemmSupport gemms;
   SegmentSupport segments;
-  /// A division costs it many multiplications.
+  /// A division costs as much as many multiplications, so multiplying by a reciprocal pays.
   bool divides_slowly = false;
-  /// Between passes, its kernels can reduce values of neighbouring columns.
+  /// Its kernels support `ReductionScope::fold`.
   bool folds_columns = false;
 };
 

@@ -29,7 +29,7 @@ class FactorHoister {
  private:
   bool is_invariant(int term) const { return !region_.varies_along_loop(region_.terms[term].axes); }
 
-  /// The inner product is operand `side` of the outer one.
+  /// Tries to hoist the factors of the product `outer`, whose operand `side` is the inner product.
   bool hoist(int outer, int side) {
     const int inner = region_.terms[outer].operands[side];
     const int outer_factor = region_.terms[outer].operands[1 - side];
@@ -52,13 +52,13 @@ class FactorHoister {
     return true;
   }
 
-  /// A formula that scales by such a number takes its steps in that order to stay in range.
+  /// Whether it is a very large or small constant. Reordering products with one could overflow or underflow.
   bool is_extreme(int index) const {
     const Term& term = region_.terms[index];
     return term.kind == Term::Kind::constant && !(std::fabs(term.number) > 1e-9 && std::fabs(term.number) < 1e9);
   }
 
-  /// Puts operands before their readers again, and drops the products that lost theirs.
+  /// Restores topological order, and drops the products that are no longer read.
   void restore_order() {
     std::vector<Term> ordered;
     std::vector<int> places(region_.terms.size(), -1);
@@ -78,14 +78,14 @@ class FactorHoister {
 
   Region& region_;
   const std::vector<bool>& is_sole_copy_;
-  /// Of the terms that the region had at first.
+  /// The number of readers of each term, before any hoisting.
   std::vector<int> uses_;
 };
 
 }  // namespace
 
 void hoist_factors(Region& region, const std::vector<bool>& is_sole_copy) {
-  // Which values are sole copies may change with the batch, and a row's bits may not.
+  // Which terms are sole copies may depend on the batch size, so hoisting would break batch invariance.
   if (!region.batch_invariant) FactorHoister(region, is_sole_copy).run();
 }
 

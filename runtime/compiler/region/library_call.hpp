@@ -8,10 +8,10 @@
 
 namespace normrun {
 
-/// A stack of matrices in memory, as BLAS takes them.
+/// A strided batch of matrices, as BLAS takes them.
 struct MatrixLayout {
   DType dtype;
-  /// The distance between rows or, if `transposed`, between columns. The other distance is 1.
+  /// The stride between rows or, if `transposed`, between columns. The other stride is 1.
   Size leading;
   bool transposed = false;
   Size batch_stride = 0;

@@ -10,11 +10,11 @@
 namespace normrun {
 namespace {
 
-/// Reduced runs shorter than this waste too much of each cache line when looped one at a time.
+/// If the innermost reduced axes span fewer bytes than this, looping them as rows wastes most of each cache line.
 constexpr std::int64_t short_run_bytes = 128;
 /// Sums over the batch stay in registers, one for each element of a row.
 constexpr std::int64_t max_batch_accumulators = 1 << 19;
-/// With any number of sections, only a single block is sure to find room for each.
+/// The number of sections is unbounded, so one section's sums must fit the registers of a single block.
 constexpr std::int64_t max_section_accumulators = 1 << 14;
 
 std::vector<int> axes_in(const Region& region, AxisSet set) {
@@ -45,7 +45,7 @@ int largest_vector_in(const Size& extent, int vector) {
   return static_cast<int>(std::gcd<std::int64_t>(extent.factor(), vector));
 }
 
-/// The first axis of the run that ends before `end`, all in `set` or all outside it.
+/// The first of the consecutive axes before `end` that are all in `set` or, without `inside`, all outside it.
 int run_start(AxisSet set, bool inside, int end) {
   while (end > 0 && has_axis(set, end - 1) == inside) --end;
   return end;
@@ -56,14 +56,14 @@ void nest_as_rows(Region& region, AxisSet looped, int vector) {
   nest.batch = axes_in(region, ~looped);
   nest.loop = axes_in(region, looped);
   const Size length = extent_along(region, looped);
-  // One run in memory can be shifted into place or end in a partial vector; several runs must hold whole vectors.
+  // A contiguous row may start unaligned and end in a partial vector. Several runs must each hold whole vectors.
   const int run = run_start(looped, true, count_of(region.extents));
   const bool is_one_run = nest.loop.empty() || nest.loop.front() == run;
   const bool is_long = length.nominal() >= std::int64_t{4} * vector;
   nest.vector = is_one_run && is_long ? vector : largest_vector_in(extent_along(region, looped >> run << run), vector);
 }
 
-/// Lays vectors across the innermost kept axes, where that makes better accesses than walking the reduced ones.
+/// Lays vectors across the innermost kept axes, where that coalesces better than laying them along the reduced ones.
 bool nest_as_columns(Region& region, AxisSet reduced, int widest_vector) {
   const int rank = count_of(region.extents);
   const int inner_start = run_start(reduced, true, rank);
@@ -74,13 +74,13 @@ bool nest_as_columns(Region& region, AxisSet reduced, int widest_vector) {
   if (looped == 0 || !inner.is_static()) return false;
 
   for (int vector = widest_vector; vector >= 1; vector /= 2) {
-    // An odd width takes in a few steps of the loop until it holds whole vectors.
+    // If the width is no multiple of the vector, a few iterations of the loop become further columns, until it is.
     const int outer_fold = vector / largest_vector_in(width, vector);
     const bool can_fold = width.is_static() && width.factor() * outer_fold <= max_slab_columns &&
                           Size(outer_fold).divides(region.extents[kept_start - 1]);
     if ((outer_fold > 1 && !can_fold) || std::lcm<std::int64_t>(inner.factor(), vector) > max_slab_columns) continue;
     const bool is_short = inner.factor() * vector_bytes < short_run_bytes * widest_vector;
-    // Rows with half-size vectors still beat folding whole planes.
+    // Prefer rows, even with vectors of half the size, to making each pixel of a plane a column.
     if (!is_short && !has_folds(region) && vector <= 2 * largest_vector_in(inner, widest_vector)) return false;
 
     LoopNest& nest = region.nest;
@@ -99,7 +99,7 @@ bool nest_as_columns(Region& region, AxisSet reduced, int widest_vector) {
   return false;
 }
 
-/// With nothing to reduce, columns still pay where they let a thread compute its parameters once.
+/// For elementwise work. Columns still pay where they let a thread compute per-channel parameters only once.
 void nest_as_map(Region& region, int vector) {
   AxisSet parameter_axes = 0;
   int parameters = 0;
@@ -158,7 +158,7 @@ bool assign_scopes(Region& region, SegmentSupport segments) {
   const AxisSet inner_fold =
       region.reduced & ~axis_set(indices(0, run_start(region.reduced, true, count_of(region.extents))));
   for (Term& term : region.terms) {
-    // A fold's operand must be the same along all of the loop.
+    // A fold's operand must be loop-invariant.
     if (term.scope == ReductionScope::fold &&
         (!region.nest.has_columns() || (region.terms[term.operands[0]].axes & region.reduced & ~inner_fold) != 0 ||
          term.reduced != region.reduced || term.folded != inner_fold))

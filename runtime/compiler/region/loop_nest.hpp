@@ -11,7 +11,7 @@ constexpr int warp_size = 32;
 /// Each column of a slab needs a thread to finish its statistics.
 constexpr int max_slab_columns = 1024;
 
-/// Gives a region its loop nest and each reduction its reach. Nothing if its reductions do not fit one loop nest.
+/// Gives a region its loop nest and each reduction its scope. Nothing if its reductions do not fit one loop nest.
 std::optional<Region> with_loop_nest(Region region, SegmentSupport segments);
 
 }  // namespace normrun

@@ -35,16 +35,16 @@ struct Access {
 /// Which elements a reduction takes together.
 enum class ReductionScope {
   slab,     ///< The region's reduced axes. Later passes may read the result.
-  column,   ///< The same without the axes folded inside the columns: a channel, where the slab is a group.
-  fold,     ///< The columns of a group, of a value that has one element for each. It needs no pass.
+  column,   ///< One column of a slab that folds several: a channel, where the slab's reduction is by group.
+  fold,     ///< A per-column value across the columns of a group, as channel sums by group. It needs no pass.
   segment,  ///< A few neighbours in a row. The same pass may read the result.
-  batch,    ///< All slabs. The result leaves as one partial for each team of threads.
+  batch,    ///< All slabs. Each team stores one partial, and a later kernel adds them up.
 };
 
-/// What a tensor looks like, in rising order of how likely it is to grow with the number of rows.
+/// How likely a tensor is to grow with the number of rows, least first. `lone_row` is one whose shape begins with a 1.
 enum class RowHint { parameter, vector, lone_row };
 
-/// One value that a region computes for each element, or for each of fewer if it varies along fewer axes.
+/// One value in a region. It is computed once for each position along the `axes` on which it varies.
 struct Term {
   enum class Kind { load, host, constant, size, pointwise, cast, reduce };
 
@@ -53,7 +53,7 @@ struct Term {
   DType dtype;
   std::vector<int> operands{};
   AxisSet axes = 0;
-  /// Words for generated code: its role, such as "mean", and the graph's name for it if it has one.
+  /// Names for generated code: its role, such as "mean", and the graph's name for it if it has one.
   std::string label{};
   std::string tensor{};
 
@@ -66,7 +66,7 @@ struct Term {
   Reduction reduction{};
   ReductionScope scope = ReductionScope::slab;
   AxisSet reduced = 0;
-  /// Of a fold: those of the reduced axes that it adds up. Its operand is the same along the others.
+  /// For a fold: the reduced axes that it really adds up. Its operand does not vary along the other reduced axes.
   AxisSet folded = 0;
 };
 
@@ -79,12 +79,12 @@ struct Store {
   Size partial_stride = 0;
   /// It overwrites an input that the region reads.
   bool in_place = false;
-  /// False for one that is added late, and so must not change the loop nest.
+  /// Whether it has a say in the loop nest. A store that is added after the nest was chosen has none.
   bool shapes_nest = true;
 };
 
-/// A region's axes as three coordinates. A slab is one batch index and a run of columns; each pass loops it once.
-/// Without columns, vectors lie along the loop; with them, along the columns.
+/// A region's axes as three coordinates. A slab is one batch index and a run of columns, and each pass loops over it
+/// once. Without columns, vectors lie along the loop; with them, along the columns.
 struct LoopNest {
   std::vector<int> batch;
   std::vector<int> loop;
@@ -94,7 +94,7 @@ struct LoopNest {
   /// Columns are [outer_fold, kept, inner_fold], and the folds are reduced along with the loop.
   int outer_fold = 1;
   int inner_fold = 1;
-  /// How many leading batch axes a reduction over the batch keeps.
+  /// How many leading batch axes a reduction over the batch keeps. Each index along them is one section.
   int section_axes = 0;
   /// The longest segment reduction, in elements.
   int segment = 1;
@@ -130,7 +130,7 @@ struct Region {
 
 using Stage = std::variant<Region, LibraryCall>;
 
-/// Each buffer once.
+/// The buffers that a stage reads, each listed once.
 std::vector<int> reads_of(const Stage& stage);
 
 /// A program as kernels and library calls, in an order in which they may run.
@@ -141,7 +141,7 @@ struct Fusion {
   int symbol_count = 0;
 };
 
-/// When each term can be computed, and in which pass over a slab each result is taken.
+/// Divides a region's work into passes over a slab. A term that needs a slab's reduction waits for the next pass.
 struct Passes {
   explicit Passes(const Region& region);
 
@@ -156,8 +156,8 @@ struct Passes {
   std::vector<Pass> passes;
 };
 
-/// The reduction whose accumulator has this one's result. A mean and a variance of one term over the same axes share
-/// that of the first.
+/// The reduction whose accumulator holds this one's result. A mean and a variance of one term over the same axes share
+/// one Welford accumulator, that of whichever comes first.
 int accumulator_of(const Region& region, int reduction);
 
 /// Whether a term is computed for each step of a pass, rather than once a slab.

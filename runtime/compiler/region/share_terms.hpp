@@ -4,8 +4,8 @@
 
 namespace normrun {
 
-/// Merges equal terms. Values that differ in the program, by their views or by what they are summed into later, can
-/// turn out to be one in a region.
+/// Common subexpression elimination. Values that differ in the program, by their views or by the reductions that read
+/// them, can become equal terms in a region.
 void share_terms(Region& region);
 
 }  // namespace normrun

@@ -9,7 +9,7 @@ namespace {
 
 using Replacement = std::optional<Value>;
 
-/// `x` as the instruction's own result: in its shape and precision.
+/// `x` as a replacement for the instruction, cast to its dtype. Nothing if their shapes differ.
 Replacement as_result(Value x, const Instruction& instruction) {
   if (x.shape() != instruction.shape) return std::nullopt;
   return x.dtype() == instruction.dtype ? x : x.builder().cast(x, instruction.dtype);

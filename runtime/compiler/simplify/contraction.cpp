@@ -25,7 +25,7 @@ std::optional<Value> contract(Rewriter& rewriter, const Instruction& sum) {
   if (!sum.computes(Function::add) && !sum.computes(Function::sub)) return std::nullopt;
   const auto saving = [&](int side) -> std::int64_t {
     const Value term = rewriter.operand(sum, side);
-    // A product that serves a whole row is cheaper computed once.
+    // A product that is broadcast along a row is computed once. An FMA would repeat it for each element.
     if (rewriter.match(term, Function::mul).empty() || !rewriter.has_one_use(term) || serves_a_row(term, sum)) return 0;
     return elements_per_sample(term, sum);
   };

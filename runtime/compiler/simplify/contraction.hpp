@@ -2,12 +2,12 @@
 
 #include "program/program.hpp"
 
-/// Shortcuts that change a result's last bit. They are taken once for the whole program, and never by a back end, so
-/// a value has the same bits in every kernel that computes it. They look at last axes alone, so a row's bits do not
-/// depend on the number of rows.
+/// Rewrites that change rounding. They are applied once to the whole program, and never by a back end, so a value has
+/// the same bits in every kernel that computes it. They ignore the batch size, so a row's bits do not depend on the
+/// number of rows.
 namespace normrun {
 
-/// Turns a / b into a * (1 / b) where one b serves a whole row.
+/// Turns a / b into a * (1 / b) where b is broadcast along the last axis.
 Program hoist_reciprocals(const Program& program, bool across_nodes);
 
 /// Turns a * b + c into a fused multiply-add where nothing else reads the product.

@@ -6,7 +6,7 @@
 namespace normrun {
 namespace {
 
-/// Walks from a rounding back towards a matmul, over values that nothing else reads.
+/// Matches an epilogue, from the cast of its result back to the matmul, over values that nothing else reads.
 class Matcher {
  public:
   Matcher(const Program& program, const std::vector<int>& uses, const Instruction& rounding)
@@ -89,7 +89,7 @@ class Matcher {
     const ValueId product = *operand(at_, Function::add, side);
     ValueId addend = *operand(at_, Function::add, 1 - side);
     const std::optional<double> beta = number(operand(addend, Function::mul, 1));
-    // With a beta of 0 the library would not read c, and lose its NaNs.
+    // With a beta of 0 the library would not read c, so NaNs in c would be lost.
     if (beta.value_or(0) != 0) addend = *operand(addend, Function::mul);
     const Shape& shape = program_[addend].shape;
     const bool is_bias =

@@ -4,8 +4,8 @@
 
 namespace normrun {
 
-/// Moves the work between a matmul and the rounding of its result into the matmul, where the library can do all of it.
-/// The rounding's instruction becomes the matmul.
+/// Moves the work between a matmul and the cast of its result into the matmul's epilogue, where the library can do all
+/// of it. The matmul then replaces the cast's instruction.
 void absorb_epilogues(Program& program, GemmSupport support, bool across_nodes);
 
 }  // namespace normrun

@@ -16,7 +16,7 @@ Shape with_last_axis(Shape shape, const Size& extent) {
   return shape;
 }
 
-/// If `x` is a sum over the last axes of a tensor: that tensor, in x's shape with those axes as one more.
+/// If `x` is a sum over the last axes of a tensor: that tensor, reshaped to x's shape plus one axis for the summands.
 std::optional<Value> summands_of(Value x, DType precision) {
   const Instruction inner = x.builder()[behind_reshapes(x).id()];
   if (inner.primitive != Primitive::reduce || inner.reduction != Reduction::sum || inner.dtype != precision)

@@ -5,8 +5,8 @@
 namespace normrun {
 
 /// Turns sum(w * sum(x)) into one sum of w * x, where the inner sum is over x's last axes. Autograd writes groupnorm's
-/// backward so, by channel and then by group. The one sum costs more for each element, but can share a kernel with its
-/// readers where the two cannot. Nothing if the program has no such sums.
+/// backward in that form: by channel, then by group. The single sum costs more for each element, but can share a kernel
+/// with its readers where the nested sums cannot. Nothing if the program has no such sums.
 std::optional<Program> flatten_nested_sums(const Program& program);
 
 }  // namespace normrun

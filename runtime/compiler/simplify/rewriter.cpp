@@ -18,7 +18,7 @@ Program Rewriter::run(const Program& program, bool across_nodes, const Rule& rul
     if (uses[value] == 0 && instruction.primitive != Primitive::input) continue;
     for (ValueId& operand : instruction.operands) operand = new_ids[operand];
     new_ids[value] = rewriter.rewrite(std::move(instruction), rule);
-    // Where an instruction gives way to its own operand, that loses one reader and gains all of the instruction's.
+    // If an instruction is replaced by its own operand, that operand loses one reader and gains the instruction's.
     const bool is_dropped = std::ranges::any_of(program[value].operands,
                                                 [&](ValueId operand) { return new_ids[operand] == new_ids[value]; });
     rewriter.uses_[new_ids[value]] += uses[value] - (is_dropped ? 1 : 0);

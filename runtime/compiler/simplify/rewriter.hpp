@@ -6,7 +6,7 @@
 
 namespace normrun {
 
-/// Copies a program without its dead work, and lets a rule replace each instruction on the way.
+/// Copies a program without its dead code, and lets a rule replace each instruction on the way.
 class Rewriter {
  public:
   /// Gets an instruction whose operands are already values of the new program. Returns nothing to keep it.
@@ -17,7 +17,7 @@ class Rewriter {
 
   Builder& builder() { return builder_; }
   Value operand(const Instruction& instruction, int index) { return {builder_, instruction.operands[index]}; }
-  /// The operands of `x` if it is a result of `function` in the precision at hand; else none.
+  /// The operands of `x` if it is a result of `function` in the current instruction's precision; else empty.
   std::vector<Value> match(Value x, Function function);
   /// Whether the instruction at hand is the only reader of `x`.
   bool has_one_use(Value x) const;

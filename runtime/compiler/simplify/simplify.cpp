@@ -7,7 +7,7 @@
 namespace normrun {
 
 Program simplify(Program program, bool across_nodes, const Capabilities& capabilities) {
-  // First, since a library's epilogue is found by the formula that its op wrote.
+  // This comes first, since it matches the exact formulas that ops write, which the other rules would change.
   absorb_epilogues(program, capabilities.gemms, across_nodes);
   program = simplify_algebra(program, across_nodes);
   if (capabilities.divides_slowly) program = hoist_reciprocals(program, across_nodes);

@@ -7,7 +7,7 @@
 namespace normrun {
 namespace {
 
-/// What waiting for another stream costs beyond following a kernel on one's own.
+/// The extra cost of waiting for a kernel on another stream, over following one on the same stream.
 constexpr double crossing_microseconds = 1.5;
 
 struct Estimate {
