@@ -23,7 +23,7 @@ NORMRUN_INLINE inline RawVector<T, Count> load_elements(const T* from, int count
 template <class T, int Count>
 constexpr bool is_vectorized = aligned_build && sizeof(T) * Count >= 4;
 
-/// The first `count` 16-bit elements of an aligned vector. Joining single elements would wait for each to arrive.
+/// Loads the first `count` 16-bit elements of an aligned vector. Packing single loads would stall on each of them.
 template <class T, int Count>
 NORMRUN_INLINE inline RawVector<T, Count> load_pairs(const T* from, int count) {
   RawVector<T, Count> bits{};
@@ -83,7 +83,7 @@ NORMRUN_INLINE inline RawVector<T, Count> window(const RawVector<T, Count>& low,
 #pragma unroll
   for (int index = 0; index < 2 * words; ++index)
     both[index] = index < words ? low.word[index] : high.word[index % words];
-    // Registers cannot be indexed by a variable, so whole words move in stages of selects.
+    // Registers cannot be indexed by a variable, so this is a barrel shifter: whole words move in stages of selects.
 #pragma unroll
   for (int distance = words / 2; distance > 0; distance /= 2) {
 #pragma unroll

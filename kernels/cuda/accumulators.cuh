@@ -1,4 +1,4 @@
-// What reductions carry. Each starts empty, takes values, and merges with another in a fixed order.
+// The accumulators of reductions. Each starts empty, takes values, and merges with another in a fixed order.
 #pragma once
 
 #include "math.cuh"
@@ -47,7 +47,7 @@ struct Reducer {
     value = ::fma(lane_of(values.first, lane), lane_of(values.second, lane), value);
   }
 
-  /// Takes the first `count` lanes. Two chains halve the wait for each addition.
+  /// Adds the first `count` lanes. Two independent chains halve the latency of the additions.
   template <int Lanes, class Values>
   NORMRUN_INLINE void add_along(const Values& values, int count) {
     Reducer odd{Lanes > 1 && count > 1 ? lane_of(values, 1 % Lanes) : static_cast<T>(Operation::identity())};
@@ -92,7 +92,7 @@ struct Welford {
     count = total;
   }
 
-  /// Centers a vector on the mean so far, and corrects for how far that moves.
+  /// Adds a whole vector: sums its deviations from the mean so far, then corrects for the change in the mean.
   template <int Lanes, class Values>
   NORMRUN_INLINE void add_along(const Values& values, int taken) {
     const T pivot = count == 0 ? lane_of(values, 0) : mean;
@@ -126,7 +126,7 @@ struct Welford {
   }
 };
 
-/// The accumulators of one pass, which cross warps and blocks together.
+/// The accumulators of one pass, which are merged across warps and blocks together, behind the same barriers.
 template <class First, class... Rest>
 struct AccumulatorTuple {
   static constexpr bool commutes = First::commutes && AccumulatorTuple<Rest...>::commutes;
@@ -163,7 +163,7 @@ struct WordsOf {
   Word word[count];
 };
 
-/// `value` as another lane holds it; `move` carries one word.
+/// `value` as another lane holds it. `move` shuffles one word.
 template <class T, class Move>
 NORMRUN_INLINE inline T from_lane(const T& value, Move move) {
   auto words = bit_cast<WordsOf<T>>(value);
@@ -186,7 +186,7 @@ NORMRUN_INLINE inline Accumulator merge_lanes(Accumulator own) {
   }
 }
 
-/// Merges `Count` accumulators that lie `Stride` apart. A tree waits for fewer merges than a chain.
+/// Merges `Count` accumulators that lie `Stride` apart, as a tree, which has a lower latency than a chain.
 template <int Count, int Stride, class Accumulator>
 NORMRUN_INLINE inline Accumulator merge_strided(const Accumulator* first) {
   if constexpr (Count >= 4 && Count <= 16) {

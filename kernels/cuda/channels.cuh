@@ -13,7 +13,8 @@ class Channels : public LoopOf<Config> {
   using Base = LoopOf<Config>;
   using Base::Base;
 
-  /// One accumulator for each column of the thread's vector. After `all_reduce`, the base is its own column's total.
+  /// One accumulator for each column of the thread's vector. After `all_reduce`, the base class holds the total of the
+  /// column that this thread owns.
   template <class Accumulator>
   struct Reduction : Accumulator {
     Accumulator columns[Config::vector];
@@ -64,7 +65,7 @@ class Channels : public LoopOf<Config> {
     return fold_columns<Config::inner_fold / first, first>(fold_columns<first, 1>(Accumulator{own})).value;
   }
 
-  /// From each column's owner to the vectors that hold that column.
+  /// Broadcasts each column's value from its owner to the threads whose vectors hold that column.
   template <class T>
   NORMRUN_INLINE Pack<T, Config::vector> broadcast(T own) {
     T* const values =
@@ -91,7 +92,7 @@ class Channels : public LoopOf<Config> {
     return reinterpret_cast<T*>(shared_memory() + Config::scratch_offset);
   }
 
-  /// Splits a long fold into two short ones.
+  /// A factor of `count` near its square root, to split a long fold into two short ones.
   static constexpr int balanced_factor(int count) {
     int best = 1;
     for (int factor = 2; count > 16 && factor * factor <= count; ++factor) best = count % factor == 0 ? factor : best;

@@ -59,7 +59,7 @@ struct alignas(sizeof(T) * Count < 4 ? 4 : min_of<int>(sizeof(T) * Count, 16)) R
     }
   }
 
-  /// The element must still be zero.
+  /// Sets an element by OR, so it must still be zero.
   NORMRUN_INLINE void put(int index, T element) {
     if constexpr (sizeof(T) == 8) {
       word[2 * index] = bit_cast<Wide>(element).low;
@@ -85,7 +85,7 @@ NORMRUN_INLINE inline Word narrow_one_float8(float x) {
   constexpr int dropped = 23 - FractionBits;
   const float size = min_of(::fabs(x), FractionBits == 3 ? 448.0F : 57344.0F);
   const Word bits = bit_cast<Word>(size);
-  // Adding a float whose last place is the smallest subnormal rounds to a count of those.
+  // Rounds to a subnormal: adding a float whose ulp is the smallest subnormal leaves their count in the low bits.
   const Word magic = (127 - bias + dropped + 1) << 23;
   const Word subnormal = bit_cast<Word>(size + bit_cast<float>(magic)) - magic;
   const Word normal = (bits - ((127 - bias) << 23) + (1U << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
@@ -140,7 +140,7 @@ NORMRUN_INLINE inline Word narrow_pair(float first, float second) {
 
 NORMRUN_INLINE inline float round_to_odd(float x) { return x; }
 
-/// Rounds to odd, so that rounding once more to a narrower type gives what one rounding would.
+/// Rounds to odd, which avoids a double-rounding error when the result is rounded again to a narrower type.
 NORMRUN_INLINE inline float round_to_odd(double x) {
   const auto nearest = static_cast<float>(x);
   if (nearest == x || x != x) return nearest;

@@ -79,8 +79,8 @@ NORMRUN_INLINE inline void store_words(void* to, const Word* from) {
   }
 }
 
-/// It has no L2 cache hint, for which ptxas 13.0 emits an illegal instruction in some kernels. It has no src-size
-/// either, since compute-sanitizer counts all `Bytes` as read.
+/// This cp.async takes no L2 cache hint, since ptxas 13.0 emits an illegal instruction for one in some kernels. It
+/// takes no src-size either, since compute-sanitizer would still count all `Bytes` as read.
 template <int Bytes>
 NORMRUN_INLINE inline void cp_async(void* shared, const void* global) {
   if constexpr (Bytes < 16) {

@@ -14,7 +14,7 @@ struct InterleavedMap : ThreadMap<Config> {
   using ThreadMap<Config>::ThreadMap;
   using ThreadMap<Config>::row_lanes;
 
-  /// Elements of a row that one thread takes. Its last vector has what is left of them.
+  /// Elements of a row that one thread takes. Its last vector may be partial.
   static constexpr int elements_per_thread = Config::elements_per_thread;
 
   NORMRUN_INLINE static int lanes_at(int step) {
@@ -38,7 +38,7 @@ struct InterleavedMap : ThreadMap<Config> {
   }
   NORMRUN_INLINE int rank() const { return modulo(this->reduce_thread, row_lanes); }
 
-  /// It chooses only among constants, so that the compiler can drop the tests of most lanes.
+  /// The valid elements of this thread's vector. It selects among constants, so most bounds checks compile away.
   NORMRUN_INLINE int count(int step, int passed) const {
     constexpr int last_run = (Config::length - 1) / run_length;
     const int left = Config::length - last_run * run_length - passed;

@@ -3,7 +3,7 @@
 
 namespace normrun {
 
-/// In a kernel's `Config`, for a count that its `LaunchParams` give.
+/// Marks a count in a kernel's `Config` that is only known at run time, from its `LaunchParams`.
 constexpr int at_run_time = 0;
 
 /// Where a slab waits between the passes over it.
@@ -21,8 +21,8 @@ enum class Team {
 enum class AccessPattern {
   aligned,    ///< Side by side, starting at a multiple of the vector's size.
   shifted,    ///< Side by side, starting anywhere.
-  uniform,    ///< They are one element.
-  scattered,  ///< Anywhere.
+  uniform,    ///< One element, broadcast to all.
+  scattered,  ///< Anywhere: each is gathered or scattered by itself.
 };
 
 /// Where one input's vectors stay between the passes that read them.
@@ -34,14 +34,15 @@ enum class Storage {
   scalar,            ///< It has one element for each slab or column, and is a `Parameter`.
 };
 
-/// What the host works out for each launch. It opens every kernel's arguments.
+/// What the host computes for each launch. It is the first member of every kernel's arguments.
 struct LaunchParams {
   long long batches;  ///< In each section.
   long long length;   ///< Of the loop.
   long long columns;
   long long team_size;
   long long teams;  ///< In each section.
-  /// The first teams each start this many cycles after the one before, so that some move bytes while others reduce.
+  /// Each of the first `staggered_teams` starts this many cycles after the one before, so that some teams move bytes
+  /// while others reduce.
   long long stagger;
   long long staggered_teams;
   void* mailboxes;

@@ -51,7 +51,7 @@ class Loop {
     return WarpTileWriter<Config, T, Offset>(base, offset, memory);
   }
 
-  /// The place of this thread's values for the whole slab, and whether it is the one to store them.
+  /// The coordinates of this thread's once-per-slab values, and whether it is the thread that stores them.
   NORMRUN_INLINE Coordinates<Index> place() const { return {slab_.batch, 0, slab_.own_column}; }
   NORMRUN_INLINE bool is_writer() const { return slab_.owns && map_.member == 0; }
 
@@ -75,7 +75,7 @@ class Loop {
     } while (Config::persistent && number_ < map_.slabs());
   }
 
-  /// The pipeline's prologue: calls `request` for each place in shared memory, and commits each as a cp.async group.
+  /// The pipeline's prologue: calls `request` for each slot in shared memory, and commits each as a cp.async group.
   template <class Request>
   NORMRUN_INLINE static void fill_pipeline(int places, Request request) {
 #pragma unroll 1
@@ -94,7 +94,7 @@ class Loop {
     }
   }
 
-  /// Brings a vector into registers. `row` is its place in the ring, if it has one.
+  /// Brings a vector into registers. For an input in shared memory, `row` is the step's slot there.
   template <class Input>
   NORMRUN_INLINE static void stage(Input& input, const Position<Index>& at, int row) {
     if constexpr (Input::storage == Storage::shared) input.take(at, row);

@@ -58,7 +58,7 @@ NORMRUN_UNARY(tanh, ::tanh(x))
 NORMRUN_UNARY(sigmoid, fast_reciprocal(1 + fast_exp(-x)))
 NORMRUN_UNARY(softplus, (x > 0 ? x : 0) + ::log1p(::exp(-::fabs(x))))
 
-/// NVRTC fuses nothing by itself, so that a value rounds alike in all kernels and builds.
+/// An explicit FMA. NVRTC's own contraction is off, so that a value rounds alike in all kernels and builds.
 template <class A, class B, class C>
 NORMRUN_INLINE inline auto fmadd(const A& as, const B& bs, const C& cs) {
   return lanewise([](auto a, auto b, auto c) { return ::fma(a, b, c); }, as, bs, cs);

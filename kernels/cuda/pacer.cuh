@@ -26,7 +26,7 @@ class Pacer {
     sync_warp();
   }
 
-  /// Before the slab's copies are committed.
+  /// Call it before the slab's cp.async group is committed.
   NORMRUN_INLINE void end_slab(const ThreadMap<Config>& map, int stage) {
     if (leads(map)) {
       cp_async<16>(slot(stage), counter(watched(map, turn_)));
@@ -37,7 +37,7 @@ class Pacer {
 
  private:
   static constexpr float max_lead = 1.5F;
-  /// A shorter pause would only use up the slack that the ring gives.
+  /// The sleep for each slab of lead. A shorter one would be hidden by the slabs that the ring has prefetched.
   static constexpr float cycles_per_slab = 1800;
 
   NORMRUN_INLINE static bool leads(const ThreadMap<Config>& map) { return map.thread == 0 && map.member == 0; }

@@ -1,4 +1,4 @@
-// Arithmetic on a thread's vector of values. A scalar beside a pack stands for all its lanes.
+// Arithmetic on a thread's vector of values. A scalar operand is broadcast to all lanes of a pack.
 #pragma once
 
 #include "hardware.cuh"
@@ -39,7 +39,7 @@ NORMRUN_INLINE inline auto lane_of(const T& x, int lane) {
   }
 }
 
-/// A product that is yet to be taken, so that a sum can fuse it.
+/// An unevaluated product, which a sum can accumulate with an FMA.
 template <class A, class B>
 struct LazyProduct {
   A first;

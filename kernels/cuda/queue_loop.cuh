@@ -1,8 +1,8 @@
 // The loop of the queue staging, for a slab of any length. Chunks of `unroll` steps flow through a queue in shared
-// memory: as soon as one is taken, cp.async refills its place. With no queue, each pass loads from global memory.
+// memory: as soon as one is consumed, cp.async refills its slot. With no queue, each pass loads from global memory.
 //
-// A slab that fits the queue is read once. Of a longer one, the last pass begins with the end, which is still in the
-// queue. It then reads the rest backwards, since what was read last is the most likely to be in L2.
+// A slab that fits the queue is read once. For a longer one, the last pass begins with the slab's end, which is still
+// in the queue. It then reads the rest backwards, since what was read last is the most likely to be in L2.
 #pragma once
 
 #include "loop.cuh"
@@ -52,17 +52,17 @@ class QueueLoop : public Loop<Config> {
 
  private:
   static constexpr int capacity = Config::shared_steps / Config::unroll;
-  /// The hardware counts no more groups of copies than this.
+  /// The most cp.async groups that the hardware can count as pending.
   static constexpr int max_pending = 63;
 
-  /// A place in the order in which chunks are loaded.
+  /// A position in the sequence of chunks to load.
   struct Request {
     Index number;
     Slab slab;
     int turn;
   };
 
-  /// Requests the next chunk into that place of the queue.
+  /// Starts copying the next chunk into that slot of the queue.
   template <class... Inputs>
   NORMRUN_INLINE void request_next(int place, Inputs&... inputs) {
     if (next_.number >= this->map_.slabs()) return;

@@ -13,7 +13,8 @@ class Reader {
   using Index = typename Config::Index;
   static constexpr Storage storage = Stored;
 
-  /// `ring` is the byte offset of its slots. Up to `span` elements, a row's last vector may be copied whole.
+  /// `ring` is the byte offset of its slots in shared memory. The tensor spans `span` elements, and a row's last vector
+  /// may be copied whole if it stays within them.
   NORMRUN_INLINE Reader(const T* base, Offset offset, int ring, Index span)
       : base_(base), offset_(offset), ring_(ring), span_(span) {}
 
@@ -28,13 +29,13 @@ class Reader {
   }
 
   NORMRUN_INLINE void request(const Position<Index>& at, int row) {
-    // A second part is the first of the next thread, where there is one.
+    // A shifted vector's second part is the next thread's first, so only the last thread of a run copies its own.
     const bool is_last = thread_index() % row_lanes == row_lanes - 1 || at.rest <= elements;
     for_each_part(at, is_last, [&](int part, const T* from, int count) NORMRUN_INLINE {
       if (aligned_build && (count == elements || (is_shifted && from + elements <= base_ + span_))) {
         cp_async<Vector::bytes>(slot(row) + part, from);
       } else {
-        // The bound tells the compiler that no whole vector comes this way.
+        // The bound tells the compiler that this path never loads a whole aligned vector.
         load_vector(slot(row)[part], from, min_of(count, elements - (aligned_build ? 1 : 0)));
       }
     });
@@ -73,13 +74,13 @@ class Reader {
     return offset_(Coordinates<Index>{at.batch, 0, 0}) & (elements - 1);
   }
 
-  /// Each run of neighbours has one more slot, for the second part of its last vector.
+  /// For shifted rows, each run of adjacent threads has one extra slot, for the second part of its last vector.
   NORMRUN_INLINE Vector* slot(int row) const {
     const auto place = [](int thread) { return thread + (is_shifted ? unsigned_div(thread, row_lanes) : 0); };
     return reinterpret_cast<Vector*>(shared_memory() + ring_) + row * place(Config::threads) + place(thread_index());
   }
 
-  /// The counts stop at the row's end, since the tensor may end there.
+  /// Calls `load` for each aligned part of the vector. Counts stop at the row's end, since the tensor may end there.
   template <class Load>
   NORMRUN_INLINE void for_each_part(const Position<Index>& at, bool takes_second, Load load) const {
     if (!at.inside) return;
@@ -106,7 +107,7 @@ class Reader {
   Offset offset_;
   int ring_;
   Index span_;
-  /// Vectors outside the loop hold whatever was here before. Nothing that comes from them is summed or stored.
+  /// Vectors past the loop's end hold stale data. Nothing computed from them is summed or stored.
   Vector staged_[in_registers ? Config::steps : Config::unroll][part_count];
 };
 

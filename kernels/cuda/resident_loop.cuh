@@ -25,7 +25,7 @@ class ResidentLoop : public Loop<Config> {
   }
 
   /// Calls `body` at each of this thread's vectors. Both passes must name all readers in shared memory.
-  /// Each turn requests what is due `queued` turns later.
+  /// Each iteration starts copying the chunk that is needed `queued` iterations later.
   template <int Pass, class Body, class... Readers>
   NORMRUN_INLINE void pass(Body body, Readers&... readers) {
     const int streamed = chunks_ - min_of(chunks_, resident);

@@ -1,4 +1,4 @@
-// Kernels whose vectors lie along the reduced axes: row norms, NCHW channel norms, and plain maps.
+// Kernels whose vectors lie along the reduced axes: row norms, NCHW channel norms, and plain elementwise work.
 #pragma once
 
 #include "staging.cuh"
@@ -84,7 +84,7 @@ class Rows : public LoopOf<Config> {
     return merge_list<warps>(totals + this->map_.row_in_block * warps);
   }
 
-  /// Leaves the block's totals in the first group. The ring is idle by now, and lends its memory.
+  /// Leaves the block's totals in the threads of its first row. It reuses the ring's memory, which is idle by now.
   template <class Accumulator>
   NORMRUN_INLINE void merge_rows(Accumulator (&own)[Config::vector], int lanes) const {
     constexpr int rows_per_warp = Config::reduce_threads < 32 ? 32 / Config::reduce_threads : 1;

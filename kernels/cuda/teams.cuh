@@ -18,7 +18,7 @@ class ClusterTeam {
     cluster_arrive();
   }
 
-  /// All threads of the block bring the block's result, and get the team's.
+  /// All threads of the block pass in the block's result, and get the team's.
   template <class Accumulator>
   NORMRUN_INLINE Accumulator merge(const ThreadMap<Config>& map, const Accumulator& own) {
     Accumulator* const inbox = begin_round<Accumulator>(map);
@@ -27,7 +27,7 @@ class ClusterTeam {
     return merge_list<Config::team_size>(inbox);
   }
 
-  /// For columns: each of the first threads brings the block's result for its column, and gets the team's.
+  /// For columns: each column's owner passes in the block's result for it, and gets the team's.
   template <class Accumulator>
   NORMRUN_INLINE Accumulator merge_columns(const ThreadMap<Config>& map, const Accumulator& own) {
     Accumulator* const inbox = begin_round<Accumulator>(map) + map.thread;
@@ -41,7 +41,7 @@ class ClusterTeam {
  private:
   static constexpr int width = ThreadMap<Config>::width;
 
-  /// Returns this round's inbox, which has a place for each member and column.
+  /// Returns this round's inbox, which has a slot for each block of the team and each column.
   template <class Accumulator>
   NORMRUN_INLINE Accumulator* begin_round(const ThreadMap<Config>& map) const {
     if (round_ == 0) cluster_wait();
@@ -70,8 +70,8 @@ class ClusterTeam {
   Word round_ = 0;
 };
 
-/// Results travel in packets that carry their round's number, so that a reader needs no fence and no counter:
-/// it reads until the number is right. Each block first clears its mailboxes, whatever the workspace held.
+/// Results travel in packets that carry their round's number, so a reader needs no fence and no counter: it polls until
+/// the number is right. Each block first clears its mailboxes, since the workspace may hold anything.
 template <class Config>
 class GridTeam {
  public:
@@ -88,7 +88,7 @@ class GridTeam {
     if (map.thread == 0) arrival_ = grid_arrive();
   }
 
-  /// For a row: all threads of the block bring the block's result, and get the team's.
+  /// For a row: all threads of the block pass in the block's result, and get the team's.
   template <class Accumulator>
   NORMRUN_INLINE Accumulator merge(const ThreadMap<Config>& map, const Accumulator& own) {
     begin_round(map);
@@ -102,14 +102,14 @@ class GridTeam {
     return *total;
   }
 
-  /// For columns: each of the first threads brings the block's result for its column, and gets the team's.
+  /// For columns: each column's owner passes in the block's result for it, and gets the team's.
   template <class Accumulator>
   NORMRUN_INLINE Accumulator merge_columns(const ThreadMap<Config>& map, const Accumulator& own) {
     const int size = map.team_size;
     const bool owns = map.thread < width;
     begin_round(map);
     if (owns) post(map.member, map.thread, own);
-    // In a large team, each column is merged once, by one warp, into a mailbox after the members' own.
+    // In a large team, one warp merges each column for all, and posts it in an extra mailbox after the blocks' own.
     const bool delegates = size > 2 * in_flight;
     const int lane = map.thread % 32;
     for (int column = map.member + map.thread / 32 * size; delegates && column < width;
@@ -124,7 +124,7 @@ class GridTeam {
   struct alignas(packet_bytes) Packet {
     Word word[4];
 
-    /// The last word is the round's number folded with the others, so that a reader depends on all four.
+    /// The last word is the round's number XORed with the data. A reader thus uses all four, and its load stays whole.
     NORMRUN_INLINE Word round() const { return word[0] ^ word[1] ^ word[2] ^ word[3]; }
   };
   static constexpr int width = ThreadMap<Config>::width;
@@ -154,7 +154,7 @@ class GridTeam {
     }
   }
 
-  /// Merges the boxes `first`, `first + stride`, ... below `end`, reading several at a time.
+  /// Merges the mailboxes `first`, `first + stride`, ... below `end`, reading several at a time.
   template <class Accumulator>
   NORMRUN_INLINE Accumulator collect(int column, int first, int stride, int end) const {
     constexpr int words = WordsOf<Accumulator>::count;

@@ -23,7 +23,7 @@ struct WarpTile {
   Coordinates<Index> start;
   /// In elements; 0 or less for a warp with nothing to take.
   int size;
-  /// The place in it of this thread's first element.
+  /// The offset in the tile of this thread's first element.
   int own;
 };
 
@@ -39,7 +39,7 @@ struct Position : Coordinates<Index> {
   bool is_spare;
   /// How many of its elements lie within the loop, if it is inside.
   int count;
-  /// The elements from here to the loop's end, as far as the next vector's.
+  /// The elements from here to the loop's end, capped at two vectors.
   int rest;
   WarpTile<Index> warp_tile{};
 
@@ -69,7 +69,7 @@ NORMRUN_INLINE inline Index modulo(Index index, Divisor divisor) {
 template <class Config>
 struct ThreadMap {
   using Index = typename Config::Index;
-  /// Results of one reduction in a slab.
+  /// The results that one reduction has in a slab: its columns, or 1 for a row.
   static constexpr int width = Config::has_columns ? Config::column_threads * Config::vector : 1;
   /// Elements of the loop in one vector.
   static constexpr int elements_per_step = Config::has_columns ? 1 : Config::vector;
@@ -96,7 +96,7 @@ struct ThreadMap {
         team_size(Config::team_size != at_run_time ? Config::team_size : params.team_size),
         teams(params.teams) {
     assume(thread >= 0 && thread < Config::threads);
-    // Neighbouring blocks take neighbouring bytes, except that those of a cluster must be one team.
+    // Adjacent blocks take adjacent bytes, except in a cluster, whose blocks must be adjacent and form one team.
     constexpr bool teams_alternate = Config::has_columns && Config::team != Team::cluster;
     member = teams_alternate ? quotient(block_index(), teams) : modulo(block_index(), team_size);
     team = teams_alternate ? modulo(block_index(), teams) : quotient(block_index(), team_size);
@@ -133,7 +133,7 @@ struct ThreadMap {
   }
 
   NORMRUN_INLINE Position<Index> position(const Slab& slab, int step, int slot) const {
-    // In an unrolled loop each block takes one contiguous part of the slab. In any other, the blocks take turns.
+    // In an unrolled loop each block takes one contiguous part of the slab. Otherwise the blocks alternate by step.
     const Index turn =
         Config::steps != at_run_time ? Index{member} * Config::steps + step : Index{step} * team_size + member;
     const Index loop = (turn * Config::reduce_threads + reduce_thread) * elements_per_step;
@@ -164,7 +164,7 @@ struct ThreadMap {
                Config::length;
   }
 
-  /// Whether some thread's vector of this step may have fewer than `vectors` whole ones left, counting itself.
+  /// Whether, at this step, some thread may be within `vectors` whole vectors of the loop's end, its own included.
   NORMRUN_INLINE static bool may_be_near_end(int step, int vectors) {
     if constexpr (is_fixed) {
       const auto step_of = [](Index vector) { return vector / Config::reduce_threads % Config::steps; };

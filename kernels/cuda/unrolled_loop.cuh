@@ -42,7 +42,7 @@ class UnrolledLoop : public Loop<Config> {
         (this->stage(readers, at, stage_ * Config::steps + at.step), ...);
       });
       if constexpr (Pass + 1 == Config::passes && depth != 0 && Config::persistent) {
-        // A tile is free only when all of it has been taken.
+        // A warp tile can be refilled only after all of it has been read.
         if (!is_interleaved<Config> || first + Config::unroll >= Config::steps)
           request_chunk(depth, stage_, is_interleaved<Config> ? 0 : first, readers...);
       }
@@ -59,7 +59,7 @@ class UnrolledLoop : public Loop<Config> {
     for (int first = 0; first < Config::steps; first += Config::unroll) action(first);
   }
 
-  /// Requests a chunk of the slab that this team takes `ahead` turns from now.
+  /// Starts copying a chunk of the slab that this team takes `ahead` slabs from now.
   template <class... Inputs>
   NORMRUN_INLINE void request_chunk(int ahead, int stage, int first, Inputs&... inputs) const {
     const Index number = this->number_ + Index{ahead} * this->map_.teams;

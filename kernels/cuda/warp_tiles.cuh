@@ -23,14 +23,14 @@ struct SharedTile {
         first(static_cast<int>(offset - origin)),
         end(first + size) {}
 
-  /// The constant is added to a pointer: inside one index, it would not reach the instruction's offset.
+  /// The constant part is added to the pointer separately, so that it becomes the instruction's immediate offset.
   NORMRUN_INLINE T& element(const Position<Index>& at, int lane) const {
     T* const own = elements + (first + at.warp_tile.own);
     return own[(at.step * Config::vector + lane) * ThreadMap<Config>::lane_stride];
   }
 
-  /// Shares out among the warp the vectors that start from `low` on and end by `high`. `action` gets each one's
-  /// places in the tensor and here.
+  /// Divides the whole vectors between elements `low` and `high` among the warp's threads. `action` gets each vector's
+  /// address in the tensor, and its slot in the tile.
   template <class Element, class Action>
   NORMRUN_INLINE void for_each_vector(Element* base, int low, int high, Action action) const {
     const int own = modulo(thread_index(), 32) * Config::vector;
@@ -101,7 +101,7 @@ class WarpTileReader {
   Offset offset_;
   int ring_;
   Index span_;
-  /// Lanes outside the loop hold whatever lay in shared memory. Nothing that comes from them is summed or stored.
+  /// Lanes past the loop's end hold stale shared memory. Nothing computed from them is summed or stored.
   Pack<ComputeType<T>, elements> values_[Config::unroll];
 };
 

@@ -25,7 +25,7 @@ class Writer {
     } else if constexpr (Pattern == AccessPattern::shifted && aligned_build) {
       store_shifted(at, narrow<T, elements>(values));
     } else if (at.live() && is_writer_(at)) {
-      // A block that loops on has better uses for L2: inputs to read again, and partials.
+      // Evict-first stores, for kernels that have better uses for L2: inputs to read again, and partials.
       store_vector<Config::staging == StagingKind::resident || Config::persistent>(
           base_ + offset_(at), narrow<T, elements>(values), at.count);
     }
@@ -43,8 +43,8 @@ class Writer {
     }
   }
 
-  /// Neighbours lay their tile of the row out in shared memory, and cut aligned vectors from it. The few elements
-  /// before the first and after the last take a thread each.
+  /// Stores a row that starts unaligned. Adjacent threads write their vectors to shared memory, and read aligned ones
+  /// back. The few elements before the first aligned vector and after the last take a thread each.
   NORMRUN_INLINE void store_shifted(const Position<Index>& at, const Vector& own) const {
     constexpr int row_lanes = ThreadMap<Config>::row_lanes;
     const int rank = modulo(thread_index(), row_lanes);

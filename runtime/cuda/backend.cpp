@@ -43,7 +43,8 @@ std::shared_ptr<const Ranks> CudaBackend::join(const Communicator& communicator)
   return nccl::ranks_of(communicator.nccl);
 }
 
-/// A plan file's kernels were chosen for its own GPU, and run on any other of that architecture with as many SMs.
+/// The GPU to plan for. A plan file's kernels were scheduled for the GPU that saved it. Planning for that one again
+/// lets them run on any GPU of its architecture that has at least as many SMs.
 Target CudaBackend::target_for(const SavedKernels& saved) const {
   const auto number = [&](const char* key, int fallback) {
     return saved.target.contains(key) ? static_cast<int>(saved.target.at(key)) : fallback;
@@ -62,7 +63,7 @@ CompileResult CudaBackend::compile(const CompileRequest& request) const {
   const Options& options = request.options;
   const CompileOverrides& overrides = request.overrides;
   const Target target = target_for(overrides.saved);
-  // A chosen schedule shares kernels with other plans, but is not the plan that its key stands for.
+  // A plan with forced schedules or cuts still uses cached kernels, but must not be cached as the default plan.
   const bool caches_plan = options.cache && !overrides.choose_schedule && !overrides.cuts && !overrides.is_dry_run;
   const std::string key = plan_key(request, target);
   const std::string memory_key = fmt::format("{} {} {}", key, name(), options.cache_dir.string());

@@ -41,7 +41,7 @@ class CudaExecutable final : public Executable {
 
   const PlanSummary& summary() const override { return loaded_.plan.summary; }
 
-  /// With both builds, so that the file needs no compiler.
+  /// The images include the build for unaligned pointers, so that a plan file never needs NVRTC.
   SavedKernels saved_kernels(bool with_images) const override {
     const std::lock_guard lock(mutex_);
     const LaunchPlan& plan = loaded_.plan;

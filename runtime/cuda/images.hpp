@@ -14,7 +14,7 @@ class ImageStore {
   ImageStore(const Toolchain& toolchain, DiskCache disk, const Target& target)
       : toolchain_(&toolchain), disk_(std::move(disk)), target_(target) {}
 
-  /// From a plan file or the cache.
+  /// Adds images from a plan file or the cache. Those that the plan does not need are ignored.
   void offer(const Records& images) { images_.insert(images.begin(), images.end()); }
   /// Takes the plan's missing images from the disk or compiles them, several at a time. Returns how many it compiled.
   int build(const LaunchPlan& plan, Alignment alignment);

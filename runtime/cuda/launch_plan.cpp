@@ -29,7 +29,7 @@ std::vector<Extents> sample_sizes(const Program& program, int symbol_count) {
   return samples;
 }
 
-/// Only good enough to tell what is worth a stream of its own.
+/// A rough estimate, good enough only to decide whether the call gets a stream of its own.
 double expected_microseconds(const LibraryCall& call, SymbolValues sizes) {
   constexpr double collective_latency = 20;
   constexpr double product_latency = 3;
@@ -78,7 +78,7 @@ class Planner {
     Launch launch{Workload(region), element_count(region.extents)};
     PlanSummary::Kernel summary = planner_.describe(stage);
     launch.partial_count = region.partial_count;
-    // A forward row norm is never cut, since the choice would depend on the number of rows.
+    // A batch-invariant region, such as a forward row norm, is never cut: the choice would depend on the batch size.
     if (!launch.workload.batch_invariant || launch.workload.sums_over_batch())
       summary.possible_cuts = region.joined_roots;
     for (Extents& sizes : samples_) add_variant(region, sizes, launch, summary);
@@ -134,7 +134,7 @@ class Planner {
       summary.shared_bytes = shape.shared_bytes;
     }
     if (launch.variants.empty() || launch.variants.back().schedule != schedule) {
-      // Between two samples, the geometric middle decides.
+      // The launch switches variants at the geometric mean of two samples' sizes.
       if (!launch.variants.empty())
         launch.variants.back().min_elements = std::sqrt(launch.variants.back().min_elements * elements);
       launch.variants.push_back(
@@ -175,7 +175,8 @@ Cuts cuts_of_slow_kernels(const LaunchPlan& plan) {
   return cuts;
 }
 
-/// Fusion saves bytes, but can cost registers or whole vectors. Each trial plans all again, so their number is bounded.
+/// Adds cuts greedily while they lower the expected time: fusion saves bytes, but can cost registers or vector
+/// accesses. Each trial plans the whole program again, so their number is bounded.
 LaunchPlan plan_with_best_cuts(const CompileRequest& request, const Target& target) {
   constexpr int max_trials = 8;
   // Well beyond the model's usual error.

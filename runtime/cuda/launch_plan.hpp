@@ -11,7 +11,7 @@ namespace normrun::cuda {
 
 constexpr Capabilities capabilities{GemmSupport::fused, SegmentSupport::within_warps, true, true};
 
-/// One build of a launch's kernel.
+/// A launch's kernel under one schedule.
 struct Variant {
   Schedule schedule;
   KernelSource source;
@@ -35,7 +35,7 @@ struct Launch {
 /// A kernel of our own, or a library's.
 struct Operation {
   std::variant<Launch, LibraryCall> work;
-  /// The buffer through which its teams talk, or the library's workspace; -1 if it needs none.
+  /// The buffer for its teams' mailboxes, or the library's workspace; -1 if it needs none.
   int scratch = -1;
 };
 
@@ -44,7 +44,7 @@ struct LaunchPlan : StagePlan {
   Target target;
   std::vector<Operation> operations;
   int symbol_count;
-  /// By operation, at each of the sizes for which one was chosen.
+  /// For each operation, the text of its schedule at each sampled size, the largest first.
   std::vector<std::vector<std::string>> schedules;
 };
 

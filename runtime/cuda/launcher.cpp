@@ -119,7 +119,7 @@ class Launcher final : public Runner {
       State& state = states_[index];
       state.variant = launch.variant_for(sizes_);
       const Schedule& schedule = launch.variants[state.variant].schedule;
-      // Launch bounds let the unaligned build hold as many blocks, so both divide the work alike.
+      // Launch bounds give the unaligned build the same occupancy, so both builds get the same grid.
       const std::int64_t capacity =
           std::min(capacity_of(schedule, plan_.target), loaded_.kernels[index][state.variant]->capacity());
       const LaunchGrid grid = grid_for(schedule, launch.workload, sizes_, capacity, launch.max_teams);
@@ -163,7 +163,7 @@ class Launcher final : public Runner {
   Extents sizes_;
   bool is_sized_ = false;
   std::vector<State> states_;
-  /// The first stands for the caller's, and is empty.
+  /// The first entry stands for the caller's stream, and is null.
   std::vector<Handle> streams_;
   Handle fork_;
   /// The last launch of each side stream.

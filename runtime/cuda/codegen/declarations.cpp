@@ -10,7 +10,8 @@ namespace normrun::cuda {
 
 namespace {
 
-/// Lower-case ASCII cannot meet the headers' types and macros. Empty for a name with no such letter to begin with.
+/// A tensor's name in lower-case ASCII, so that it cannot clash with the headers' types and macros. Empty if the name
+/// has no ASCII letter.
 std::string as_identifier(const std::string& name) {
   constexpr std::size_t max_length = 32;
   std::string word;

@@ -23,9 +23,10 @@ class Declarations {
   std::string size_argument(const Size& size);
   std::string index(const Size& size);
 
-  /// Of the element at `at`.
+  /// The offset in the tensor of the element at the kernel's `at`.
   std::string offset(const Access& access);
-  /// Whether `at` is the first among the places that differ only outside `axes`; empty if it always is.
+  /// A condition that picks one thread to write a tensor that varies only along `axes`: the one at index 0 of the other
+  /// axes. Empty if no condition is needed.
   std::string is_first(AxisSet axes, bool along_loop);
   std::string span(const Access& access);
 
@@ -34,7 +35,7 @@ class Declarations {
 
  private:
   std::string add(const KernelArgument& argument, const std::string& type, const std::string& name);
-  /// The index along the axes `first` to `end` of one coordinate, taken as one.
+  /// The combined index along the axes `first` to `end` of one coordinate.
   std::string digit(const std::string& coordinate, const std::vector<int>& axes, int first, int end);
   std::vector<std::pair<std::string, std::vector<int>>> coordinates() const;
 

@@ -67,7 +67,7 @@ Expressions::Expressions(const Region& region, Declarations& declarations, Lines
 void Expressions::begin_pass() {
   pass_lines_.clear();
   in_pass_.clear();
-  // Keeping the last pass's vectors would cost more registers than broadcasting them again costs time.
+  // Broadcast columns again in each pass. Keeping the previous pass's copies would cost too many registers.
   broadcast_.clear();
 }
 

@@ -23,9 +23,9 @@ class Expressions {
   std::string in_slab(int term);
   std::string in_pass(int term);
 
-  /// What a reduction takes at each step of the pass.
+  /// The expression that a reduction accumulates at each step of the pass.
   std::string summand(const Term& reduction);
-  /// What a store of the term should convert: a rounding to the stored dtype need not be done twice.
+  /// The term without its final cast. A store converts to its dtype anyway, so that cast is redundant.
   int unrounded(int term) const;
 
  private:
@@ -40,7 +40,7 @@ class Expressions {
   Lines& slab_lines_;
   Lines pass_lines_;
   std::vector<int> uses_;
-  /// By a term's last reader.
+  /// For each term: whether its last reader is inside the loop.
   std::vector<bool> is_read_in_loop_;
   std::map<int, std::string> definitions_;
   std::map<int, std::string> names_;

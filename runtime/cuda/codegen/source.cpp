@@ -147,7 +147,7 @@ NORMRUN_KERNEL({name}, Config::threads, Config::blocks_per_sm)(const Arguments a
     return declarations_.fresh_name(declarations_.word_for(term) + suffix);
   }
 
-  /// The elements of an interleaved vector lie apart, so only warp tiles move whole vectors.
+  /// The elements of an interleaved thread's vector are not adjacent, so only warp tiles use vector accesses.
   AccessPattern as_mapped(AccessPattern pattern, bool full) const {
     return moves_warp_tiles_ && !full ? AccessPattern::scattered : pattern;
   }
@@ -296,7 +296,7 @@ NORMRUN_KERNEL({name}, Config::threads, Config::blocks_per_sm)(const Arguments a
   const SharedLayout shared_;
   const Passes passes_;
   const bool moves_warp_tiles_ = schedule_.kind() == StagingKind::interleaved;
-  /// In shared memory, for the next output of an interleaved loop.
+  /// The offset in shared memory for the next output of an interleaved loop.
   int next_warp_tile_ = shared_.stores;
   Lines prologue_;
   Lines slab_;

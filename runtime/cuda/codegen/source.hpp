@@ -12,7 +12,7 @@ struct KernelArgument {
   /// The buffer, or the host scalar's binding.
   int index = -1;
   Size size{};
-  /// What the aligned build needs of a buffer's address.
+  /// The alignment that the aligned build needs of a buffer's address.
   int alignment = 1;
 };
 
@@ -22,8 +22,8 @@ struct KernelSource {
   std::vector<KernelArgument> arguments;
 };
 
-/// What is compiled names values by their roles alone, so that graphs which differ in names share kernels, and no
-/// text of the user's reaches NVRTC. What is shown has the graph's names. Both give the same machine code.
+/// How generated code names its values. NVRTC gets names by role, so that graphs which differ only in names share
+/// kernels, and no user's text is compiled. `plan --source` shows the tensors' names. Both give the same machine code.
 enum class Naming { by_role, by_tensor };
 
 /// `largest` are the largest sizes at which the kernel will run; they decide the width of its indices.

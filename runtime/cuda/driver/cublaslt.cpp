@@ -1,4 +1,4 @@
-// cuBLASLt counts in columns, so it is asked for the transpose: y' = b' @ a'.
+// cuBLASLt is column-major, so it is asked for the transpose: y' = b' @ a'.
 #include "cuda/driver/cublaslt.hpp"
 
 #include <cublasLt.h>
@@ -135,7 +135,7 @@ class CublasLtGemm final : public GemmRunner {
       set(cublas().cublasLtMatmulPreferenceSetAttribute, preference, attribute, value);
     };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, scratch_bytes_);
-    // The other schemes add partial products in the result's dtype.
+    // The other split-K reduction schemes add partial products in the result's dtype, which loses precision.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(gemm_.b));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(gemm_.a));
@@ -148,7 +148,7 @@ class CublasLtGemm final : public GemmRunner {
     if (found == 0) fail("cuBLASLt", "it has no kernel for this matmul");
   }
 
-  /// That of every line of every matrix.
+  /// The alignment in bytes that every row of every matrix in the batch has.
   std::uint32_t alignment_of(const MatrixLayout& matrices) const {
     const std::uint64_t distances =
         (matrices.leading.value(sizes_) | matrices.batch_stride.value(sizes_)) * bytes_of(matrices.dtype);

@@ -7,7 +7,7 @@
 
 namespace normrun::cuda {
 
-/// The workspace that a product gets. The library uses it to split a long depth over more blocks.
+/// The workspace that a GEMM gets. The library uses it for split-K.
 inline std::int64_t gemm_scratch_bytes(const Gemm& gemm, SymbolValues largest) {
   constexpr std::int64_t bytes_a_result = 16 * sizeof(float);
   const std::int64_t results = (gemm.batches * gemm.rows * gemm.columns).value(largest);

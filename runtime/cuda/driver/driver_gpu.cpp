@@ -72,7 +72,7 @@ class DriverKernel final : public Kernel {
     if (shape_.cluster_size > 1)
       add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {static_cast<unsigned>(shape_.cluster_size), 1, 1};
     if (shape_.cooperative) add(CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative = 1;
-    // A cooperative launch gains little from an early start, and its blocks must not wait half resident.
+    // Programmatic dependent launch. A cooperative launch gains little from it, and needs all its blocks resident.
     if (overlaps && can_overlap_ && !shape_.cooperative)
       add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION).programmaticStreamSerializationAllowed = 1;
     return {static_cast<unsigned>(blocks),
@@ -154,7 +154,7 @@ class DriverGpu final : public Gpu {
   void upload(void* to, const void* from, std::int64_t bytes) const override {
     const GpuScope scope(*this);
     if (bytes != 0) check(driver().cuMemcpyHtoD(on_device(to), from, bytes), "copy to the GPU");
-    // The copy may still be on its way, and streams that do not block would overtake it.
+    // The copy may still be in flight, and a non-blocking stream would not wait for it.
     check(driver().cuStreamSynchronize(nullptr), "copy to the GPU");
   }
 
@@ -196,7 +196,7 @@ class DriverGpu final : public Gpu {
     return make_cublaslt_gemm(gemm, largest);
   }
 
-  /// cuBLASLt loads a kernel at its first launch. A launch into a capture that is thrown away touches no memory.
+  /// cuBLASLt loads a kernel at its first launch. Launching into a discarded capture loads it without running it.
   void preload(const Gemm& gemm, const std::vector<Extents>& samples) const override {
     const GpuScope scope(*this);
     const std::unique_ptr<GemmRunner> gemm_runner = make_gemm_runner(gemm, samples.front());
@@ -260,7 +260,7 @@ class DriverGpu final : public Gpu {
     return value;
   }
 
-  /// Memory moves a word on both edges of its clock. A GPU that shares the host's may report nothing.
+  /// Memory is double data rate. A GPU that shares the host's memory may report no clock or bus width.
   int peak_bandwidth() const {
     constexpr int least = 100;
     const std::int64_t kilohertz = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);

@@ -21,13 +21,13 @@ class Kernel {
  public:
   virtual ~Kernel() = default;
 
-  /// The blocks that the GPU holds at once.
+  /// The number of its blocks that can be resident at once: one wave.
   virtual std::int64_t capacity() const = 0;
-  /// With `overlaps`, the kernel may start up while the one before it on the stream still runs.
+  /// With `overlaps`, it uses programmatic dependent launch: it may start up while the kernel before still runs.
   virtual void launch(std::int64_t blocks, std::span<std::uint64_t> arguments, void* stream, bool overlaps) const = 0;
 };
 
-/// A GPU, as far as plans need it. Tests put a pretend GPU behind this.
+/// A GPU, as far as plans need it. Tests implement it with the host twin.
 class Gpu : public Device {
  public:
   virtual const Target& target() const = 0;
@@ -35,12 +35,12 @@ class Gpu : public Device {
                                              const KernelShape& shape) const = 0;
 
   virtual std::unique_ptr<GemmRunner> make_gemm_runner(const Gemm& gemm, SymbolValues largest) const = 0;
-  /// Loads the library's kernels for these sizes. Left to the first run, that would wait for all other streams.
+  /// Loads cuBLASLt's kernels for these sizes now. Loading them in the first run would wait for all other streams.
   virtual void preload(const Gemm& /*gemm*/, const std::vector<Extents>& /*samples*/) const {}
   virtual Handle create_stream() const = 0;
   virtual Handle create_event(bool timed) const = 0;
-  /// The calls below, and launches, stand between these two, which also mark the range for profilers.
-  /// `enter` returns what `leave` needs.
+  /// Launches and the calls below must be made between `enter` and `leave`, which also mark an NVTX range. `enter`
+  /// returns what `leave` needs.
   virtual bool enter(const char* label) const = 0;
   virtual void leave(bool entered) const noexcept = 0;
   virtual void record(void* event, void* stream) const = 0;

@@ -16,10 +16,10 @@ struct Header {
 /// The files of kernels/cuda, embedded when normrun is built.
 std::span<const Header> kernel_headers();
 
-/// What a build of a kernel needs of its pointers. Both builds give the same bits.
+/// The alignment that a build of a kernel needs of its pointers. Both builds give the same bits.
 enum class Alignment { vector, element };
 
-/// Turns kernel source into what a GPU loads.
+/// Compiles kernel source into an image that a GPU loads.
 class Toolchain {
  public:
   virtual ~Toolchain() = default;

@@ -11,8 +11,8 @@ namespace {
 
 constexpr int max_block_threads = 1024;
 
-/// A long expression is not unrolled: the time to compile it grows faster than its length. Rows that sum over the batch
-/// have no other form.
+/// A long expression is not unrolled, since compile time grows faster than its length. Regions that sum over the batch
+/// are exempt: only unrolled loops can run them.
 bool is_too_long(const Schedule& schedule, const Workload& workload) {
   constexpr int max_instructions = 4096;
   const int copies = std::max(schedule.loop().steps, schedule.loop().unroll);
@@ -117,13 +117,13 @@ int CandidateList::row_threads_for(std::int64_t vectors) const {
 }
 
 std::vector<BlockShape> CandidateList::column_blocks(int threads) const {
-  // Widths are in vectors. A slab holds whole folds, and all columns if there is an outer fold.
+  // Widths are in vectors. A slab must hold whole inner folds, and all columns if there is an outer fold.
   const LoopNest& nest = workload_.nest;
   const std::int64_t all = divide_up(workload_.columns.nominal(), nest.vector);
   const int unit = nest.outer_fold > 1 ? static_cast<int>(all) : std::lcm(nest.inner_fold, nest.vector) / nest.vector;
   std::vector<int> widths;
   for (int width = unit; width <= 64 || width == unit; width *= 2) {
-    // Of the widths that need as many slabs, the narrowest idles the fewest threads.
+    // Among widths that give the same number of slabs, the narrowest leaves the fewest threads idle.
     const auto even = static_cast<int>(round_up(divide_up(all, divide_up(all, width)), unit));
     if (width >= 2 || all == 1) append_once(widths, all <= width ? even : width);
     if (all <= width) break;
@@ -149,7 +149,7 @@ std::vector<Schedule> CandidateList::open_loop_teams() {
     }
     return teams;
   }
-  // Where a row fits an unrolled loop, an open one competes only for long rows and with large blocks.
+  // If the row fits an unrolled loop, offer run-time loops only for long rows, and only with large blocks.
   if (!unrolled_rows_fit_) unrolled_rows_fit_ = !is_empty();
   if (*unrolled_rows_fit_ && workload_.length.factor() <= 2048 * workload_.nest.vector) return {};
   for (const int threads : {32, 128, 256, 512, 1024}) {

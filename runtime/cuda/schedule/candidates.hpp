@@ -13,7 +13,7 @@ struct RowShape {
   BlockShape block;
   Cooperation cooperation;
   int steps;
-  /// Enough threads lie side by side to fill their memory transactions.
+  /// Enough threads read adjacent vectors for their accesses to coalesce.
   bool has_long_accesses;
   bool must_persist;
 
@@ -32,7 +32,7 @@ class CandidateList {
   bool is_empty() const { return fitting_.empty(); }
   std::vector<Schedule> take() &&;
 
-  /// Adds it with that many blocks per SM, or with 0 as many as fit. Returns whether it fits.
+  /// Adds the schedule at that occupancy or, with 0, at the highest that fits. Returns whether it fits.
   bool add(Schedule schedule, int blocks_per_sm = 0);
   /// Adds an unrolled row schedule at the occupancies that are worth trying.
   void add_rows(const Schedule& schedule);
@@ -42,7 +42,7 @@ class CandidateList {
   std::vector<int> stage_counts() const;
   /// Whether to hold parameters in registers.
   std::vector<bool> parameter_choices() const;
-  /// Threads side by side in a row: a power of two up to a warp, then whole warps.
+  /// The threads that a row of so many vectors gets: a power of two up to a warp, then whole warps.
   int row_threads_for(std::int64_t vectors) const;
 
   std::vector<BlockShape> column_blocks(int threads) const;

@@ -9,10 +9,10 @@ namespace {
 /// `block_steps` is what one block alone would need for the slab.
 std::int64_t grid_team_size(const Schedule& schedule, const Workload& workload, std::int64_t block_steps,
                             std::int64_t slabs, std::int64_t capacity) {
-  // With fewer steps, a block does not pay for joining the team.
+  // With fewer steps than this, a block's work is not worth the cost of merging it with the team's.
   constexpr std::int64_t min_steps = 4;
   const std::int64_t most = std::clamp<std::int64_t>(block_steps / min_steps, 1, capacity);
-  // Beside a resident part, L2 holds about as much again.
+  // Under resident staging, L2 holds about as much of the slab as shared memory does.
   const std::int64_t held = schedule.loop().shared_steps * (schedule.kind() == StagingKind::resident ? 2 : 1);
   const std::int64_t least = held != 0 ? std::min(divide_up(block_steps, held), capacity) : most;
   if (workload.batch_invariant) return least;
@@ -22,7 +22,7 @@ std::int64_t grid_team_size(const Schedule& schedule, const Workload& workload, 
 }
 
 std::int64_t stagger_bytes(const Schedule& schedule, const Workload& workload, const LaunchGrid& grid) {
-  // Waiting pays only where a team has more slabs to come, and the others' bytes do not push its own out of L2.
+  // Staggering pays only where a team has more slabs to come, and other teams do not evict its bytes from L2.
   if (schedule.team() == Team::block || grid.slabs <= grid.resident_teams ||
       (schedule.team() == Team::grid && schedule.kind() == StagingKind::resident))
     return 0;

@@ -14,7 +14,7 @@ struct LaunchGrid {
   std::int64_t teams = 0;  ///< In each section.
   std::int64_t steps = 0;
   std::int64_t blocks = 0;
-  /// The teams of the first wave. Each starts once memory has delivered `stagger_bytes` to the one before.
+  /// The teams of the first wave. Each is delayed after the one before by the time to move `stagger_bytes`.
   std::int64_t resident_teams = 0;
   std::int64_t stagger_bytes = 0;
 };

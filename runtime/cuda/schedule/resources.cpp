@@ -22,7 +22,7 @@ SharedLayout::SharedLayout(const Schedule& schedule, const Workload& workload) {
     inputs.push_back(input_bytes);
     input_bytes += input_step_bytes(schedule, workload, input) * schedule.loop().shared_steps;
   }
-  // After the last slab, a block's rows add up their batch sums where the inputs were.
+  // After the last slab, a block's rows merge their batch sums in the memory that held the inputs.
   stores =
       std::max(input_bytes, block.rows > 1 ? block.threads() * workload.nest.vector * workload.widest_batch_sum : 0);
   pacer = stores + rules_of(schedule).store_bytes(schedule, workload);
@@ -87,7 +87,7 @@ int estimated_registers(const Schedule& schedule, const Workload& workload) {
   for (const LoopInput& input : workload.inputs) {
     const Storage storage = storage_of(schedule, input);
     const bool is_held = storage == Storage::slab_registers || storage == Storage::kernel_registers;
-    // Between passes, ptxas keeps some held vectors in their widened form.
+    // Between passes, ptxas keeps some 16-bit vectors converted to float, which takes more registers.
     if (storage == Storage::slab_registers && input.reads > 1 && input.pattern != AccessPattern::shifted)
       registers += (vector - input.words()) * loop.steps / 3;
     registers += rules_of(schedule).step_registers(workload, input) * (is_held ? loop.steps : loop.unroll);

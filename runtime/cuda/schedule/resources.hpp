@@ -11,7 +11,7 @@ struct SharedLayout {
   SharedLayout(const Schedule& schedule, const Workload& workload);
 
   std::vector<int> inputs;  ///< By loop input. They come first.
-  int stores;               ///< Where outputs are brought into line with memory.
+  int stores;               ///< Where unaligned output rows are regrouped into aligned vectors.
   int pacer;
   int scratch;  ///< For reducing across warps.
   int broadcast;
@@ -21,13 +21,13 @@ struct SharedLayout {
 
 /// Shared memory for one step of all the inputs that are stored there.
 int shared_step_bytes(const Schedule& schedule, const Workload& workload);
-/// How many such steps fit beside all else, with that many blocks per SM.
+/// How many such steps fit beside the block's other shared memory, at that occupancy.
 int shared_steps_that_fit(const Schedule& schedule, const Workload& workload, const Target& target, int blocks_per_sm);
-/// Of all warps of an interleaved block, for a tensor with so many bytes per vector.
+/// The shared memory for one tile of each warp of an interleaved block, for a tensor with so many bytes per vector.
 int warp_tile_bytes(const Schedule& schedule, const Workload& workload, int bytes_per_vector);
 /// cp.async of under 16 bytes goes through L1, whose size then bounds the copies in flight.
 bool copies_through_l1(const Schedule& schedule, const Workload& workload);
-/// What a launch asks for, which may be more than it uses.
+/// The shared memory that a launch asks for. It may be more than the kernel uses, to cap the occupancy.
 int launch_shared_bytes(const Schedule& schedule, const Workload& workload, const Target& target);
 
 /// Registers that a thread is expected to need, and the occupancy that they allow.
@@ -36,7 +36,7 @@ int blocks_by_registers(const Schedule& schedule, const Workload& workload);
 
 /// The blocks of one wave.
 std::int64_t capacity_of(const Schedule& schedule, const Target& target);
-/// For any sizes.
+/// The workspace for the teams' mailboxes or progress counters, enough for any sizes.
 std::int64_t mailbox_bytes(const Schedule& schedule, const Workload& workload, const Target& target);
 
 }  // namespace normrun::cuda

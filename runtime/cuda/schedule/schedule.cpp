@@ -19,7 +19,7 @@ void for_each_field(Schedule& schedule, auto&& field) {
   field("reduce_threads", schedule.block.reduce_threads);
   field("column_threads", schedule.block.column_threads);
   for (const auto& [name, team] : {std::pair("split", Team::split), {"cluster", Team::cluster}, {"grid", Team::grid}}) {
-    // As a flag it is a team whose size is open, and with a number one of that size.
+    // A bare word, "grid", is a team whose size is decided at run time. "grid=4" fixes the size.
     const Cooperation& own = schedule.cooperation;
     int size = own.team != team ? 0 : std::max(own.size, 1);
     field(name, size, true);

@@ -117,7 +117,7 @@ struct Cooperation {
   bool operator==(const Cooperation&) const = default;
 };
 
-/// All that is fixed when a kernel is compiled. It runs right at any sizes; only its speed depends on them.
+/// Every choice that is fixed when a kernel is compiled. It is correct at any sizes; only its speed depends on them.
 struct Schedule {
   BlockShape block{};
   Staging staging{};

@@ -16,7 +16,7 @@ struct Target {
   int shared_bytes_per_sm;
   int threads_per_sm;
   int l2_bytes;
-  /// The memory's peak.
+  /// The peak memory bandwidth.
   int gigabytes_per_second;
 
   bool has_clusters() const { return arch >= 90; }
@@ -25,9 +25,9 @@ struct Target {
   /// The shared memory of a block where `blocks` are to share an SM. The driver keeps 1 KiB of each.
   int shared_bytes_for(int blocks) const { return (shared_bytes_per_sm / blocks - 1024) / 128 * 128; }
 
-  /// With nine tenths of the peak, at 1.7 GHz.
+  /// Assumes 90% of the peak bandwidth, and a clock of 1.7 GHz.
   std::int64_t cycles_to_move(std::int64_t bytes) const { return bytes * 17 / 9 / gigabytes_per_second; }
-  /// At the peak.
+  /// At the peak bandwidth.
   double microseconds_to_move(double bytes) const { return bytes / 1000 / gigabytes_per_second; }
   std::string name() const { return "sm_" + std::to_string(arch); }
 

@@ -16,7 +16,7 @@ AccessPattern pattern_of(const Region& region, const Access& access, const Size&
   const Size vector = nest.vector;
   if (axes.empty()) return AccessPattern::uniform;
 
-  // The innermost axes along which the offset rises by 1 an element, or stays.
+  // Finds the innermost axes along which the tensor is contiguous, or along which it is broadcast.
   const Size step = access.strides[axes.back()] == 0 ? 0 : 1;
   Size run;
   AxisSet in_run = 0;
@@ -58,7 +58,7 @@ void count_accumulators(const Region& region, const Passes::Pass& pass, Workload
   workload.accumulator_words = std::max(workload.accumulator_words, state * words);
 }
 
-/// About what the CUDA headers' function takes in float32. One that is not listed is judged by the function table.
+/// About how many instructions a function takes in float32. One that is not listed is judged by the function table.
 InstructionMix instructions_of(Function function) {
   static const std::map<Function, InstructionMix> listed{{Function::neg, {}},          {Function::abs, {}},
                                                          {Function::exp, {1, 1}},      {Function::sigmoid, {2, 2}},
@@ -111,7 +111,7 @@ void note_if_scattered(const Region& region, const Access& access, ScatteredAcce
   const auto is_dense_along = [&](const std::vector<int>& axes) {
     return !axes.empty() && access.strides[axes.back()] == 1;
   };
-  // A vector of one element is never scattered in itself, but the threads of a warp may still be.
+  // A vector of one element is always contiguous, but the accesses of a warp may still be uncoalesced.
   const bool is_along = is_dense_along(nest.vector_axes());
   if (is_along && kernel_pattern(region, access, dtype) != AccessPattern::scattered) return;
   using enum ScatteredAccess::Neighbour;

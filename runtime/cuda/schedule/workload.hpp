@@ -22,9 +22,9 @@ struct LoopInput {
   }
 };
 
-/// A full-size tensor that moves an element at a time.
+/// A full-size tensor that is accessed an element at a time.
 struct ScatteredAccess {
-  /// Where the element that follows in memory is: in the same vector, in the next row or step, or far away.
+  /// Who accesses the next element in memory: the same vector, the next row or step, or nothing nearby.
   enum class Neighbour { along, across, none };
   Neighbour neighbour = Neighbour::none;
   int element_bytes = 0;
@@ -38,7 +38,7 @@ struct InstructionMix {
   double simple = 0;
   /// On the special function unit, which has an eighth of their rate.
   double special = 0;
-  /// Those of the long sequences for a division, erf and the like.
+  /// The instructions of the long sequences for a division, erf and the like.
   double library = 0;
   double float64 = 0;
   double conversions = 0;
@@ -58,31 +58,31 @@ struct Workload {
   bool reduces;
   bool batch_invariant;
   int passes;
-  /// The passes that end with a merge among threads.
+  /// The number of passes that end with a reduction across threads.
   int reductions = 0;
   std::vector<LoopInput> inputs;
   /// Bytes of one vector of all full-size outputs.
   int stored_bytes = 0;
-  /// Some output's rows start between vectors.
+  /// Some output has rows that start at unaligned addresses.
   bool shifts_stores = false;
-  /// In all full-size tensors, rows start between vectors.
+  /// Every full-size tensor has rows that start at unaligned addresses.
   bool has_odd_rows = false;
-  /// In all of them, each row begins where the one before ends.
+  /// In every full-size tensor, each row begins where the one before ends.
   bool has_dense_rows = false;
-  /// The size of the largest set of accumulators that one pass hands on, and their registers for one element.
+  /// The accumulators of the pass that has most: their size, and their registers for one element.
   int accumulator_bytes = 0;
   int accumulator_words = 0;
   /// Registers for one element: of reductions over the batch, and of the per-column values that one pass reads.
   int batch_sum_words = 0;
   int broadcast_words = 0;
-  /// In bytes.
+  /// The element size of the widest sum over the batch, in bytes.
   int widest_batch_sum = 0;
   /// Arithmetic on one element, over all passes.
   int operations = 0;
-  /// The same by kind, and those of the last pass.
+  /// The same by kind of instruction: over all passes, and in the last pass alone.
   InstructionMix instructions{};
   InstructionMix last_pass_instructions{};
-  /// Terms that are computed once for a slab, and values that its columns hand to the passes.
+  /// The number of terms that are computed once for a slab, and of per-column values that are broadcast to the passes.
   int slab_operations = 0;
   int broadcasts = 0;
   std::vector<ScatteredAccess> scattered;
