@@ -1,9 +1,10 @@
 # `make run` and `make test` install what is missing, and need nothing else.
 BUILD ?= build
 JOBS ?= $(shell nproc)
+ARCH ?= sm_90
 PYTHON = PYTHONPATH=$(BUILD)/python .venv/bin/python
 
-.PHONY: all run build-tests test test-torch lint format generate docs corpus clean
+.PHONY: all run build-tests test test-torch gpu-check measure fit fit-check lint format generate docs corpus clean
 
 all:
 	tools/setup build
@@ -25,6 +26,24 @@ test: build-tests
 test-torch: build-tests
 	.venv/bin/pip install --quiet --no-compile --requirement tests/torch/requirements.txt
 	OMP_NUM_THREADS=1 $(PYTHON) -m pytest -q -n $(JOBS) --maxprocesses 4 --dist loadfile tests/torch
+
+# A build that was carried here has no CMake cache, and is checked as it is.
+gpu-check: $(if $(wildcard $(BUILD)/bin/normrun),,gpu-check-build)
+	tools/gpu_check $(BUILD)
+
+.PHONY: gpu-check-build
+gpu-check-build: build-tests
+	.venv/bin/pip install --quiet --no-compile --requirement tests/torch/requirements.txt
+
+measure: all
+	PYTHONPATH=tools python3 -m cost_model.measure $(GRAPHS) --stored --program $(BUILD)/normrun \
+	  --output tools/cost_model/timings/$(ARCH).jsonl.xz
+
+fit fit-check: build-tests
+	.venv/bin/pip install --quiet scipy
+	cmake --build $(BUILD) --parallel $(JOBS) --target normrun_cost_features
+	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tools .venv/bin/python -m cost_model.fit $(ARCH) \
+	  --features $(BUILD)/normrun_cost_features $(if $(filter fit-check,$@),--check)
 
 lint:
 	tools/setup lint

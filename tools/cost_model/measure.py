@@ -43,17 +43,18 @@ def measure(files: list[Path], options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("graphs", nargs="*", type=Path, help="default: the graphs of the stored timings")
+    parser.add_argument("graphs", nargs="*", type=Path)
+    parser.add_argument("--stored", action="store_true", help="also the graphs of the stored timings")
     parser.add_argument("--output", type=Path, required=True, help="such as tools/cost_model/timings/sm_100.jsonl.xz")
     parser.add_argument("--program", default="build/normrun")
     parser.add_argument("--candidates", type=int, default=24, help="schedules for each large kernel")
     parser.add_argument("--minutes", type=float, default=60, help="starts no further graph after this long")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        for file in [] if options.graphs else timings.FOLDER.glob("*.xz"):
+        for file in timings.FOLDER.glob("*.xz") if options.stored else []:
             for record in timings.read(file):
                 Path(folder, record["name"] + ".json").write_text(json.dumps(record["graph"]))
-        measure(options.graphs or sorted(Path(folder).iterdir()), options)
+        measure(options.graphs + sorted(Path(folder).iterdir()), options)
 
 
 if __name__ == "__main__":
