@@ -200,6 +200,8 @@ TEST_CASE("the C interface reports errors instead of throwing", "[api]") {
   normrun_options* options = nullptr;
   REQUIRE(normrun_options_create(&options) == NORMRUN_OK);
   CHECK(normrun_options_set(options, "fuze", "true") == NORMRUN_BAD_INPUT);
+  CHECK(normrun_options_set(options, "tune", "yes") == NORMRUN_BAD_INPUT);
+  CHECK(normrun_options_set(options, "tune", "true") == NORMRUN_OK);
   CHECK(normrun_options_set(options, "device", "cuda:99") == NORMRUN_OK);
   CHECK(normrun_plan_compile(scaled_by_host().to_json().c_str(), options, &plan) == NORMRUN_RESOURCE_FAILED);
   CHECK(normrun_options_set(options, "device", "reference") == NORMRUN_OK);

@@ -1,5 +1,7 @@
 #include "cuda/schedule/schedule.hpp"
 
+#include <set>
+
 #include "support/catch.hpp"
 #include "support/checks.hpp"
 #include "support/random_graph.hpp"
@@ -18,6 +20,34 @@ TEST_CASE("every candidate schedule parses back from its text", "[compiler]") {
   for (const unsigned seed : seeds(20))
     Internals::compile(random_graph(seed, true), {.arch = "sm_90"}, {.choose_schedule = check_all, .is_dry_run = true});
   CHECK(count > 100);
+}
+
+TEST_CASE("no two candidates of a kernel have one text", "[compiler]") {
+  const auto check_all = [&](int /*kernel*/, const std::vector<std::string>& candidates) {
+    CHECK(std::set(candidates.begin(), candidates.end()).size() == candidates.size());
+    CHECK(map_to_vector(candidates, [](const auto& text) { return to_string(cuda::parse_schedule(text)); }) ==
+          candidates);
+    return candidates.back();
+  };
+  for (const char* file :
+       {"graphs/bench/row_layernorm_bf16_16384x4096.json", "graphs/bench/chan_bn_add_relu_128x512x28x28.json",
+        "graphs/examples/groupnorm_backward.json"})
+    Internals::compile(Graph::load(in_source(file)), {.arch = "sm_90"},
+                       {.choose_schedule = check_all, .is_dry_run = true});
+}
+
+TEST_CASE("a schedule that does not suit its kernel is refused with one that does", "[compiler]") {
+  const auto refusal = [](const std::string& text) {
+    const auto choose = [&](int /*kernel*/, const std::vector<std::string>& /*candidates*/) { return text; };
+    const Graph graph = Graph::load(in_source("graphs/examples/add_rmsnorm.json"));
+    return refusal_of(
+        [&] { Internals::compile(graph, {.arch = "sm_90"}, {.choose_schedule = choose, .is_dry_run = true}); });
+  };
+  for (const char* text : {"ring stages=99", "ring steps=0", "ring reduce_threads=-32"})
+    CHECK(mentions(refusal(text), {text, "suit kernel 0, such as"}));
+  for (const char* text : {"ring steps=", "ring steps=2x", "ring steps=99999999999"})
+    CHECK(mentions(refusal(text), {"steps needs a whole number"}));
+  CHECK(mentions(refusal(""), {"staging kind"}));
 }
 
 TEST_CASE("a schedule's words may stand in any order, and wrong ones are named", "[compiler]") {

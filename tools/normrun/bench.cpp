@@ -27,11 +27,16 @@ Source with_schedules(Source source, const std::vector<std::string>& texts) {
   std::map<int, std::string> chosen;
   for (const std::string& text : texts) {
     int kernel = largest_kernel(plan);
-    const char* const rest = std::from_chars(text.data(), text.data() + text.size(), kernel).ptr;
+    const std::size_t colon = text.find(':');
+    if (colon != std::string::npos) {
+      const auto [stop, error] = std::from_chars(text.data(), &text[colon], kernel);
+      if (error != std::errc() || stop != &text[colon])
+        refuse("--schedule " + quote(text), "expected a kernel's number before the colon");
+    }
     if (kernel < 0 || kernel >= count_of(summary_of(plan).kernels) || summary_of(plan).kernels[kernel].candidates == 0)
       refuse("--schedule " + quote(text), "the plan on {} has no kernel {} that takes a schedule", plan.device(),
              kernel);
-    chosen[kernel] = *rest == ':' ? rest + 1 : rest;
+    chosen[kernel] = colon == std::string::npos ? text : text.substr(colon + 1);
   }
   source.overrides.choose_schedule = [chosen](int kernel, const std::vector<std::string>& candidates) {
     return chosen.contains(kernel) ? chosen.at(kernel) : candidates.front();

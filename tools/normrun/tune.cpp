@@ -29,8 +29,9 @@ Json tuning_report(const Path& path, const Tuning& tuning) {
 
 void print_tuning(const Path& path, const Tuning& tuning) {
   const Trial& winner = tuning.trials[tuning.winner];
-  fmt::print("{}: {:.2f} us by default, {:.2f} us after {} trials\n", printable(path.string()),
-             tuning.trials[0].microseconds, winner.microseconds, tuning.trials.size());
+  fmt::print("{}: {:.2f} us by default, {:.2f} us after {} trial{}\n", printable(path.string()),
+             tuning.trials[0].microseconds, winner.microseconds, tuning.trials.size(),
+             tuning.trials.size() == 1 ? "" : "s");
   for (const std::string& schedule : first_schedules(winner.choices)) {
     if (!schedule.empty()) fmt::print("  {}\n", schedule);
   }
