@@ -15,26 +15,49 @@ import normrun
 import torch
 
 from . import report
+from .batch import divide_batch
 from .cliffs import cliff_graphs
 from .subject import Json
 from .worker import work
 
 
-def load(file: Path, device: str, in_float32: bool) -> tuple[str, Json]:
-    """The suite's sizes are made for a GPU, so on a CPU the first symbol shrinks 8 times."""
-    document = normrun.Graph.load(file).to_dict()
-    if device == "cpu" and document.get("symbols"):
-        symbol, size = next(iter(document["symbols"].items()))
-        document["symbols"][symbol] = max(size // 8, 1)
-    for section in ("inputs", "intermediates", "outputs") if in_float32 else ():
+def load(file: Path, options: argparse.Namespace) -> Json:
+    document = divide_batch(normrun.Graph.load(file).to_dict(), options.batch_divisor)
+    for section in ("inputs", "intermediates", "outputs") if options.float32 else ():
         for spec in document.get(section, {}).values():
-            spec["dtype"] = "float32"
-    return file.stem, document
+            spec["dtype"] = "bool" if spec["dtype"] == "bool" else "float32"
+    return document
+
+
+def files_in(paths: list[Path]) -> list[Path]:
+    return [file for path in paths for file in (sorted(path.glob("*.json")) if path.is_dir() else [path])]
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("graphs", nargs="*", type=Path, default=sorted(Path("graphs/bench").glob("*.json")))
+    parser.add_argument("graphs", nargs="*", type=Path, help="files or folders; default: graphs/bench")
+    parser.add_argument(
+        "--regions",
+        nargs="+",
+        type=Path,
+        default=[],
+        help="files or folders of graphs cut from models; default: graphs/regions",
+    )
+    parser.add_argument(
+        "--batch-divisor", type=positive, help="default: 8 on a CPU, since the sizes are made for a GPU"
+    )
+    parser.add_argument(
+        "--rounds", type=positive, help="each column is the least of so many; default: 3 on a CPU, 2 on a GPU"
+    )
+    parser.add_argument(
+        "--workers", type=positive, help="processes that compile at once; default: 1 on a CPU, up to 12 on a GPU"
+    )
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--peers", nargs="*", choices=list(report.PEERS), help="default: all that the device has")
     parser.add_argument(
@@ -48,15 +71,20 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if options.peers is None:
         options.peers = ["eager", "compile", "cudnn" if options.device == "cuda" else "onednn"]
-
+    if not options.graphs and not options.regions:
+        options.graphs, options.regions = [Path("graphs/bench")], [Path("graphs/regions")]
+    on_cpu = options.device == "cpu"
+    options.batch_divisor = options.batch_divisor or (8 if on_cpu else 1)
+    options.rounds = options.rounds or (3 if on_cpu else 2)
+    # Each worker may need 6 GB of the GPU's memory at once.
+    options.workers = options.workers or (1 if on_cpu else min(os.cpu_count() or 1, 12))
     return options
 
 
 def time_all(graphs: list[tuple[str, Json, list[str]]], options: argparse.Namespace) -> dict[str, dict[str, float]]:
     if not graphs:
         return {}
-    # Each worker may need 6 GB of the GPU's memory at once.
-    workers = min(os.cpu_count() or 1, len(graphs), 12) if options.device == "cuda" else 1
+    workers = min(options.workers, len(graphs))
     context = multiprocessing.get_context("spawn")
     found = {}
     with context.Manager() as manager, ProcessPoolExecutor(workers, context) as pool:
@@ -81,7 +109,10 @@ def publish(figures: report.Figures, options: argparse.Namespace) -> None:
 
 def main() -> None:
     options = parse_options()
-    graphs = [(*load(file, options.device, options.float32), options.peers) for file in options.graphs]
+    graphs = [(file.stem, load(file, options), options.peers) for file in files_in(options.graphs)]
+    # A region is written in primitives, so only a compiler is a fair peer.
+    compilers = [peer for peer in options.peers if peer == "compile"]
+    graphs += [(f"regions/{file.stem}", load(file, options), compilers) for file in files_in(options.regions)]
     figures = time_all(graphs, options)
     publish(figures, options)
     # These come second, so that a run that is cut short still leaves the suite's figures.

@@ -1,4 +1,4 @@
-"""The suite's ops in PyTorch's primitives: the judge in float64, and what torch.compile is given in float32."""
+"""The benchmarks' ops in PyTorch's primitives: the judge in float64, and what torch.compile is given in float32."""
 
 import operator
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from torch import Tensor
 #: By output port, in port order.
 Results: TypeAlias = dict[str, Any]
 Op: TypeAlias = Callable[..., Results]
+COMPARISONS = ("lt", "le", "gt", "ge")
 
 
 def _channels(parameter: Tensor | None, like: Tensor) -> Tensor | None:
@@ -52,8 +53,14 @@ def _running(mean: Tensor, variance: Tensor, count: Any, running_mean: Tensor, r
     }
 
 
-def layernorm(x: Tensor, scale: Tensor | None = None, bias: Tensor | None = None, epsilon: float = 1e-5) -> Results:
-    return _standardize(x, scale, bias, epsilon, [-1])
+def layernorm(
+    x: Tensor,
+    scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    epsilon: float = 1e-5,
+    axes: list[int] | None = None,
+) -> Results:
+    return _standardize(x, scale, bias, epsilon, axes or [-1])
 
 
 def layernorm_backward(dy: Tensor, x: Tensor, scale: Tensor, mean: Tensor, inv_variance: Tensor) -> Results:
@@ -72,9 +79,16 @@ def rmsnorm_backward(dy: Tensor, x: Tensor, scale: Tensor, inv_variance: Tensor)
 
 
 def batchnorm(
-    x: Tensor, scale: Tensor, bias: Tensor, running_mean: Tensor, running_variance: Tensor, epsilon: float = 1e-5
+    x: Tensor,
+    scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    running_mean: Tensor | None = None,
+    running_variance: Tensor | None = None,
+    epsilon: float = 1e-5,
 ) -> Results:
     results = _standardize(x, _channels(scale, x), _channels(bias, x), epsilon, all_but_channel(x))
+    if running_mean is None or running_variance is None:
+        return results
     return results | _running(
         results["mean"], results["variance"], x.numel() // x.shape[1], running_mean, running_variance
     )
@@ -182,10 +196,16 @@ FORMULAS: dict[str, Op] = {
     "reduce_sum": _single(lambda x, axes, keepdims=True: x.sum(axes, keepdims)),
     "reduce_max": _single(lambda x, axes, keepdims=True: x.amax(axes, keepdims)),
     "max": _single(lambda a, b: a.clamp(min=b)),
+    "min": _single(lambda a, b: a.clamp(max=b)),
+    "where": _single(lambda condition, a, b: torch.where(condition != 0, a, b)),
+    "transpose": _single(lambda x, perm: x.permute(perm)),
     "reshape": _single(lambda x, shape: x.reshape(shape)),
     "identity": _single(lambda x: x),
     "div": _single(operator.truediv),
-    **{name: _single(getattr(operator, name)) for name in ("add", "sub", "mul", "pow")},
-    **{name: _single(getattr(torch, name)) for name in ("abs", "rsqrt", "sqrt", "reciprocal", "relu", "tanh")},
+    **{name: _single(getattr(operator, name)) for name in ("add", "sub", "mul", "pow", "neg", *COMPARISONS)},
+    **{
+        name: _single(getattr(torch, name))
+        for name in ("abs", "rsqrt", "sqrt", "reciprocal", "relu", "tanh", "exp", "sigmoid")
+    },
     **{name: _single(getattr(F, name)) for name in ("gelu", "silu")},
 }

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .formulas import FORMULAS, Op, Results, all_but_channel
-from .subject import Step, Subject, Tensors, rounded
+from .subject import Step, Subject, Tensors, rounded, with_strides
 
 aten = torch.ops.aten
 _STATISTICS = ("y", "mean", "inv_variance")
@@ -114,7 +114,7 @@ def evaluate(
     Nodes read the `given` tensors in place of those computed here, which are then the result.
     """
     values, given = dict(inputs), given or {}
-    for node in subject.nodes:
+    for node, spent in zip(subject.nodes, subject.spent, strict=True):
         widens = precision is not None and (node.op != "matmul" or precision == torch.float64)
 
         def operand(port: Any, widens: bool = widens) -> Any:
@@ -124,6 +124,8 @@ def evaluate(
         ports, keys = node.arguments(operand)
         for name, result in node.named(ops[node.op](*ports, **keys)).items():
             values[name] = rounded(result, subject.declared[name]["dtype"]) if name in subject.declared else result
+        for name in spent:
+            del values[name]
     return {name: values[name] for name in given or subject.document["outputs"]}
 
 
@@ -132,6 +134,14 @@ def eager(subject: Subject) -> list[Step]:
 
 
 def compiled(subject: Subject) -> list[Step]:
-    torch._dynamo.config.recompile_limit = 1000
+    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 1000
     torch._inductor.config.compile_threads = 1
-    return [torch.compile(lambda inputs: evaluate(subject, inputs, torch.float32), fullgraph=True, dynamic=False)]
+
+    def step(inputs: Tensors) -> Tensors:
+        outputs = evaluate(subject, inputs, torch.float32)
+        for name, spec in subject.document["outputs"].items():
+            if "strides" in spec:
+                outputs[name] = with_strides(outputs[name], spec["strides"])
+        return outputs
+
+    return [torch.compile(step, fullgraph=True, dynamic=False)]

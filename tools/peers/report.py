@@ -14,14 +14,19 @@ def _fastest_peer(row: Mapping[str, float]) -> float | None:
     return min((row[peer] for peer in PEERS if peer in row), default=None)
 
 
+def _family(name: str) -> str:
+    """What precedes the slash in "regions/qwen3_rmsnorm", or else the first word."""
+    return name.partition("/" if "/" in name else "_")[0]
+
+
 def table(figures: Figures) -> str:
     peers = [peer for peer in PEERS if any(peer in row for row in figures.values())]
     titles = ["Graph", "Copy", "normrun", *(PEERS[peer] for peer in peers), "normrun ÷ copy", "Fastest peer ÷ normrun"]
     lines = ["| " + " | ".join(titles) + " |", "|---|" + "--:|" * (len(titles) - 1)]
-    for family in dict.fromkeys(name.partition("_")[0] for name in figures):
+    for family in dict.fromkeys(_family(name) for name in figures):
         over_copy, gains = [], []
         for name, row in figures.items():
-            if name.partition("_")[0] != family:
+            if _family(name) != family:
                 continue
             fastest = _fastest_peer(row)
             over_copy.append(row["normrun"] / row["copy"])
@@ -39,10 +44,12 @@ def table(figures: Figures) -> str:
 
 
 def draw_chart(figures: Figures, title: str, file: Path) -> None:
+    rows = {name: row for name, row in figures.items() if name.startswith(("row_", "chan_"))}
+    if not rows:
+        return
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    rows = {name: row for name, row in figures.items() if name.startswith(("row_", "chan_"))}
     figure = Figure(figsize=(8, 1.2 + 0.2 * len(rows)), layout="tight")
     axes = figure.subplots()
     axes.barh(list(rows), [row["normrun"] / row["copy"] for row in rows.values()], color="#2a6fbb", label="normrun")

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
@@ -33,6 +32,13 @@ class Node:
             return [convert(value) for value in self.inputs], dict(self.attributes)
         return [], {port: convert(value) for port, value in self.inputs.items()} | self.attributes
 
+    def reads(self) -> list[str]:
+        ports = self.inputs if isinstance(self.inputs, list) else self.inputs.values()
+        return [port for port in ports if isinstance(port, str)]
+
+    def writes(self) -> list[str]:
+        return self.outputs if isinstance(self.outputs, list) else list(self.outputs.values())
+
     def named(self, results: Mapping[str, Any]) -> Json:
         """Takes results by port and in port order, and gives them by the names of their tensors."""
         if isinstance(self.outputs, list):
@@ -47,15 +53,25 @@ def rounded(tensor: Tensor, dtype_name: str) -> Tensor:
     return tensor.to(dtype)
 
 
+def with_strides(tensor: Tensor, strides: list[int]) -> Tensor:
+    return torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
+
+
 class Subject:
     """Its nodes must stand in an order in which they can run."""
 
-    def __init__(self, name: str | Path, document: Json, device: str) -> None:
-        self.name = Path(name).stem
+    def __init__(self, name: str, document: Json, device: str) -> None:
+        self.name = name
         self.device = device
         self.document = document
         self.declared: Json = document.get("intermediates", {}) | document["outputs"]
         self.nodes = [self._node(dict(node)) for node in document["nodes"]]
+        last_reads = {name: index for index, node in enumerate(self.nodes) for name in node.reads()}
+        #: For each node, the undeclared tensors that no later node reads.
+        self.spent = [
+            [name for name, last in last_reads.items() if last == index and name not in self.declared]
+            for index in range(len(self.nodes))
+        ]
 
     def shape(self, sizes: list[int | str]) -> list[int]:
         return [self.document["symbols"][size] if isinstance(size, str) else size for size in sizes]
@@ -66,8 +82,10 @@ class Subject:
             ((kind, numbers),) = spec.get("init", {"normal": [0, 1]}).items()
             tensor = torch.empty(self.shape(spec["shape"]), device=self.device)
             tensor = tensor.fill_(numbers) if kind == "constant" else getattr(tensor, kind + "_")(*numbers)
-            tensor = rounded(tensor, spec["dtype"])
-            if spec.get("layout") == "channels_last" and tensor.dim() > 2:
+            tensor = tensor > 0 if spec["dtype"] == "bool" else rounded(tensor, spec["dtype"])
+            if "strides" in spec:
+                tensor = with_strides(tensor, spec["strides"])
+            elif spec.get("layout") == "channels_last" and tensor.dim() > 2:
                 tensor = tensor.movedim(1, -1).contiguous().movedim(-1, 1)
             inputs[name] = tensor
         return inputs

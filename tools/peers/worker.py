@@ -13,6 +13,7 @@ import torch
 
 from . import pytorch
 from .cudnn_peer import cudnn_plans
+from .formulas import COMPARISONS
 from .onednn import onednn
 from .subject import Json, Step, Subject, Tensors
 from .timing import copy_microseconds, microseconds, set_count
@@ -22,7 +23,11 @@ _TOLERANCES = {torch.float32: (2e-5, 2e-5), torch.float16: (2**-10, 2e-4), torch
 
 def check(subject: Subject, inputs: Tensors, outputs: Tensors) -> None:
     """A value near a rounding boundary may fall either way, and a matmul after it makes much of one such step. So each
-    declared tensor is judged by itself, and PyTorch goes on from normrun's."""
+    declared tensor is judged by itself, and PyTorch goes on from normrun's. So is each comparison."""
+    masks = [name for node in subject.nodes if node.op in COMPARISONS for name in node.writes()]
+    if hidden := {name: {"dtype": "bool"} for name in masks if name not in subject.declared}:
+        document = subject.document | {"intermediates": subject.document.get("intermediates", {}) | hidden}
+        subject = Subject(subject.name, document, subject.device)
     if subject.document.get("intermediates"):
         exposed = subject.document | {"intermediates": {}, "outputs": subject.declared}
         outputs = normrun.compile(exposed, subject.device)(inputs) | outputs
@@ -30,7 +35,8 @@ def check(subject: Subject, inputs: Tensors, outputs: Tensors) -> None:
         rtol, atol = _TOLERANCES.get(rounded.dtype, (2**-3, 2e-4))
         want = rounded.float()
         allowed = rtol * want.abs() + atol * want.abs().max().clamp(min=1)
-        if misses := int((~((outputs[name].float() - want).abs() <= allowed)).sum()):
+        misses = int((~((outputs[name].float() - want).abs() <= allowed)).sum())
+        if misses > (want.numel() // 10_000 if name in masks else 0):
             raise ArithmeticError(f'{misses} of {want.numel()} elements of "{name}" differ from PyTorch in float64')
 
 
@@ -78,7 +84,7 @@ def measure(subject: Subject, size: int, steps: dict[str, list[Step]], options: 
         return min(microseconds(step, sets, subject.device) for step in steps[column])
 
     # A CPU's figures drift from minute to minute, and a GPU's first ones suffer from the process before.
-    rounds = [{column: time(column) for column in ("copy", *steps)} for _ in range(3 if subject.device == "cpu" else 2)]
+    rounds = [{column: time(column) for column in ("copy", *steps)} for _ in range(options.rounds)]
     print(subject.name, *(f"{column} {rounds[0][column]:.2f}" for column in rounds[0]), file=sys.stderr)
     sets.clear()
     torch.cuda.empty_cache()
