@@ -5,7 +5,7 @@ get_directory_property(warnings COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 find_package(nanobind 2.10 CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS bindings/arrays.cpp bindings/calls.cpp bindings/module.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS bindings/arrays.cpp bindings/calls.cpp bindings/log.cpp bindings/module.cpp)
 target_compile_options(_core PRIVATE ${warnings} -Wno-pedantic)
 target_link_libraries(_core PRIVATE normrun_harness normrun_core)
 set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF)

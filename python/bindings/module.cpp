@@ -14,6 +14,7 @@
 #include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "calls.hpp"
+#include "log.hpp"
 #include "ops/lower.hpp"
 
 namespace normrun::python {
@@ -101,6 +102,7 @@ void bind_options(nb::module_& module) {
       .def_rw("threads", &Options::threads)
       .def_rw("cache", &Options::cache)
       .def_rw("cache_dir", &Options::cache_dir)
+      .def_rw("tune", &Options::tune)
       .def("set_dim",
            [](Options& options, const std::string& symbol, std::int64_t least, std::int64_t most) {
              options.dims[symbol] = {least, most};
@@ -163,6 +165,7 @@ NB_MODULE(_core, module) {  // NOLINT
   // Plans that programs keep until they exit are no leaks.
   nanobind::set_leak_warnings(false);
   bind_errors(module);
+  bind_log(module);
   bind_options(module);
   bind_graph(module);
   bind_plan(module);

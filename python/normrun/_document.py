@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import numpy as np
 
 from . import _core
+from ._log import RelayedLog
 from .errors import BadInput
 
 Json: TypeAlias = dict[str, Any]
@@ -108,28 +109,34 @@ class Document:
     @classmethod
     def load(cls: type[Self], file: FilePath) -> Self:
         """Takes a graph file, a plan file or the JSON of cuDNN's frontend."""
-        return cls._from_core(_core.Graph.load(file), os.fspath(file))
+        with RelayedLog():
+            return cls._from_core(_core.Graph.load(file), os.fspath(file))
 
     @classmethod
     def from_dict(cls: type[Self], document: Mapping[str, Any]) -> Self:
         graph = cls()
         graph._json = dict(document)
-        return cls._from_core(graph._parsed(), graph._source)
+        with RelayedLog():
+            return cls._from_core(graph._parsed(), graph._source)
 
     def to_dict(self) -> Json:
         return copy.deepcopy(self._json)
 
     def to_json(self) -> str:
-        return self._parsed().to_json()
+        with RelayedLog():
+            return self._parsed().to_json()
 
     def save(self, file: FilePath) -> None:
-        self._parsed().save(file)
+        with RelayedLog():
+            self._parsed().save(file)
 
     def hash(self) -> str:
-        return self._parsed().hash()
+        with RelayedLog():
+            return self._parsed().hash()
 
     def validate(self) -> None:
-        self._parsed().validate()
+        with RelayedLog():
+            self._parsed().validate()
 
     def grad(
         self: Self,
@@ -151,8 +158,9 @@ class Document:
             raise BadInput(f'optimizer: expected "sgd" or "adamw", found {optimizer!r}')
         of, wrt = ([names] if isinstance(names, str) else list(names) for names in (of, wrt))
         numbers = [learning_rate, weight_decay, momentum, beta1, beta2, epsilon]
-        derived = self._parsed().grad(of, wrt, backward_only, optimizers.index(optimizer), numbers)
-        result = self._from_core(derived, self._source + " with gradients")
+        with RelayedLog():
+            derived = self._parsed().grad(of, wrt, backward_only, optimizers.index(optimizer), numbers)
+            result = self._from_core(derived, self._source + " with gradients")
         result.weights = dict(self.weights)
         return result
 

@@ -13,6 +13,7 @@ from ._arrays import READERS, ArrayLayout, NumPy, library_of, on_device, share_m
 from ._call import TensorSpec, make_call
 from ._document import FilePath
 from ._graph import Graph
+from ._log import RelayedLog
 from .errors import BadInput
 
 GraphLike: TypeAlias = FilePath | Mapping[str, Any] | Graph
@@ -51,7 +52,8 @@ class Request:
         for symbol, (least, most) in self.dims.items():
             options.set_dim(symbol, least, most)
         options.set_communicator(self.nccl, self.mpi)
-        return _core.Source(self.contents, self.name, options)
+        with RelayedLog():
+            return _core.Source(self.contents, self.name, options)
 
 
 class Plan:
@@ -60,7 +62,8 @@ class Plan:
     def __init__(self, request: Request, weights: Mapping[str, Any]) -> None:
         self._request = request
         self._source = request.open()
-        tensors = [TensorSpec(*fields) for fields in self._source.tensors()]
+        with RelayedLog():
+            tensors = [TensorSpec(*fields) for fields in self._source.tensors()]
         self._inputs = {spec.name: spec for spec in tensors if spec.is_input}
         self._outputs = [spec for spec in tensors if not spec.is_input]
         self._scalars = {spec.name for spec in tensors if spec.host}
@@ -251,7 +254,8 @@ class Plan:
     def _plan_for(self, source: _core.Source, device: str, key: str) -> _core.Plan:
         if (device, key) in self._plans:
             return self._plans[device, key]
-        plan = source.compile(device)
+        with RelayedLog():
+            plan = source.compile(device)
         on_gpu = plan.device().startswith("cuda")
         if on_gpu and self._device == "auto":
             self._device = plan.device()
@@ -293,6 +297,7 @@ def compile(
     threads: int = 0,
     cache: bool = True,
     cache_dir: FilePath | None = None,
+    tune: bool = False,
     nccl: int = 0,
     mpi: int = 0,
 ) -> Plan:
@@ -300,8 +305,12 @@ def compile(
 
     With `device` "auto", each call runs where its arrays are. `dims` holds symbols to a size or to a range
     (least, most); the others follow the arrays. `nccl` and `mpi` are the handles of a communicator.
+
+    With `tune`, each plan for a GPU times its likeliest schedules when it is made, which takes seconds: here, or in the
+    first call at new sizes. That call must not be captured in a CUDA graph. The cache keeps the fastest.
     """
     options: dict[str, Any] = {"fuse": fuse, "reuse": reuse, "streams": streams, "threads": threads, "cache": cache}
+    options["tune"] = tune
     if cache_dir is not None:
         options["cache_dir"] = cache_dir
     if isinstance(graph, str | os.PathLike):

@@ -94,6 +94,7 @@ def check(build, inputs, only_first=False, constant=()):
 
 
 @pytest.mark.parametrize(("op", "shapes", "keys"), CASES, ids=lambda value: value if isinstance(value, str) else "")
+@pytest.mark.filterwarnings("ignore:.*no gradient reaches")
 def test_ops(op, shapes, keys):
     inputs = {port: np.array(draw(op, port, shape)) for port, shape in shapes.items()}
     check(lambda graph, ports: getattr(graph, op)(**ports, **keys), inputs, only_first="sync" in keys)
@@ -142,13 +143,15 @@ def test_a_gradient_that_holds_a_symbol_refuses_other_sizes(device):
     graph = normrun.Graph()
     x, gain = graph.input("x", [graph.symbol("length", 6)], "float32"), graph.input("gain", [], "float32")
     graph.output("loss", graph.reduce_mean(graph.reshape(x, [3, -1]) * gain, keepdims=False), "float32")
-    plan = normrun.compile(graph.grad("loss", "gain"), device)
+    with pytest.warns(UserWarning, match="hold only for length = 6"):
+        plan = normrun.compile(graph.grad("loss", "gain"), device)
     assert plan.inputs == ["gain", "x"]
     assert plan(x=np.arange(6, dtype=np.float32), gain=np.float32(2))["grad_gain"] == 2.5
     with pytest.raises(normrun.BadInput, match="only for length = 6"):
         plan(x=np.arange(12, dtype=np.float32), gain=np.float32(2))
 
 
+@pytest.mark.filterwarnings("ignore:.*the gradients hold only")
 def test_a_gradient_is_never_of_another_shape_than_its_input():
     graph = normrun.Graph()
     x = graph.input("x", [graph.symbol("rows", 1), 2], "float32")
@@ -164,6 +167,7 @@ def test_a_gradient_is_never_of_another_shape_than_its_input():
 @pytest.mark.parametrize("device", ["cpu", "reference"])
 @pytest.mark.parametrize("op", ["batchnorm", "instancenorm", "layernorm", "rmsnorm"])
 @pytest.mark.parametrize("rows", ["rows", 0])
+@pytest.mark.filterwarnings("ignore:.*no gradient reaches")
 def test_an_empty_batch_gives_gradients_of_zero(op, rows, device):
     graph = normrun.Graph()
     graph.symbol("rows", 3)

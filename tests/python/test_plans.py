@@ -1,5 +1,6 @@
 import inspect
 import json
+import pickle
 import re
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -168,3 +169,19 @@ def test_many_outputs_keep_their_names_and_readers():
         graph.output(f"y{index}", chain[index], "float32")
     got = normrun.compile(graph, "reference")(x=np.zeros(1, np.float32))
     assert {name: array.item() for name, array in got.items()} == {f"y{index}": index for index in range(1001)}
+
+
+def test_a_tuned_plan_and_its_pickle_give_the_results(graph):
+    inputs = {"x": np.arange(32, dtype=np.float32).reshape(4, 8), "scale": np.ones(8, np.float32)}
+    plan = normrun.compile(graph, "cpu", tune=True)
+    for tuned in plan, pickle.loads(pickle.dumps(plan)):
+        np.testing.assert_array_equal(tuned(inputs)["y"], normrun.compile(graph, "cpu")(inputs)["y"])
+
+
+def test_a_gpu_plan_is_tuned_once(graph, tmp_path, caplog):
+    if normrun.compile(graph).device == "cpu":
+        pytest.skip("there is no GPU")
+    with caplog.at_level("INFO", "normrun"):
+        for _ in range(2):
+            normrun.compile(graph, "cuda", tune=True, cache_dir=tmp_path / "cache")
+    assert sum(message.startswith("tuning ") for message in caplog.messages) == 1
