@@ -1,12 +1,26 @@
 """Passes on what the core logs: warnings through `warnings`, and the rest to the logger "normrun"."""
 
+import contextlib
 import inspect
 import logging
 import warnings
+from collections.abc import Iterator
+from contextvars import ContextVar
 
 from . import _core
 
 _logger = logging.getLogger("normrun")
+_warns = ContextVar("warns", default=True)
+
+
+@contextlib.contextmanager
+def warnings_as_info() -> Iterator[None]:
+    """For graphs that the user did not write. Unlike `warnings.catch_warnings`, this leaves other threads alone."""
+    token = _warns.set(False)
+    try:
+        yield
+    finally:
+        _warns.reset(token)
 
 
 class RelayedLog:
@@ -18,10 +32,10 @@ class RelayedLog:
     def __exit__(self, *_: object) -> None:
         for level, text in dict.fromkeys(_core.take_log()):
             message = text.decode(errors="replace")
-            if level == "warning":
+            if level == "warning" and _warns.get():
                 warnings.warn(message, stacklevel=_level_of_user())
             else:
-                _logger.log(logging.INFO if level == "info" else logging.DEBUG, "%s", message)
+                _logger.log(logging.DEBUG if level == "debug" else logging.INFO, "%s", message)
 
 
 def _level_of_user() -> int:

@@ -13,6 +13,7 @@ from torch import Tensor
 from .._call import TensorSpec
 from .._document import Json
 from .._graph import Graph
+from .._log import warnings_as_info
 from .._plan import Plan, Request
 from ..errors import BadInput
 from ._ranks import Stages, group_of_several, has_collectives
@@ -126,7 +127,9 @@ class Step:
         inputs, outputs = ([names[name] for name in side] for side in (self.inputs, self.outputs))
         of = [name for name, is_seeded in zip(outputs, seeded, strict=True) if is_seeded]
         wrt = [name for name, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
-        graph = Graph.from_dict(renamed(self.document, names)).grad(of, wrt, backward_only=True)
+        # Autograd asks for gradients that no seeded output depends on, and expects no word of it.
+        with warnings_as_info():
+            graph = Graph.from_dict(renamed(self.document, names)).grad(of, wrt, backward_only=True)
         step = step_for(step_key(graph.to_dict(), **self._settings))
         known, scalars = inputs + ["grad_" + name for name in outputs], [names[name] for name in self.scalars]
         return Derivative(
