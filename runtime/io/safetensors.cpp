@@ -83,7 +83,9 @@ std::vector<StoredTensor> open_shards(const Path& index) {
       if (found == shards[shard.text()].end()) shard.refuse("the shard {} lacks this tensor", quote(shard.text()));
       tensors.push_back(*found);
     } catch (const Error&) {
-      tensors.push_back({.part = {}, .name = name, .fault = std::current_exception()});
+      StoredTensor& broken = tensors.emplace_back();
+      broken.name = name;
+      broken.fault = std::current_exception();
     }
   }
   return tensors;
