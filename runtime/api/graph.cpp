@@ -52,8 +52,8 @@ const std::string& Graph::State::name_of(Tensor tensor) const {
   return names[tensor.id];
 }
 
-void Graph::State::rename(const std::string from,
-                          const std::string& to) {  // NOLINT(performance-*): it overwrites `names`.
+// NOLINTNEXTLINE(performance-unnecessary-value-param): `from` may lie in `names`, which this overwrites.
+void Graph::State::rename(const std::string from, const std::string& to) {
   Json& nodes = edit()["nodes"];
   for (; indexed_nodes < nodes.size(); ++indexed_nodes) {
     for (const char* side : {"inputs", "outputs"}) {

@@ -51,6 +51,7 @@ class CaseFinder {
 
   /// Links come last, so that a case keeps the name of its own folder.
   std::vector<Case> finish() && {
+    // NOLINTNEXTLINE(modernize-loop-convert): a search may add links.
     for (std::size_t index = 0; index < links_.size(); ++index) {
       const auto [folder, name] = links_[index];
       search(folder, name, name);

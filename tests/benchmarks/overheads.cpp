@@ -8,7 +8,6 @@
 #include "cuda/launch_plan.hpp"
 #include "harness/timing.hpp"
 #include "ops/lower.hpp"
-#include "tune/cold_timer.hpp"
 
 namespace {
 
@@ -86,7 +85,7 @@ void time_launches(const Path& file) {
 void time_streams(const Path& file) {
   const auto times = map_to_vector(std::array{1, 8}, [&](int streams) {
     const Job job(open_source(file, {.device = "cuda", .streams = streams}));
-    return ColdTimer(job.plan(), job.sizes()).microseconds(job.plan());
+    return timer_for(job).microseconds(job.plan());
   });
   fmt::print("eight branches in a CUDA graph: {:.2f} us on one stream, {:.2f} us on eight ({:.2f} times)\n", times[0],
              times[1], times[0] / times[1]);

@@ -42,7 +42,7 @@ Job check_winner_is_kept(const Graph& graph, const CompileOverrides& device, con
 
   std::string messages;
   set_log_handler(LogLevel::info, [&](LogLevel /*level*/, std::string_view message) { messages += message; });
-  const Job job = job_on(device, graph, options);
+  Job job = job_on(device, graph, options);
   set_log_handler(LogLevel::warning, nullptr);
   CHECK(!mentions(messages, {"tuning"}));
   CHECK(choices_of(job.plan()).schedules == winner.schedules);

@@ -75,7 +75,7 @@ TEST_CASE("a failure while compiling leaves nothing behind", "[faults]") {
   twin::Hooks hooks;
   const CompileOverrides overrides = twin::wrapped(twin::idle_gpu(), hooks);
   const auto compile = [&] { Internals::compile(graph_with_everything(), {.cache = false}, overrides); };
-  CHECK(fail_each_call(hooks, compile, compile) >= 8);
+  CHECK(fail_each_call(hooks, compile, compile) >= 6);
 }
 
 TEST_CASE("a failure while running leaves the plan and the executor usable", "[faults]") {

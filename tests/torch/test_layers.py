@@ -111,7 +111,9 @@ def test_each_activation(no_fallback, activation):
     ours, theirs, x = pair(LAYERS[3], activation=activation)
     ours.weight.data *= 4
     theirs.weight.data *= 4
-    assert_same(step(ours, x), step(lambda x: activation(theirs(x)), x, module=theirs))
+    # On a GPU, PyTorch's hardswish takes its sixth in float32, even for float64.
+    exact = (lambda y: y * (y + 3).clamp(0, 6) / 6) if isinstance(activation, torch.nn.Hardswish) else activation
+    assert_same(step(ours, x), step(lambda x: exact(theirs(x)), x, module=theirs))
 
 
 def test_an_unknown_activation_is_refused():

@@ -32,6 +32,7 @@ Program Rewriter::run(const Program& program, bool across_nodes, const Rule& rul
   return std::move(result);
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): a rule adds instructions, which may move the original.
 ValueId Rewriter::rewrite(Instruction instruction, const Rule& rule) {
   node_ = instruction.node;
   merged_nodes_ = instruction.merged_nodes;
