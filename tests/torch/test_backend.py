@@ -63,7 +63,8 @@ def test_dynamic_shapes_and_the_callers_strides():
         x = draw(rows, 7, 6, dtype=torch.float64).transpose(1, 2)
         (got, calls), wanted = count_calls(lambda x=x: step(compiled, x, module=model)), step(model, x)
         assert_same(got, wanted)
-        assert calls == 2 and got["result"].stride() == x.stride()
+        # On a GPU the traced op is cuDNN's, whose result is contiguous.
+        assert calls == 2 and got["result"].stride() == (x if DEVICE == "cpu" else wanted["result"]).stride()
 
 
 @pytest.mark.parametrize("kind", [float, lambda number: torch.tensor(number, dtype=torch.float64)])

@@ -31,7 +31,8 @@ def test_each_norm_is_one_region_forward_and_one_backward(name):
 
 @pytest.mark.parametrize("name", ["groupnorm", "instancenorm"])
 def test_convolutions_get_channels_last_tensors(name):
-    model = network(name)
+    # On a GPU, convolutions in float64 give channels-first results.
+    model = network(name, torch.float32)
     compiled, strides = Interpreted(model), []
 
     class Watcher(torch.fx.Interpreter):
@@ -54,8 +55,9 @@ def test_a_convolutions_bias_joins_the_region_and_costs_no_write():
     assert [node.args[2] is None for node in compiled.graphs[0].nodes if "convolution" in node.name] == [1, 1, 0]
 
 
-def test_the_residual_stream_is_saved_rather_than_a_standardized_copy():
-    model = network("layernorm")
+@pytest.mark.parametrize("name", ["layernorm", "rmsnorm", "by_hand"])
+def test_the_residual_stream_is_saved_rather_than_a_standardized_copy(name):
+    model = network(name)
     compiled = Interpreted(model)
     compiled(x := input_for(model))
     call = [node for node in compiled.graphs[0].nodes if "region" in node.name][1]

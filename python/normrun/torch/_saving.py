@@ -1,6 +1,7 @@
 """Chooses what a forward pass saves, in the graph that still holds both passes."""
 
 import operator
+from collections.abc import Iterator
 
 from torch.fx import Graph, Node
 from torch.utils.checkpoint import CheckpointPolicy
@@ -18,8 +19,21 @@ def _standardizing(statistics: Node) -> list[Node]:
     """The nodes of `(x - mean) * rsqrt(variance + epsilon)`."""
     means = [user for user in _users(statistics, operator.getitem) if user.args[1] == 1]
     centered = [node for mean in means for node in _users(mean, aten.sub) if node.args[0] is statistics.args[0]]
-    products = [user for node in centered for user in _users(node, aten.mul) if op_of(user.args[1]) is aten.rsqrt]
+    products = [user for node in centered for user in _users(node, aten.mul) if _scales_by_rsqrt(user)]
     return centered + products
+
+
+def _norm_inputs(graph: Graph) -> Iterator[tuple[Node, list[Node]]]:
+    """The input of each layernorm and rmsnorm, and the nodes that standardize it."""
+    for statistics in graph.find_nodes(op="call_function", target=aten.var_mean.correction):
+        yield statistics.args[0], _standardizing(statistics)
+    for square in graph.find_nodes(op="call_function", target=aten.pow.Tensor_Scalar):
+        if square.args[1] == 2 and _users(square, aten.mean):
+            yield square.args[0], [user for user in _users(square.args[0], aten.mul) if _scales_by_rsqrt(user)]
+
+
+def _scales_by_rsqrt(product: Node) -> bool:
+    return isinstance(product.args[1], Node) and op_of(product.args[1]) is aten.rsqrt
 
 
 def _follows_from_one_norm(node: Node) -> bool:
@@ -50,8 +64,7 @@ def _save_residual_streams(graph: Graph) -> None:
     """
     tangents = [node for node in graph.find_nodes(op="placeholder") if "tangents" in str(node.target)]
     backward = reach(tangents, lambda node: node.users)
-    for statistics in graph.find_nodes(op="call_function", target=aten.var_mean.correction):
-        stream, standardizing = statistics.args[0], _standardizing(statistics)
+    for stream, standardizing in _norm_inputs(graph):
         continues = any(user not in backward for user in _users(stream, aten.add))
         is_needed = any(user in backward for node in standardizing for user in node.users)
         # A program's own checkpointing has the last word.

@@ -57,6 +57,7 @@ double expected_microseconds(const Schedule& schedule, const Workload& workload,
 std::vector<Schedule> rank_schedules(const Workload& workload, const Target& target, SymbolValues sizes) {
   // A row's bits may not depend on how many rows there are, so neither may the choice. It is made for a large batch,
   // with some weight on a single row.
+  constexpr double single_row_weight = 6;
   const bool is_invariant = workload.batch_invariant && workload.batch_sum_words == 0;
   Workload many = workload;
   if (is_invariant) {
@@ -67,7 +68,7 @@ std::vector<Schedule> rank_schedules(const Workload& workload, const Target& tar
   one.batches = 1;
   auto ranked = map_to_vector(candidate_schedules(workload, target), [&](const Schedule& schedule) {
     return std::pair(expected_microseconds(schedule, many, target, sizes) +
-                         (is_invariant ? 2 * expected_microseconds(schedule, one, target, sizes) : 0),
+                         (is_invariant ? single_row_weight * expected_microseconds(schedule, one, target, sizes) : 0),
                      schedule);
   });
   std::ranges::stable_sort(ranked, {}, &std::pair<double, Schedule>::first);

@@ -28,6 +28,9 @@ void add_rereads(CostSheet& sheet) {
   sheet.add("memory.reread_within_half_of_l2", between(0.25, 0.5));
   sheet.add("memory.reread_within_l2", between(0.5, 1));
   sheet.add("memory.reread_from_dram", between(1, HUGE_VAL));
+  const bool has_short_runs = sheet.workload.nest.has_columns() && sheet.schedule.block.column_threads <= 2 &&
+                              sheet.grid.columns > std::int64_t{2} * sheet.workload.nest.vector;
+  sheet.add("memory.reread_in_runs_of_32_bytes", if_so(has_short_runs) * between(1, HUGE_VAL));
 }
 
 /// DRAM likes long runs: of one block's accesses, and of those of all teams that work side by side.

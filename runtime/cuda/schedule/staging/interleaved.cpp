@@ -46,6 +46,7 @@ class InterleavedRules final : public StagingRules {
     sheet.add_stretch("memory.interleaved_steps", staging.steps / 8.0);
     sheet.add_stretch("memory.interleaved_loads_over_4_steps", schedule.persistent ? 0 : staging.steps - 4);
     sheet.add_stretch("memory.interleaved_holds_for_one_slab", if_so(staging.holds_parameters && !schedule.persistent));
+    sheet.add_stretch("memory.interleaved_persistent_blocks", schedule.persistent ? schedule.blocks_per_sm : 0);
     sheet.add_stretch("memory.interleaved_few_blocks", 1.0 / schedule.blocks_per_sm);
     sheet.add_stretch("memory.interleaved_few_steps", 1.0 / staging.steps);
     sheet.add_stretch("memory.interleaved_threads", schedule.threads() / 1024.0);
