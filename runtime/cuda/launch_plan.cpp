@@ -163,13 +163,13 @@ double total_microseconds(const LaunchPlan& plan) {
   return total;
 }
 
-/// The cuts that might help: those of kernels that are expected to take far longer than their bytes.
+/// The cuts that might help: those of kernels that are expected to take clearly longer than their bytes.
 Cuts cuts_of_slow_kernels(const LaunchPlan& plan) {
-  constexpr double launch_allowance = 8;
+  constexpr double launch_allowance = 4;
   Cuts cuts;
   for (const PlanSummary::Kernel& kernel : plan.summary.kernels) {
     if (kernel.expected_microseconds >
-        2 * plan.target.microseconds_to_move(static_cast<double>(kernel.bytes)) + launch_allowance)
+        1.2 * plan.target.microseconds_to_move(static_cast<double>(kernel.bytes)) + launch_allowance)
       append_all(cuts, kernel.possible_cuts);
   }
   return cuts;
@@ -179,8 +179,8 @@ Cuts cuts_of_slow_kernels(const LaunchPlan& plan) {
 /// accesses. Each trial plans the whole program again, so their number is bounded.
 LaunchPlan plan_with_best_cuts(const CompileRequest& request, const Target& target) {
   constexpr int max_trials = 8;
-  // Well beyond the model's usual error.
-  constexpr double clear_gain = 0.85;
+  // Beyond the model's usual error.
+  constexpr double clear_gain = 0.93;
   LaunchPlan best = Planner(request, target, {}).plan();
   Cuts tried;
   while (count_of(tried) < max_trials) {

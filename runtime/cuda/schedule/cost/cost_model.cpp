@@ -56,19 +56,19 @@ double expected_microseconds(const Schedule& schedule, const Workload& workload,
 
 std::vector<Schedule> rank_schedules(const Workload& workload, const Target& target, SymbolValues sizes) {
   // A row's bits may not depend on how many rows there are, so neither may the choice. It is made for a large batch,
-  // with some weight on a single row.
-  constexpr double single_row_weight = 6;
+  // with some weight on the few rows of a decoding step.
+  constexpr double decode_weight = 2;
   const bool is_invariant = workload.batch_invariant && workload.batch_sum_words == 0;
   Workload many = workload;
   if (is_invariant) {
     if (!workload.columns.is_static()) many.columns = 4096;
     many.batches = divide_up(std::int64_t{1} << 26, workload.length.factor() * many.columns.factor());
   }
-  Workload one = many;
-  one.batches = 1;
+  Workload few = many;
+  if (is_invariant) few.batches = divide_up(std::int64_t{1} << 18, workload.length.factor() * many.columns.factor());
   auto ranked = map_to_vector(candidate_schedules(workload, target), [&](const Schedule& schedule) {
     return std::pair(expected_microseconds(schedule, many, target, sizes) +
-                         (is_invariant ? single_row_weight * expected_microseconds(schedule, one, target, sizes) : 0),
+                         (is_invariant ? decode_weight * expected_microseconds(schedule, few, target, sizes) : 0),
                      schedule);
   });
   std::ranges::stable_sort(ranked, {}, &std::pair<double, Schedule>::first);

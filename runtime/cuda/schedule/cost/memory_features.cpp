@@ -94,7 +94,10 @@ void add_scattered(CostSheet& sheet, const ScatteredAccess& access) {
   sheet.add(access.is_store ? "memory.partial_sectors_stored_by_block" : "memory.partial_sectors_loaded_by_block",
             waste(in_block));
   // Threads that loop for long drift apart, and L2 evicts a sector before its other parts arrive.
-  if (access.is_store && sheet.loop.steps == 0) sheet.add("memory.partial_sectors_evicted", waste(in_warp));
+  if (access.is_store && sheet.loop.steps == 0 && elements * access.element_bytes > sheet.target.l2_bytes / 2.0) {
+    sheet.add("memory.partial_sectors_evicted", std::min(waste(in_warp), useful));
+    sheet.add("memory.scattered_stores_beyond_l2", useful);
+  }
   sheet.add(access.is_store ? "issue.lines_stored" : "issue.lines_loaded", elements / in_warp / sheet.busy_sms / 1700);
 }
 
