@@ -165,12 +165,13 @@ double total_microseconds(const LaunchPlan& plan) {
 
 /// The cuts that might help: those of kernels that are expected to take clearly longer than their bytes.
 Cuts cuts_of_slow_kernels(const LaunchPlan& plan) {
-  constexpr double launch_allowance = 4;
+  constexpr double short_kernel = 8;
   Cuts cuts;
   for (const PlanSummary::Kernel& kernel : plan.summary.kernels) {
-    if (kernel.expected_microseconds >
-        1.2 * plan.target.microseconds_to_move(static_cast<double>(kernel.bytes)) + launch_allowance)
-      append_all(cuts, kernel.possible_cuts);
+    const double moving = plan.target.microseconds_to_move(static_cast<double>(kernel.bytes));
+    // A short kernel's time is mostly fixed costs, which the model knows less well.
+    const double allowed = moving < short_kernel ? 2 * moving + short_kernel : 1.2 * moving + short_kernel / 2;
+    if (kernel.expected_microseconds > allowed) append_all(cuts, kernel.possible_cuts);
   }
   return cuts;
 }
