@@ -40,7 +40,10 @@ class Spelling(NamedTuple):
 
 ATTRIBUTE_TYPES = {
     "flag": Spelling("bool", "bool"),
+    "integer": Spelling("std::int64_t", "int"),
     "count": Spelling("std::int64_t", "int"),
+    "bound": Spelling("Dim", "int | str"),
+    "dtype": Spelling("DType", "str"),
     "number": Spelling("double", "float"),
     "choice": Spelling("std::string", "str"),
     "axes": Spelling("std::vector<int>", "Sequence[int]"),
@@ -53,6 +56,11 @@ class Port:
     name: str
     required: bool
     takes_number: bool
+    is_list: bool
+
+    @property
+    def cpp_type(self) -> str:
+        return "const std::vector<Tensor>&" if self.is_list else "Port" if self.takes_number else "Tensor"
 
 
 @dataclass
@@ -105,7 +113,7 @@ def result_types(ops: list[Op]) -> dict[str, list[str]]:
 def cpp_parameters(op: Op, with_defaults: bool) -> str:
     """Required ports, required attributes, optional ports, then a struct of the optional attributes."""
     default = " = {}" if with_defaults else ""
-    parameters = [f"{'Port' if port.takes_number else 'Tensor'} {port.name}" for port in op.inputs if port.required]
+    parameters = [f"{port.cpp_type} {port.name}" for port in op.inputs if port.required]
     for attribute in op.attributes:
         if attribute.required:
             kind = ATTRIBUTE_TYPES[attribute.type].cpp
@@ -119,6 +127,8 @@ def cpp_parameters(op: Op, with_defaults: bool) -> str:
 
 def cpp_field(attribute: Attribute) -> str:
     kind = ATTRIBUTE_TYPES[attribute.type].cpp
+    if attribute.default is not None and attribute.type == "dtype":
+        return f"{kind} {attribute.name} = DType::{attribute.default};"
     if attribute.default is not None:
         return f"{kind} {attribute.name} = {json.dumps(attribute.default)};"
     return f"{kind if attribute.is_list else f'std::optional<{kind}>'} {attribute.name}{{}};"
@@ -147,13 +157,15 @@ def cpp_declarations(ops: list[Op]) -> str:
 
 def cpp_definition(op: Op) -> str:
     ports = "{" + ", ".join(port.name for port in op.inputs) + "}"
+    if op.inputs[0].is_list:
+        ports = f"{{{op.inputs[0].name}.begin(), {op.inputs[0].name}.end()}}"
     lines = ["Json node = Json::object();"] if op.attributes else []
     for attribute in op.attributes:
         value = attribute.name if attribute.required else f"options.{attribute.name}"
         guard = ""
         if not attribute.required and attribute.default is None:
             guard, value = (f"if (!{value}.empty()) ", value) if attribute.is_list else (f"if ({value}) ", f"*{value}")
-        value = f"normrun::to_json({value})" if attribute.type == "shape" else value
+        value = f"normrun::to_json({value})" if attribute.type in ("shape", "bound", "dtype") else value
         lines.append(f'{guard}node["{attribute.name}"] = {value};')
     call = f'state_->add_node("{op.name}", {ports}{", node" if op.attributes else ""})'
     if len(op.outputs) == 1:
@@ -196,14 +208,15 @@ def python_parameters(op: Op) -> list[str]:
     for port in op.inputs:
         is_optional |= not port.required
         kind = "Port = None" if is_optional else "Operand" if port.takes_number else "Tensor"
-        parameters.append(f"{port.name}: {kind}")
+        parameters.append(f"{port.name}: {'Sequence[Tensor]' if port.is_list else kind}")
     positional = [each for each in op.attributes if each.required and each.is_list and not is_optional]
     keywords = [python_attribute(attribute) for attribute in op.attributes if attribute not in positional]
     return [*parameters, *map(python_attribute, positional), *(["*", *keywords] if keywords else [])]
 
 
 def python_method(op: Op) -> str:
-    ports = [port.name for port in op.inputs]
+    ports = ["*" * port.is_list + port.name for port in op.inputs]
+    optional = [port.name for port in op.inputs if not port.required]
     attributes = [
         f"{each.name}=list({each.name})" if each.required and each.is_list else f"{each.name}={each.name}"
         for each in op.attributes
@@ -215,7 +228,7 @@ def python_method(op: Op) -> str:
     else:
         outputs = [
             f'None if {port[5:]} is None else "{port}"'
-            if port.startswith("next_") and port[5:] in ports
+            if port.startswith("next_") and port[5:] in optional
             else f'"{port}"'
             for port in op.outputs
         ]

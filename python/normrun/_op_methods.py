@@ -59,6 +59,17 @@ class MomentsResult(NamedTuple):
     variance: Tensor
 
 
+class QuantizeResult(NamedTuple):
+    y: Tensor
+    scale: Tensor
+
+
+class DropoutResult(NamedTuple):
+    y: Tensor
+    mask: Tensor
+    next_offset: Tensor
+
+
 class OpMethods(Document):
     """A method for each op. A result `next_NAME` is None unless the input NAME was given."""
 
@@ -414,7 +425,7 @@ class OpMethods(Document):
         return self._apply("clamp", x, min, max)
 
     def where(self, condition: Tensor, a: Operand, b: Operand) -> Tensor:
-        """a where condition is not 0, else b."""
+        """a where condition is not 0, else b. Integers stay integers."""
         return self._apply("where", condition, a, b)
 
     def all_reduce(self, x: Tensor) -> Tensor:
@@ -518,3 +529,66 @@ class OpMethods(Document):
     def transpose(self, x: Tensor, perm: Sequence[int]) -> Tensor:
         """Axis i of y is axis `perm[i]` of x."""
         return self._apply("transpose", x, perm=list(perm))
+
+    def slice(self, x: Tensor, *, axis: int, start: int = 0, stop: int | str | None = None, step: int = 1) -> Tensor:
+        """`x[start:stop:step]` along `axis`. `stop` may be a symbol. A bound outside the axis is refused."""
+        return self._apply("slice", x, axis=axis, start=start, stop=stop, step=step)
+
+    def concat(self, parts: Sequence[Tensor], *, axis: int) -> Tensor:
+        """The parts, joined along `axis`, on which their sizes are fixed."""
+        return self._apply("concat", *parts, axis=axis)
+
+    def expand(self, x: Tensor, shape: Shape) -> Tensor:
+        """x, broadcast to `shape`."""
+        return self._apply("expand", x, shape=list(shape))
+
+    def gather(self, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+        """The entries of x along `axis` that the indices name. An index outside the axis reads zeros."""
+        return self._apply("gather", x, indices, axis=axis)
+
+    def scatter(self, x: Tensor, indices: Tensor, values: Operand) -> Tensor:
+        """x, with row `indices[i]` replaced by `values[i]`. An index outside the first axis writes nothing."""
+        return self._apply("scatter", x, indices, values)
+
+    def rope(self, x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool = False) -> Tensor:
+        """Rotary position embedding: turns one pair of x's last axis by each angle, and passes the rest."""
+        return self._apply("rope", x, cos, sin, interleaved=interleaved)
+
+    def quantize(
+        self,
+        x: Tensor,
+        global_scale: Port = None,
+        *,
+        dtype: Literal["float8_e4m3fn", "float8_e5m2", "int8", "float4_e2m1fn"],
+        block: int | None = None,
+        axis: int = -1,
+        scale_dtype: Literal["float32", "float8_e4m3fn", "float8_e8m0fnu"] = "float32",
+        power_of_two: bool = False,
+        min_amax: float = 0.0,
+    ) -> QuantizeResult:
+        """x * global_scale in `dtype`, with one scale for each `block` elements (default: all) along `axis`."""
+        inputs = [x, global_scale]
+        outputs = ["y", "scale"]
+        results = self._node(
+            "quantize",
+            inputs,
+            outputs,
+            dtype=dtype,
+            block=block,
+            axis=axis,
+            scale_dtype=scale_dtype,
+            power_of_two=power_of_two,
+            min_amax=min_amax,
+        )
+        return QuantizeResult(*results)
+
+    def dequantize(self, x: Tensor, scale: Tensor, global_scale: Port = None, *, axis: int = -1) -> Tensor:
+        """x * scale / global_scale, with each scale serving one block along `axis`."""
+        return self._apply("dequantize", x, scale, global_scale, axis=axis)
+
+    def dropout(self, x: Tensor, seed: Tensor, offset: Tensor, *, p: float) -> DropoutResult:
+        """Zeroes each element with probability `p`, and divides the rest by 1 - p. `mask` is 1 where kept."""
+        inputs = [x, seed, offset]
+        outputs = ["y", "mask", "next_offset"]
+        results = self._node("dropout", inputs, outputs, p=p)
+        return DropoutResult(*results)

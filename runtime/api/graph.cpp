@@ -10,6 +10,7 @@
 #include "graph/canonical.hpp"
 #include "graph/numbers.hpp"
 #include "graph/reader.hpp"
+#include "graph/tensor_reader.hpp"
 #include "graph/writer.hpp"
 #include "ops/op.hpp"
 
@@ -19,7 +20,7 @@ namespace {
 template <class TensorOptions>
 Json tensor_spec(DType dtype, const TensorOptions& options) {
   Json spec = {{"dtype", name_of(dtype)}};
-  if (options.layout) spec["layout"] = options.layout == Layout::contiguous ? "contiguous" : "channels_last";
+  if (options.layout) spec["layout"] = layout_names().at(static_cast<std::size_t>(*options.layout));
   if (options.strides) spec["strides"] = *options.strides;
   if (options.uid) spec["uid"] = *options.uid;
   return spec;
@@ -36,9 +37,14 @@ void add_entry(Json& document, const char* section, const std::string& name, Jso
 
 }  // namespace
 
+Json to_json(DType dtype) { return name_of(dtype); }
+
+Json to_json(const Dim& dim) {
+  return std::visit([](const auto& value) { return Json(value); }, dim);
+}
+
 Json to_json(const Dims& dims) {
-  return map_to_vector(dims,
-                       [](const Dim& dim) { return std::visit([](const auto& value) { return Json(value); }, dim); });
+  return map_to_vector(dims, [](const Dim& dim) { return to_json(dim); });
 }
 
 Tensor Graph::State::handle(const std::string& name) {

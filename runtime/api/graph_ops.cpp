@@ -213,4 +213,66 @@ Tensor Graph::transpose(Tensor x, const std::vector<int>& perm) {
   return state_->add_node("transpose", {x}, node)[0];
 }
 
+Tensor Graph::slice(Tensor x, std::int64_t axis, const SliceOptions& options) {
+  Json node = Json::object();
+  node["axis"] = axis;
+  node["start"] = options.start;
+  if (options.stop) node["stop"] = normrun::to_json(*options.stop);
+  node["step"] = options.step;
+  return state_->add_node("slice", {x}, node)[0];
+}
+
+Tensor Graph::concat(const std::vector<Tensor>& parts, std::int64_t axis) {
+  Json node = Json::object();
+  node["axis"] = axis;
+  return state_->add_node("concat", {parts.begin(), parts.end()}, node)[0];
+}
+
+Tensor Graph::expand(Tensor x, const Dims& shape) {
+  Json node = Json::object();
+  node["shape"] = normrun::to_json(shape);
+  return state_->add_node("expand", {x}, node)[0];
+}
+
+Tensor Graph::gather(Tensor x, Tensor indices, const GatherOptions& options) {
+  Json node = Json::object();
+  node["axis"] = options.axis;
+  return state_->add_node("gather", {x, indices}, node)[0];
+}
+
+Tensor Graph::scatter(Tensor x, Tensor indices, Port values) {
+  return state_->add_node("scatter", {x, indices, values})[0];
+}
+
+Tensor Graph::rope(Tensor x, Tensor cos, Tensor sin, const RopeOptions& options) {
+  Json node = Json::object();
+  node["interleaved"] = options.interleaved;
+  return state_->add_node("rope", {x, cos, sin}, node)[0];
+}
+
+QuantizeResult Graph::quantize(Tensor x, DType dtype, Port global_scale, const QuantizeOptions& options) {
+  Json node = Json::object();
+  node["dtype"] = normrun::to_json(dtype);
+  if (options.block) node["block"] = *options.block;
+  node["axis"] = options.axis;
+  node["scale_dtype"] = normrun::to_json(options.scale_dtype);
+  node["power_of_two"] = options.power_of_two;
+  node["min_amax"] = options.min_amax;
+  const auto results = state_->add_node("quantize", {x, global_scale}, node);
+  return {results[0], results[1]};
+}
+
+Tensor Graph::dequantize(Tensor x, Tensor scale, Port global_scale, const DequantizeOptions& options) {
+  Json node = Json::object();
+  node["axis"] = options.axis;
+  return state_->add_node("dequantize", {x, scale, global_scale}, node)[0];
+}
+
+DropoutResult Graph::dropout(Tensor x, Tensor seed, Tensor offset, double p) {
+  Json node = Json::object();
+  node["p"] = p;
+  const auto results = state_->add_node("dropout", {x, seed, offset}, node);
+  return {results[0], results[1], results[2]};
+}
+
 }  // namespace normrun

@@ -32,6 +32,8 @@ struct Graph::State {
   std::vector<Tensor> add_node(const std::string& op, const std::vector<Port>& inputs, Json node = Json::object());
 };
 
+Json to_json(DType dtype);
+Json to_json(const Dim& dim);
 Json to_json(const Dims& dims);
 
 }  // namespace normrun

@@ -60,10 +60,11 @@ TensorInfo Plan::State::tensor(Slot slot, SymbolValues sizes) const {
           bound.dtype,
           shape,
           strides,
-          span_of(shape, strides) * bytes_of(bound.dtype),
+          bytes_of(bound.dtype, span_of(bound, sizes)),
           bound.uid,
           bound.host,
-          bound.updates ? std::optional(Slot{*bound.updates}) : std::nullopt};
+          bound.updates ? std::optional(Slot{*bound.updates}) : std::nullopt,
+          bound.is_blocked};
 }
 
 std::string Plan::device() const { return state_->backend->name(); }

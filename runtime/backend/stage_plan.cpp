@@ -52,7 +52,7 @@ PlanSummary::Kernel StagePlanner::describe(const Stage& stage) const {
 
 int StagePlanner::add(const Stage& stage, PlanSummary::Kernel kernel, SymbolValues sizes, std::int64_t scratch_bytes) {
   const auto bytes_in = [&](int index) {
-    return fusion_.buffers[index].elements.value(sizes) * bytes_of(fusion_.buffers[index].dtype);
+    return bytes_of(fusion_.buffers[index].dtype, fusion_.buffers[index].elements.value(sizes));
   };
   Task task{reads_of(stage), {}, kernel.expected_microseconds};
   if (const auto* region = std::get_if<Region>(&stage)) {
@@ -118,7 +118,7 @@ void StagePlanner::list_buffers(StagePlan& stage_plan) const {
 std::vector<Allocation> upload_constants(const Program& program, const Device& device) {
   return map_to_vector(program.bindings, [&](const Binding& binding) -> Allocation {
     if (binding.role != Binding::Role::constant) return nullptr;
-    std::vector<std::byte> bytes(binding.elements.size() * bytes_of(binding.dtype));
+    std::vector<std::byte> bytes(bytes_of(binding.dtype, count_of(binding.elements)));
     for (int index = 0; index < count_of(binding.elements); ++index)
       store_element(binding.dtype, bytes.data(), index, binding.elements[index]);
     Allocation memory = device.allocate(count_of(bytes));

@@ -1,12 +1,14 @@
 #include "base/dtype.hpp"
 
 #include <array>
+#include <atomic>
 #include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
 
 #include "base/algorithms.hpp"
+#include "base/size.hpp"
 #include "base/text.hpp"
 
 namespace normrun {
@@ -14,20 +16,24 @@ namespace {
 
 struct Traits {
   DType dtype;
-  int bytes;
+  int bits;
   std::array<std::string_view, 4> spellings;
 };
 
-constexpr std::array<Traits, 9> traits{{
-    {DType::float16, 2, {"float16", "half", "fp16", "f16"}},
-    {DType::bfloat16, 2, {"bfloat16", "bf16"}},
-    {DType::float32, 4, {"float32", "float", "fp32", "f32"}},
-    {DType::float64, 8, {"float64", "double", "fp64", "f64"}},
-    {DType::float8_e4m3fn, 1, {"float8_e4m3fn"}},
-    {DType::float8_e5m2, 1, {"float8_e5m2"}},
-    {DType::boolean, 1, {"bool"}},
-    {DType::int32, 4, {"int32"}},
-    {DType::int64, 8, {"int64"}},
+constexpr std::array<Traits, 13> traits{{
+    {DType::float16, 16, {"float16", "half", "fp16", "f16"}},
+    {DType::bfloat16, 16, {"bfloat16", "bf16"}},
+    {DType::float32, 32, {"float32", "float", "fp32", "f32"}},
+    {DType::float64, 64, {"float64", "double", "fp64", "f64"}},
+    {DType::float8_e4m3fn, 8, {"float8_e4m3fn"}},
+    {DType::float8_e5m2, 8, {"float8_e5m2"}},
+    {DType::boolean, 8, {"bool"}},
+    {DType::int32, 32, {"int32"}},
+    {DType::int64, 64, {"int64"}},
+    {DType::int8, 8, {"int8"}},
+    {DType::float4_e2m1fn, 4, {"float4_e2m1fn"}},
+    {DType::float8_e8m0fnu, 8, {"float8_e8m0fnu"}},
+    {DType::bit, 1, {"bit"}},
 }};
 
 constexpr double power_of_two(int exponent) {
@@ -73,6 +79,46 @@ using BFloat16 = SmallFloat<std::uint16_t, 7, 0x7f7f, 0x7f80>;
 using Float8E4M3 = SmallFloat<std::uint8_t, 3, 0x7e, 0x7e>;
 using Float8E5M2 = SmallFloat<std::uint8_t, 2, 0x7b, 0x7b>;
 
+struct Float4E2M1 {
+  static constexpr std::array sizes{0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0};
+
+  static unsigned encode(double value) {
+    if (std::isnan(value)) return 0;
+    const double size = std::min(std::fabs(value), sizes.back());
+    // The spacing doubles at 2 and at 4.
+    const double code = size < 2 ? std::rint(2 * size) : size < 4 ? std::rint(size) + 2 : std::rint(size / 2) + 4;
+    return static_cast<unsigned>(code) | (std::signbit(value) ? 8 : 0);
+  }
+
+  static double decode(unsigned code) { return (code & 8) != 0 ? -sizes[code & 7] : sizes[code & 7]; }
+};
+
+struct Float8E8M0 {
+  static constexpr int bias = 127;
+  static constexpr std::uint8_t not_a_number = 255;
+
+  static std::uint8_t encode(double value) {
+    if (std::isnan(value)) return not_a_number;
+    int exponent = 0;
+    const double fraction =
+        std::frexp(std::clamp(std::fabs(value), power_of_two(-bias), power_of_two(bias)), &exponent);
+    return static_cast<std::uint8_t>(bias + exponent - (fraction == 0.5 ? 1 : 0));
+  }
+
+  static double decode(std::uint8_t code) { return code == not_a_number ? std::nan("") : power_of_two(code - bias); }
+};
+
+unsigned read_packed(int bits, const void* elements, std::int64_t index) {
+  return static_cast<const std::uint8_t*>(elements)[index * bits / 8] >> (index * bits % 8) & ((1U << bits) - 1);
+}
+
+void write_packed(int bits, void* elements, std::int64_t index, unsigned code) {
+  const std::atomic_ref byte(static_cast<std::uint8_t*>(elements)[index * bits / 8]);
+  const auto shift = static_cast<int>(index * bits % 8);
+  const unsigned old = byte.load(std::memory_order_relaxed) >> shift & ((1U << bits) - 1);
+  if (old != code) byte.fetch_xor(static_cast<std::uint8_t>((old ^ code) << shift), std::memory_order_relaxed);
+}
+
 template <class Element>
 Element read(const void* elements, std::int64_t index) {
   Element element{};
@@ -109,9 +155,26 @@ std::optional<DType> find_dtype(std::string_view spelling) {
   return std::nullopt;
 }
 
-int bytes_of(DType dtype) { return traits.at(static_cast<std::size_t>(dtype)).bytes; }
+int bits_of(DType dtype) { return traits.at(static_cast<std::size_t>(dtype)).bits; }
+int bytes_of(DType dtype) { return (bits_of(dtype) + 7) / 8; }
+
+std::int64_t bytes_of(DType dtype, std::int64_t elements) {
+  const int per_byte = elements_per_byte(dtype);
+  return saturating_product(elements / per_byte + (elements % per_byte != 0 ? 1 : 0), bytes_of(dtype));
+}
+
+DType unpacked(DType dtype) {
+  return dtype == DType::bit ? DType::boolean : dtype == DType::float4_e2m1fn ? DType::float8_e4m3fn : dtype;
+}
+
 bool is_integer(DType dtype) { return dtype == DType::int32 || dtype == DType::int64; }
-bool is_float(DType dtype) { return !is_integer(dtype) && dtype != DType::boolean; }
+bool is_boolean(DType dtype) { return dtype == DType::boolean || dtype == DType::bit; }
+bool is_float(DType dtype) { return !is_integer(dtype) && !is_boolean(dtype) && dtype != DType::int8; }
+
+bool holds_exactly(DType dtype, DType other) {
+  return dtype == other || (other != DType::int64 && (dtype == DType::float64 || dtype == carrier_of(other)));
+}
+
 std::pair<double, double> default_tolerance(DType dtype) {
   switch (dtype) {
     case DType::float64: return {1e-10, 1e-10};
@@ -137,6 +200,10 @@ double load_element(DType dtype, const void* elements, std::int64_t index) {
     case DType::boolean: return read<std::uint8_t>(elements, index) != 0 ? 1 : 0;
     case DType::int32: return read<std::int32_t>(elements, index);
     case DType::int64: return static_cast<double>(read<std::int64_t>(elements, index));
+    case DType::int8: return read<std::int8_t>(elements, index);
+    case DType::float4_e2m1fn: return Float4E2M1::decode(read_packed(4, elements, index));
+    case DType::float8_e8m0fnu: return Float8E8M0::decode(read<std::uint8_t>(elements, index));
+    case DType::bit: return read_packed(1, elements, index);
   }
   return 0;
 }
@@ -152,13 +219,32 @@ void store_element(DType dtype, void* elements, std::int64_t index, double value
     case DType::boolean: return write(elements, index, static_cast<std::uint8_t>(value != 0));
     case DType::int32: return write(elements, index, saturated<std::int32_t>(value));
     case DType::int64: return write(elements, index, saturated<std::int64_t>(value));
+    case DType::int8: return write(elements, index, saturated<std::int8_t>(value));
+    case DType::float8_e8m0fnu: return write(elements, index, Float8E8M0::encode(value));
+    case DType::float4_e2m1fn:
+    case DType::bit: return write_packed(bits_of(dtype), elements, index, packed_code(dtype, value));
   }
 }
 
 double round_to(DType dtype, double value) {
-  std::uint64_t element = 0;
-  store_element(dtype, &element, 0, value);
+  std::uint64_t element = is_packed(dtype) ? packed_code(dtype, value) : 0;
+  if (!is_packed(dtype)) store_element(dtype, &element, 0, value);
   return load_element(dtype, &element, 0);
+}
+
+double drawn_as(DType dtype, double value) {
+  return is_boolean(dtype) ? static_cast<double>(value > 0) : is_float(dtype) ? value : std::trunc(value);
+}
+
+void copy_element(DType dtype, void* to, std::int64_t to_index, const void* from, std::int64_t from_index) {
+  const int bits = bits_of(dtype);
+  if (bits < 8) return write_packed(bits, to, to_index, read_packed(bits, from, from_index));
+  std::memcpy(static_cast<std::byte*>(to) + to_index * bits / 8,
+              static_cast<const std::byte*>(from) + from_index * bits / 8, bits / 8);
+}
+
+unsigned packed_code(DType dtype, double value) {
+  return dtype == DType::bit ? static_cast<unsigned>(value != 0) : Float4E2M1::encode(value);
 }
 
 }  // namespace normrun

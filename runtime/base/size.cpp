@@ -15,22 +15,43 @@ Size Size::symbol(int index) {
   return size;
 }
 
-std::int64_t Size::value(SymbolValues values) const {
+template <class ValueOf>
+std::int64_t Size::value_with(ValueOf value_of) const {
   std::int64_t result = factor_;
-  for (const int index : symbols()) result = saturating_product(result, values[index]);
-  return result;
+  for (const int index : symbols()) result = saturating_product(result, value_of(index));
+  if (quotient_.divisor == 0) return result;
+  std::int64_t dividend = quotient_.factor;
+  for (const int number : quotient_.symbols)
+    dividend = saturating_product(dividend, number != 0 ? value_of(number - 1) : 1);
+  return saturating_product(result, dividend / quotient_.divisor + (dividend % quotient_.divisor != 0 ? 1 : 0));
+}
+
+std::int64_t Size::value(SymbolValues values) const {
+  return value_with([&](int index) { return values[index]; });
 }
 
 std::int64_t Size::nominal() const {
-  std::int64_t result = factor_;
-  for (std::size_t index = 0; index < symbol_count_; ++index) result = saturating_product(result, 256);
-  return result;
+  return value_with([](int /*index*/) { return 256; });
+}
+
+Size Size::rounded_up(std::int64_t multiple) const {
+  if (factor_ % multiple == 0) return *this;
+  if (is_static()) return saturating_product(factor_ / multiple + 1, multiple);
+  if (quotient_.divisor != 0 || symbol_count_ > quotient_.symbols.size())
+    refuse("", "a size is a product of too many symbols");
+  Size rounded(multiple);
+  rounded.quotient_ = {factor_, multiple};
+  std::ranges::transform(symbols(), rounded.quotient_.symbols.begin(), [](int index) { return index + 1; });
+  return rounded;
 }
 
 std::optional<Size> Size::over(const Size& divisor) const {
   if (divisor.factor_ == 0 || factor_ % divisor.factor_ != 0) return std::nullopt;
   if (!std::ranges::includes(symbols(), divisor.symbols())) return std::nullopt;
+  if (factor_ == 0) return 0;
+  if (divisor.quotient_.divisor != 0 && divisor.quotient_ != quotient_) return std::nullopt;
   Size quotient(factor_ / divisor.factor_);
+  if (divisor.quotient_.divisor == 0) quotient.quotient_ = quotient_;
   std::ranges::set_difference(symbols(), divisor.symbols(), quotient.symbols_.begin());
   quotient.symbol_count_ = symbol_count_ - divisor.symbol_count_;
   return quotient;
@@ -39,6 +60,8 @@ std::optional<Size> Size::over(const Size& divisor) const {
 Size operator*(const Size& left, const Size& right) {
   Size product(saturating_product(left.factor_, right.factor_));
   if (product.factor_ == 0) return product;
+  ensure(left.quotient_.divisor == 0 || right.quotient_.divisor == 0, "two rounded sizes were multiplied");
+  product.quotient_ = left.quotient_.divisor != 0 ? left.quotient_ : right.quotient_;
   product.symbol_count_ = left.symbol_count_ + right.symbol_count_;
   if (product.symbol_count_ > product.symbols_.size()) refuse("", "a size is a product of too many symbols");
   std::ranges::merge(left.symbols(), right.symbols(), product.symbols_.begin());

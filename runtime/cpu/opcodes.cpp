@@ -15,7 +15,7 @@ constexpr auto vector_opcodes = std::to_array<std::pair<Function, Opcode>>({
     {Function::where, Opcode::select},  {Function::fmadd, Opcode::fmadd},     {Function::fmsub, Opcode::fmsub},
     {Function::fnmadd, Opcode::fnmadd}, {Function::neg, Opcode::neg},         {Function::abs, Opcode::abs},
     {Function::sqrt, Opcode::sqrt},     {Function::exp, Opcode::exp},         {Function::erf, Opcode::erf},
-    {Function::tanh, Opcode::tanh},     {Function::sigmoid, Opcode::sigmoid},
+    {Function::tanh, Opcode::tanh},     {Function::sigmoid, Opcode::sigmoid}, {Function::div_rn, Opcode::div},
 });
 
 template <DType Which>
@@ -88,6 +88,10 @@ ScalarFunction scalar_rounding(DType dtype) {
     case DType::int64: return rounded<DType::int64>;
     case DType::float32: return rounded<DType::float32>;
     case DType::float64: return rounded<DType::float64>;
+    case DType::int8: return rounded<DType::int8>;
+    case DType::float4_e2m1fn: return rounded<DType::float4_e2m1fn>;
+    case DType::float8_e8m0fnu: return rounded<DType::float8_e8m0fnu>;
+    case DType::bit:
     case DType::boolean: break;
   }
   return rounded<DType::boolean>;

@@ -26,9 +26,20 @@ BackwardPass::BackwardPass(const Model& model, const Program& program, NodeWrite
   for (ValueId value = 0; value < count_of(is_active_); ++value) {
     const Instruction& instruction = program[value];
     for (int side = 0; side < count_of(instruction.operands); ++side) {
-      if (is_active_[instruction.operands[side]] && is_differentiable(instruction, side)) is_active_[value] = true;
+      if (passes_gradient(instruction, side)) is_active_[value] = true;
     }
   }
+}
+
+bool BackwardPass::passes_gradient(const Instruction& instruction, int side) const {
+  const ValueId operand = instruction.operands[side];
+  if (!is_active_[operand] || !is_differentiable(instruction, side)) return false;
+  const Node& node = model_.nodes[instruction.node];
+  // Its scales count as constants.
+  return node.op->name != "dequantize" ||
+         std::none_of(node.inputs.begin() + 1, node.inputs.end(), [&](const Operand& scale) {
+           return std::holds_alternative<std::string>(scale) && value_of(std::get<std::string>(scale)) == operand;
+         });
 }
 
 void BackwardPass::add_gradient(ValueId value, const Json& gradient) {
@@ -138,7 +149,8 @@ void BackwardPass::write_backward_op(const Node& node, const Signature& backward
 
 void BackwardPass::write_primitive(const Node& node, ValueId value) {
   const Instruction& instruction = program_[value];
-
+  if (node.op->name == "quantize")
+    refuse(model_.place_of(node), "quantize has no gradient; differentiate the tensor that it reads");
   if (const auto sync = find_named(node.op->attributes, "sync"); sync && std::get<bool>(node.attributes[*sync])) {
     refuse(model_.place_of(node), "with sync, only the gradients of batchnorm's y by x, scale and bias can be derived");
   }
@@ -148,7 +160,7 @@ void BackwardPass::write_primitive(const Node& node, ValueId value) {
   const Derivation derivation{program_, forward_, writer_, value, take_gradient(value), is_active_};
   for (int side = 0; side < count_of(instruction.operands); ++side) {
     const ValueId operand = instruction.operands[side];
-    if (!is_active_[operand] || !is_differentiable(instruction, side)) continue;
+    if (!passes_gradient(instruction, side)) continue;
     writer_.set_stem("d_" + forward_.word_for(operand));
     add_gradient(operand, operand_gradient(derivation, side));
   }

@@ -23,6 +23,7 @@ class BackwardPass {
   std::optional<ValueId> active_input(const Node& node, std::size_t port) const;
   /// The op that gives all the gradients that this node must, or null.
   const Signature* backward_op(const Node& node) const;
+  bool passes_gradient(const Instruction& instruction, int side) const;
   Json saved_statistics(const Node& node);
   void write_backward_op(const Node& node, const Signature& backward);
   void write_primitive(const Node& node, ValueId value);

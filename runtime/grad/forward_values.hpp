@@ -15,6 +15,9 @@ class ForwardValues {
   std::string word_for(ValueId value) const;
   /// A tensor of ones, which takes no memory.
   Json ones(const Shape& shape);
+  Json filled(const Shape& shape, double number);
+  /// `count` integers from `start` on. If `count` varies, it must stay within `limit`, or else its size in the graph.
+  Json sequence(std::int64_t start, std::int64_t step, const Size& count, const Size& limit = 0);
   Json number(const Size& size);
   /// The mean of `x` over a reduction's axes, and the count that it divides by. An empty batch has a mean of 0.
   Json mean(const Json& x, const Instruction& reduction);
@@ -25,6 +28,10 @@ class ForwardValues {
 
  private:
   Json write(const Instruction& instruction);
+  Json write_pointwise(const Instruction& instruction, const std::vector<Json>& operands);
+  Json write_slice(const Instruction& instruction, const Json& x);
+  Json write_random(const Instruction& instruction, const std::vector<Json>& state);
+  Json rounded(const Json& x, DType dtype);
   Json write_reduction(const Instruction& instruction);
   /// Null for a size that is neither a number nor one symbol.
   Json dim(const Size& size) const;

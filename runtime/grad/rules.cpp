@@ -4,6 +4,7 @@
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
 #include "base/error.hpp"
+#include "grad/indexing_rules.hpp"
 #include "program/builder.hpp"
 
 namespace normrun {
@@ -23,12 +24,18 @@ class Rules {
       case Primitive::pointwise: return summed_to_shape(pointwise(), instruction_.shape);
       case Primitive::reshape: return given_.forward.reshaped(gradient_, instruction_.shape, shape_);
       case Primitive::transpose: return transposed_back();
+      case Primitive::expand: return summed_to_shape(gradient_, instruction_.shape);
+      case Primitive::slice:
+      case Primitive::concat:
+      case Primitive::gather:
+      case Primitive::scatter: return indexing_gradient(given_, side_);
       case Primitive::reduce: return reduction();
       case Primitive::matmul: return product();
       case Primitive::collective: return op("all_reduce", {gradient_});
       case Primitive::cast: return gradient_;  // Rounding passes it straight through.
       case Primitive::input:
       case Primitive::constant:
+      case Primitive::random:
       case Primitive::size: break;
     }
     return no_rule();
@@ -93,6 +100,12 @@ class Rules {
       case Function::round:
       case Function::floor:
       case Function::ceil:
+      case Function::from_int64:
+      case Function::to_int64:
+      case Function::increment_int64:
+      case Function::compare_int64:
+      // Only `quantize` makes this, and it has no gradient.
+      case Function::div_rn:
       // Only the compiler makes these, after gradients are derived.
       case Function::fmadd:
       case Function::fmsub:
@@ -175,7 +188,8 @@ class Rules {
 }  // namespace
 
 bool is_differentiable(const Instruction& instruction, int operand) {
-  if (instruction.primitive != Primitive::pointwise) return is_float(instruction.dtype);
+  if (is_integer(instruction.dtype) || is_boolean(instruction.dtype)) return false;
+  if (instruction.primitive != Primitive::pointwise) return true;
   constexpr std::array step_functions{Function::gt,    Function::ge,    Function::eq,
                                       Function::round, Function::floor, Function::ceil};
   return !contains(step_functions, instruction.function) && (instruction.function != Function::where || operand != 0);

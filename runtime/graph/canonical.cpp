@@ -25,6 +25,7 @@ class Encoder {
   void add(const Draw& draw) { add_all(draw.kind, draw.first, draw.second); }
   /// A plain number is written alone, which keeps the hashes of release 0.1.
   void add(const Stride& stride) {
+    if (stride.multiple != 0) return add_all(-2, stride.factors, stride.rounded, stride.multiple);
     const auto* number = stride.factors.size() == 1 ? std::get_if<std::int64_t>(stride.factors.data()) : nullptr;
     number != nullptr ? add(*number) : add_all(-1, stride.factors);
   }

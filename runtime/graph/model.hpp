@@ -14,15 +14,18 @@ constexpr std::size_t most_nodes = 100'000;
 
 /// How an input is drawn when no file gives it.
 struct Draw {
-  enum class Kind { normal, uniform, constant };
+  enum class Kind { normal, uniform, constant, sequence };
   Kind kind = Kind::normal;
-  double first = 0;   ///< The mean, the low end or the constant.
-  double second = 1;  ///< The deviation or the high end.
+  double first = 0;   ///< The mean, the low end, the constant or the start.
+  double second = 1;  ///< The deviation, the high end or the step.
 };
 
 /// The product of numbers and symbols.
 struct Stride {
   std::vector<Dim> factors;
+  /// A further factor, unless `multiple` is 0: the product of these, rounded up to a multiple.
+  std::vector<Dim> rounded{};
+  std::int64_t multiple = 0;
 };
 
 struct TensorSpec {
@@ -55,6 +58,8 @@ struct Node {
   std::vector<std::optional<std::string>> outputs;
   std::vector<AttributeValue> attributes;
   std::optional<DType> compute_dtype;
+
+  const PortSpec& port_of(std::size_t input) const { return op->inputs[op->inputs[0].is_list ? 0 : input]; }
 
   std::vector<std::string> tensors_read() const {
     std::vector<std::string> names;

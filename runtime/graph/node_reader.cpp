@@ -1,6 +1,7 @@
 #include "graph/node_reader.hpp"
 
 #include "base/algorithms.hpp"
+#include "base/dtype.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "graph/numbers.hpp"
@@ -48,7 +49,15 @@ void warn_of_epsilon_as_bias(const std::vector<std::string>& ports, const std::v
   }
 }
 
+std::vector<Operand> read_list(const Field& field, const std::string& port) {
+  if (field.json().is_object()) field.allow_only({port}, "port");
+  const Field list = field.json().is_object() ? field.at(port) : field;
+  if (!list.json().is_array() || list.json().empty()) list.expected("an array of one or more tensors");
+  return map_to_vector(list.elements(), [](const Field& name) -> Operand { return name.text(); });
+}
+
 std::vector<Operand> read_inputs(const Field& field, const Signature& op) {
+  if (op.inputs[0].is_list) return read_list(field, op.inputs[0].name);
   const auto ports = map_to_vector(op.inputs, [](const PortSpec& port) { return port.name; });
   const auto given = read_ports(field, ports);
   std::vector<Operand> inputs(given.size());
@@ -72,14 +81,19 @@ std::vector<Operand> read_inputs(const Field& field, const Signature& op) {
 AttributeValue read_attribute(const Field& field, const AttributeSpec& spec, const Model& model) {
   switch (spec.type) {
     case AttributeType::flag: return field.boolean();
+    case AttributeType::integer: return field.integer();
+    case AttributeType::bound:
+      return std::visit([](const auto& bound) -> AttributeValue { return bound; }, read_dim(field, model, INT64_MIN));
     case AttributeType::count: return field.integer_from(1);
     case AttributeType::number: return field.number();
     case AttributeType::shape: return read_shape(field, model, -1);
     case AttributeType::axes:
       return map_to_vector(field.elements(), [](const Field& axis) -> Dim { return axis.integer(); });
+    case AttributeType::dtype:
     case AttributeType::choice: break;
   }
-  std::string choice = lowercase(field.text());
+  const std::optional<DType> dtype = spec.type == AttributeType::dtype ? find_dtype(field.text()) : std::nullopt;
+  std::string choice = dtype ? name_of(*dtype) : lowercase(field.text());
   if (!contains(spec.choices, choice)) field.refuse("{}", unknown(spec.name, field.text(), spec.choices));
   return choice;
 }

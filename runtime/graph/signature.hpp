@@ -12,7 +12,17 @@ namespace normrun {
 /// `std::monostate` stands for an attribute that was left out and has no default.
 using AttributeValue = std::variant<std::monostate, bool, std::int64_t, double, std::string, std::vector<Dim>>;
 
-enum class AttributeType { flag, count, number, choice, axes, shape };
+enum class AttributeType {
+  flag,
+  integer,
+  count,  ///< 1 or more.
+  bound,  ///< An integer or a symbol's name.
+  number,
+  choice,
+  dtype,  ///< One of `choices`, in any of its spellings.
+  axes,
+  shape,
+};
 
 struct AttributeSpec {
   std::string name;
@@ -28,6 +38,8 @@ struct PortSpec {
   std::optional<double> fallback{};
   /// In a file, any port takes a number. In the builder methods, a required port takes one only if this is set.
   bool takes_number = false;
+  /// It is the op's only port, and takes one or more tensors.
+  bool is_list = false;
 };
 
 /// What a node of one op may say. The reader, the builder methods, the schema and the op reference all come from it.

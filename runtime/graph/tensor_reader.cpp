@@ -16,21 +16,25 @@ DType read_dtype(const Field& field) {
 }
 
 Layout read_layout(const Field& field) {
-  const std::vector<std::string> names{"contiguous", "channels_last"};
+  const std::vector<std::string> names = layout_names();
   const std::string name = lowercase(field.text());
   if (!contains(names, name)) field.refuse("{}", unknown("layout", field.text(), names));
-  return name == names[0] ? Layout::contiguous : Layout::channels_last;
+  return static_cast<Layout>(std::ranges::find(names, name) - names.begin());
 }
 
 Draw read_draw(const Field& field) {
-  field.allow_only({"normal", "uniform", "constant"}, "distribution");
-  if (field.json().size() != 1) field.expected("one of normal, uniform and constant");
+  field.allow_only({"normal", "uniform", "constant", "sequence"}, "distribution");
+  if (field.json().size() != 1) field.expected("one of normal, uniform, constant and sequence");
   const auto [name, parameters] = field.members().front();
   if (name == "constant") {
     const bool is_flag = parameters.json().is_boolean();
     return {Draw::Kind::constant, is_flag ? static_cast<double>(parameters.boolean()) : parameters.number(), 0};
   }
   const std::vector<Field> pair = parameters.elements();
+  if (name == "sequence") {
+    if (pair.size() != 2) parameters.expected("[start, step]");
+    return {Draw::Kind::sequence, pair[0].number(), pair[1].number()};
+  }
   const bool normal = name == "normal";
   if (pair.size() != 2) parameters.expected(normal ? "[mean, deviation]" : "[low, high]");
   const Draw draw{normal ? Draw::Kind::normal : Draw::Kind::uniform, pair[0].number(), pair[1].number()};
@@ -60,15 +64,27 @@ void read_value(const Field& field, TensorSpec& spec) {
   flatten(field.json(), 0, field, spec);
 }
 
-Dim read_dim(const Field& field, const Model& model, std::int64_t least) {
-  if (!field.json().is_string()) return field.integer_from(least);
-  if (!model.symbols.contains(field.text()))
-    field.refuse("{}", unknown("symbol", field.text(), keys_of(model.symbols)));
-  return field.text();
+std::vector<Field> factors_in(const Field& field) {
+  if (!field.json().is_array()) return {field};
+  if (count_of(field.json()) > highest_rank)
+    field.refuse("{} factors are over the limit of {}", field.json().size(), highest_rank);
+  return field.elements();
 }
 
 Stride read_stride(const Field& field, const Model& model) {
-  return {field.json().is_array() ? read_shape(field, model) : Dims{read_dim(field, model, 0)}};
+  Stride stride;
+  for (const Field& factor : factors_in(field)) {
+    if (!factor.json().is_object()) {
+      stride.factors.push_back(read_dim(factor, model, 0));
+      continue;
+    }
+    if (stride.multiple != 0) factor.refuse("only one factor of a stride can be rounded up");
+    factor.allow_only({"round_up", "multiple"});
+    stride.rounded =
+        map_to_vector(factors_in(factor.at("round_up")), [&](const Field& size) { return read_dim(size, model, 0); });
+    stride.multiple = factor.at("multiple").integer_from(1);
+  }
+  return stride;
 }
 
 void refuse_both(const Field& field, const char* first, const char* second) {
@@ -94,9 +110,6 @@ TensorSpec read_tensor(const Field& field, TensorRole role, const Model& model) 
   spec.place = field.place();
   if (role == TensorRole::input || field.find("shape")) spec.shape = read_shape(field.at("shape"), model);
   if (role != TensorRole::intermediate || field.find("dtype")) spec.dtype = read_dtype(field.at("dtype"));
-  if (role != TensorRole::input && spec.dtype && is_integer(*spec.dtype)) {
-    field.at("dtype").refuse("{} is for inputs only", name_of(*spec.dtype));
-  }
   if (const auto layout = field.find("layout")) spec.layout = read_layout(*layout);
   if (const auto strides = field.find("strides")) {
     spec.strides = map_to_vector(strides->elements(), [&](const Field& stride) { return read_stride(stride, model); });
@@ -107,6 +120,15 @@ TensorSpec read_tensor(const Field& field, TensorRole role, const Model& model) 
   if (const auto init = field.find("init")) spec.init = read_draw(*init);
   if (const auto updates = field.find("updates")) spec.updates = updates->text();
   return spec;
+}
+
+std::vector<std::string> layout_names() { return {"contiguous", "channels_last", "blocked_128x4"}; }
+
+Dim read_dim(const Field& field, const Model& model, std::int64_t least) {
+  if (!field.json().is_string()) return field.integer_from(least);
+  if (!model.symbols.contains(field.text()))
+    field.refuse("{}", unknown("symbol", field.text(), keys_of(model.symbols)));
+  return field.text();
 }
 
 std::vector<Dim> read_shape(const Field& field, const Model& model, std::int64_t least) {

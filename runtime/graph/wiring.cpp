@@ -53,7 +53,7 @@ void check_all_produced(const Model& model, const Producers& producers) {
       if (name == nullptr || model.inputs.contains(*name) || producers.contains(*name)) continue;
       std::vector<std::string> known = keys_of(model.inputs);
       append_all(known, keys_of(producers));
-      refuse(model.place_of(node) + ", port " + node.op->inputs[port].name, "{}", unknown("tensor", *name, known));
+      refuse(model.place_of(node) + ", port " + node.port_of(port).name, "{}", unknown("tensor", *name, known));
     }
   }
   for (const TensorSpecs* specs : {&model.outputs, &model.intermediates}) {

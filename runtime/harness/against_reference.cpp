@@ -1,6 +1,5 @@
 #include "harness/against_reference.hpp"
 
-#include <cstring>
 #include <random>
 #include <set>
 
@@ -22,10 +21,12 @@ HostTensor take_places(const HostTensor& tensor, int axis, const Extents& places
   Extents shape = tensor.shape;
   shape[axis] = std::ssize(places);
   HostTensor taken(tensor.dtype, shape);
-  const std::int64_t run = element_count(Extents(shape.begin() + axis + 1, shape.end())) * bytes_of(tensor.dtype);
-  for (std::int64_t index = 0; index * run < std::ssize(taken.bytes); ++index) {
+  const std::int64_t run = element_count(Extents(shape.begin() + axis + 1, shape.end()));
+  for (std::int64_t index = 0; index * run < taken.elements(); ++index) {
     const std::int64_t source = index / shape[axis] * tensor.shape[axis] + places[index % shape[axis]];
-    std::memcpy(&taken.bytes[index * run], &tensor.bytes[source * run], run);
+    for (std::int64_t element = 0; element < run; ++element)
+      copy_element(tensor.dtype, taken.bytes.data(), index * run + element, tensor.bytes.data(),
+                   source * run + element);
   }
   return taken;
 }

@@ -17,13 +17,14 @@ std::uint64_t random_bits(std::uint64_t key, std::uint64_t counter) {
   return bits ^ bits >> 31;
 }
 
-double draw_one(const Draw& draw, std::uint64_t bits) {
+double draw_one(const Draw& draw, std::uint64_t bits, std::int64_t index) {
   const double first = (static_cast<double>(bits >> 32) + 0.5) * 0x1p-32;
   const double second = static_cast<double>(bits & 0xffffffff) * 0x1p-32;
   switch (draw.kind) {
     case Draw::Kind::normal:
       return draw.first + draw.second * std::sqrt(-2 * std::log(first)) * std::cos(2 * std::numbers::pi * second);
     case Draw::Kind::uniform: return draw.first + (draw.second - draw.first) * first;
+    case Draw::Kind::sequence: return draw.first + draw.second * static_cast<double>(index);
     case Draw::Kind::constant: break;
   }
   return draw.first;
@@ -37,9 +38,9 @@ HostTensor draw_input(const Binding& input, const Extents& shape, std::uint64_t 
   HostTensor tensor(input.dtype, shape);
   parallel_for(tensor.elements(), element_grain, [&](std::int64_t first, std::int64_t end) {
     for (std::int64_t index = first; index < end; ++index) {
-      double value = draw_one(draw, random_bits(key, first_index + index));
+      double value = draw_one(draw, random_bits(key, first_index + index), first_index + index);
       if (input.non_negative && !input.init) value = std::fabs(value);
-      tensor.set(index, input.dtype == DType::boolean ? static_cast<double>(value > 0) : value);
+      tensor.set(index, drawn_as(input.dtype, value));
     }
   });
   return tensor;

@@ -1,6 +1,7 @@
 #include "harness/paranoid.hpp"
 
 #include "base/error.hpp"
+#include "base/strided.hpp"
 #include "base/text.hpp"
 
 namespace normrun {
@@ -34,14 +35,31 @@ class Fenced {
   Allocation memory() const { return {whole_, whole_.get() + start_}; }
   void remember() { before_ = read(); }
 
+  /// Whether all of an output's padding, and all unused bits of its bytes, are 0.
+  bool has_zero_padding(const TensorInfo& output) const {
+    if (!output.blocked && !is_packed(output.dtype)) return true;
+    Bytes after = read();
+    scatter(HostTensor(output.dtype, output.shape), &after[start_], output);
+    if (output.blocked) return std::count(&after[start_], &after[start_ + bytes_], std::byte{0}) == bytes_;
+    bool is_zero = true;
+    walk_strided<1>(output.shape, {output.strides}, 0, element_count(output.shape), [&](std::int64_t, const auto& at) {
+      is_zero = is_zero && after[start_ + at[0] / elements_per_byte(output.dtype)] == std::byte{0};
+    });
+    return is_zero;
+  }
+
   /// Where something changed beside the elements of `written`, or anywhere inside if `is_scratch`.
   std::string stray_write(const TensorInfo* written, bool is_scratch) const {
     Bytes after = read();
-    if (is_scratch) std::copy_n(&before_[start_], bytes_, &after[start_]);
-    if (written != nullptr) {
-      HostTensor old(written->dtype, written->shape);
-      gather(old, &before_[start_], written->strides);
-      scatter(old, &after[start_], written->strides);
+    if (is_scratch || (written != nullptr && written->blocked)) {
+      std::copy_n(&before_[start_], bytes_, &after[start_]);
+    } else if (written != nullptr) {
+      const int size = bytes_of(written->dtype);
+      walk_strided<1>(written->shape, {written->strides}, 0, element_count(written->shape),
+                      [&](std::int64_t /*index*/, const auto& at) {
+                        const std::int64_t first = start_ + at[0] * bits_of(written->dtype) / 8;
+                        std::copy_n(&before_[first], size, &after[first]);
+                      });
     }
     const auto changed = std::ranges::mismatch(after, before_).in1;
     if (changed == after.end()) return {};
@@ -97,6 +115,9 @@ TrialResult run_trial(const Job& job, std::int64_t steps, const Trial& trial) {
   for (const auto& [slot, fence] : fences) {
     const std::string fault = fence.stray_write(written.contains(slot) ? &written.at(slot) : nullptr, false);
     if (!fault.empty()) return {{}, quote(plan.tensor(slot).name) + " " + fault};
+    // An update may leave parts of its buffer alone.
+    if (written.contains(slot) && !written.at(slot).updates && !fence.has_zero_padding(written.at(slot)))
+      return {{}, quote(plan.tensor(slot).name) + " has padding that is not 0"};
   }
   return {session.outputs(), ""};
 }
@@ -115,7 +136,7 @@ std::string find_memory_fault(const Job& job, std::int64_t steps) {
       const auto differing = std::ranges::mismatch(tensor.bytes, outputs.at(name).bytes).in1;
       if (differing == tensor.bytes.end() || (trial.is_shifted && multiplies)) continue;
       return fmt::format("{} has other bits, from element {} on, when {}", quote(name),
-                         (differing - tensor.bytes.begin()) / bytes_of(tensor.dtype), trial.condition);
+                         (differing - tensor.bytes.begin()) * 8 / bits_of(tensor.dtype), trial.condition);
     }
     if (first.empty()) first = std::move(outputs);
   }

@@ -41,10 +41,10 @@ Session::Session(const Plan& plan, Sizes sizes, std::map<Slot, Allocation> memor
 void Session::upload(Slot slot, const HostTensor& tensor) {
   const TensorInfo info = executor_.tensor(slot);
   if (info.host) return executor_.set(slot, scalars_[slot] = tensor.at(0));
-  if (info.strides == contiguous_strides(info.shape))
+  if (Arrangement(info).is_contiguous(info.shape))
     return device().upload(memory_.at(slot).get(), tensor.bytes.data(), info.bytes);
   std::vector<std::byte> laid_out(info.bytes);
-  scatter(tensor, laid_out.data(), info.strides);
+  scatter(tensor, laid_out.data(), info);
   device().upload(memory_.at(slot).get(), laid_out.data(), info.bytes);
 }
 
@@ -69,17 +69,17 @@ void Session::load(const Inputs& inputs) {
 
 void Session::load(Slot slot, const Inputs& inputs) {
   const TensorInfo info = executor_.tensor(slot);
-  const bool is_contiguous = info.strides == contiguous_strides(info.shape);
+  const bool is_contiguous = Arrangement(info).is_contiguous(info.shape);
   const bool is_host = dynamic_cast<const Host*>(&device()) != nullptr;
   std::vector<std::byte> laid_out;
   inputs.feed(Internals::state_of(plan_).binding(slot), info.shape, [&](const TensorPiece& piece) {
     if (info.host) return upload(slot, piece.values);
     std::byte* const memory = memory_.at(slot).get();
     if (is_contiguous && !piece.column_major)
-      return device().upload(memory + piece.first * bytes_of(info.dtype), piece.values.bytes.data(),
+      return device().upload(memory + bytes_of(info.dtype, piece.first), piece.values.bytes.data(),
                              std::ssize(piece.values.bytes));
     if (!is_host) laid_out.resize(info.bytes);
-    scatter(piece, info.shape, is_host ? memory : laid_out.data(), info.strides);
+    scatter(piece, info.shape, is_host ? memory : laid_out.data(), info);
   });
   if (!laid_out.empty()) device().upload(memory_.at(slot).get(), laid_out.data(), info.bytes);
 }
@@ -97,12 +97,12 @@ HostTensor Session::download(Slot slot) const {
   const TensorInfo info = executor_.tensor(slot);
   const std::byte* memory = memory_.at(info.updates.value_or(slot)).get();
   HostTensor tensor(info.dtype, info.shape);
-  if (info.strides == contiguous_strides(info.shape)) {
+  if (Arrangement(info).is_contiguous(info.shape)) {
     device().download(tensor.bytes.data(), memory, info.bytes);
   } else {
     std::vector<std::byte> laid_out(info.bytes);
     device().download(laid_out.data(), memory, info.bytes);
-    gather(tensor, laid_out.data(), info.strides);
+    gather(tensor, laid_out.data(), info);
   }
   return tensor;
 }

@@ -33,6 +33,13 @@ class AxisTracer {
   static constexpr int whole = -1;
   static constexpr int lost = -2;
 
+  int gathered_axis(const Instruction& gather, int axis, int side) const {
+    const int first = gather.axes[0];
+    const int taken = count_of(program_[gather.operands[1]].shape);
+    if (axis >= first && axis < first + taken) return side == 1 ? axis - first : whole;
+    return side == 1 ? whole : axis < first ? axis : axis - taken + 1;
+  }
+
   int operand_axis(const Instruction& instruction, int axis, int side) const {
     const Extents result = evaluate(instruction.shape, sizes_);
     const Extents operand = evaluate(program_[instruction.operands[side]].shape, sizes_);
@@ -46,6 +53,11 @@ class AxisTracer {
       }
       return lost;
     }
+    if (instruction.primitive == Primitive::gather) return gathered_axis(instruction, axis, side);
+    // A place along these depends on more than the same place of the operands.
+    const bool is_indexed = instruction.primitive >= Primitive::slice && instruction.primitive <= Primitive::scatter;
+    if (instruction.primitive == Primitive::random || (is_indexed && axis == instruction.axes[0])) return lost;
+    if (instruction.primitive == Primitive::scatter && side == 1) return whole;
     const int from_end = count_of(result) - axis;
     if (instruction.primitive == Primitive::matmul && from_end == side + 1) return whole;
     const int own = count_of(operand) - from_end;
@@ -80,6 +92,7 @@ Program sliced(Program program, const Slicing& slicing, std::int64_t count) {
     if (binding.role == Binding::Role::constant) continue;
     if (slicing.axes.contains(binding.value)) binding.shape = program[binding.value].shape;
     binding.strides = contiguous_strides(binding.shape);
+    binding.is_blocked = false;
     binding.updates.reset();
   }
   return program;

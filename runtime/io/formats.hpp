@@ -15,7 +15,7 @@ void write_safetensors(OutputFile& file, const HostTensors& tensors);
 StoredTensor open_npy(const FilePart& part, const std::string& name);
 std::vector<StoredTensor> open_npz(const std::shared_ptr<const InputFile>& file);
 
-/// NumPy has no bfloat16 or float8, so those are written as float32, which holds them exactly.
+/// NumPy has no bfloat16, float8 or float4, so those are written as float32, which holds them exactly.
 void write_npy(OutputFile& file, const HostTensor& tensor);
 void write_npz(OutputFile& file, const HostTensors& tensors);
 

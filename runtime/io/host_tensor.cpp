@@ -4,24 +4,30 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/blocked_layout.hpp"
 #include "base/strided.hpp"
 
 namespace normrun {
 
 namespace {
 
-void scatter_from(const HostTensor& from, std::int64_t first, const Extents& shape, std::byte* to,
-                  const Extents& strides) {
-  const std::int64_t size = bytes_of(from.dtype);
-  if (from.elements() != 0 && strides == contiguous_strides(shape)) {
-    std::memcpy(to + first * size, from.bytes.data(), from.bytes.size());
+std::int64_t place_of(std::int64_t offset, const Extents& shape, const Arrangement& arrangement) {
+  return arrangement.blocked ? blocked_offset(offset, round_up(shape.back(), blocked_columns)) : offset;
+}
+
+void scatter_from(const HostTensor& from, std::int64_t first, bool column_major, const Extents& shape, std::byte* to,
+                  const Arrangement& arrangement) {
+  const auto ordered = [&](const Extents& list) { return column_major ? Extents(list.rbegin(), list.rend()) : list; };
+  const Extents strides = ordered(arrangement.strides);
+  if (from.elements() != 0 && !arrangement.blocked && strides == contiguous_strides(ordered(shape))) {
+    std::memcpy(to + bytes_of(from.dtype, first), from.bytes.data(), from.bytes.size());
     return;
   }
   // Where an input's elements overlap, the last must win on every run.
-  const bool is_dense = span_of(shape, strides) == element_count(shape) && !contains(strides, 0);
+  const bool is_dense = span_of(shape, arrangement.strides) == element_count(shape) && !contains(strides, 0);
   parallel_for(from.elements(), is_dense ? element_grain : most_elements, [&](std::int64_t start, std::int64_t end) {
-    walk_strided<1>(shape, {strides}, first + start, first + end, [&](std::int64_t index, const auto& at) {
-      std::memcpy(to + at[0] * size, &from.bytes[(index - first) * size], size);
+    walk_strided<1>(ordered(shape), {strides}, first + start, first + end, [&](std::int64_t index, const auto& at) {
+      copy_element(from.dtype, to, place_of(at[0], shape, arrangement), from.bytes.data(), index - first);
     });
   });
 }
@@ -44,21 +50,17 @@ HostTensor converted(const HostTensor& tensor, DType dtype, bool* lossy) {
   return result;
 }
 
-void scatter(const HostTensor& from, std::byte* to, const Extents& strides) {
-  scatter_from(from, 0, from.shape, to, strides);
+void scatter(const HostTensor& from, std::byte* to, const Arrangement& arrangement) {
+  scatter_from(from, 0, false, from.shape, to, arrangement);
 }
 
-void scatter(const TensorPiece& from, const Extents& shape, std::byte* to, const Extents& strides) {
-  const auto ordered = [&](const Extents& list) {
-    return from.column_major ? Extents(list.rbegin(), list.rend()) : list;
-  };
-  scatter_from(from.values, from.first, ordered(shape), to, ordered(strides));
+void scatter(const TensorPiece& from, const Extents& shape, std::byte* to, const Arrangement& arrangement) {
+  scatter_from(from.values, from.first, from.column_major, shape, to, arrangement);
 }
 
-void gather(HostTensor& to, const std::byte* from, const Extents& strides) {
-  const std::int64_t size = bytes_of(to.dtype);
-  for_each_strided<1>(to.shape, {strides}, [&](std::int64_t index, const auto& at) {
-    std::memcpy(&to.bytes[index * size], from + at[0] * size, size);
+void gather(HostTensor& to, const std::byte* from, const Arrangement& arrangement) {
+  for_each_strided<1>(to.shape, {arrangement.strides}, [&](std::int64_t index, const auto& at) {
+    copy_element(to.dtype, to.bytes.data(), index, from, place_of(at[0], to.shape, arrangement));
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <normrun/plan.hpp>
 #include <string>
 
 #include "base/dtype.hpp"
@@ -12,7 +13,7 @@ namespace normrun {
 /// A tensor in this machine's memory: contiguous, in logical order.
 struct HostTensor {
   HostTensor(DType type, Extents extents)
-      : dtype(type), shape(std::move(extents)), bytes(saturating_product(elements(), bytes_of(dtype))) {}
+      : dtype(type), shape(std::move(extents)), bytes(bytes_of(dtype, elements())) {}
 
   std::int64_t elements() const { return element_count(shape); }
   double at(std::int64_t index) const { return load_element(dtype, bytes.data(), index); }
@@ -37,9 +38,21 @@ using TakePiece = std::function<void(const TensorPiece&)>;
 /// `lossy`, if given, is set where some value changes.
 HostTensor converted(const HostTensor& tensor, DType dtype, bool* lossy = nullptr);
 
-/// Copies between a tensor and memory that holds the same elements under `strides`.
-void scatter(const HostTensor& from, std::byte* to, const Extents& strides);
-void scatter(const TensorPiece& from, const Extents& shape, std::byte* to, const Extents& strides);
-void gather(HostTensor& to, const std::byte* from, const Extents& strides);
+/// Where a tensor's elements lie in memory.
+struct Arrangement {
+  Arrangement(Extents steps) : strides(std::move(steps)) {}  // NOLINT(google-explicit-constructor)
+  Arrangement(const TensorInfo& info)
+      : strides(info.strides), blocked(info.blocked) {}  // NOLINT(google-explicit-constructor)
+
+  bool is_contiguous(const Extents& shape) const { return !blocked && strides == contiguous_strides(shape); }
+
+  Extents strides;
+  bool blocked = false;
+};
+
+/// Copies between a tensor and memory that holds the same elements in another arrangement.
+void scatter(const HostTensor& from, std::byte* to, const Arrangement& arrangement);
+void scatter(const TensorPiece& from, const Extents& shape, std::byte* to, const Arrangement& arrangement);
+void gather(HostTensor& to, const std::byte* from, const Arrangement& arrangement);
 
 }  // namespace normrun

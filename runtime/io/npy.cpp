@@ -12,10 +12,11 @@ constexpr std::int64_t longest_npy_header = 1 << 20;
 constexpr int version_end = 8;
 constexpr std::string_view npy_ending = ".npy";
 
-constexpr std::array<std::pair<std::string_view, DType>, 6> codes{{{"f2", DType::float16},
+constexpr std::array<std::pair<std::string_view, DType>, 7> codes{{{"f2", DType::float16},
                                                                    {"f4", DType::float32},
                                                                    {"f8", DType::float64},
                                                                    {"b1", DType::boolean},
+                                                                   {"i1", DType::int8},
                                                                    {"i4", DType::int32},
                                                                    {"i8", DType::int64}}};
 
@@ -61,11 +62,12 @@ void read_descr(StoredTensor& tensor) {
 template <class Write>
 void encode_npy(const HostTensor& tensor, Write write) {
   const auto* code = std::ranges::find(codes, tensor.dtype, [](const auto& entry) { return entry.second; });
-  if (code == codes.end()) return encode_npy(converted(tensor, DType::float32), write);
+  if (code == codes.end())
+    return encode_npy(converted(tensor, tensor.dtype == DType::bit ? DType::boolean : DType::float32), write);
   constexpr int prefix = version_end + 2;
   std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                                   tensor.dtype == DType::boolean ? '|' : '<', code->first,
-                                   fmt::join(tensor.shape, ", "), tensor.shape.size() == 1 ? "," : "");
+                                   bytes_of(tensor.dtype) == 1 ? '|' : '<', code->first, fmt::join(tensor.shape, ", "),
+                                   tensor.shape.size() == 1 ? "," : "");
   header.resize(round_up(prefix + std::ssize(header) + 1, 64) - prefix - 1, ' ');
   header += '\n';
   write(std::string(npy_magic) + to_little_endian(1, 2) + to_little_endian(header.size(), 2) + header, tensor.view());

@@ -17,7 +17,7 @@ struct Spelling {
   int other_integer = 0;
 };
 
-constexpr std::array<Spelling, 15> spellings{{
+constexpr std::array<Spelling, 17> spellings{{
     {"F16", DType::float16},
     {"BF16", DType::bfloat16},
     {"F32", DType::float32},
@@ -27,7 +27,9 @@ constexpr std::array<Spelling, 15> spellings{{
     {"BOOL", DType::boolean},
     {"I32", DType::int32},
     {"I64", DType::int64},
-    {"I8", DType::int64, -1},
+    {"I8", DType::int8},
+    {"F4", DType::float4_e2m1fn},
+    {"F8_E8M0", DType::float8_e8m0fnu},
     {"I16", DType::int64, -2},
     {"U8", DType::int64, 1},
     {"U16", DType::int64, 2},
@@ -92,8 +94,15 @@ std::vector<StoredTensor> open_shards(const Path& index) {
 }
 
 void write_safetensors(OutputFile& file, const HostTensors& tensors) {
+  HostTensors unpacked_tensors;
+  auto order = map_to_vector(tensors, [&](const auto& entry) {
+    const auto& [name, tensor] = entry;
+    // The format has no bits, and other readers take F4 only with whole bytes in each row.
+    const bool has_odd_rows = is_packed(tensor.dtype) && (tensor.shape.empty() || tensor.shape.back() % 2 != 0);
+    if (tensor.dtype != DType::bit && !has_odd_rows) return &entry;
+    return &std::as_const(*unpacked_tensors.emplace(name, converted(tensor, unpacked(tensor.dtype))).first);
+  });
   // With the widest dtypes first, every tensor is aligned.
-  auto order = map_to_vector(tensors, [](const auto& entry) { return &entry; });
   std::ranges::stable_sort(order, std::greater{}, [](const auto* entry) { return bytes_of(entry->second.dtype); });
   Json header = Json::object();
   std::size_t offset = 0;

@@ -15,9 +15,9 @@ HostTensor widened(const Extents& shape, std::string_view bytes, int signed_size
   HostTensor tensor(DType::int64, shape);
   for (std::int64_t index = 0; index < tensor.elements(); ++index) {
     const std::uint64_t code = from_little_endian(bytes.substr(index * size, size));
-    tensor.set(index, signed_size < 0
-                          ? static_cast<double>(static_cast<std::int64_t>(code << unused_bits) >> unused_bits)
-                          : static_cast<double>(code));
+    const std::int64_t number = signed_size < 0 ? static_cast<std::int64_t>(code << unused_bits) >> unused_bits
+                                                : static_cast<std::int64_t>(std::min<std::uint64_t>(code, INT64_MAX));
+    copy_element(DType::int64, tensor.bytes.data(), index, &number, 0);
   }
   return tensor;
 }
@@ -27,8 +27,9 @@ void swap_bytes(Bytes& bytes, int size) {
   for (auto element = bytes.begin(); element != bytes.end(); element += size) std::reverse(element, element + size);
 }
 
-int bytes_in_file(const StoredTensor& stored) {
-  return stored.other_integer != 0 ? std::abs(stored.other_integer) : bytes_of(*stored.dtype);
+std::int64_t bytes_in_file(const StoredTensor& stored, std::int64_t count) {
+  return stored.other_integer != 0 ? saturating_product(count, std::abs(stored.other_integer))
+                                   : bytes_of(*stored.dtype, count);
 }
 
 /// Refuses what cannot be read, and leaves the reader at the first element.
@@ -37,7 +38,7 @@ PartReader open_elements(const StoredTensor& stored) {
   if (!stored.dtype) refuse(stored.place(), "its dtype {} is not one that normrun reads", quote(stored.dtype_name));
   if (stored.shape.size() > highest_rank)
     refuse(stored.place(), "its rank {} is over the limit of {}", stored.shape.size(), highest_rank);
-  const std::int64_t length = saturating_product(element_count(stored.shape), bytes_in_file(stored));
+  const std::int64_t length = bytes_in_file(stored, element_count(stored.shape));
   if (stored.header_bytes == 0 && stored.part.bytes != length) {
     refuse(stored.place(), "it has {} bytes, but {} {} needs {}", stored.part.bytes, printable(stored.dtype_name),
            format_list(stored.shape), length);
@@ -49,14 +50,14 @@ PartReader open_elements(const StoredTensor& stored) {
 }
 
 HostTensor read_elements(const StoredTensor& stored, PartReader& reader, std::int64_t count) {
-  const int size = bytes_in_file(stored);
+  const auto size = static_cast<int>(bytes_in_file(stored, 1));
   if (stored.other_integer != 0) {
     std::string bytes = reader.read(count * size);
     if (stored.big_endian) swap_bytes(bytes, size);
     return widened({count}, bytes, stored.other_integer);
   }
   HostTensor tensor(*stored.dtype, {count});
-  reader.read(count * size, tensor.bytes.data());
+  reader.read(std::ssize(tensor.bytes), tensor.bytes.data());
   if (stored.big_endian) swap_bytes(tensor.bytes, size);
   return tensor;
 }

@@ -1,6 +1,7 @@
 #include "ops/bindings.hpp"
 
 #include "base/algorithms.hpp"
+#include "base/blocked_layout.hpp"
 #include "base/dtype.hpp"
 #include "base/strided.hpp"
 #include "base/text.hpp"
@@ -14,10 +15,24 @@ bool same_strides(const Shape& shape, const Shape& left, const Shape& right) {
                              [&](int axis) { return shape[axis] == 1 || left[axis] == right[axis]; });
 }
 
+bool is_blocked(const TensorSpec& spec) { return spec.layout == Layout::blocked_128x4; }
+
+Size resolve(const Scope& scope, const Stride& stride) {
+  const Size product = element_count(scope.resolve(stride.factors));
+  return stride.multiple == 0 ? product
+                              : product * element_count(scope.resolve(stride.rounded)).rounded_up(stride.multiple);
+}
+
 Shape strides_of(const Scope& scope, const TensorSpec& spec, const Shape& shape, bool channels_last) {
+  if (is_blocked(spec)) {
+    if (shape.empty() || !shape.back().is_static())
+      refuse(spec.place, "blocked_128x4 needs a last axis of fixed size, and the shape is {}", scope.describe(shape));
+    if (spec.dtype && is_packed(*spec.dtype))
+      refuse(spec.place, "blocked_128x4 is for dtypes of whole bytes, not for {}", name_of(*spec.dtype));
+    return blocked_strides(shape);
+  }
   if (!spec.strides) return channels_last ? channels_last_strides(shape) : contiguous_strides(shape);
-  Shape strides =
-      map_to_vector(*spec.strides, [&](const Stride& stride) { return element_count(scope.resolve(stride.factors)); });
+  Shape strides = map_to_vector(*spec.strides, [&](const Stride& stride) { return resolve(scope, stride); });
   if (strides.size() != shape.size()) {
     refuse(spec.place, "strides {} need one entry for each axis of shape {}", scope.describe(strides),
            scope.describe(shape));
@@ -47,6 +62,19 @@ bool overlaps_itself(const Extents& extents, const Extents& strides) {
     taken[offsets[0]] = true;
   });
   return overlaps;
+}
+
+/// Whether each run of adjacent elements starts a byte. Else the bits between two runs would have to be kept.
+bool has_runs_of_whole_bytes(const Binding& output) {
+  std::vector<int> axes = indices(0, count_of(output.shape));
+  std::ranges::sort(axes, {}, [&](int axis) { return output.strides[axis].nominal(); });
+  Size run;
+  return std::ranges::all_of(axes, [&](int axis) {
+    if (output.shape[axis] != 1 && output.strides[axis] != run)
+      return Size(elements_per_byte(output.dtype)).divides(output.strides[axis]);
+    run = run * output.shape[axis];
+    return true;
+  });
 }
 
 void check_constant(const Scope& scope, const TensorSpec& spec, const Shape& shape) {
@@ -85,11 +113,14 @@ void link_update(Scope& scope, const TensorSpec& spec, Binding& output) {
     refuse(spec.place, "it is {} {}, but updates {}, which is {} {}", name_of(output.dtype),
            scope.describe(output.shape), quote(input.name), name_of(input.dtype), scope.describe(input.shape));
   }
+  if ((spec.layout || spec.strides) && output.is_blocked != input.is_blocked)
+    refuse(spec.place, "it updates {}, and only one of the two is blocked_128x4", quote(input.name));
   if ((spec.layout || spec.strides) && !same_strides(input.shape, input.strides, output.strides)) {
     refuse(spec.place, "it has strides {}, but updates {}, which has {}", scope.describe(output.strides),
            quote(input.name), scope.describe(input.strides));
   }
   output.strides = input.strides;
+  output.is_blocked = input.is_blocked;
 }
 
 }  // namespace
@@ -125,7 +156,8 @@ void bind_inputs(Scope& scope) {
                                                   .strides = strides_of(scope, spec, shape, channels_last),
                                                   .uid = spec.uid,
                                                   .host = spec.host,
-                                                  .init = spec.init});
+                                                  .init = spec.init,
+                                                  .is_blocked = is_blocked(spec) && !spec.host});
     scope.program.tensors.push_back({name, value.id(), channels_last});
     scope.tensors.emplace(name, LoweredTensor{.value = value, .channels_last = channels_last, .declared = true});
   }
@@ -141,11 +173,16 @@ void bind_outputs(Scope& scope) {
                    .shape = shape,
                    .strides = strides_of(scope, spec, shape, tensor.channels_last),
                    .value = tensor.value.id(),
-                   .uid = spec.uid};
+                   .uid = spec.uid,
+                   .is_blocked = is_blocked(spec)};
     if (spec.updates) link_update(scope, spec, output);
     if (overlaps_itself(scope.builder.extents(shape), scope.builder.extents(output.strides))) {
       refuse(spec.place, "strides {} make shape {} overlap itself", scope.describe(output.strides),
              scope.describe(shape));
+    }
+    if (!scope.builder.is_empty(shape) && !has_runs_of_whole_bytes(output)) {
+      refuse(spec.place, "strides {} leave gaps inside bytes; each run of {} elements must start at a multiple of {}",
+             scope.describe(output.strides), name_of(output.dtype), elements_per_byte(output.dtype));
     }
     scope.program.bindings.push_back(std::move(output));
   }

@@ -66,6 +66,20 @@ DType node_precision(const Scope& scope, const Node& node, DType fallback) {
   return largest.second ? DType::float64 : fallback;
 }
 
+Value declared_as(const TensorSpec& spec, Value value) {
+  const DType dtype = *spec.dtype;
+  const std::optional<double> number = value.literal();
+  const bool is_whole = is_integer(value.dtype()) || value.dtype() == DType::int8 || is_boolean(value.dtype()) ||
+                        (number && round_to(dtype, *number) == *number);
+  if (is_integer(dtype) && !is_whole) {
+    refuse(spec.place, "{} is for integers that are only moved, and its node gives {}", name_of(dtype),
+           name_of(value.dtype()));
+  }
+  if (dtype == DType::float8_e8m0fnu && value.dtype() != dtype)
+    refuse(spec.place, "{} is only for inputs, and for the scale of a quantize with that scale_dtype", name_of(dtype));
+  return value.builder().cast(value, dtype);
+}
+
 void apply_declaration(const Scope& scope, const TensorSpec& spec, LoweredTensor& tensor) {
   if (spec.shape) {
     const Shape declared = scope.resolve(*spec.shape);
@@ -75,7 +89,7 @@ void apply_declaration(const Scope& scope, const TensorSpec& spec, LoweredTensor
     }
     tensor.value = reshape(tensor.value, declared);
   }
-  if (spec.dtype) tensor.value = scope.builder.cast(tensor.value, *spec.dtype);
+  if (spec.dtype) tensor.value = declared_as(spec, tensor.value);
   tensor.declared = tensor.declared || spec.dtype;
   if (spec.layout) tensor.channels_last = spec.layout == Layout::channels_last;
   if (spec.strides) tensor.channels_last = has_channels_last_strides(scope, spec, tensor.value.shape());

@@ -18,6 +18,7 @@ Json fallback_of(const AttributeSpec& attribute) {
 }
 
 std::string describe_port(const PortSpec& port) {
+  if (port.is_list) return port.name + " (an array)";
   return port.name + (port.fallback ? fmt::format("={}", *port.fallback) : port.required ? "" : "?");
 }
 
@@ -39,10 +40,13 @@ Json object_of(const Json& properties, const std::vector<std::string>& required 
 Json attribute_schema(const AttributeSpec& attribute) {
   switch (attribute.type) {
     case AttributeType::flag: return of_type("boolean");
+    case AttributeType::integer: return of_type("integer");
+    case AttributeType::bound: return {{"type", Json::array({"integer", "string"})}};
     case AttributeType::count: return {{"type", "integer"}, {"minimum", 1}};
     case AttributeType::number: return of_type("number");
     case AttributeType::axes: return list_of(of_type("integer"));
     case AttributeType::shape: return reference_to("shape");
+    case AttributeType::dtype:
     case AttributeType::choice: break;
   }
   return {{"enum", attribute.choices}};
@@ -67,6 +71,10 @@ Json node_schema(const Signature& op) {
                      {"compute_dtype", reference_to("compute_dtype")},
                      {"inputs", ports_schema(ports, required_ports, reference_to("operand"))},
                      {"outputs", ports_schema(op.outputs, {}, reference_to("result"))}};
+  if (op.inputs[0].is_list) {
+    const Json names = {{"type", "array"}, {"items", of_type("string")}, {"minItems", 1}};
+    properties["inputs"] = {{"anyOf", {names, object_of({{ports[0], names}}, ports)}}};
+  }
   std::vector<std::string> required{"inputs", "outputs"};
   for (const AttributeSpec& attribute : op.attributes) {
     properties[attribute.name] = attribute_schema(attribute);
@@ -94,18 +102,19 @@ Json any_node_schema() {
 
 Json tensors_schema(TensorRole role, const std::vector<std::string>& required) {
   const Json pair = {{"type", "array"}, {"items", of_type("number")}, {"minItems", 2}, {"maxItems", 2}};
-  const Json all = {
-      {"shape", reference_to("shape")},
-      {"dtype", {{"enum", dtype_names()}}},
-      {"layout", {{"enum", Json::array({"contiguous", "channels_last"})}}},
-      {"doc", true},
-      {"strides", list_of({{"type", {"integer", "string", "array"}}, {"minimum", 0}})},
-      {"uid", of_type("integer")},
-      {"host", of_type("boolean")},
-      {"value", {{"type", {"number", "boolean", "array", "object"}}}},
-      {"updates", of_type("string")},
-      {"init",
-       object_of({{"normal", pair}, {"uniform", pair}, {"constant", {{"type", Json::array({"number", "boolean"})}}}})}};
+  const Json all = {{"shape", reference_to("shape")},
+                    {"dtype", {{"enum", dtype_names()}}},
+                    {"layout", {{"enum", layout_names()}}},
+                    {"doc", true},
+                    {"strides", list_of({{"type", {"integer", "string", "array", "object"}}, {"minimum", 0}})},
+                    {"uid", of_type("integer")},
+                    {"host", of_type("boolean")},
+                    {"value", {{"type", {"number", "boolean", "array", "object"}}}},
+                    {"updates", of_type("string")},
+                    {"init", object_of({{"normal", pair},
+                                        {"uniform", pair},
+                                        {"sequence", pair},
+                                        {"constant", {{"type", Json::array({"number", "boolean"})}}}})}};
   Json properties;
   for (const std::string& key : tensor_keys(role)) properties[key] = all.at(key);
   return map_of(object_of(properties, required));
@@ -114,7 +123,10 @@ Json tensors_schema(TensorRole role, const std::vector<std::string>& required) {
 const char* type_name(AttributeType type) {
   switch (type) {
     case AttributeType::flag: return "flag";
+    case AttributeType::integer: return "integer";
     case AttributeType::count: return "count";
+    case AttributeType::bound: return "bound";
+    case AttributeType::dtype: return "dtype";
     case AttributeType::number: return "number";
     case AttributeType::axes: return "axes";
     case AttributeType::shape: return "shape";
@@ -124,7 +136,8 @@ const char* type_name(AttributeType type) {
 }
 
 Json port_signature(const PortSpec& port) {
-  return {{"name", port.name}, {"required", port.required}, {"takes_number", port.takes_number}};
+  return {
+      {"name", port.name}, {"required", port.required}, {"takes_number", port.takes_number}, {"is_list", port.is_list}};
 }
 
 Json attribute_signature(const AttributeSpec& attribute) {

@@ -22,6 +22,7 @@ Shape Scope::resolve(const std::vector<Dim>& dims) const {
 
 std::string Scope::describe(const Shape& shape) const {
   const auto describe_size = [&](const Size& size) {
+    if (!size.is_static() && size.symbols().empty()) return std::to_string(size.value(program.largest_sizes()));
     std::vector<std::string> factors;
     for (const int symbol : size.symbols()) factors.push_back(printable(program.symbols[symbol].name));
     if (size.factor() != 1 || factors.empty()) factors.push_back(std::to_string(size.factor()));
@@ -109,13 +110,23 @@ std::optional<std::vector<int>> NodeContext::axes(const std::string& name, int r
   if (given->empty() && name == "axes") refuse(name, "it may not be empty");
   std::vector<int> result;
   for (const Dim& dim : *given) {
-    const std::int64_t axis = std::get<std::int64_t>(dim);
-    if (axis < -rank || axis >= rank) refuse(name, "axis {} is out of range for a tensor of rank {}", axis, rank);
-    const int from_front = static_cast<int>(axis < 0 ? axis + rank : axis);
-    if (contains(result, from_front)) refuse(name, "axis {} is named twice", from_front);
-    result.push_back(from_front);
+    const int axis = from_front(name, std::get<std::int64_t>(dim), rank);
+    if (contains(result, axis)) refuse(name, "axis {} is named twice", axis);
+    result.push_back(axis);
   }
   return result;
+}
+
+int NodeContext::axis(int rank) const { return from_front("axis", attribute<std::int64_t>("axis"), rank); }
+
+int NodeContext::from_front(const std::string& name, std::int64_t axis, int rank) const {
+  if (axis < -rank || axis >= rank) refuse(name, "axis {} is out of range for a tensor of rank {}", axis, rank);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+std::vector<Value> NodeContext::list() const {
+  return map_to_vector(node_.tensors_read(),
+                       [&](const std::string& name) { return scope_.tensors.at(name).value.named("part"); });
 }
 
 bool NodeContext::wants(const std::string& port) const { return node_.outputs.at(output_index(port)).has_value(); }
@@ -132,7 +143,17 @@ void NodeContext::output(const std::string& port, Value value, std::optional<Siz
 void NodeContext::output_view(Value view) {
   const LoweredTensor* x = tensor("x");
   output("y", view, x != nullptr ? x->summed_count : std::nullopt);
-  results_[0]->declared = x != nullptr && x->declared;
+  results_[0]->declared = is_declared(0);
+}
+
+void NodeContext::output_moved(const std::string& port, Value value, bool declared) {
+  output(port, value);
+  results_[output_index(port)]->declared = declared;
+}
+
+bool NodeContext::is_declared(int position) const {
+  const auto* name = std::get_if<std::string>(&node_.inputs[position]);
+  return name != nullptr && scope_.tensors.at(*name).declared;
 }
 
 const Operand& NodeContext::operand(const std::string& port) const {

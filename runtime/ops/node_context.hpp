@@ -52,6 +52,8 @@ class NodeContext {
   Value epsilon() const;
   /// All given ports, which must broadcast together.
   std::vector<Value> broadcast_inputs() const;
+  /// The tensors on an op's only port, if that takes a list.
+  std::vector<Value> list() const;
 
   template <class Type>
   const Type* find_attribute(const std::string& name) const {
@@ -63,11 +65,17 @@ class NodeContext {
   }
   /// The attribute as distinct axes of a tensor of `rank`, counted from the front, in the order given.
   std::optional<std::vector<int>> axes(const std::string& name, int rank) const;
+  /// The attribute "axis", counted from the front.
+  int axis(int rank) const;
 
   bool wants(const std::string& port) const;
   void output(const std::string& port, Value value, std::optional<Size> summed_count = {});
   /// Gives `y` a view of `x`, which keeps what is known of x's elements.
   void output_view(Value view);
+  /// Gives a port a value whose dtype the graph fixes, if `declared`.
+  void output_moved(const std::string& port, Value value, bool declared);
+  /// Whether the graph fixes the dtype of the node's input at that position.
+  bool is_declared(int position) const;
   const std::vector<std::optional<LoweredTensor>>& results() const { return results_; }
 
   template <class... Args>
@@ -79,6 +87,7 @@ class NodeContext {
  private:
   const Operand& operand(const std::string& port) const;
   const AttributeValue& attribute_value(const std::string& name) const;
+  int from_front(const std::string& name, std::int64_t axis, int rank) const;
   std::size_t output_index(const std::string& port) const;
   std::string place_of(const std::string& key) const;
 

@@ -26,6 +26,9 @@ std::vector<Op> sample_norm_ops();
 std::vector<Op> pointwise_ops();
 std::vector<Op> activation_ops();
 std::vector<Op> shape_ops();
+std::vector<Op> indexing_ops();
+std::vector<Op> quantization_ops();
+std::vector<Op> dropout_ops();
 std::vector<Op> matmul_ops();
 
 inline PortSpec optional_port(const char* name) { return {name, false}; }

@@ -27,11 +27,29 @@ Op binary(const char* name, const char* summary, Function function) {
   return binary(name, summary, [function](Value a, Value b) { return call(function, {a, b}); });
 }
 
-/// float32 would round integers from 2^24 on, so those are compared in float64.
+/// Whether `x` is an integer tensor, or a number that `dtype` holds.
+bool fits_integer(Value x, DType dtype) {
+  const std::optional<double> number = x.literal();
+  return number ? round_to(dtype, *number) == *number && *number < 0x1p63 : is_integer(x.dtype());
+}
+
+/// The dtype in which `a` and `b` meet as integers, if they do.
+std::optional<DType> common_integer(Value a, Value b) {
+  if (!is_integer(a.dtype()) && !is_integer(b.dtype())) return std::nullopt;
+  const DType dtype = a.dtype() == DType::int64 || b.dtype() == DType::int64 ? DType::int64 : DType::int32;
+  return fits_integer(a, dtype) && fits_integer(b, dtype) ? std::optional(dtype) : std::nullopt;
+}
+
+/// float32 would round integers from 2^24 on, so those are compared in float64, or as int64.
 Value compare_exactly(Function function, Value a, Value b) {
   Builder& builder = a.builder();
   const DType precision = builder.precision();
   if (is_integer(a.dtype()) || is_integer(b.dtype())) builder.set_precision(DType::float64);
+  if (common_integer(a, b) == DType::int64) {
+    a = builder.int64_function(Function::compare_int64, DType::float64,
+                               {builder.cast(a, DType::int64), builder.cast(b, DType::int64)});
+    b = builder.constant(0);
+  }
   const Value result = call(function, {a, b});
   builder.set_precision(precision);
   return result.dtype() == precision ? result : builder.cast(result, precision);
@@ -63,7 +81,16 @@ void clamp(NodeContext& node) {
   node.output("y", y);
 }
 
-void select(NodeContext& node) { node.output("y", node.builder().pointwise(Function::where, node.broadcast_inputs())); }
+void select(NodeContext& node) {
+  Builder& builder = node.builder();
+  std::vector<Value> operands = node.broadcast_inputs();
+  // Integers are only moved, so they stay what they are.
+  if (const std::optional<DType> integer = common_integer(operands[1], operands[2])) {
+    for (const int side : {1, 2}) operands[side] = builder.cast(operands[side], *integer);
+    builder.set_precision(*integer);
+  }
+  node.output("y", builder.pointwise(Function::where, operands));
+}
 
 }  // namespace
 
@@ -107,7 +134,7 @@ std::vector<Op> pointwise_ops() {
         .outputs = {"y"}},
        clamp},
       {{.name = "where",
-        .summary = "a where condition is not 0, else b.",
+        .summary = "a where condition is not 0, else b. Integers stay integers.",
         .inputs = {{"condition"}, tensor_or_number("a"), tensor_or_number("b")},
         .outputs = {"y"}},
        select},

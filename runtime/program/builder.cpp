@@ -8,6 +8,13 @@
 #include "base/error.hpp"
 
 namespace normrun {
+namespace {
+
+std::vector<ValueId> ids_of(const std::vector<Value>& values) {
+  return map_to_vector(values, [](Value value) { return value.id(); });
+}
+
+}  // namespace
 
 Shape Value::shape() const { return builder()[id_].shape; }
 int Value::rank() const { return count_of(builder()[id_].shape); }
@@ -66,7 +73,25 @@ Value Builder::expand(Value x, const Shape& shape) {
   return x.shape() == shape ? x : x * constant(1, shape);
 }
 
-Value Builder::pointwise(Function function, const std::vector<Value>& operands) {
+Value Builder::as_number(Value x) {
+  const Instruction source = (*this)[x.id()];
+  if (source.dtype != DType::int64) return x;
+  if (source.primitive == Primitive::constant) return constant(source.number, source.shape, DType::float64);
+  return int64_function(Function::from_int64, DType::float64, {x});
+}
+
+Value Builder::int64_function(Function function, DType dtype, const std::vector<Value>& operands) {
+  return add({.primitive = Primitive::pointwise,
+              .dtype = dtype,
+              .shape = broadcast(operands.front().shape(), operands.back().shape()).value(),
+              .operands = ids_of(operands),
+              .function = function});
+}
+
+Value Builder::pointwise(Function function, std::vector<Value> operands) {
+  // In an integer precision, `where` only moves what it selects.
+  for (Value& operand : std::span(operands).first(is_integer(precision_) ? 1 : operands.size()))
+    operand = as_number(operand);
   Shape shape;
   std::vector<double> literals;
   for (const Value& operand : operands) {
@@ -85,7 +110,7 @@ Value Builder::pointwise(Function function, const std::vector<Value>& operands) 
   return add({.primitive = Primitive::pointwise,
               .dtype = precision_,
               .shape = shape,
-              .operands = map_to_vector(operands, [](Value operand) { return operand.id(); }),
+              .operands = ids_of(operands),
               .function = function});
 }
 
@@ -93,7 +118,8 @@ Value Builder::cast(Value x, DType dtype) {
   if (const auto literal = x.literal()) return constant(round_to(dtype, *literal), x.shape(), dtype);
   // Arithmetic in float32 may be carried in something better, so its result is still rounded.
   if (x.dtype() == dtype && (dtype != DType::float32 || (*this)[x.id()].primitive == Primitive::input)) return x;
-  return add({.primitive = Primitive::cast, .dtype = dtype, .shape = x.shape(), .operands = {x.id()}});
+  if (dtype == DType::int64) return int64_function(Function::to_int64, dtype, {x});
+  return add({.primitive = Primitive::cast, .dtype = dtype, .shape = x.shape(), .operands = {as_number(x).id()}});
 }
 
 Value Builder::reshape(Value x, const Shape& shape) {
@@ -116,10 +142,86 @@ Value Builder::transpose(Value x, const std::vector<int>& permutation) {
               .axes = permutation});
 }
 
+Value Builder::broadcast_to(Value x, const Shape& shape) {
+  const Instruction source = (*this)[x.id()];
+  if (source.primitive == Primitive::constant) return constant(source.number, shape, source.dtype);
+  if (element_count(source.shape) == element_count(shape) && !is_empty(shape)) return reshape(x, shape);
+  return add({.primitive = Primitive::expand, .dtype = source.dtype, .shape = shape, .operands = {x.id()}});
+}
+
+Value Builder::slice(Value x, int axis, std::int64_t start, const Size& length, std::int64_t step) {
+  const Instruction source = (*this)[x.id()];
+  Shape shape = source.shape;
+  if (std::exchange(shape[axis], length) == length) return x;
+  if (source.primitive == Primitive::constant) return constant(source.number, shape, source.dtype);
+  return add({.primitive = Primitive::slice,
+              .dtype = source.dtype,
+              .shape = shape,
+              .operands = {x.id()},
+              .axes = {axis},
+              .start = start,
+              .step = length == 1 ? 1 : step});
+}
+
+void Builder::unify(std::vector<Value>& values) {
+  const auto all = [&](auto test) { return std::ranges::all_of(values, test, &Value::dtype); };
+  if (all([&](DType dtype) { return dtype == values[0].dtype(); })) return;
+  const DType common = all(is_integer) ? DType::int64 : precision_;
+  for (Value& value : values) value = value.dtype() == common ? value : cast(value, common);
+}
+
+Value Builder::concat(std::vector<Value> parts, int axis) {
+  unify(parts);
+  const Value first = parts[0];
+  std::erase_if(parts, [&](Value part) { return part.shape()[axis] == 0; });
+  if (parts.size() <= 1) return parts.empty() ? first : parts[0];
+  std::int64_t length = 0;
+  for (const Value part : parts) length += part.shape()[axis].factor();
+  Shape shape = first.shape();
+  shape[axis] = length;
+  return add({.primitive = Primitive::concat,
+              .dtype = first.dtype(),
+              .shape = shape,
+              .operands = ids_of(parts),
+              .axes = {axis}});
+}
+
+Value Builder::gather(Value x, Value indices, int axis) {
+  Shape shape = x.shape();
+  const Shape taken = indices.shape();
+  shape.insert(shape.erase(shape.begin() + axis), taken.begin(), taken.end());
+  if (is_empty(x.shape())) return constant(0, shape, x.dtype());
+  return add({.primitive = Primitive::gather,
+              .dtype = x.dtype(),
+              .shape = shape,
+              .operands = {x.id(), indices.id()},
+              .axes = {axis}});
+}
+
+Value Builder::scatter(Value x, Value indices, Value values) {
+  std::vector both{x, values};
+  unify(both);
+  if (is_empty(values.shape()) || is_empty(x.shape())) return both[0];
+  return add({.primitive = Primitive::scatter,
+              .dtype = both[0].dtype(),
+              .shape = x.shape(),
+              .operands = {both[0].id(), indices.id(), both[1].id()},
+              .axes = {0}});
+}
+
+Value Builder::random(const Shape& shape, Value seed, Value offset, double threshold) {
+  if (threshold == 0) return constant(1, shape, DType::boolean);
+  return add({.primitive = Primitive::random,
+              .dtype = DType::boolean,
+              .shape = shape,
+              .operands = {seed.id(), offset.id()},
+              .number = threshold});
+}
+
 Value Builder::reduce(Reduction reduction, Value x, std::vector<int> axes, bool batch_invariant) {
   const Shape from = x.shape();
   const Shape shape = reduced_shape(from, axes);
-  if (element_count(extents(from)) == 0) return constant(identity_of(reduction), shape);
+  if (is_empty(from)) return constant(identity_of(reduction), shape);
   std::erase_if(axes, [&](int axis) { return from[axis] == 1; });
   // x - x keeps a NaN, which a plain 0 would lose.
   if (axes.empty()) return reduction == Reduction::variance ? x - x : x;
@@ -131,7 +233,7 @@ Value Builder::reduce(Reduction reduction, Value x, std::vector<int> axes, bool 
   const Value result = add({.primitive = Primitive::reduce,
                             .dtype = precision_,
                             .shape = shape,
-                            .operands = {x.id()},
+                            .operands = {as_number(x).id()},
                             .reduction = reduction,
                             .axes = axes});
   (*this)[result.id()].batch_invariant |= batch_invariant;
@@ -156,18 +258,21 @@ void Builder::mark_row_norm(Value statistic) {
 }
 
 Value Builder::matmul(Value a, Value b, const Shape& shape) {
-  if (element_count(extents(a.shape())) == 0 || element_count(extents(b.shape())) == 0) return constant(0, shape);
-  return add({.primitive = Primitive::matmul, .dtype = precision_, .shape = shape, .operands = {a.id(), b.id()}});
+  if (is_empty(a.shape()) || is_empty(b.shape())) return constant(0, shape);
+  return add({.primitive = Primitive::matmul,
+              .dtype = precision_,
+              .shape = shape,
+              .operands = ids_of({as_number(a), as_number(b)})});
 }
 
 Value Builder::collective(Collective collective, Value x) {
   Shape shape = x.shape();
   if (collective == Collective::gather) shape.insert(shape.begin(), program_.ranks);
-  if (program_.ranks == 1 || element_count(extents(shape)) == 0) return reshape(x, shape);
+  if (program_.ranks == 1 || is_empty(shape)) return reshape(x, shape);
   return add({.primitive = Primitive::collective,
               .dtype = precision_,
               .shape = shape,
-              .operands = {x.id()},
+              .operands = {as_number(x).id()},
               .collective = collective});
 }
 
@@ -186,6 +291,8 @@ Value Builder::add(Instruction instruction) {
           instruction.function,
           instruction.reduction,
           instruction.axes,
+          instruction.start,
+          instruction.step,
           std::bit_cast<std::uint64_t>(instruction.number),
           instruction.size,
           instruction.binding,

@@ -57,10 +57,19 @@ class Builder {
   Value ordinals(int count);
   /// `x` broadcast to `shape`.
   Value expand(Value x, const Shape& shape);
-  Value pointwise(Function function, const std::vector<Value>& operands);
+  Value pointwise(Function function, std::vector<Value> operands);
   Value cast(Value x, DType dtype);
   Value reshape(Value x, const Shape& shape);
   Value transpose(Value x, const std::vector<int>& permutation);
+  /// As `expand`, but a view that keeps the dtype.
+  Value broadcast_to(Value x, const Shape& shape);
+  Value slice(Value x, int axis, std::int64_t start, const Size& length, std::int64_t step = 1);
+  Value concat(std::vector<Value> parts, int axis);
+  Value gather(Value x, Value indices, int axis);
+  Value scatter(Value x, Value indices, Value values);
+  Value random(const Shape& shape, Value seed, Value offset, double threshold);
+  /// A function of int64 values, which takes their bits.
+  Value int64_function(Function function, DType dtype, const std::vector<Value>& operands);
   Value reduce(Reduction reduction, Value x, std::vector<int> axes, bool batch_invariant);
   Value matmul(Value a, Value b, const Shape& shape);
   Value collective(Collective collective, Value x);
@@ -74,10 +83,16 @@ class Builder {
   Instruction& operator[](ValueId id) { return program_.instructions[id]; }
   /// The sizes at the top of each symbol's range.
   Extents extents(const Shape& shape) const { return evaluate(shape, sizes_); }
+  bool is_empty(const Shape& shape) const { return element_count(extents(shape)) == 0; }
 
  private:
   using Key = std::tuple<Primitive, DType, Shape, std::vector<ValueId>, Function, Reduction, std::vector<int>,
-                         std::uint64_t, Size, int, int>;
+                         std::int64_t, std::int64_t, std::uint64_t, Size, int, int>;
+
+  /// `x`, ready for arithmetic: an int64 becomes a float64.
+  Value as_number(Value x);
+  /// Casts the values to the dtype in which they meet: their own if they agree, or else the precision.
+  void unify(std::vector<Value>& values);
 
   Program& program_;
   Extents sizes_;

@@ -1,6 +1,13 @@
 #include "program/program.hpp"
 
+#include "base/blocked_layout.hpp"
+
 namespace normrun {
+
+std::int64_t span_of(const Binding& binding, SymbolValues sizes) {
+  if (binding.is_blocked) return blocked_elements(binding.shape).value(sizes);
+  return span_of(evaluate(binding.shape, sizes), evaluate(binding.strides, sizes));
+}
 
 std::vector<int> count_uses(const Program& program) {
   std::vector<int> uses(program.instructions.size());

@@ -22,6 +22,12 @@ enum class Primitive {
   cast,       ///< The operand rounded to `dtype`.
   reshape,
   transpose,   ///< Axis i is the operand's `axes[i]`.
+  expand,      ///< The operand, broadcast.
+  slice,       ///< Along `axes[0]`, element i is the operand's `start + i * step`.
+  concat,      ///< Along `axes[0]`. All operands have its dtype.
+  gather,      ///< Of x and indices, along `axes[0]`. An index outside reads zeros.
+  scatter,     ///< Of x, indices and values, along the first axis. An index outside writes nothing.
+  random,      ///< Of a seed and an offset: 1 where an element's Philox word is at least `number`.
   reduce,      ///< `reduction` over `axes`, which stay as 1s.
   matmul,      ///< Over the last two axes. An operand has all of the result's batch axes, or only 1s there.
   collective,  ///< `collective` of the operand.
@@ -51,6 +57,8 @@ struct Instruction {
   Collective collective{};
   Epilogue epilogue{};
   std::vector<int> axes{};
+  std::int64_t start = 0;
+  std::int64_t step = 1;
   double number = 0;
   Size size{};
   int binding = -1;
@@ -69,7 +77,8 @@ struct Instruction {
   std::vector<int> merged_nodes{};
 
   bool computes(Function which) const { return primitive == Primitive::pointwise && function == which; }
-  bool is_view() const { return primitive == Primitive::reshape || primitive == Primitive::transpose; }
+  /// Each of its elements is one of its first operand's, at a place that is known beforehand.
+  bool is_view() const { return primitive >= Primitive::reshape && primitive <= Primitive::slice; }
   bool is_library_call() const { return primitive == Primitive::matmul || primitive == Primitive::collective; }
   bool is_literal() const { return primitive == Primitive::constant || primitive == Primitive::size; }
 };
@@ -93,7 +102,12 @@ struct Binding {
   std::optional<Draw> init{};
   /// A constant's elements in logical order.
   std::vector<double> elements{};
+  /// Its layout is blocked_128x4.
+  bool is_blocked = false;
 };
+
+/// The elements from a tensor's first to its last, gaps and padding included.
+std::int64_t span_of(const Binding& binding, SymbolValues sizes);
 
 struct Symbol {
   std::string name;
@@ -126,6 +140,9 @@ struct Program {
     Extents sizes;
     for (const Symbol& symbol : symbols) sizes.push_back(symbol.most);
     return sizes;
+  }
+  Extents smallest_sizes() const {
+    return map_to_vector(symbols, [](const Symbol& symbol) { return symbol.least; });
   }
 };
 

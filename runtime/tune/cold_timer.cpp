@@ -20,7 +20,8 @@ std::vector<Slot> all_slots(const Plan& plan) {
   return slots;
 }
 
-double draw_element(const Draw& draw, std::mt19937& random) {
+double draw_element(const Draw& draw, std::mt19937& random, std::int64_t index) {
+  if (draw.kind == Draw::Kind::sequence) return draw.first + draw.second * static_cast<double>(index);
   if (draw.kind == Draw::Kind::constant || (draw.kind == Draw::Kind::normal && draw.second == 0)) return draw.first;
   if (draw.kind == Draw::Kind::uniform) return std::uniform_real_distribution(draw.first, draw.second)(random);
   return std::normal_distribution(draw.first, draw.second)(random);
@@ -35,7 +36,7 @@ ColdTimer::ColdTimer(const Plan& plan, Extents sizes)
   std::int64_t set_bytes = plan.workspace_bytes();
   for (const Slot slot : all_slots(plan)) {
     const TensorInfo info = Internals::state_of(plan).tensor(slot, sizes_);
-    bytes_ += element_count(info.shape) * bytes_of(info.dtype);
+    bytes_ += bytes_of(info.dtype, element_count(info.shape));
     if (!info.host && !info.updates) set_bytes += spans[slot] = info.bytes;
   }
   sets_.resize(std::clamp<std::int64_t>(divide_up(cold_bytes, std::max<std::int64_t>(bytes_, 1)), 2, 64));
@@ -54,11 +55,10 @@ void ColdTimer::fill(Slot slot, std::byte* memory) const {
   const TensorInfo info = state.tensor(slot, sizes_);
   const Draw draw = state.binding(slot).init.value_or(Draw{});
   std::mt19937 random(static_cast<unsigned>(slot));
-  std::vector<std::byte> drawn(std::min(info.bytes, stretch * bytes_of(info.dtype)));
-  for (std::int64_t index = 0; index < std::ssize(drawn) / bytes_of(info.dtype); ++index) {
-    const double value = draw_element(draw, random);
-    store_element(info.dtype, drawn.data(), index, info.dtype == DType::boolean ? std::max(value, 0.0) : value);
-  }
+  std::vector<std::byte> drawn(
+      draw.kind == Draw::Kind::sequence ? info.bytes : std::min(info.bytes, stretch * bytes_of(info.dtype)));
+  for (std::int64_t index = 0; index < std::ssize(drawn) * 8 / bits_of(info.dtype); ++index)
+    store_element(info.dtype, drawn.data(), index, drawn_as(info.dtype, draw_element(draw, random, index)));
   device_.upload(memory, drawn.data(), std::ssize(drawn));
   for (std::int64_t done = std::ssize(drawn); done < info.bytes; done *= 2)
     device_.copy(memory + done, memory, std::min(done, info.bytes - done), nullptr);
@@ -104,7 +104,7 @@ std::map<Slot, std::vector<double>> ColdTimer::sample_outputs(const Plan& plan) 
     for (const int halves : {0, 1, 2}) {
       const std::int64_t first = (info.bytes / size - count) * halves / 2;
       device_.download(bytes.data(), memory(0, info.updates.value_or(slot)) + first * size, count * size);
-      for (std::int64_t index = 0; index < count; ++index)
+      for (std::int64_t index = 0; index < count * elements_per_byte(info.dtype); ++index)
         samples[slot].push_back(load_element(info.dtype, bytes.data(), index));
     }
   }

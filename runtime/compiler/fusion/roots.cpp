@@ -59,7 +59,7 @@ std::vector<bool> find_worth_storing(const Program& program, const std::vector<b
 }  // namespace
 
 std::int64_t nominal_bytes(const Instruction& instruction) {
-  return saturating_product(element_count(instruction.shape).nominal(), bytes_of(instruction.dtype));
+  return bytes_of(instruction.dtype, element_count(instruction.shape).nominal());
 }
 
 Roots find_roots(const Program& program, bool fuse) {

@@ -67,7 +67,7 @@ Tensor erf(Tensor x);
 Tensor softplus(Tensor x);
 /// x, held between min and max.
 Tensor clamp(Tensor x, Port min = {}, Port max = {});
-/// a where condition is not 0, else b.
+/// a where condition is not 0, else b. Integers stay integers.
 Tensor where(Tensor condition, Port a, Port b);
 /// The sum of x over all ranks: x itself in one process.
 Tensor all_reduce(Tensor x);
@@ -99,3 +99,21 @@ Tensor size(Tensor x, const SizeOptions& options = {});
 Tensor reshape(Tensor x, const Dims& shape);
 /// Axis i of y is axis `perm[i]` of x.
 Tensor transpose(Tensor x, const std::vector<int>& perm);
+/// `x[start:stop:step]` along `axis`. `stop` may be a symbol. A bound outside the axis is refused.
+Tensor slice(Tensor x, std::int64_t axis, const SliceOptions& options = {});
+/// The parts, joined along `axis`, on which their sizes are fixed.
+Tensor concat(const std::vector<Tensor>& parts, std::int64_t axis);
+/// x, broadcast to `shape`.
+Tensor expand(Tensor x, const Dims& shape);
+/// The entries of x along `axis` that the indices name. An index outside the axis reads zeros.
+Tensor gather(Tensor x, Tensor indices, const GatherOptions& options = {});
+/// x, with row `indices[i]` replaced by `values[i]`. An index outside the first axis writes nothing.
+Tensor scatter(Tensor x, Tensor indices, Port values);
+/// Rotary position embedding: turns one pair of x's last axis by each angle, and passes the rest.
+Tensor rope(Tensor x, Tensor cos, Tensor sin, const RopeOptions& options = {});
+/// x * global_scale in `dtype`, with one scale for each `block` elements (default: all) along `axis`.
+QuantizeResult quantize(Tensor x, DType dtype, Port global_scale = {}, const QuantizeOptions& options = {});
+/// x * scale / global_scale, with each scale serving one block along `axis`.
+Tensor dequantize(Tensor x, Tensor scale, Port global_scale = {}, const DequantizeOptions& options = {});
+/// Zeroes each element with probability `p`, and divides the rest by 1 - p. `mask` is 1 where kept.
+DropoutResult dropout(Tensor x, Tensor seed, Tensor offset, double p);

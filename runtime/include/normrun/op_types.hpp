@@ -40,6 +40,14 @@ struct MomentsResult {
   Tensor mean, variance;
 };
 
+struct QuantizeResult {
+  Tensor y, scale;
+};
+
+struct DropoutResult {
+  Tensor y, mask, next_offset;
+};
+
 struct MomentsOptions {
   std::vector<int> axes{};
   bool keepdims = true;
@@ -48,6 +56,32 @@ struct MomentsOptions {
 
 struct SizeOptions {
   std::vector<int> axes{};
+};
+
+struct SliceOptions {
+  std::int64_t start = 0;
+  std::optional<Dim> stop{};
+  std::int64_t step = 1;
+};
+
+struct GatherOptions {
+  std::int64_t axis = 0;
+};
+
+struct RopeOptions {
+  bool interleaved = false;
+};
+
+struct QuantizeOptions {
+  std::optional<std::int64_t> block{};
+  std::int64_t axis = -1;
+  DType scale_dtype = DType::float32;
+  bool power_of_two = false;
+  double min_amax = 0.0;
+};
+
+struct DequantizeOptions {
+  std::int64_t axis = -1;
 };
 
 }  // namespace normrun

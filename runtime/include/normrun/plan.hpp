@@ -70,6 +70,8 @@ struct TensorInfo {
   bool host;
   /// The input whose buffer this output is written into. It needs no binding of its own.
   std::optional<Slot> updates;
+  /// Its layout is blocked_128x4. `strides` are then those of rows padded to 4 columns, before they are permuted.
+  bool blocked = false;
 };
 
 /// A graph prepared for one device. It never changes; copies are cheap, and any number of threads may share one.

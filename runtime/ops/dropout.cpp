@@ -1,0 +1,42 @@
+#include "base/dtype.hpp"
+#include "ops/node_context.hpp"
+#include "ops/op.hpp"
+
+namespace normrun {
+namespace {
+
+Value generator_state(const NodeContext& node, const char* port) {
+  const Value value = node.scalar(port);
+  if (node.tensor(port) == nullptr || value.dtype() != DType::int64)
+    node.refuse(port, "it must be an int64 tensor, not {}",
+                node.tensor(port) != nullptr ? name_of(value.dtype()) : "a number");
+  return value;
+}
+
+void lower_dropout(NodeContext& node) {
+  Builder& builder = node.builder();
+  const auto p = node.attribute<double>("p");
+  if (p < 0 || p >= 1) node.refuse("p", "{} is no probability of dropping: it must be 0 or more, and less than 1", p);
+  const Value x = node.input("x");
+  const Value mask =
+      builder.random(x.shape(), generator_state(node, "seed"), generator_state(node, "offset"), std::floor(p * 0x1p32));
+  node.output_moved("mask", mask, true);
+  node.output("y", where(mask, x * (1 / (1 - p)), 0));
+  node.output_moved("next_offset",
+                    builder.int64_function(Function::increment_int64, DType::int64, {node.input("offset")}), true);
+}
+
+}  // namespace
+
+std::vector<Op> dropout_ops() {
+  return {
+      {{.name = "dropout",
+        .summary = "Zeroes each element with probability `p`, and divides the rest by 1 - p. `mask` is 1 where kept.",
+        .inputs = {{"x"}, {"seed"}, {"offset"}},
+        .outputs = {"y", "mask", "next_offset"},
+        .attributes = {{"p", AttributeType::number, {}, true}}},
+       lower_dropout},
+  };
+}
+
+}  // namespace normrun

@@ -1,0 +1,210 @@
+// The ops that move elements: slices, joins and lookups, and the rotation that is built from them.
+#include "base/algorithms.hpp"
+#include "base/dtype.hpp"
+#include "ops/node_context.hpp"
+#include "ops/op.hpp"
+
+namespace normrun {
+namespace {
+
+/// The least and the most that a size is over the plan's ranges.
+std::pair<std::int64_t, std::int64_t> range_of(const NodeContext& node, const Size& size) {
+  const Program& program = node.scope().program;
+  return {size.value(program.smallest_sizes()), size.value(program.largest_sizes())};
+}
+
+/// `start` or `stop`, counted from the front.
+std::int64_t checked_bound(const NodeContext& node, const char* name, std::int64_t bound, const Size& extent) {
+  if (bound < 0 && !extent.is_static())
+    node.refuse(name, "{} counts from the end of an axis whose size {} varies", bound, node.describe({extent}));
+  const std::int64_t least = range_of(node, extent).first;
+  if (bound < -least || bound > least) {
+    node.refuse(name, "{} lies outside the axis, whose size {} {}", bound, extent.is_static() ? "is" : "may be", least);
+  }
+  return bound < 0 ? bound + least : bound;
+}
+
+void lower_slice(NodeContext& node) {
+  const Value x = node.input("x");
+  const int axis = node.axis(x.rank());
+  const Size extent = x.shape()[axis];
+  const std::int64_t start = checked_bound(node, "start", node.attribute<std::int64_t>("start"), extent);
+  const auto step = node.attribute<std::int64_t>("step");
+  Size stop = extent;
+  if (const auto* symbol = node.find_attribute<std::string>("stop")) stop = node.scope().symbols.at(*symbol);
+  if (const auto* number = node.find_attribute<std::int64_t>("stop")) stop = *number;
+  if (stop.is_static()) {
+    const std::int64_t span = checked_bound(node, "stop", stop.factor(), extent) - start;
+    return node.output_view(node.builder().slice(x, axis, start, span > 0 ? (span - 1) / step + 1 : 0, step));
+  }
+  if (start != 0 || step != 1) {
+    node.refuse(start != 0 ? "start" : "step", "a slice that stops at {}, which varies, must start at 0 with step 1",
+                node.describe({stop}));
+  }
+  if (!stop.divides(extent)) checked_bound(node, "stop", range_of(node, stop).second, extent);
+  node.output_view(node.builder().slice(x, axis, 0, stop));
+}
+
+void lower_concat(NodeContext& node) {
+  const std::vector<Value> parts = node.list();
+  const int axis = node.axis(parts[0].rank());
+  bool all_declared = true;
+  for (int index = 0; index < count_of(parts); ++index) {
+    const Shape shape = parts[index].shape();
+    if (parts[index].rank() != parts[0].rank() ||
+        reduced_shape(shape, {axis}) != reduced_shape(parts[0].shape(), {axis})) {
+      node.refuse("axis", "part {} has shape {}, and part 0 has {}; they may differ only along axis {}", index,
+                  node.describe(shape), node.describe(parts[0].shape()), axis);
+    }
+    if (!shape[axis].is_static() && parts.size() > 1)
+      node.refuse("axis", "part {} has shape {}, and its size along axis {} must be fixed", index, node.describe(shape),
+                  axis);
+    all_declared = all_declared && node.is_declared(index) && parts[index].dtype() == parts[0].dtype();
+  }
+  node.output_moved("y", node.builder().concat(parts, axis), all_declared);
+}
+
+void lower_expand(NodeContext& node) {
+  const Value x = node.input("x");
+  const Shape shape = node.scope().resolve(node.attribute<std::vector<Dim>>("shape"));
+  if (contains(shape, Size(-1)) || broadcast(x.shape(), shape) != shape)
+    node.refuse("shape", "x's shape {} does not broadcast to {}", node.describe(x.shape()), node.describe(shape));
+  node.output_view(node.builder().broadcast_to(x, shape));
+}
+
+Value checked_indices(const NodeContext& node, Value x) {
+  const Value indices = node.input("indices");
+  const std::optional<double> number = node.tensor("indices") == nullptr ? indices.literal() : std::nullopt;
+  if (number && *number == std::trunc(*number)) return node.builder().cast(indices, DType::int64);
+  if (!is_integer(indices.dtype()))
+    node.refuse("indices", "they must be int32 or int64, not {}", name_of(indices.dtype()));
+  if (const int rank = x.rank() - 1 + indices.rank(); rank > highest_rank)
+    node.refuse("indices", "they take rows of rank {} in all, over the limit of {}", rank, highest_rank);
+  return indices;
+}
+
+void lower_gather(NodeContext& node) {
+  const Value x = node.input("x");
+  const int axis = node.axis(x.rank());
+  node.output_view(node.builder().gather(x, checked_indices(node, x), axis));
+}
+
+void lower_scatter(NodeContext& node) {
+  const Value x = node.input("x");
+  if (x.rank() == 0) node.refuse("x", "it is a scalar, and has no rows");
+  const Value indices = checked_indices(node, x);
+  Shape rows = indices.shape();
+  append_all(rows, x.shape());
+  rows.erase(rows.begin() + indices.rank());
+  const Value values = node.input("values");
+  if (broadcast(values.shape(), rows) != rows) {
+    node.refuse("values", "shape {} does not broadcast to {}, a row of x for each index", node.describe(values.shape()),
+                node.describe(rows));
+  }
+  node.output_moved("y", node.builder().scatter(x, indices, node.builder().broadcast_to(values, rows)),
+                    node.is_declared(0) && node.is_declared(2) && x.dtype() == values.dtype());
+}
+
+Shape with_last_axes(Shape shape, const Shape& last) {
+  shape.pop_back();
+  append_all(shape, last);
+  return shape;
+}
+
+/// Turns the first 2 * `half` elements of x's last axis, which is a multiple of that.
+Value rotate(Value x, Value cos, Value sin, std::int64_t half, bool interleaved) {
+  Builder& builder = x.builder();
+  const auto in_pairs = [&](Value value, std::int64_t groups, std::int64_t pair) {
+    return reshape(value,
+                   with_last_axes(value.shape(), interleaved ? Shape{groups, half, pair} : Shape{groups, pair, half}));
+  };
+  const auto pair_axis = [&](Value value) { return value.rank() - (interleaved ? 1 : 2); };
+  const std::int64_t groups = x.shape().back().factor() / (2 * half);
+  const Value pairs = in_pairs(x, groups, 2);
+  const int axis = pair_axis(pairs);
+  const Value partner = builder.concat({builder.slice(pairs, axis, 1, 1), builder.slice(pairs, axis, 0, 1)}, axis);
+  const Shape one = interleaved ? Shape{1} : Shape{1, 1};
+  const Value sign = builder.concat({builder.constant(-1, one), builder.constant(1, one)}, 0).named("sign");
+  Value turned = pairs * in_pairs(cos, 1, 1) + partner.named("partner") * (in_pairs(sin, 1, 1) * sign);
+  // Selecting among all elements, where a concat would do, lets the rotation share the kernel of a norm before it.
+  if (groups > 1) {
+    const Value is_turned =
+        builder.concat({builder.constant(1, {1, 1, 1}), builder.constant(0, {groups - 1, 1, 1})}, 0);
+    turned = where(is_turned, turned, pairs);
+  }
+  return reshape(turned, x.shape());
+}
+
+void lower_rope(NodeContext& node) {
+  const Value x = node.input("x");
+  const Value cos = node.input("cos");
+  for (const char* port : {"x", "cos", "sin"}) {
+    if (const Shape shape = node.input(port).shape(); shape.empty() || !shape.back().is_static())
+      node.refuse(port, "it needs a last axis of fixed size, and its shape is {}", node.describe(shape));
+  }
+  const std::int64_t length = x.shape().back().factor();
+  const std::int64_t half = cos.shape().back().factor();
+  if (2 * half > length)
+    node.refuse("cos", "its {} angles turn {} elements, but x's last axis has {}", half, 2 * half, length);
+  const Shape angles = with_last_axes(x.shape(), {half});
+  for (const char* port : {"cos", "sin"}) {
+    if (const Shape shape = node.input(port).shape(); shape.back() != half || broadcast(shape, angles) != angles)
+      node.refuse(port, "shape {} does not broadcast to {}, one angle for each pair", node.describe(shape),
+                  node.describe(angles));
+  }
+  if (half == 0) return node.output("y", x);
+
+  Builder& builder = node.builder();
+  const int last = x.rank() - 1;
+  const std::int64_t taken = length % (2 * half) == 0 ? length : 2 * half;
+  const Value turned =
+      rotate(builder.slice(x, last, 0, taken), cos, node.input("sin"), half, node.attribute<bool>("interleaved"));
+  node.output("y", builder.concat({turned, builder.slice(x, last, taken, length - taken)}, last));
+}
+
+}  // namespace
+
+std::vector<Op> indexing_ops() {
+  return {
+      {{.name = "slice",
+        .summary = "`x[start:stop:step]` along `axis`. `stop` may be a symbol. A bound outside the axis is refused.",
+        .inputs = {{"x"}},
+        .outputs = {"y"},
+        .attributes = {{"axis", AttributeType::integer, {}, true},
+                       {"start", AttributeType::integer, std::int64_t{0}},
+                       {"stop", AttributeType::bound},
+                       {"step", AttributeType::count, std::int64_t{1}}}},
+       lower_slice},
+      {{.name = "concat",
+        .summary = "The parts, joined along `axis`, on which their sizes are fixed.",
+        .inputs = {{.name = "parts", .is_list = true}},
+        .outputs = {"y"},
+        .attributes = {{"axis", AttributeType::integer, {}, true}}},
+       lower_concat},
+      {{.name = "expand",
+        .summary = "x, broadcast to `shape`.",
+        .inputs = {{"x"}},
+        .outputs = {"y"},
+        .attributes = {{"shape", AttributeType::shape, {}, true}}},
+       lower_expand},
+      {{.name = "gather",
+        .summary = "The entries of x along `axis` that the indices name. An index outside the axis reads zeros.",
+        .inputs = {{"x"}, {"indices"}},
+        .outputs = {"y"},
+        .attributes = {{"axis", AttributeType::integer, std::int64_t{0}}}},
+       lower_gather},
+      {{.name = "scatter",
+        .summary = "x, with row `indices[i]` replaced by `values[i]`. An index outside the first axis writes nothing.",
+        .inputs = {{"x"}, {"indices"}, tensor_or_number("values")},
+        .outputs = {"y"}},
+       lower_scatter},
+      {{.name = "rope",
+        .summary = "Rotary position embedding: turns one pair of x's last axis by each angle, and passes the rest.",
+        .inputs = {{"x"}, {"cos"}, {"sin"}},
+        .outputs = {"y"},
+        .attributes = {{"interleaved", AttributeType::flag, false}}},
+       lower_rope},
+  };
+}
+
+}  // namespace normrun

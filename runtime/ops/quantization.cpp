@@ -1,0 +1,109 @@
+// Narrow dtypes with one scale for each block of elements.
+#include <array>
+
+#include "base/dtype.hpp"
+#include "ops/node_context.hpp"
+#include "ops/op.hpp"
+
+namespace normrun {
+namespace {
+
+constexpr std::array quantized_dtypes{DType::float8_e4m3fn, DType::float8_e5m2, DType::int8, DType::float4_e2m1fn};
+constexpr std::array scale_dtypes{DType::float32, DType::float8_e4m3fn, DType::float8_e8m0fnu};
+
+DType dtype_attribute(const NodeContext& node, const char* name) {
+  return *find_dtype(node.attribute<std::string>(name));
+}
+
+/// `shape` with `axis` split into `blocks` of `block` elements.
+Shape in_blocks(Shape shape, int axis, const Size& blocks, const Size& block) {
+  shape[axis] = block;
+  shape.insert(shape.begin() + axis, blocks);
+  return shape;
+}
+
+Value block_scale(const NodeContext& node, Value largest_magnitude, bool is_power_of_two) {
+  Builder& builder = node.builder();
+  const auto least = node.attribute<double>("min_amax");
+  if (least < 0) node.refuse("min_amax", "{} is negative; it must be 0 or more", least);
+  // An empty block has a maximum of -inf.
+  const Value amax = maximum(largest_magnitude, round_to(DType::float32, least));
+  const double largest_value = round_to(dtype_attribute(node, "dtype"), HUGE_VAL);
+  Value scale = builder.cast(call(Function::div_rn, {amax, largest_value}), DType::float32);
+  if (is_power_of_two) scale = builder.cast(scale, DType::float8_e8m0fnu);
+  return builder.cast(scale, dtype_attribute(node, "scale_dtype")).named("block_scale");
+}
+
+void lower_quantize(NodeContext& node) {
+  const Value x = node.input("x");
+  const int axis = node.axis(x.rank());
+  Shape shape = x.shape();
+  const auto* given = node.find_attribute<std::int64_t>("block");
+  const Size block = given != nullptr ? *given : shape[axis];
+  const std::optional<Size> count = given != nullptr ? shape[axis].over(block) : 1;
+  if (!count) node.refuse("block", "{} does not divide axis {} of x's shape {}", *given, axis, node.describe(shape));
+
+  const Value blocks = reshape(x * node.scalar("global_scale"), in_blocks(shape, axis, *count, block));
+  const DType scale_dtype = dtype_attribute(node, "scale_dtype");
+  const bool is_power_of_two = node.attribute<bool>("power_of_two") || scale_dtype == DType::float8_e8m0fnu;
+  const Value amax = reduce(Reduction::max, call(Function::abs, {blocks}), {axis + 1}).named("amax");
+  const Value scale = block_scale(node, amax, is_power_of_two);
+  // Narrow values often lie on ties, so a reciprocal must not round them the other way. That of a power of two is
+  // exact.
+  const Value y = is_power_of_two && scale_dtype != DType::float8_e4m3fn
+                      ? blocks * (1 / scale)
+                      : call(Function::div_rn, {blocks, where(call(Function::eq, {scale, 0}), HUGE_VAL, scale)});
+  node.output_moved("y", node.builder().cast(reshape(y, shape), dtype_attribute(node, "dtype")), true);
+  shape[axis] = *count;
+  node.output_moved("scale", reshape(scale, shape), true);
+}
+
+void lower_dequantize(NodeContext& node) {
+  const Value x = node.input("x");
+  const Value scale = node.input("scale");
+  const int axis = node.axis(x.rank());
+  const Shape shape = x.shape();
+  const bool has_rank = scale.rank() == x.rank();
+  const Size count = has_rank ? scale.shape()[axis] : 1;
+  const std::optional<Size> block = count == shape[axis] ? 1 : shape[axis].over(count);
+  const Shape others = reduced_shape(shape, {axis});
+  if (!has_rank || !block || broadcast(reduced_shape(scale.shape(), {axis}), others) != others) {
+    node.refuse("scale",
+                "shape {} does not fit x's shape {}: it needs x's rank, and a size along axis {} that divides x's",
+                node.describe(scale.shape()), node.describe(shape), axis);
+  }
+  const Value y =
+      reshape(x, in_blocks(shape, axis, count, *block)) * reshape(scale, in_blocks(scale.shape(), axis, count, 1));
+  node.output("y", reshape(y, shape) / node.scalar("global_scale"));
+}
+
+}  // namespace
+
+std::vector<Op> quantization_ops() {
+  const PortSpec global_scale{"global_scale", false, 1.0};
+  const AttributeSpec axis{"axis", AttributeType::integer, std::int64_t{-1}};
+  const auto names = [](const auto& dtypes) {
+    return map_to_vector(dtypes, [](DType dtype) { return name_of(dtype); });
+  };
+  return {
+      {{.name = "quantize",
+        .summary = "x * global_scale in `dtype`, with one scale for each `block` elements (default: all) along `axis`.",
+        .inputs = {{"x"}, global_scale},
+        .outputs = {"y", "scale"},
+        .attributes = {{"dtype", AttributeType::dtype, {}, true, names(quantized_dtypes)},
+                       {"block", AttributeType::count},
+                       axis,
+                       {"scale_dtype", AttributeType::dtype, std::string("float32"), false, names(scale_dtypes)},
+                       {"power_of_two", AttributeType::flag, false},
+                       {"min_amax", AttributeType::number, 0.0}}},
+       lower_quantize},
+      {{.name = "dequantize",
+        .summary = "x * scale / global_scale, with each scale serving one block along `axis`.",
+        .inputs = {{"x"}, {"scale"}, global_scale},
+        .outputs = {"y"},
+        .attributes = {axis}},
+       lower_dequantize},
+  };
+}
+
+}  // namespace normrun

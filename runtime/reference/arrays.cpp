@@ -1,0 +1,243 @@
+#include "reference/arrays.hpp"
+
+#include <cstring>
+
+#include "base/blocked_layout.hpp"
+#include "base/dtype.hpp"
+#include "base/strided.hpp"
+
+namespace normrun::reference {
+namespace {
+
+Extents broadcast_strides(const Extents& own, const Extents& target) {
+  Extents strides = contiguous_strides(own);
+  for (std::size_t axis = 0; axis < own.size(); ++axis) strides[axis] *= own[axis] == 1 ? 0 : 1;
+  strides.insert(strides.begin(), target.size() - own.size(), 0);
+  return strides;
+}
+
+Extents permuted(const Extents& values, const std::vector<int>& axes) {
+  return map_to_vector(axes, [&](int axis) { return values[axis]; });
+}
+
+template <class Element>
+Array gather(const Extents& extents, const Extents& strides, Element element) {
+  Array result = Array::of(extents);
+  for_each_strided<1>(extents, {strides},
+                      [&](std::int64_t index, const auto& offsets) { result.values[index] = element(offsets[0]); });
+  return result;
+}
+
+Array pointwise(Function function, std::vector<Array> operands, const Extents& extents) {
+  operands.resize(3, operands[0]);
+  std::array<Extents, 3> strides;
+  std::ranges::transform(operands, strides.begin(),
+                         [&](const Array& operand) { return broadcast_strides(operand.extents, extents); });
+  Array result = Array::of(extents);
+  for_each_strided(extents, strides, [&](std::int64_t index, const auto& at) {
+    result.values[index] =
+        apply(function, operands[0].values[at[0]], operands[1].values[at[1]], operands[2].values[at[2]]);
+  });
+  return result;
+}
+
+/// `for_each` hands each of the `count` values to the function that it is given.
+template <class ForEach>
+double reduce_values(Reduction reduction, std::int64_t count, ForEach for_each) {
+  if (reduction == Reduction::max || reduction == Reduction::min) {
+    double extreme = identity_of(reduction);
+    for_each([&](double value) {
+      extreme = apply(reduction == Reduction::max ? Function::max : Function::min, extreme, value);
+    });
+    return extreme;
+  }
+  long double sum = 0;
+  for_each([&](double value) { sum += value; });
+  const long double mean = sum / static_cast<long double>(count);
+  if (reduction != Reduction::variance) return static_cast<double>(reduction == Reduction::sum ? sum : mean);
+  long double squares = 0;
+  for_each([&](double value) { squares += (value - mean) * (value - mean); });
+  return static_cast<double>(squares / static_cast<long double>(count));
+}
+
+Array reduce(const Instruction& instruction, const Array& x, const Extents& extents) {
+  std::vector<int> order = indices(0, count_of(extents));
+  std::stable_partition(order.begin(), order.end(), [&](int axis) { return !contains(instruction.axes, axis); });
+  const Extents walked = permuted(x.extents, order);
+  const std::array strides{permuted(contiguous_strides(x.extents), order)};
+  const std::int64_t count = element_count(permuted(x.extents, instruction.axes));
+  Array result = Array::of(extents);
+  parallel_for(element_count(extents), divide_up(element_grain, count), [&](std::int64_t first, std::int64_t end) {
+    for (std::int64_t index = first; index < end; ++index) {
+      result.values[index] = reduce_values(instruction.reduction, count, [&](auto take) {
+        walk_strided(walked, strides, index * count, (index + 1) * count,
+                     [&](std::int64_t, const auto& at) { take(x.values[at[0]]); });
+      });
+    }
+  });
+  return result;
+}
+
+Array multiply(const Array& a, const Array& b, const Extents& extents) {
+  const std::int64_t rows = extents.end()[-2];
+  const std::int64_t columns = extents.back();
+  const std::int64_t depth = a.extents.back();
+  Array result = Array::of(extents);
+  parallel_for(element_count(extents) / columns, divide_up(element_grain, columns * depth),
+               [&](std::int64_t first, std::int64_t end) {
+                 for (std::int64_t row = first; row < end; ++row) {
+                   // An operand without batch axes starts over.
+                   const double* const left = &a.values[row * depth % element_count(a.extents)];
+                   const double* const right = &b.values[row / rows * depth * columns % element_count(b.extents)];
+                   double* const sums = &result.values[row * columns];
+                   std::fill_n(sums, columns, 0);
+                   for (std::int64_t step = 0; step < depth; ++step) {
+                     for (std::int64_t column = 0; column < columns; ++column)
+                       sums[column] += left[step] * right[step * columns + column];
+                   }
+                 }
+               });
+  return result;
+}
+
+Array exchange(Collective collective, const Array& own, const Extents& extents, const Ranks& ranks) {
+  Array result = Array::of(extents);
+  ranks.exchange(collective, DType::float64, own.values.get(), result.values.get(), element_count(own.extents),
+                 nullptr);
+  return result;
+}
+
+/// The elements before an axis, along it and after it.
+struct AroundAxis {
+  AroundAxis(const Extents& extents, int axis)
+      : outer(element_count(Extents(extents.begin(), extents.begin() + axis))),
+        length(extents[axis]),
+        inner(element_count(Extents(extents.begin() + axis + 1, extents.end()))) {}
+
+  std::int64_t outer;
+  std::int64_t length;
+  std::int64_t inner;
+};
+
+Array slice(const Instruction& instruction, const Array& x, const Extents& extents) {
+  Extents strides = contiguous_strides(x.extents);
+  const std::int64_t first = instruction.start * strides[instruction.axes[0]];
+  strides[instruction.axes[0]] *= instruction.step;
+  return gather(extents, strides, [&](std::int64_t at) { return x.values[first + at]; });
+}
+
+Array concat(const std::vector<Array>& parts, int axis, const Extents& extents) {
+  Array result = Array::of(extents);
+  double* next = result.values.get();
+  for (std::int64_t outer = 0; outer < AroundAxis(extents, axis).outer; ++outer) {
+    for (const Array& part : parts) {
+      const AroundAxis around(part.extents, axis);
+      const std::int64_t run = around.length * around.inner;
+      next = std::copy_n(part.values.get() + outer * run, run, next);
+    }
+  }
+  return result;
+}
+
+/// The index at `place`, or nothing if it lies outside `length`.
+std::optional<std::int64_t> index_at(const Array& indices, DType dtype, std::int64_t place, std::int64_t length) {
+  const double value = indices.values[place];
+  const std::int64_t index = dtype == DType::int64 ? as_int64(value) : static_cast<std::int64_t>(value);
+  return index >= 0 && index < length ? std::optional(index) : std::nullopt;
+}
+
+Array take(const Array& x, const Array& indices, DType index_dtype, int axis, const Extents& extents) {
+  const AroundAxis around(x.extents, axis);
+  const std::int64_t count = element_count(indices.extents);
+  return gather(extents, contiguous_strides(extents), [&](std::int64_t at) {
+    const std::int64_t row = at / around.inner;
+    const auto index = index_at(indices, index_dtype, row % count, around.length);
+    return index ? x.values[(row / count * around.length + *index) * around.inner + at % around.inner] : 0;
+  });
+}
+
+Array put(const Array& x, const Array& indices, DType index_dtype, const Array& values) {
+  const AroundAxis around(x.extents, 0);
+  Array result = Array::of(x.extents);
+  std::copy_n(x.values.get(), element_count(x.extents), result.values.get());
+  for (std::int64_t place = 0; place < element_count(indices.extents); ++place) {
+    if (const auto index = index_at(indices, index_dtype, place, around.length))
+      std::copy_n(&values.values[place * around.inner], around.inner, &result.values[*index * around.inner]);
+  }
+  return result;
+}
+
+double carried(DType dtype, double number) {
+  return dtype == DType::int64 ? apply(Function::to_int64, number) : number;
+}
+
+/// The dtype as which a tensor's elements are read and written.
+DType moved_as(const Binding& binding) { return binding.dtype == DType::int64 ? DType::float64 : binding.dtype; }
+
+std::int64_t place_in(const Binding& binding, std::int64_t offset) {
+  return binding.is_blocked ? blocked_offset(offset, blocked_pitch(binding.shape).factor()) : offset;
+}
+
+Array read_input(const Program& program, int index, const Call& call) {
+  const Binding& binding = program.bindings[index];
+  return gather(evaluate(binding.shape, call.sizes), evaluate(binding.strides, call.sizes), [&](std::int64_t offset) {
+    if (binding.role == Binding::Role::constant) return carried(binding.dtype, binding.elements[offset]);
+    if (binding.host) return carried(binding.dtype, call.scalars[index]);
+    return load_element(moved_as(binding), call.pointers[index], place_in(binding, offset));
+  });
+}
+
+}  // namespace
+
+Array compute(const Program& program, const Instruction& instruction, const std::vector<Array>& operands,
+              const Call& call) {
+  const Extents extents = evaluate(instruction.shape, call.sizes);
+  const auto filled = [&](double number) {
+    return gather(extents, Extents(extents.size()), [=](std::int64_t) { return number; });
+  };
+  switch (instruction.primitive) {
+    case Primitive::input: return read_input(program, instruction.binding, call);
+    case Primitive::constant: return filled(carried(instruction.dtype, instruction.number));
+    case Primitive::size: return filled(static_cast<double>(instruction.size.value(call.sizes)));
+    case Primitive::pointwise: return pointwise(instruction.function, operands, extents);
+    case Primitive::reshape: return {extents, operands[0].values};
+    case Primitive::reduce: return reduce(instruction, operands[0], extents);
+    case Primitive::matmul: return multiply(operands[0], operands[1], extents);
+    case Primitive::collective: return exchange(instruction.collective, operands[0], extents, *call.ranks);
+    case Primitive::slice: return slice(instruction, operands[0], extents);
+    case Primitive::concat: return concat(operands, instruction.axes[0], extents);
+    case Primitive::gather:
+      return take(operands[0], operands[1], program[instruction.operands[1]].dtype, instruction.axes[0], extents);
+    case Primitive::scatter: return put(operands[0], operands[1], program[instruction.operands[1]].dtype, operands[2]);
+    case Primitive::expand:
+      return gather(extents, broadcast_strides(operands[0].extents, extents),
+                    [&](std::int64_t at) { return operands[0].values[at]; });
+    case Primitive::random:
+      return gather(extents, contiguous_strides(extents), [&](std::int64_t at) {
+        const PhiloxWords words = philox(at / 4, as_int64(operands[1].values[0]), as_int64(operands[0].values[0]));
+        return words.word[at % 4] >= instruction.number ? 1.0 : 0.0;
+      });
+    case Primitive::cast:
+      return gather(extents, contiguous_strides(extents),
+                    [&](std::int64_t at) { return round_to(instruction.dtype, operands[0].values[at]); });
+    case Primitive::transpose:
+      return gather(extents, permuted(contiguous_strides(operands[0].extents), instruction.axes),
+                    [&](std::int64_t at) { return operands[0].values[at]; });
+  }
+  return {};
+}
+
+void write_output(const Binding& output, const Array& result, std::byte* memory, SymbolValues sizes) {
+  const std::array strides{evaluate(output.strides, sizes)};
+  // Padding and unused bits become 0.
+  if (output.is_blocked) std::memset(memory, 0, bytes_of(output.dtype, span_of(output, sizes)));
+  if (is_packed(output.dtype)) {
+    walk_strided(result.extents, strides, 0, element_count(result.extents),
+                 [&](std::int64_t, const auto& at) { memory[at[0] / elements_per_byte(output.dtype)] = {}; });
+  }
+  for_each_strided(result.extents, strides, [&](std::int64_t element, const auto& at) {
+    store_element(moved_as(output), memory, place_in(output, at[0]), result.values[element]);
+  });
+}
+
+}  // namespace normrun::reference
