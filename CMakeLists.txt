@@ -4,6 +4,7 @@ project(normrun VERSION 0.1.0 DESCRIPTION "Normalization graphs as fused CUDA ke
 option(NORMRUN_CUDA "Build the cuda device where the CUDA Toolkit is found" ON)
 option(NORMRUN_PROGRAM "Build the normrun program" ${PROJECT_IS_TOP_LEVEL})
 option(NORMRUN_PYTHON "Build the Python module, which needs nanobind" OFF)
+option(NORMRUN_PORTABLE_WHEEL "Prepare the wheel for other machines, as tools/wheel does" OFF)
 option(NORMRUN_TESTS "Build the tests and benchmarks" OFF)
 option(NORMRUN_FUZZERS "Build the libFuzzer targets, which need Clang" OFF)
 option(NORMRUN_WERROR "Treat warnings as errors" ${PROJECT_IS_TOP_LEVEL})

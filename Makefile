@@ -2,9 +2,10 @@
 BUILD ?= build
 JOBS ?= $(shell nproc)
 ARCH ?= sm_90
+WHEEL_PYTHON ?= python3
 PYTHON = PYTHONPATH=$(BUILD)/python .venv/bin/python
 
-.PHONY: all run build-tests test test-torch gpu-check measure fit fit-check lint format generate docs corpus clean
+.PHONY: all run wheel build-tests test test-torch gpu-check measure fit fit-check lint format generate docs corpus clean
 
 all:
 	tools/setup build
@@ -13,6 +14,10 @@ all:
 
 run: all
 	$(BUILD)/normrun run graphs/examples/layernorm_cudnn_sample.json --verify
+
+wheel:
+	tools/setup wheel
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) tools/wheel $(BUILD) $(WHEEL_PYTHON)
 
 build-tests:
 	tools/setup test

@@ -1,17 +1,22 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 # The project's warnings are not for nanobind's own sources.
 get_directory_property(warnings COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 find_package(nanobind 2.10 CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS bindings/arrays.cpp bindings/calls.cpp bindings/log.cpp bindings/module.cpp)
+nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS bindings/arrays.cpp bindings/calls.cpp bindings/log.cpp
+                    bindings/module.cpp)
 target_compile_options(_core PRIVATE ${warnings} -Wno-pedantic)
 target_link_libraries(_core PRIVATE normrun_harness normrun_core)
 set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF)
 install(TARGETS _core LIBRARY DESTINATION normrun COMPONENT python EXCLUDE_FROM_ALL)
 if(SKBUILD)
-  install(TARGETS normrun_program RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+  install(TARGETS normrun_program RUNTIME DESTINATION normrun/bin COMPONENT python)
+  install(PROGRAMS launcher.py DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME normrun COMPONENT python)
+endif()
+if(NORMRUN_PORTABLE_WHEEL)
+  include(${PROJECT_SOURCE_DIR}/cmake/portable_wheel.cmake)
 endif()
 
 # With this folder on PYTHONPATH, the package runs from the source tree.

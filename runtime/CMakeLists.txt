@@ -12,7 +12,7 @@ list(FILTER sources EXCLUDE REGEX "/runtime/(harness|io)/")
 if(NORMRUN_HAS_CUDA)
   list(FILTER sources EXCLUDE REGEX "/no_toolkit.cpp$")
 else()
-  list(FILTER sources EXCLUDE REGEX "/(cublaslt|driver|driver_gpu|nvrtc).cpp$")
+  list(FILTER sources EXCLUDE REGEX "/(cublaslt|driver|driver_gpu|nvrtc|toolkit).cpp$")
 endif()
 
 set(cpu_kernel ${PROJECT_SOURCE_DIR}/kernels/cpu/loops.cpp)

@@ -17,9 +17,13 @@ add_executable(normrun_overheads benchmarks/overheads.cpp)
 target_link_libraries(normrun_overheads PRIVATE normrun_harness)
 target_compile_options(normrun_overheads PRIVATE -O1)
 
+if(NORMRUN_HAS_CUDA)
+  add_subdirectory(pretend)
+endif()
+
 # Each tag is one CTest test, so that those which need a GPU or NVRTC can be reported as skipped.
-foreach(tag nvrtc twin-random twin-forms twin-corpus twin-sizes cpu base graph compiler cache api harness faults
-            gpu-random gpu-forms gpu-corpus gpu-sizes gpu-streams gpu-api)
+foreach(tag nvrtc twin-random twin-forms twin-corpus twin-sizes twin-sms cpu base graph compiler cache api harness faults
+            gpu-random gpu-forms gpu-corpus gpu-sizes gpu-sms gpu-streams gpu-api)
   add_test(NAME ${tag} COMMAND normrun_tests [${tag}])
   set_tests_properties(${tag} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()

@@ -13,6 +13,7 @@
 #include "arrays.hpp"
 #include "base/dtype.hpp"
 #include "base/error.hpp"
+#include "base/python_packages.hpp"
 #include "calls.hpp"
 #include "log.hpp"
 #include "ops/lower.hpp"
@@ -94,6 +95,9 @@ void bind_errors(nb::module_& module) {
 }
 
 void bind_options(nb::module_& module) {
+  module.def("set_python_path", [](const std::vector<Path>& folders) {
+    set_python_path(map_to_vector(folders, [](const Path& folder) { return folder.string(); }));
+  });
   nb::class_<Options>(module, "Options")
       .def(nb::init<>())
       .def_rw("fuse", &Options::fuse)
@@ -103,6 +107,7 @@ void bind_options(nb::module_& module) {
       .def_rw("cache", &Options::cache)
       .def_rw("cache_dir", &Options::cache_dir)
       .def_rw("tune", &Options::tune)
+      .def_rw("sms", &Options::sms)
       .def("set_dim",
            [](Options& options, const std::string& symbol, std::int64_t least, std::int64_t most) {
              options.dims[symbol] = {least, most};

@@ -3,6 +3,7 @@ import dataclasses
 import itertools
 import json
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -18,6 +19,9 @@ from .errors import BadInput
 
 GraphLike: TypeAlias = FilePath | Mapping[str, Any] | Graph
 Dims: TypeAlias = Mapping[str, int | tuple[int, int]]
+
+# NVIDIA's packages and NumPy hold libraries that the runtime loads.
+_core.set_python_path([folder for folder in sys.path if isinstance(folder, str)])
 
 
 def as_graph(graph: GraphLike) -> Graph:
@@ -300,17 +304,19 @@ def compile(
     tune: bool = False,
     nccl: int = 0,
     mpi: int = 0,
+    sms: int = 0,
 ) -> Plan:
     """Compiles a `Graph`, a graph's dict, or a graph, plan or cuDNN file.
 
     With `device` "auto", each call runs where its arrays are. `dims` holds symbols to a size or to a range
-    (least, most); the others follow the arrays. `nccl` and `mpi` are the handles of a communicator.
+    (least, most); the others follow the arrays. `nccl` and `mpi` are the handles of a communicator. With
+    `sms`, a GPU's plans are made for at most that many SMs.
 
     With `tune`, each plan for a GPU times its likeliest schedules when it is made, which takes seconds: here, or in the
     first call at new sizes. That call must not be captured in a CUDA graph. The cache keeps the fastest.
     """
     options: dict[str, Any] = {"fuse": fuse, "reuse": reuse, "streams": streams, "threads": threads, "cache": cache}
-    options["tune"] = tune
+    options |= {"tune": tune, "sms": sms}
     if cache_dir is not None:
         options["cache_dir"] = cache_dir
     if isinstance(graph, str | os.PathLike):

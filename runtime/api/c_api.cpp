@@ -64,7 +64,7 @@ void set_option(normrun::Options& options, const std::string& key, const std::st
       {"cache_dir", [&] { options.cache_dir = value; }}, {"streams", [&] { options.streams = number(); }},
       {"threads", [&] { options.threads = number(); }},  {"fuse", [&] { options.fuse = flag(); }},
       {"tune", [&] { options.tune = flag(); }},          {"reuse", [&] { options.reuse = flag(); }},
-      {"cache", [&] { options.cache = flag(); }}};
+      {"cache", [&] { options.cache = flag(); }},        {"sms", [&] { options.sms = number(); }}};
   if (!setters.contains(key)) normrun::refuse("", "{}", normrun::unknown("option", key, normrun::keys_of(setters)));
   setters.at(key)();
 }

@@ -50,6 +50,7 @@ void check_options(const Options& options) {
     refuse("streams", "{} is not between 1 and {}", options.streams, most_streams);
   if (options.threads < 0 || options.threads > most_threads)
     refuse("threads", "{} is not between 0 and {}", options.threads, most_threads);
+  if (options.sms < 0) refuse("sms", "{} is negative; give a number of SMs, or 0 for all", options.sms);
 }
 
 Plan Internals::compile(const Graph& graph, const Options& options, const CompileOverrides& overrides) {

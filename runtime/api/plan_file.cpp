@@ -22,6 +22,7 @@ Json settings_of(const Internals::PlanState& state, const SavedKernels& kernels)
                    {"dims", Json::object()}};
   for (const Symbol& symbol : state.program().symbols)
     settings["dims"][symbol.name] = {{"least", symbol.least}, {"most", symbol.most}};
+  if (state.options.sms != 0) settings["sms"] = state.options.sms;
   if (!kernels.target.empty())
     settings.update({{"target", kernels.target}, {"schedules", kernels.schedules}, {"cuts", kernels.cuts}});
   return settings;
@@ -36,6 +37,7 @@ void apply_settings(const Field& settings, Source& source) {
   source.options.fuse = settings.at("fuse").boolean();
   source.options.reuse = settings.at("reuse").boolean();
   source.options.streams = small_count(settings.at("streams"));
+  if (const auto sms = settings.find("sms"); sms && source.options.sms == 0) source.options.sms = small_count(*sms);
   source.options.dims.clear();
   for (const auto& [name, range] : settings.at("dims").members())
     source.options.dims[name] = {range.at("least").integer(), range.at("most").integer()};

@@ -19,6 +19,7 @@ struct Source {
 /// The bytes of a graph file or a plan file, within the limit of its kind.
 std::string read_source(const Path& file);
 /// A plan file's own sizes, fusion, reuse and streams replace those of `options`, whose sizes must lie within them.
+/// Its limit on SMs holds unless `options` has one.
 Source open_source(const Path& file, const Options& options);
 Source parse_source(std::string_view bytes, const std::string& name, const Options& options);
 

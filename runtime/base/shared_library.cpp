@@ -1,6 +1,7 @@
 #include "base/shared_library.hpp"
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include "base/error.hpp"
 
@@ -12,6 +13,16 @@ SharedLibrary::SharedLibrary(const std::string& what, const std::vector<std::str
   for (auto file = files.begin(); file != files.end() && handle_ == nullptr; ++file)
     handle_ = dlopen(file->c_str(), RTLD_LAZY | (symbols == Symbols::global ? RTLD_GLOBAL : RTLD_LOCAL));
   if (handle_ == nullptr) fail("", "{} was not found ({}); {}", what, files.front(), advice);
+}
+
+std::optional<SharedLibrary> SharedLibrary::open(const std::string& what, const std::string& file) {
+  void* const handle = dlopen(file.c_str(), RTLD_LAZY | RTLD_LOCAL);
+  return handle != nullptr ? std::optional(SharedLibrary(what, handle)) : std::nullopt;
+}
+
+std::string SharedLibrary::file() const {
+  link_map* entry = nullptr;
+  return dlinfo(handle_, RTLD_DI_LINKMAP, &entry) == 0 ? entry->l_name : "";
 }
 
 bool SharedLibrary::is_loaded(const std::string& file) {

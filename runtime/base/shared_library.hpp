@@ -1,9 +1,16 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace normrun {
+
+/// Which library is in use, for reports.
+struct LibraryInfo {
+  std::string version;
+  std::string file;
+};
 
 /// A library that is loaded on first need and stays for the life of the process.
 class SharedLibrary {
@@ -15,15 +22,25 @@ class SharedLibrary {
   SharedLibrary(const std::string& what, const std::vector<std::string>& files, const std::string& advice,
                 Symbols symbols = Symbols::local);
 
+  /// Nothing if the file does not load.
+  static std::optional<SharedLibrary> open(const std::string& what, const std::string& file);
   static bool is_loaded(const std::string& file);
+  /// The path that the loader found.
+  std::string file() const;
   bool has(const char* name) const;
 
   template <class Function>
   Function* get(const char* name) const {
     return reinterpret_cast<Function*>(address_of(name));
   }
+  /// Null if the library lacks it.
+  template <class Function>
+  Function* find(const char* name) const {
+    return has(name) ? get<Function>(name) : nullptr;
+  }
 
  private:
+  SharedLibrary(std::string what, void* handle) : what_(std::move(what)), handle_(handle) {}
   void* address_of(const char* name) const;
 
   std::string what_;
@@ -51,3 +68,5 @@ class SharedFunction {
 /// Declares a member that points to a function of `library`. CUDA's headers rename functions to their current
 /// versions by macros, and the detour through NORMRUN_QUOTE follows them.
 #define NORMRUN_IMPORT(name) decltype(&::name) name = library.get<decltype(::name)>(NORMRUN_QUOTE(name))  // NOLINT
+#define NORMRUN_IMPORT_IF_PRESENT(name) \
+  decltype(&::name) name = library.find<decltype(::name)>(NORMRUN_QUOTE(name))  // NOLINT

@@ -6,6 +6,7 @@
 #include "cache/recent.hpp"
 #include "cuda/executable.hpp"
 #include "cuda/make_backend.hpp"
+#include "cuda/saved_target.hpp"
 #include "ranks/nccl.hpp"
 
 namespace normrun::cuda {
@@ -18,12 +19,19 @@ Recent<Prepared>& recent_plans() {
   return *plans;
 }
 
-std::string plan_key(const CompileRequest& request, const Target& target) {
+/// A plan with forced schedules or cuts still uses cached kernels, but must not be cached as the default plan.
+bool caches_plan(const CompileRequest& request) {
+  const CompileOverrides& overrides = request.overrides;
+  return request.options.cache && !overrides.choose_schedule && !overrides.cuts && !overrides.is_dry_run;
+}
+
+std::string plan_key(const CompileRequest& request, const Target& target, const std::string& compiler) {
   const Options& options = request.options;
-  std::string text =
-      fmt::format("{} {} {} {} {} {} {} {} {} {} {} {}", NORMRUN_VERSION, request.graph_hash, request.program->ranks,
-                  target.arch, target.sm_count, target.shared_bytes_per_sm, target.threads_per_sm, target.l2_bytes,
-                  target.gigabytes_per_second, options.fuse, options.reuse, options.streams);
+  std::string text = fmt::format("{} {} {} {} {} {} {}", NORMRUN_VERSION, compiler, request.graph_hash,
+                                 request.program->ranks, options.fuse, options.reuse, options.streams);
+  for (const int number : {target.arch, target.sm_count, target.shared_bytes_per_sm, target.threads_per_sm,
+                           target.l2_bytes, target.gigabytes_per_second, target.cluster_limit, target.sm_limit()})
+    text += fmt::format(" {}", number);
   for (const Symbol& symbol : request.program->symbols) text += fmt::format(" {}..{}", symbol.least, symbol.most);
   for (const auto& schedules : request.overrides.saved.schedules)
     text += fmt::format(" {};", fmt::join(schedules, ","));
@@ -43,44 +51,77 @@ std::shared_ptr<const Ranks> CudaBackend::join(const Communicator& communicator)
   return nccl::ranks_of(communicator.nccl);
 }
 
-/// The GPU to plan for. A plan file's kernels were scheduled for the GPU that saved it. Planning for that one again
-/// lets them run on any GPU of its architecture that has at least as many SMs.
-Target CudaBackend::target_for(const SavedKernels& saved) const {
-  const auto number = [&](const char* key, int fallback) {
-    return saved.target.contains(key) ? static_cast<int>(saved.target.at(key)) : fallback;
-  };
-  Target target = target_;
-  if (saved.images.empty() || number("arch", 0) != target.arch ||
-      (gpu_ && number("multiprocessors", 0) > target.sm_count))
-    return target;
-  target.sm_count = number("multiprocessors", target.sm_count);
-  target.l2_bytes = number("l2_bytes", target.l2_bytes);
-  target.gigabytes_per_second = number("gigabytes_a_second", target.gigabytes_per_second);
+/// Nothing where there is no compiler, which only a plan that lacks a kernel will miss.
+std::optional<std::string> CudaBackend::compiler_identity() const {
+  try {
+    return toolchain_.identity(target_);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+/// Drops what a plan file offers in vain, and returns the GPU to plan for. Planning for the one that saved the file
+/// lets its kernels run on any GPU of that architecture with at least as many SMs.
+Target CudaBackend::reconcile(SavedKernels& saved, const Options& options) const {
+  const Target target = target_.limited_to(options.sms);
+  if (saved.target.empty()) return target;
+  if (target.driver_major != 0 && saved_cuda_major(saved) > target.driver_major) {
+    log(LogLevel::info, fmt::format("the plan file's kernels need a driver for CUDA {}, so they are compiled again",
+                                    saved_cuda_major(saved)));
+    saved.images.clear();
+  }
+  if (was_planned_for(saved, target.arch, gpu_ || target.is_limited ? target.sm_count : INT32_MAX))
+    return saved.images.empty() ? target : restore_target(saved, target);
+  // Without a compiler, the only hope is that the saved schedules suit this GPU too.
+  if (compiler_identity()) {
+    log(LogLevel::info, "the plan file is for another architecture or for more SMs, so it is planned again");
+    saved = {};
+  }
   return target;
 }
 
 CompileResult CudaBackend::compile(const CompileRequest& request) const {
-  const Options& options = request.options;
-  const CompileOverrides& overrides = request.overrides;
-  const Target target = target_for(overrides.saved);
-  // A plan with forced schedules or cuts still uses cached kernels, but must not be cached as the default plan.
-  const bool caches_plan = options.cache && !overrides.choose_schedule && !overrides.cuts && !overrides.is_dry_run;
-  const std::string key = plan_key(request, target);
-  const std::string memory_key = fmt::format("{} {} {}", key, name(), options.cache_dir.string());
-  if (const auto recent = caches_plan ? recent_plans().find(memory_key) : nullptr) return {recent, true};
+  CompileOverrides overrides = request.overrides;
+  Target target = reconcile(overrides.saved, request.options);
+  const CompileRequest own{request.model, request.graph_hash, request.program, request.options, overrides};
+  // A plan file's images are used whatever compiler is here, so none is loaded to ask for its version.
+  const bool names_compiler = caches_plan(own) && overrides.saved.images.empty();
+  const std::string compiler = names_compiler ? compiler_identity().value_or("no compiler") : "plan file";
+  const std::string memory_key =
+      fmt::format("{} {} {}", plan_key(own, target, compiler), name(), own.options.cache_dir.string());
+  if (const auto recent = caches_plan(own) ? recent_plans().find(memory_key) : nullptr) return {recent, true};
 
-  const DiskCache disk = options.cache ? DiskCache(options.cache_dir) : DiskCache();
-  const std::optional<std::string> entry = caches_plan ? disk.get(EntryKind::plan, key) : std::nullopt;
+  CompileResult result;
+  while (!result.prepared) {
+    try {
+      prepare(own, target, names_compiler ? plan_key(own, target, compiler) : "", result);
+    } catch (const ClusterDoesNotFit& refusal) {
+      log(LogLevel::debug,
+          fmt::format("a cluster of {} blocks does not fit, so the graph is planned again", refusal.size));
+      target.cluster_limit = refusal.size / 2;
+    }
+  }
+  if (caches_plan(own)) recent_plans().insert(memory_key, result.prepared);
+  return result;
+}
+
+/// Plans, compiles and loads. `key` names the plan's entry on the disk, and is empty if it is to have none.
+void CudaBackend::prepare(const CompileRequest& request, const Target& target, const std::string& key,
+                          CompileResult& result) const {
+  const CompileOverrides& overrides = request.overrides;
+  const DiskCache disk = request.options.cache ? DiskCache(request.options.cache_dir) : DiskCache();
+  const std::optional<std::string> entry = key.empty() ? std::nullopt : disk.get(EntryKind::plan, key);
   const Records cached = unseal(entry.value_or("")).value_or(Records{});
   LaunchPlan launch_plan = plan_launches(request, target);
   ImageStore images(toolchain_, disk, target);
-  images.offer(cached);
-  images.offer(overrides.saved.images);
-  CompileResult result;
-  if (!overrides.is_dry_run) result.compiled = images.build(launch_plan, Alignment::vector);
+  if (!cached.empty()) images.offer(cached, toolchain_.cuda_major(target));
+  if (!overrides.saved.images.empty()) images.offer(overrides.saved.images, saved_cuda_major(overrides.saved));
+  if (!overrides.is_dry_run) result.compiled += images.build(launch_plan, Alignment::vector);
   const Records needed = images.built(launch_plan);
-  result.cache_hit = entry && std::ranges::includes(keys_of(needed), keys_of(cached)) && result.compiled == 0;
-  if (caches_plan && !result.cache_hit) {
+  const bool was_stored =
+      key.empty() ? caches_plan(request) : entry && std::ranges::includes(keys_of(needed), keys_of(cached));
+  result.cache_hit = was_stored && result.compiled == 0;
+  if (!key.empty() && !result.cache_hit) {
     if (entry) log(LogLevel::info, "cache miss: the plan's kernels are from another build of normrun");
     disk.put(EntryKind::plan, key, fmt::format("{} for {}", request.model.source, target.name()), seal(needed));
     disk.trim();
@@ -88,8 +129,6 @@ CompileResult CudaBackend::compile(const CompileRequest& request) const {
   const std::shared_ptr<const Gpu> gpu = overrides.is_dry_run ? nullptr : gpu_;
   result.prepared = std::make_shared<Prepared>(
       Prepared{request.program, gpu, load(std::move(launch_plan), *request.program, std::move(images), gpu)});
-  if (caches_plan) recent_plans().insert(memory_key, result.prepared);
-  return result;
 }
 
 }  // namespace normrun::cuda

@@ -9,8 +9,11 @@ namespace normrun::cuda {
 /// Plans, compiles and loads a program, or finds it in one of the two caches: this process's and the disk's.
 class CudaBackend final : public Backend {
  public:
+  /// If a green context is current, its plans are for that context's SMs.
   explicit CudaBackend(std::shared_ptr<const Gpu> gpu, const Toolchain& toolchain = nvrtc())
-      : gpu_(std::move(gpu)), target_(gpu_->target()), toolchain_(toolchain) {}
+      : gpu_(std::move(gpu)),
+        target_(gpu_->target().limited_to(gpu_->green_context_sms(nullptr))),
+        toolchain_(toolchain) {}
   explicit CudaBackend(const Target& target) : target_(target), toolchain_(nvrtc()) {}
 
   std::string name() const override { return gpu_ ? gpu_->name() : target_.name(); }
@@ -21,7 +24,10 @@ class CudaBackend final : public Backend {
   const Toolchain& toolchain() const { return toolchain_; }
 
  private:
-  Target target_for(const SavedKernels& saved) const;
+  std::optional<std::string> compiler_identity() const;
+  Target reconcile(SavedKernels& saved, const Options& options) const;
+  void prepare(const CompileRequest& request, const Target& target, const std::string& key,
+               CompileResult& result) const;
 
   std::shared_ptr<const Gpu> gpu_;
   Target target_;

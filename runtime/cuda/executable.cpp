@@ -5,6 +5,7 @@
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
 #include "cuda/launcher.hpp"
+#include "cuda/saved_target.hpp"
 
 namespace normrun::cuda {
 namespace {
@@ -33,7 +34,8 @@ class CudaExecutable final : public Executable {
       return *unaligned_;
     };
     for (const Operation& operation : loaded_.plan.operations) {
-      if (const Gemm* gemm = gemm_of(operation)) loaded_.gpu->preload(*gemm, doubling_sizes(program));
+      if (const Gemm* gemm = gemm_of(operation))
+        loaded_.gpu->preload(*gemm, doubling_sizes(program), loaded_.plan.target.sm_limit());
     }
     loaded_.constants = upload_constants(program, *loaded_.gpu);
     loaded_.largest_sizes = program.largest_sizes();
@@ -46,13 +48,8 @@ class CudaExecutable final : public Executable {
     const std::lock_guard lock(mutex_);
     const LaunchPlan& plan = loaded_.plan;
     if (with_images) images_.build(plan, Alignment::element);
-    return {{{"arch", plan.target.arch},
-             {"multiprocessors", plan.target.sm_count},
-             {"l2_bytes", plan.target.l2_bytes},
-             {"gigabytes_a_second", plan.target.gigabytes_per_second}},
-            plan.schedules,
-            with_images ? images_.built(plan) : Records(),
-            plan.summary.cuts};
+    return {save_target(plan.target, with_images ? images_.cuda_major() : 0), plan.schedules,
+            with_images ? images_.built(plan) : Records(), plan.summary.cuts};
   }
 
   std::unique_ptr<Runner> make_runner() const override {

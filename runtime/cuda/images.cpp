@@ -23,13 +23,19 @@ std::string ImageStore::key(const KernelSource& source, Alignment alignment) con
   return hash_of(fmt::format("{} {} {} {}", headers_hash(), target_.arch, alignment == Alignment::vector, source.text));
 }
 
+void ImageStore::offer(const Records& images, int cuda_major) {
+  images_.insert(images.begin(), images.end());
+  cuda_major_ = std::max(cuda_major_, cuda_major);
+}
+
 int ImageStore::build(const LaunchPlan& plan, Alignment alignment) {
-  const auto disk_key = [&](const std::string& own) { return hash_of(own + toolchain_->identity()); };
+  const auto disk_key = [&](const std::string& own) { return hash_of(own + toolchain_->identity(target_)); };
   std::map<std::string, const KernelSource*> missing;
   for (const Operation& operation : plan.operations) {
     for (const Variant& variant : variants_of(operation)) {
       const std::string own = key(variant.source, alignment);
       if (images_.contains(own) || missing.contains(own)) continue;
+      cuda_major_ = std::max(cuda_major_, toolchain_->cuda_major(target_));
       if (const auto cached = disk_.get(EntryKind::kernel, disk_key(own)); cached && !cached->empty()) {
         images_[own] = *cached;
       } else {

@@ -15,7 +15,7 @@ class ImageStore {
       : toolchain_(&toolchain), disk_(std::move(disk)), target_(target) {}
 
   /// Adds images from a plan file or the cache. Those that the plan does not need are ignored.
-  void offer(const Records& images) { images_.insert(images.begin(), images.end()); }
+  void offer(const Records& images, int cuda_major);
   /// Takes the plan's missing images from the disk or compiles them, several at a time. Returns how many it compiled.
   int build(const LaunchPlan& plan, Alignment alignment);
 
@@ -24,11 +24,15 @@ class ImageStore {
   /// Those of its images that the plan can use.
   Records built(const LaunchPlan& plan) const;
 
+  /// The major version of CUDA that a driver needs for all its images; 0 if that is not known.
+  int cuda_major() const { return cuda_major_; }
+
  private:
   const Toolchain* toolchain_;
   DiskCache disk_;
   Target target_;
   Records images_;
+  int cuda_major_ = 0;
 };
 
 }  // namespace normrun::cuda

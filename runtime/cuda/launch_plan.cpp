@@ -40,6 +40,18 @@ double expected_microseconds(const LibraryCall& call, SymbolValues sizes) {
   return product_latency + results * static_cast<double>(gemm->depth.value(sizes)) / multiplications_a_microsecond;
 }
 
+/// A grid of many waves would fill the whole GPU, whatever the limit on SMs. Some regions have no other schedules.
+void keep_single_waves(std::vector<Schedule>& schedules, const Workload& workload, const Target& target,
+                       SymbolValues sizes) {
+  const auto overflows = [&](const Schedule& schedule) {
+    const std::int64_t capacity = capacity_of(schedule, target);
+    // A batch-invariant region's choice may not depend on the batch size.
+    return !schedule.persistent &&
+           (workload.batch_invariant || grid_for(schedule, workload, sizes, capacity).blocks > capacity);
+  };
+  if (!std::ranges::all_of(schedules, overflows)) std::erase_if(schedules, overflows);
+}
+
 class Planner {
  public:
   Planner(const CompileRequest& request, const Target& target, Cuts cuts)
@@ -115,7 +127,12 @@ class Planner {
   }
 
   void add_variant(const Region& region, Extents& sizes, Launch& launch, PlanSummary::Kernel& summary) {
-    const std::vector<Schedule> ranked = rank_schedules(launch.workload, target_, sizes);
+    std::vector<Schedule> ranked = rank_schedules(launch.workload, target_, sizes);
+    if (target_.is_limited) keep_single_waves(ranked, launch.workload, target_, sizes);
+    if (ranked.empty() && launch.workload.sums_over_batch()) {
+      fail("kernel " + summary.name, "its sums over rows of {} elements need more than {} SMs",
+           launch.workload.length.value(sizes), target_.sm_count);
+    }
     ensure(!ranked.empty(), "no schedule fits a region");
     const Schedule schedule = choose(ranked);
     schedules_.back().push_back(to_string(schedule));

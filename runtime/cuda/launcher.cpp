@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/algorithms.hpp"
+#include "base/error.hpp"
 #include "cuda/launcher.hpp"
 #include "cuda/schedule/launch_grid.hpp"
 
@@ -33,6 +34,11 @@ class Launcher final : public Runner {
       announce(joins_.emplace_back(tails[stream]));
     }
     if (!joins_.empty()) fork_ = gpu_.create_event(false);
+    minds_green_contexts_ = fork_ || std::ranges::any_of(plan_.operations, [](const Operation& operation) {
+                              return std::ranges::any_of(variants_of(operation), [](const Variant& variant) {
+                                return variant.shape.cooperative;
+                              });
+                            });
   }
 
   void prepare_for_unaligned() override {
@@ -73,7 +79,8 @@ class Launcher final : public Runner {
   void prepare(const Operation& operation, State& state) const {
     for (const Variant& variant : variants_of(operation))
       state.words.resize(std::max(state.words.size(), params_words + variant.source.arguments.size()));
-    if (const Gemm* gemm = gemm_of(operation)) state.gemm_runner = gpu_.make_gemm_runner(*gemm, loaded_.largest_sizes);
+    if (const Gemm* gemm = gemm_of(operation))
+      state.gemm_runner = gpu_.make_gemm_runner(*gemm, loaded_.largest_sizes, plan_.target.sm_limit());
   }
 
   void announce(int launch) {
@@ -82,8 +89,25 @@ class Launcher final : public Runner {
 
   template <class Mark>
   void run_with(const Call& call, Mark mark) {
-    const GpuScope scope(gpu_, "normrun execute");
-    if (!is_sized_ || !std::equal(call.sizes.begin(), call.sizes.end(), sizes_.begin())) resize(call.sizes);
+    const GpuScope scope(gpu_, "normrun execute", Context::callers);
+    const int sms = minds_green_contexts_ ? gpu_.green_context_sms(call.stream) : 0;
+    if (!is_sized_ || sms != green_sms_ || !std::equal(call.sizes.begin(), call.sizes.end(), sizes_.begin()))
+      resize(call.sizes, sms);
+    // Side streams would leave a green context.
+    sms != 0 ? start_in_order(call, mark) : start_on_streams(call, mark);
+  }
+
+  template <class Mark>
+  void start_in_order(const Call& call, Mark mark) {
+    for (int index = 0; index < count_of(states_); ++index) {
+      mark(index, false, call.stream);
+      start(index, call, call.stream, true);
+      mark(index, true, call.stream);
+    }
+  }
+
+  template <class Mark>
+  void start_on_streams(const Call& call, Mark mark) {
     if (fork_) gpu_.record(fork_.get(), call.stream);
     for (int index = 0; index < count_of(states_); ++index) {
       const Step& step = plan_.assignment.steps[index];
@@ -111,7 +135,19 @@ class Launcher final : public Runner {
     kernel.launch(state.blocks, state.words, stream, overlaps);
   }
 
-  void resize(SymbolValues sizes) {
+  /// All blocks of a cooperative launch must be resident at once, on the SMs of its green context.
+  std::int64_t cooperative_capacity(const Schedule& schedule) const {
+    const std::int64_t capacity = std::int64_t{green_sms_} * schedule.blocks_per_sm;
+    if (capacity < schedule.cooperation.size) {
+      fail("green context", "its {0} SMs cannot hold a team of {1} blocks; compile the plan in it, or with sms = {0}",
+           green_sms_, schedule.cooperation.size);
+    }
+    return capacity;
+  }
+
+  void resize(SymbolValues sizes, int green_sms) {
+    is_sized_ = false;
+    green_sms_ = green_sms;
     std::ranges::copy(sizes, sizes_.begin());
     for (int index = 0; index < count_of(states_); ++index) {
       if (!std::holds_alternative<Launch>(plan_.operations[index].work)) continue;
@@ -120,8 +156,10 @@ class Launcher final : public Runner {
       state.variant = launch.variant_for(sizes_);
       const Schedule& schedule = launch.variants[state.variant].schedule;
       // Launch bounds give the unaligned build the same occupancy, so both builds get the same grid.
-      const std::int64_t capacity =
+      std::int64_t capacity =
           std::min(capacity_of(schedule, plan_.target), loaded_.kernels[index][state.variant]->capacity());
+      if (green_sms != 0 && schedule.team() == Team::grid)
+        capacity = std::min(capacity, cooperative_capacity(schedule));
       const LaunchGrid grid = grid_for(schedule, launch.workload, sizes_, capacity, launch.max_teams);
       if (launch.partial_count) sizes_[*launch.partial_count] = grid.teams;
       state.blocks = grid.blocks;
@@ -162,6 +200,10 @@ class Launcher final : public Runner {
   /// The call's sizes, then the partial counts that follow from them.
   Extents sizes_;
   bool is_sized_ = false;
+  /// Only side streams and cooperative launches need care in a green context, so other plans do not ask.
+  bool minds_green_contexts_ = false;
+  /// The SMs of the green context that the grids are sized for; 0 for none.
+  int green_sms_ = 0;
   std::vector<State> states_;
   /// The first entry stands for the caller's stream, and is null.
   std::vector<Handle> streams_;

@@ -7,7 +7,6 @@
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
 #include "base/error.hpp"
-#include "base/shared_library.hpp"
 
 namespace normrun::mpi {
 namespace {
@@ -21,7 +20,9 @@ std::vector<std::string> library_files() {
 }
 
 struct Library {
-  SharedLibrary library{"MPI", library_files(), "several ranks need Open MPI or MPICH", SharedLibrary::Symbols::global};
+  SharedLibrary library{"MPI", library_files(),
+                        "several ranks need Open MPI or MPICH (on Debian and Ubuntu: openmpi-bin)",
+                        SharedLibrary::Symbols::global};
 
   /// Open MPI's constants are addresses; MPICH's are numbers that its ABI fixes. A program that names such a constant
   /// holds its own copy, which the library then uses too, so the search starts in the program.
@@ -36,6 +37,7 @@ struct Library {
   Handle sum = constant("ompi_mpi_op_sum", 0x58000003);
 
   SharedFunction<int(int*, char***, int, int*)> init{library, "MPI_Init_thread"};
+  SharedFunction<int(char*, int*)> version{library, "MPI_Get_library_version"};
   SharedFunction<int(int*)> initialized{library, "MPI_Initialized"};
   SharedFunction<int()> finalize{library, "MPI_Finalize"};
   SharedFunction<int(Handle, int)> abort{library, "MPI_Abort"};
@@ -81,6 +83,15 @@ class MpiRanks final : public Ranks {
 };
 
 }  // namespace
+
+LibraryInfo library_info() {
+  constexpr int longest_version = 8192;  // In MPICH; Open MPI's is shorter.
+  std::string text(longest_version, '\0');
+  int length = 0;
+  check(library().version(text.data(), &length), "tell its version");
+  std::ranges::replace(text, '\t', ' ');
+  return {text.substr(0, std::min(text.find_first_of(",\n"), text.find('\0'))), library().library.file()};
+}
 
 std::shared_ptr<const Ranks> ranks_of(Handle communicator) { return std::make_shared<MpiRanks>(communicator); }
 

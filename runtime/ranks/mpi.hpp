@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "base/shared_library.hpp"
 #include "ranks/ranks.hpp"
 
 /// MPI, loaded on first need. Open MPI and the MPICH family are told apart at run time, so no header is needed.
@@ -11,6 +12,7 @@ namespace normrun::mpi {
 /// An MPI_Comm, which is a pointer in one family and an int in the other.
 using Handle = std::uintptr_t;
 
+LibraryInfo library_info();
 std::shared_ptr<const Ranks> ranks_of(Handle communicator);
 
 /// Starts MPI in this process, and returns MPI_COMM_WORLD.

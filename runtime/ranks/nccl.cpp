@@ -1,7 +1,7 @@
 #include "ranks/nccl.hpp"
 
 #include "base/error.hpp"
-#include "base/shared_library.hpp"
+#include "base/python_packages.hpp"
 
 namespace normrun::nccl {
 namespace {
@@ -14,9 +14,17 @@ constexpr int float32 = 7;
 constexpr int float64 = 8;
 constexpr int sum = 0;
 
-struct Library {
-  SharedLibrary library{"NCCL", {"libnccl.so.2"}, "several ranks on GPUs need it"};
+std::vector<std::string> library_files() {
+  std::vector<std::string> files = python_package_files("nvidia/nccl/lib", "libnccl.so.2");
+  files.insert(files.begin(), "libnccl.so.2");
+  return files;
+}
 
+struct Library {
+  SharedLibrary library{"NCCL", library_files(),
+                        "several ranks on GPUs need it, so install libnccl2, or in Python nvidia-nccl-cu12 or -cu13"};
+
+  SharedFunction<int(int*)> version{library, "ncclGetVersion"};
   SharedFunction<const char*(int)> error_text{library, "ncclGetErrorString"};
   SharedFunction<int(Id*)> new_id{library, "ncclGetUniqueId"};
   SharedFunction<int(void**, int, Id, int)> init{library, "ncclCommInitRank"};
@@ -57,6 +65,12 @@ class NcclRanks final : public Ranks {
 };
 
 }  // namespace
+
+LibraryInfo library_info() {
+  int version = 0;
+  check(library().version(&version), "tell its version");
+  return {fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100), library().library.file()};
+}
 
 std::shared_ptr<const Ranks> ranks_of(void* communicator) { return std::make_shared<NcclRanks>(communicator); }
 

@@ -3,10 +3,13 @@
 #include <memory>
 #include <string>
 
+#include "base/shared_library.hpp"
 #include "ranks/ranks.hpp"
 
 /// NCCL, loaded on first need. The few declarations used are stable in all of NCCL 2, so no header is needed.
 namespace normrun::nccl {
+
+LibraryInfo library_info();
 
 /// `communicator` is an ncclComm_t.
 std::shared_ptr<const Ranks> ranks_of(void* communicator);

@@ -104,3 +104,9 @@ def test_matmul_leaves_the_thread_count_of_openblas():
             print(y.mean(), blas.openblas_get_num_threads())
     """
     assert run_script(source).stdout == "64.0 2\n64.0 1\n"
+
+
+def test_a_limit_on_sms_is_checked(graph):
+    assert_layernorm(normrun.compile(graph, "cpu", sms=16)(x=X[:, :8], scale=SCALE)["y"], X[:, :8])
+    with pytest.raises(normrun.BadInput, match="sms: -1 is negative"):
+        normrun.compile(graph, sms=-1)

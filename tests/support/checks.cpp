@@ -78,7 +78,7 @@ CompileOverrides gpu() {
 
 void require_nvrtc() {
   try {
-    cuda::nvrtc().identity();
+    cuda::nvrtc().identity(cuda::typical_target("sm_90"));
   } catch (const Error& error) {
     if (!mentions(error.what(), {"was not found"}) && !mentions(error.what(), {"built without"})) throw;
     skip(error.what());

@@ -38,7 +38,8 @@ const Path& twin_folder() {
 /// An image is the source itself. It is compiled at its first launch, so that builds that never run cost nothing.
 class SourceToolchain final : public Toolchain {
  public:
-  std::string identity() const override { return "twin"; }
+  std::string identity(const Target& /*target*/) const override { return "twin"; }
+  int cuda_major(const Target& /*target*/) const override { return 0; }
   std::string compile(const std::string& source, const Target& /*target*/, Alignment alignment) const override {
     return fmt::format("#define NORMRUN_ALIGNED {}\n{}", alignment == Alignment::vector, source);
   }
@@ -118,17 +119,20 @@ class PretendGpu final : public Gpu {
   }
 
   const Target& target() const override { return target_; }
+  int green_context_sms(void* stream) const override {
+    return stream != nullptr && stream == green_stream() ? green_stream_sms : 0;
+  }
   std::shared_ptr<const Kernel> load(const std::string& image, const std::string& /*name*/,
                                      const KernelShape& shape) const override {
     if (!runs_) return std::make_shared<IdleKernel>();
     return std::make_shared<TwinKernel>(image, shape);
   }
-  std::unique_ptr<GemmRunner> make_gemm_runner(const Gemm& gemm, SymbolValues /*largest*/) const override {
+  std::unique_ptr<GemmRunner> make_gemm_runner(const Gemm& gemm, SymbolValues /*largest*/, int /*sms*/) const override {
     return std::make_unique<PlainMultiplier>(gemm);
   }
   Handle create_stream() const override { return std::make_shared<int>(); }
   Handle create_event(bool /*timed*/) const override { return std::make_shared<int>(); }
-  bool enter(const char* /*label*/) const override { return false; }
+  bool enter(const char* /*label*/, Context /*context*/) const override { return false; }
   void leave(bool /*entered*/) const noexcept override {}
   void record(void* /*event*/, void* /*stream*/) const override {}
   void wait(void* /*stream*/, void* /*event*/) const override {}
@@ -149,6 +153,11 @@ CompileOverrides overrides_for(const Target& target, bool runs) {
 
 // So few SMs and so little shared memory that small tensors need teams, loops and second reads.
 CompileOverrides pretend_gpu(int arch) { return overrides_for({arch, 6, 72 << 10, 1024, 1 << 20, 150}, true); }
+CompileOverrides pretend_h100() { return overrides_for(typical_target("sm_90"), true); }
+void* green_stream() {
+  static int stream = 0;
+  return &stream;
+}
 CompileOverrides idle_gpu() { return overrides_for(typical_target("sm_90"), false); }
 std::int64_t idle_launches() { return idle_count(); }
 

@@ -30,7 +30,8 @@ class WrappedGpu final : public Gpu, public Toolchain {
  public:
   WrappedGpu(CudaBackend inner, const Hooks& hooks) : inner_(std::move(inner)), hooks_(hooks) {}
 
-  std::string identity() const override { return inner_.toolchain().identity(); }
+  std::string identity(const Target& target) const override { return inner_.toolchain().identity(target); }
+  int cuda_major(const Target& target) const override { return inner_.toolchain().cuda_major(target); }
   std::string compile(const std::string& source, const Target& target, Alignment alignment) const override {
     hooks_.before_call();
     return inner_.toolchain().compile(source, target, alignment);
@@ -53,12 +54,12 @@ class WrappedGpu final : public Gpu, public Toolchain {
                                      const KernelShape& shape) const override {
     return counted(std::make_shared<WrappedKernel>(gpu().load(image, name, shape), hooks_));
   }
-  std::unique_ptr<GemmRunner> make_gemm_runner(const Gemm& gemm, SymbolValues largest) const override {
-    return gpu().make_gemm_runner(gemm, largest);
+  std::unique_ptr<GemmRunner> make_gemm_runner(const Gemm& gemm, SymbolValues largest, int sms) const override {
+    return gpu().make_gemm_runner(gemm, largest, sms);
   }
   Handle create_stream() const override { return counted(gpu().create_stream()); }
   Handle create_event(bool timed) const override { return counted(gpu().create_event(timed)); }
-  bool enter(const char* label) const override { return gpu().enter(label); }
+  bool enter(const char* label, Context context) const override { return gpu().enter(label, context); }
   void leave(bool entered) const noexcept override { inner_.gpu()->leave(entered); }
   void record(void* event, void* stream) const override { gpu().record(event, stream); }
   void wait(void* stream, void* event) const override { gpu().wait(stream, event); }

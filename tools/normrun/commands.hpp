@@ -76,6 +76,7 @@ ExitStatus compile(const Arguments& arguments);
 ExitStatus grad(const Arguments& arguments);
 ExitStatus import_graph(const Arguments& arguments);
 ExitStatus cache(const Arguments& arguments);
+ExitStatus doctor(const Arguments& arguments);
 ExitStatus ops(const Arguments& arguments);
 
 }  // namespace normrun::tool

@@ -86,6 +86,7 @@ std::string repeat_command(const Path& folder, const CaseSettings& settings, con
   for (const auto& [name, range] : options.dims)
     words.push_back(fmt::format("--dim={}={}..{}", name, range.least, range.most));
   if (options.streams != Options{}.streams) words.push_back(fmt::format("--streams={}", options.streams));
+  if (options.sms != 0) words.push_back(fmt::format("--sms={}", options.sms));
   for (const auto& [flag, is_given] : {std::pair("--no-fuse", !options.fuse),
                                        {"--no-reuse", !options.reuse},
                                        {"--paranoid", settings.paranoid},

@@ -4,10 +4,12 @@
 #include <charconv>
 #include <csignal>
 #include <normrun/log.hpp>
+#include <sstream>
 
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
 #include "base/parallel.hpp"
+#include "base/python_packages.hpp"
 #include "base/text.hpp"
 #include "commands.hpp"
 
@@ -54,6 +56,8 @@ void add_shared_options(CLI::App& command, Arguments& arguments, RawOptions& raw
       "--no-reuse", [&] { options.reuse = false; }, "Give each temporary its own workspace bytes");
   group.add_flag("--tune", options.tune, "Use the tuned plan from the cache, or tune now");
   group.add_option("--streams", options.streams, "The most CUDA streams to use (default 8)");
+  group.add_option("--sms", options.sms, "Plan for at most this many of the GPU's SMs (default: all)")
+      ->check(CLI::Range(1, 4096));
   group.add_option("--threads", raw.threads, "The most CPU threads to use (default: all)")->check(CLI::Range(1, 4096));
   group.add_flag("--json", arguments.json, "Print JSON");
   group.add_flag("-v,--verbose", raw.verbose, "Log cache misses, and each kernel's registers");
@@ -195,6 +199,7 @@ void declare_commands(CLI::App& app, Arguments& arguments, RawOptions& raw, Comm
       .add_option("ACTION", arguments.action)
       ->required()
       ->check(CLI::IsMember({"list", "clear"}));
+  add("doctor", "Show the devices and libraries that would be used, and try each device", doctor);
   CLI::App& op_list = add("ops", "List the ops with their ports and attributes", ops);
   op_list.add_flag("--schema", arguments.schema, "Print the JSON Schema of graph files");
   op_list.add_flag("--signatures", arguments.signatures, "Print the op table as JSON, to generate bindings from");
@@ -214,6 +219,15 @@ void reserve_standard_output(Arguments& arguments) {
   const int reserved = dup(STDOUT_FILENO);
   if (reserved < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) fail("standard output", "cannot be written");
   for (Path* file : files) *file = fmt::format("/dev/fd/{}", reserved);
+}
+
+/// The wheel's launcher sets this to Python's `sys.path`.
+void use_python_packages() {
+  const char* const path = std::getenv("NORMRUN_PYTHON_PATH");  // NOLINT(concurrency-mt-unsafe)
+  std::istringstream text(path != nullptr ? path : "");
+  std::vector<std::string> folders;
+  for (std::string folder; std::getline(text, folder, ':');) folders.push_back(folder);
+  set_python_path(folders);
 }
 
 int run_command_line(int count, char** words) {
@@ -238,6 +252,7 @@ int run_command_line(int count, char** words) {
   arguments.options.threads = raw.threads;
   for (const std::string& dim : raw.dims) add_dim(arguments.options, dim);
   arguments.sweep = raw.sweep ? raw.sweep_limit : 0;
+  use_python_packages();
   reserve_standard_output(arguments);
   const ExitStatus status = command(arguments);
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) fail("standard output", "cannot be written");

@@ -8,6 +8,7 @@
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
 #include "base/error.hpp"
+#include "cuda/driver/driver.hpp"
 #include "cuda/driver/toolkit.hpp"
 
 namespace normrun::cuda {
@@ -16,9 +17,16 @@ namespace {
 /// Beyond this, alignment gains nothing; the workspace must have it.
 constexpr std::uint32_t best_alignment = 256;
 
+/// A copy that the application has loaded comes first: a second one would take hundreds of megabytes.
+std::vector<std::string> cublaslt_files() {
+  std::vector<std::string> files = toolkit_files("libcublasLt", "cublas", driver_major());
+  std::stable_partition(files.begin(), files.end(), SharedLibrary::is_loaded);
+  return files;
+}
+
 struct LtFunctions {
-  SharedLibrary library{"cuBLASLt", toolkit_files({"libcublasLt.so.13", "libcublasLt.so.12"}),
-                        "matmul on a GPU needs it, so install the CUDA Toolkit"};
+  SharedLibrary library{"cuBLASLt", cublaslt_files(), "matmul on a GPU needs it, so " + toolkit_advice(driver_major())};
+  NORMRUN_IMPORT(cublasLtGetVersion);
   NORMRUN_IMPORT(cublasLtCreate);
   NORMRUN_IMPORT(cublasLtDestroy);
   NORMRUN_IMPORT(cublasLtGetStatusString);
@@ -65,7 +73,7 @@ std::uint32_t epilogue_code(const Epilogue& epilogue) {
 /// The descriptors live in this object, so that new sizes allocate nothing.
 class CublasLtGemm final : public GemmRunner {
  public:
-  CublasLtGemm(const Gemm& gemm, SymbolValues largest)
+  CublasLtGemm(const Gemm& gemm, SymbolValues largest, int sms)
       : gemm_(gemm),
         is_double_(gemm.y.dtype == DType::float64),
         sizes_(largest.begin(), largest.end()),
@@ -79,6 +87,7 @@ class CublasLtGemm final : public GemmRunner {
     describe(CUBLASLT_MATMUL_DESC_TRANSA, gemm.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     describe(CUBLASLT_MATMUL_DESC_TRANSB, gemm.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     describe(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_code(gemm.epilogue));
+    if (sms != 0) describe(CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, std::int32_t{sms});
     choose_algorithm();
   }
 
@@ -171,8 +180,13 @@ class CublasLtGemm final : public GemmRunner {
 
 }  // namespace
 
-std::unique_ptr<GemmRunner> make_cublaslt_gemm(const Gemm& gemm, SymbolValues largest) {
-  return std::make_unique<CublasLtGemm>(gemm, largest);
+std::unique_ptr<GemmRunner> make_cublaslt_gemm(const Gemm& gemm, SymbolValues largest, int sms) {
+  return std::make_unique<CublasLtGemm>(gemm, largest, sms);
+}
+
+LibraryInfo cublaslt_library() {
+  const std::size_t version = cublas().cublasLtGetVersion();
+  return {fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100), cublas().library.file()};
 }
 
 }  // namespace normrun::cuda

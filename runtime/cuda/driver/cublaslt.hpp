@@ -14,7 +14,7 @@ inline std::int64_t gemm_scratch_bytes(const Gemm& gemm, SymbolValues largest) {
   return std::clamp<std::int64_t>(results * bytes_a_result, 64 << 10, 32 << 20);
 }
 
-/// Loads cuBLASLt. The GPU's context must be current.
-std::unique_ptr<GemmRunner> make_cublaslt_gemm(const Gemm& gemm, SymbolValues largest);
+/// Loads cuBLASLt. The GPU's context must be current. `sms` is a limit to choose kernels for; 0 for none.
+std::unique_ptr<GemmRunner> make_cublaslt_gemm(const Gemm& gemm, SymbolValues largest, int sms);
 
 }  // namespace normrun::cuda

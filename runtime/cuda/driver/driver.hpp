@@ -8,9 +8,10 @@ namespace normrun::cuda {
 
 /// The functions of the NVIDIA driver that normrun calls.
 struct Driver {
-  SharedLibrary library{"the NVIDIA driver", {"libcuda.so.1"}, "a GPU needs it"};
+  SharedLibrary library{"the NVIDIA driver", {"libcuda.so.1"}, "a GPU needs it, in release 525 or later"};
 
   NORMRUN_IMPORT(cuInit);
+  NORMRUN_IMPORT(cuDriverGetVersion);
   NORMRUN_IMPORT(cuGetErrorString);
   NORMRUN_IMPORT(cuDeviceGetCount);
   NORMRUN_IMPORT(cuDeviceGet);
@@ -18,6 +19,7 @@ struct Driver {
   NORMRUN_IMPORT(cuDeviceGetAttribute);
   NORMRUN_IMPORT(cuDevicePrimaryCtxRetain);
   NORMRUN_IMPORT(cuCtxGetCurrent);
+  NORMRUN_IMPORT(cuCtxGetDevice);
   NORMRUN_IMPORT(cuCtxPushCurrent);
   NORMRUN_IMPORT(cuCtxPopCurrent);
   NORMRUN_IMPORT(cuCtxSynchronize);
@@ -41,19 +43,30 @@ struct Driver {
   NORMRUN_IMPORT(cuStreamWaitEvent);
   NORMRUN_IMPORT(cuStreamBeginCapture);
   NORMRUN_IMPORT(cuStreamEndCapture);
+  NORMRUN_IMPORT(cuStreamIsCapturing);
   NORMRUN_IMPORT(cuEventCreate);
   NORMRUN_IMPORT(cuEventDestroy);
   NORMRUN_IMPORT(cuEventRecord);
   NORMRUN_IMPORT(cuEventSynchronize);
-  NORMRUN_IMPORT(cuEventElapsedTime);
   NORMRUN_IMPORT(cuGraphInstantiateWithFlags);
   NORMRUN_IMPORT(cuGraphLaunch);
   NORMRUN_IMPORT(cuGraphDestroy);
   NORMRUN_IMPORT(cuGraphExecDestroy);
+
+  /// By its first name: CUDA 13's header means a second version, which drivers before CUDA 12.8 lack.
+  SharedFunction<CUresult(float*, CUevent, CUevent)> elapsed_time{library, "cuEventElapsedTime"};
+
+  /// Green contexts came with CUDA 12.4. Before that, these are null.
+  NORMRUN_IMPORT_IF_PRESENT(cuCtxGetDevResource);
+  NORMRUN_IMPORT_IF_PRESENT(cuGreenCtxGetDevResource);
+  NORMRUN_IMPORT_IF_PRESENT(cuStreamGetGreenCtx);
 };
 
 /// Loaded and initialized on the first call.
 const Driver& driver();
+
+/// The newest major version of CUDA that the driver runs; 0 without a driver.
+int driver_major();
 
 /// Throws unless `result` is success. `action` completes "could not ...".
 void check(CUresult result, const char* action);

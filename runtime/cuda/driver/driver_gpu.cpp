@@ -42,6 +42,7 @@ class DriverKernel final : public Kernel {
             "allow large clusters");
     }
     capacity_ = find_capacity(target);
+    if (capacity_ == 0 && shape.cluster_size > 1) throw ClusterDoesNotFit(name, shape.cluster_size);
     if (capacity_ == 0) fail("kernel " + name, "it does not fit on this card");
     int registers = 0;
     int local_bytes = 0;
@@ -97,7 +98,9 @@ class DriverKernel final : public Kernel {
     }
     Attributes attributes{};
     const CUlaunchConfig config = configure(shape_.cluster_size, nullptr, false, attributes);
-    check(driver().cuOccupancyMaxActiveClusters(&count, function_, &config), "query occupancy");
+    const CUresult result = driver().cuOccupancyMaxActiveClusters(&count, function_, &config);
+    if (result == CUDA_ERROR_INVALID_CLUSTER_SIZE) return 0;
+    check(result, "query occupancy");
     return std::int64_t{count} * shape_.cluster_size;
   }
 
@@ -120,7 +123,10 @@ class DriverGpu final : public Gpu {
                attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
                attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
                attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
-               peak_bandwidth()};
+               peak_bandwidth(),
+               driver_major()};
+    if (target_.driver_major < 12)
+      fail("", "the driver is for CUDA {}, and normrun needs release 525 or later, for CUDA 12", target_.driver_major);
     if (target_.arch < 80) fail("", "the GPU is {}, and normrun needs sm_80 or later", target_.name());
     check(driver().cuDevicePrimaryCtxRetain(&context_, device_), "create a context");
   }
@@ -132,6 +138,20 @@ class DriverGpu final : public Gpu {
     std::array<char, 256> model{};
     check(driver().cuDeviceGetName(model.data(), count_of(model), device_), "name the GPU");
     return fmt::format("{} ({})", name(), model.data());
+  }
+
+  int green_context_sms(void* stream) const override {
+    if (driver().cuStreamGetGreenCtx == nullptr) return 0;
+    // A query that a capture does not allow would end it, so there the current context speaks for the stream.
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    if (stream != nullptr) driver().cuStreamIsCapturing(static_cast<CUstream>(stream), &capture);
+    if (capture != CU_STREAM_CAPTURE_STATUS_NONE) return green_sms_of(current_context());
+    CUgreenCtx green = nullptr;
+    if (driver().cuStreamGetGreenCtx(static_cast<CUstream>(stream), &green) != CUDA_SUCCESS || green == nullptr)
+      return 0;
+    CUdevResource resource{};
+    check(driver().cuGreenCtxGetDevResource(green, &resource, CU_DEV_RESOURCE_TYPE_SM), "query a green context");
+    return static_cast<int>(resource.sm.smCount);
   }
 
   std::int64_t free_bytes() const override {
@@ -191,15 +211,15 @@ class DriverGpu final : public Gpu {
     return std::make_shared<DriverKernel>(context_, target_, image, name, shape);
   }
 
-  std::unique_ptr<GemmRunner> make_gemm_runner(const Gemm& gemm, SymbolValues largest) const override {
+  std::unique_ptr<GemmRunner> make_gemm_runner(const Gemm& gemm, SymbolValues largest, int sms) const override {
     const GpuScope scope(*this);
-    return make_cublaslt_gemm(gemm, largest);
+    return make_cublaslt_gemm(gemm, largest, sms);
   }
 
   /// cuBLASLt loads a kernel at its first launch. Launching into a discarded capture loads it without running it.
-  void preload(const Gemm& gemm, const std::vector<Extents>& samples) const override {
+  void preload(const Gemm& gemm, const std::vector<Extents>& samples, int sms) const override {
     const GpuScope scope(*this);
-    const std::unique_ptr<GemmRunner> gemm_runner = make_gemm_runner(gemm, samples.front());
+    const std::unique_ptr<GemmRunner> gemm_runner = make_gemm_runner(gemm, samples.front(), sms);
     const Allocation memory = allocate(gemm_scratch_bytes(gemm, samples.front()));
     std::byte* const any = memory.get();
     const Handle stream = create_stream();
@@ -223,12 +243,12 @@ class DriverGpu final : public Gpu {
     return owned(context_, event, driver().cuEventDestroy);
   }
 
-  bool enter(const char* label) const override {
-    CUcontext current = nullptr;
-    check(driver().cuCtxGetCurrent(&current), "query the context");
-    if (current != context_) check(driver().cuCtxPushCurrent(context_), "enter the context");
+  bool enter(const char* label, Context context) const override {
+    CUcontext current = current_context();
+    const bool stays = current == context_ || (context == Context::callers && green_sms_of(current) != 0);
+    if (!stays) check(driver().cuCtxPushCurrent(context_), "enter the context");
     nvtxRangePushA(label);
-    return current != context_;
+    return !stays;
   }
 
   void leave(bool entered) const noexcept override {
@@ -248,12 +268,29 @@ class DriverGpu final : public Gpu {
   double microseconds_between(void* start, void* end) const override {
     float milliseconds = 0;
     check(driver().cuEventSynchronize(static_cast<CUevent>(end)), "finish the run");
-    check(driver().cuEventElapsedTime(&milliseconds, static_cast<CUevent>(start), static_cast<CUevent>(end)),
-          "read a timer");
+    check(driver().elapsed_time(&milliseconds, static_cast<CUevent>(start), static_cast<CUevent>(end)), "read a timer");
     return 1000.0 * milliseconds;
   }
 
  private:
+  static CUcontext current_context() {
+    CUcontext current = nullptr;
+    check(driver().cuCtxGetCurrent(&current), "query the context");
+    return current;
+  }
+
+  /// The SMs of the current context, if it has only a part of this GPU's; else 0.
+  int green_sms_of(CUcontext current) const {
+    if (current == context_ || current == nullptr || driver().cuCtxGetDevResource == nullptr) return 0;
+    CUdevice device = 0;
+    CUdevResource resource{};
+    if (driver().cuCtxGetDevice(&device) != CUDA_SUCCESS || device != device_ ||
+        driver().cuCtxGetDevResource(current, &resource, CU_DEV_RESOURCE_TYPE_SM) != CUDA_SUCCESS)
+      return 0;
+    const auto sms = static_cast<int>(resource.sm.smCount);
+    return sms < target_.sm_count ? sms : 0;
+  }
+
   int attribute(CUdevice_attribute which) const {
     int value = 0;
     check(driver().cuDeviceGetAttribute(&value, which, device_), "query the GPU");

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <normrun/error.hpp>
+
 #include "backend/device.hpp"
 #include "backend/gemm_runner.hpp"
 #include "cuda/schedule/target.hpp"
@@ -17,6 +19,19 @@ struct KernelShape {
   bool cooperative;
 };
 
+/// Only the driver knows which clusters fit: that depends on how the card's SMs are grouped.
+class ClusterDoesNotFit : public Error {
+ public:
+  ClusterDoesNotFit(const std::string& kernel, int blocks)
+      : Error(ErrorKind::resource, "kernel " + kernel, "its cluster of blocks does not fit on this card"),
+        size(blocks) {}
+
+  int size;
+};
+
+/// Resources are made in the primary context, which lasts. Launches stay in the caller's green context, if it has one.
+enum class Context { primary, callers };
+
 class Kernel {
  public:
   virtual ~Kernel() = default;
@@ -31,17 +46,21 @@ class Kernel {
 class Gpu : public Device {
  public:
   virtual const Target& target() const = 0;
+  /// The SMs of the green context in which work on that stream runs; 0 outside of one.
+  virtual int green_context_sms(void* /*stream*/) const { return 0; }
+  /// It may throw `ClusterDoesNotFit`.
   virtual std::shared_ptr<const Kernel> load(const std::string& image, const std::string& name,
                                              const KernelShape& shape) const = 0;
 
-  virtual std::unique_ptr<GemmRunner> make_gemm_runner(const Gemm& gemm, SymbolValues largest) const = 0;
+  /// `sms` is a limit to choose kernels for; 0 for none.
+  virtual std::unique_ptr<GemmRunner> make_gemm_runner(const Gemm& gemm, SymbolValues largest, int sms) const = 0;
   /// Loads cuBLASLt's kernels for these sizes now. Loading them in the first run would wait for all other streams.
-  virtual void preload(const Gemm& /*gemm*/, const std::vector<Extents>& /*samples*/) const {}
+  virtual void preload(const Gemm& /*gemm*/, const std::vector<Extents>& /*samples*/, int /*sms*/) const {}
   virtual Handle create_stream() const = 0;
   virtual Handle create_event(bool timed) const = 0;
   /// Launches and the calls below must be made between `enter` and `leave`, which also mark an NVTX range. `enter`
   /// returns what `leave` needs.
-  virtual bool enter(const char* label) const = 0;
+  virtual bool enter(const char* label, Context context) const = 0;
   virtual void leave(bool entered) const noexcept = 0;
   virtual void record(void* event, void* stream) const = 0;
   virtual void wait(void* stream, void* event) const = 0;
@@ -51,7 +70,8 @@ class Gpu : public Device {
 
 class GpuScope {
  public:
-  explicit GpuScope(const Gpu& gpu, const char* label = "normrun") : gpu_(gpu), entered_(gpu.enter(label)) {}
+  explicit GpuScope(const Gpu& gpu, const char* label = "normrun", Context context = Context::primary)
+      : gpu_(gpu), entered_(gpu.enter(label, context)) {}
   GpuScope(const GpuScope&) = delete;
   GpuScope& operator=(const GpuScope&) = delete;
   ~GpuScope() { gpu_.leave(entered_); }

@@ -24,13 +24,16 @@ class Toolchain {
  public:
   virtual ~Toolchain() = default;
 
-  /// Its version and flags: all that an image depends on beside the source, the headers and the architecture.
-  virtual std::string identity() const = 0;
+  /// The version and flags of its compiler for that GPU: all that an image depends on beside the source, the headers
+  /// and the architecture.
+  virtual std::string identity(const Target& target) const = 0;
+  /// The major version of CUDA that a driver needs to load its images.
+  virtual int cuda_major(const Target& target) const = 0;
   /// Several threads may call it at once.
   virtual std::string compile(const std::string& source, const Target& target, Alignment alignment) const = 0;
 };
 
-/// The library is loaded when the toolchain is first used.
+/// It uses the newest NVRTC that suits the GPU and its driver, and loads it on first need.
 const Toolchain& nvrtc();
 
 }  // namespace normrun::cuda

@@ -1,6 +1,7 @@
 #include "cuda/schedule/target.hpp"
 
 #include <array>
+#include <bit>
 
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
@@ -8,17 +9,33 @@
 
 namespace normrun::cuda {
 
+Target Target::limited_to(int sms) const {
+  if (sms == 0 || sms >= sm_count) return *this;
+  Target part = *this;
+  part.sm_count = sms;
+  part.is_limited = true;
+  // A green context's SMs come in groups that hold only portable clusters.
+  part.cluster_limit =
+      std::min({cluster_limit, portable_cluster_size, static_cast<int>(std::bit_floor<unsigned>(sms))});
+  // One SM can draw only about twice its share of the bandwidth.
+  part.gigabytes_per_second = std::clamp(2 * sms * gigabytes_per_second / sm_count, 1, gigabytes_per_second);
+  return part;
+}
+
 Target typical_target(const std::string& arch) {
   constexpr int kib = 1024;
   constexpr int mib = kib * kib;
-  constexpr std::array<Target, 7> cards{{
+  constexpr std::array<Target, 10> cards{{
       {80, 108, 164 * kib, 2048, 40 * mib, 2039},
       {86, 82, 100 * kib, 1536, 6 * mib, 936},
+      {87, 16, 164 * kib, 1536, 4 * mib, 205},
       {89, 128, 100 * kib, 1536, 72 * mib, 1008},
       {90, 132, 228 * kib, 2048, 50 * mib, 3352},
       {100, 148, 228 * kib, 2048, 126 * mib, 7700},
       {103, 148, 228 * kib, 2048, 126 * mib, 7700},
+      {110, 20, 228 * kib, 1536, 32 * mib, 273},
       {120, 170, 100 * kib, 1536, 96 * mib, 1792},
+      {121, 48, 100 * kib, 1536, 24 * mib, 273},
   }};
   for (const Target& gpu : cards) {
     if (gpu.name() == lowercase(arch)) return gpu;

@@ -19,8 +19,8 @@ typedef struct normrun_executor normrun_executor;
 /* The message of this thread's last failed call. It lasts until the next one fails. */
 NORMRUN_API const char* normrun_last_error(void);
 
-/* Keys: "device", "arch", "cache_dir", "streams" and "threads"; and with "true" or "false", "fuse", "reuse", "cache"
-   and "tune". */
+/* Keys: "device", "arch", "cache_dir", "streams", "threads" and "sms"; and with "true" or "false", "fuse", "reuse",
+   "cache" and "tune". */
 NORMRUN_API normrun_status normrun_options_create(normrun_options** options);
 NORMRUN_API normrun_status normrun_options_set(normrun_options* options, const char* key, const char* value);
 NORMRUN_API normrun_status normrun_options_set_dim(normrun_options* options, const char* symbol, int64_t least,

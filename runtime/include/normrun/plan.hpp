@@ -51,6 +51,8 @@ struct Options {
   Communicator communicator{};
   /// Times the likeliest schedules on the GPU while compiling, which takes seconds. The cache keeps the result.
   bool tune = false;
+  /// Plans as if the GPU had only this many SMs, which leaves room for other kernels; 0 for all.
+  int sms = 0;
 };
 
 /// An input or output of one plan, and a symbol of one plan. Look them up once; using them costs nothing.
@@ -76,7 +78,7 @@ struct TensorInfo {
 class NORMRUN_API Plan {
  public:
   static Plan compile(const Graph& graph, const Options& options = {});
-  /// Opens a graph file or a plan file. A plan file brings its own sizes, fusion, reuse and streams.
+  /// Opens a graph file or a plan file. A plan file brings its own sizes, fusion, reuse, streams and limit on SMs.
   static Plan load(const std::filesystem::path& file, const Options& options = {});
   void save(const std::filesystem::path& file) const;
 
