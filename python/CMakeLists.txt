@@ -1,6 +1,7 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
-# The project's warnings are not for nanobind's own sources.
+# The project's warnings and joined files are not for nanobind's own sources.
+set(CMAKE_UNITY_BUILD OFF)
 get_directory_property(warnings COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 find_package(nanobind 2.10 CONFIG REQUIRED)
@@ -9,7 +10,7 @@ nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS bindings/arrays.cpp bi
                     bindings/module.cpp)
 target_compile_options(_core PRIVATE ${warnings} -Wno-pedantic)
 target_link_libraries(_core PRIVATE normrun_harness normrun_core)
-set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF)
+set_target_properties(_core PROPERTIES UNITY_BUILD ${NORMRUN_UNITY})
 install(TARGETS _core LIBRARY DESTINATION normrun COMPONENT python EXCLUDE_FROM_ALL)
 if(SKBUILD)
   install(TARGETS normrun_program RUNTIME DESTINATION normrun/bin COMPONENT python)

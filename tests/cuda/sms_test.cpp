@@ -21,9 +21,9 @@ void check_channel_cases(const CompileOverrides& overrides) {
   const char* chosen = std::getenv("NORMRUN_CORPUS");  // NOLINT(concurrency-mt-unsafe)
   std::vector<Case> cases = find_cases({chosen != nullptr ? chosen : in_source("graphs/corpus")});
   std::erase_if(cases, std::not_fn(has_channel_norm));
-  // The twin takes a second to build each kernel, so it leaves the 16-bit forms of our own cases to a GPU.
+  // The twin takes a second to build each kernel, so it takes only the plain norms of our own cases.
   if (chosen == nullptr && overrides.backend->name() == "twin")
-    std::erase_if(cases, [](const Case& one) { return !one.name.starts_with("pytorch/") || one.name.ends_with("16"); });
+    std::erase_if(cases, [](const Case& one) { return !one.name.ends_with("norm"); });
   REQUIRE(!cases.empty());
   for (const Case& one : cases) {
     const CaseResult result = run_case(one.folder, {.options = {.sms = few_sms}, .overrides = overrides});
@@ -35,33 +35,34 @@ void check_channel_cases(const CompileOverrides& overrides) {
 /// Its channels are long enough for a team of all the blocks that a small GPU holds.
 Graph long_channels() {
   Graph graph;
-  const Tensor x = graph.input("x", {40, 16, 32, 32}, DType::float16, {.layout = Layout::channels_last});
+  const Tensor x = graph.input("x", {16, 16, 32, 32}, DType::float16, {.layout = Layout::channels_last});
   graph.output("y", graph.batchnorm(x).y, DType::float16);
   return graph;
 }
 
-void check_cooperative_grid(const CompileOverrides& overrides) {
-  const Job job = job_on(overrides, long_channels(), {.sms = few_sms}, with_words({"grid", "depth", "!blocks_per_sm"}));
+Job cooperative_job(const CompileOverrides& overrides) {
+  Job job = job_on(overrides, long_channels(), {.sms = few_sms}, with_words({"grid", "depth", "!blocks_per_sm"}));
   CHECK(summary_of(job.plan()).kernels.at(0).blocks == few_sms);
-  CHECK(mismatch(job) == no_mismatch);
+  return job;
 }
 
 }  // namespace
 
 TEST_CASE("the channel cases on 16 SMs of the twin", "[twin-sms]") { check_channel_cases(twin::pretend_h100()); }
-TEST_CASE("a cooperative grid on 16 SMs of the twin", "[twin-sms]") { check_cooperative_grid(twin::pretend_h100()); }
 
-TEST_CASE("a cooperative grid that shrinks to a green context is still right", "[twin-sms]") {
-  const Job job =
-      job_on(twin::pretend_h100(), long_channels(), {.sms = few_sms}, with_words({"grid", "depth", "!blocks_per_sm"}));
-  Session session(job.plan(), job.sizes());
-  session.load(job.inputs());
-  session.executor().execute(twin::green_stream());
-  for (const Comparison& comparison : compare_all(session.outputs(), job.run_reference(1), {}))
-    CHECK(comparison.failure == no_mismatch);
-  session.executor().execute();
-  CHECK(same_bits(session.outputs(), outputs_of(job)));
+TEST_CASE("a cooperative grid on 16 SMs of the twin, and shrunk to a green context", "[twin-sms]") {
+  const Job job = cooperative_job(twin::pretend_h100());
+  const HostTensors wanted = job.run_reference(1);
+  for (void* stream : {static_cast<void*>(nullptr), twin::green_stream()}) {
+    Session session(job.plan(), job.sizes());
+    session.load(job.inputs());
+    session.executor().execute(stream);
+    for (const Comparison& comparison : compare_all(session.outputs(), wanted, {}))
+      CHECK(comparison.failure == no_mismatch);
+  }
 }
 
 TEST_CASE("the channel cases on 16 SMs of a GPU", "[gpu-sms]") { check_channel_cases(gpu()); }
-TEST_CASE("a cooperative grid on 16 SMs of a GPU", "[gpu-sms]") { check_cooperative_grid(gpu()); }
+TEST_CASE("a cooperative grid on 16 SMs of a GPU", "[gpu-sms]") {
+  CHECK(mismatch(cooperative_job(gpu())) == no_mismatch);
+}

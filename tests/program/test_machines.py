@@ -157,11 +157,11 @@ def test_launches_stay_in_a_green_context(machine, green_program, file, when):
 
 
 def test_a_team_too_large_for_a_green_context_is_refused(machine, green_program):
-    graph = json.loads((BENCH / "row_dln_bf16_8192x16384.json").read_text().replace("16384", "262144"))
+    graph = json.loads((BENCH / "row_dln_bf16_8192x16384.json").read_text().replace("16384", "131072"))
     file = machine.folder / machine.write("wide.json", graph)
-    machine.become(green_sms=8)
-    assert "with sms = 8" in run_in_green_context(machine, green_program, file, "stream").stderr
-    assert run_in_green_context(machine, green_program, file, "stream", sms=8).returncode == 0
+    machine.become(arch=80, green_sms=4)  # It has no clusters, so wide rows take cooperative teams.
+    assert "with sms = 4" in run_in_green_context(machine, green_program, file, "stream").stderr
+    assert run_in_green_context(machine, green_program, file, "stream", sms=4).returncode == 0
 
 
 def test_doctor_reports_each_device_and_library(machine):
