@@ -1,7 +1,7 @@
 // The dtypes as they lie in memory, and their conversions to and from the floats that arithmetic uses.
 #pragma once
 
-#include "pack.cuh"
+#include "narrow_formats.cuh"
 
 namespace normrun {
 
@@ -20,10 +20,33 @@ struct float8_e5m2 {
 struct boolean {
   unsigned char code;
 };
+struct float8_e8m0fnu {
+  unsigned char code;
+};
+struct int8 {
+  unsigned char code;
+};
+// In memory, these two stand for a whole byte of elements.
+struct float4_e2m1fn {
+  unsigned char code;
+};
+struct bit {
+  unsigned char code;
+};
 using float32 = float;
 using float64 = double;
 using int32 = int;
 using int64 = long long;
+
+template <class T>
+constexpr int bits_of = same_type<T, bit>             ? 1
+                        : same_type<T, float4_e2m1fn> ? 4
+                                                      : 8 * sizeof(T);
+template <class T>
+constexpr bool is_packed = bits_of<T> < 8;
+/// The elements in one `T` in memory.
+template <class T>
+constexpr int packing_of = is_packed<T> ? 8 / bits_of<T> : 1;
 
 template <bool First, class A, class B>
 struct Conditional {
@@ -39,10 +62,10 @@ using ComputeType = typename Conditional<sizeof(T) == 8 || same_type<T, int32>, 
 
 /// `Count` elements as they lie in memory, packed into registers.
 template <class T, int Count>
-struct alignas(sizeof(T) * Count < 4 ? 4 : min_of<int>(sizeof(T) * Count, 16)) RawVector {
-  static constexpr int bytes = sizeof(T) * Count;
+struct alignas(bits_of<T>* Count < 32 ? 4 : min_of(bits_of<T> * Count / 8, 16)) RawVector {
+  static constexpr int bytes = (bits_of<T> * Count + 7) / 8;
   static constexpr int words = (bytes + 3) / 4;
-  static constexpr int element_bits = 8 * sizeof(T);
+  static constexpr int element_bits = bits_of<T>;
   struct Wide {
     Word low, high;
   };
@@ -55,7 +78,7 @@ struct alignas(sizeof(T) * Count < 4 ? 4 : min_of<int>(sizeof(T) * Count, 16)) R
     } else if constexpr (sizeof(T) == 4) {
       return bit_cast<T>(word[index]);
     } else {
-      return {static_cast<decltype(T::code)>(from(index))};
+      return {static_cast<decltype(T::code)>(from(index) & ((1U << element_bits) - 1))};
     }
   }
 
@@ -78,35 +101,6 @@ struct alignas(sizeof(T) * Count < 4 ? 4 : min_of<int>(sizeof(T) * Count, 16)) R
   }
 };
 
-#if !NORMRUN_HAS_FLOAT8
-template <int FractionBits>
-NORMRUN_INLINE inline Word narrow_one_float8(float x) {
-  constexpr Word bias = FractionBits == 3 ? 7 : 15;
-  constexpr int dropped = 23 - FractionBits;
-  const float size = min_of(::fabs(x), FractionBits == 3 ? 448.0F : 57344.0F);
-  const Word bits = bit_cast<Word>(size);
-  // Rounds to a subnormal: adding a float whose ulp is the smallest subnormal leaves their count in the low bits.
-  const Word magic = (127 - bias + dropped + 1) << 23;
-  const Word subnormal = bit_cast<Word>(size + bit_cast<float>(magic)) - magic;
-  const Word normal = (bits - ((127 - bias) << 23) + (1U << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
-  return x != x ? 0x7f : (bits < (128 - bias) << 23 ? subnormal : normal) | (bit_cast<Word>(x) >> 24 & 0x80);
-}
-
-template <int FractionBits>
-NORMRUN_INLINE inline Word narrow_float8(float first, float second) {
-  return narrow_one_float8<FractionBits>(first) | narrow_one_float8<FractionBits>(second) << 8;
-}
-
-NORMRUN_INLINE inline void widen_float8_e4m3(Word pair, float& first, float& second) {
-  const auto as_float16 = [](Word code) {
-    return (code & 0x7f) == 0x7f ? 0x7fff : (code & 0x80) << 8 | (code & 0x7f) << 7;
-  };
-  widen_float16(as_float16(pair) | as_float16(pair >> 8) << 16, first, second);
-  first *= 256;
-  second *= 256;
-}
-#endif
-
 template <class T>
 NORMRUN_INLINE inline void widen_pair(Word pair, float& first, float& second) {
   if constexpr (same_type<T, float16>) {
@@ -118,11 +112,25 @@ NORMRUN_INLINE inline void widen_pair(Word pair, float& first, float& second) {
     widen_float8_e4m3(pair, first, second);
   } else if constexpr (same_type<T, float8_e5m2>) {
     widen_float16((pair & 0xff) << 8 | (pair & 0xff00) << 16, first, second);
+  } else if constexpr (same_type<T, float8_e8m0fnu>) {
+    first = widen_float8_e8m0(pair & 0xff);
+    second = widen_float8_e8m0(pair >> 8 & 0xff);
+  } else if constexpr (same_type<T, float4_e2m1fn>) {
+    first = widen_float4(pair);
+    second = widen_float4(pair >> 4);
+  } else if constexpr (same_type<T, int8>) {
+    first = static_cast<signed char>(pair);
+    second = static_cast<signed char>(pair >> 8);
+  } else if constexpr (same_type<T, bit>) {
+    first = (pair & 1) != 0;
+    second = (pair & 2) != 0;
   } else {
     first = (pair & 0xff) != 0;
     second = (pair & 0xff00) != 0;
   }
 }
+
+NORMRUN_INLINE inline float zero_if_nan(float x) { return x == x ? x : 0; }
 
 template <class T>
 NORMRUN_INLINE inline Word narrow_pair(float first, float second) {
@@ -132,6 +140,14 @@ NORMRUN_INLINE inline Word narrow_pair(float first, float second) {
     return narrow_bfloat16(first, second);
   } else if constexpr (same_type<T, boolean>) {
     return (first != 0 ? 1 : 0) | (second != 0 ? 0x100 : 0);
+  } else if constexpr (same_type<T, bit>) {
+    return (first != 0 ? 1 : 0) | (second != 0 ? 2 : 0);
+  } else if constexpr (same_type<T, float8_e8m0fnu>) {
+    return narrow_float8_e8m0(first) | narrow_float8_e8m0(second) << 8;
+  } else if constexpr (same_type<T, float4_e2m1fn>) {
+    return narrow_float4(zero_if_nan(first), zero_if_nan(second));
+  } else if constexpr (same_type<T, int8>) {
+    return narrow_int8(zero_if_nan(first)) | narrow_int8(zero_if_nan(second)) << 8;
   } else {
     constexpr int fraction_bits = same_type<T, float8_e4m3fn> ? 3 : 2;
     return narrow_float8<fraction_bits>(first, second);
@@ -171,6 +187,9 @@ NORMRUN_INLINE inline RawVector<T, Count> narrow(const Values& values) {
     if constexpr (sizeof(T) < 4) {
       bits.insert(index, narrow_pair<T>(round_to_odd(lane_of(values, index)),
                                         round_to_odd(lane_of(values, (index + 1) % Count))));
+    } else if constexpr (same_type<T, int32>) {
+      const double value = lane_of(values, index);
+      bits.put(index, static_cast<T>(value < -0x1p31 ? -0x1p31 : min_of(value, 0x1p31 - 1)));
     } else {
       bits.put(index, static_cast<T>(lane_of(values, index)));
     }

@@ -4,6 +4,11 @@
 #define NORMRUN_KERNEL(name, threads, blocks) extern "C" __global__ void __launch_bounds__(threads, blocks) name
 #define NORMRUN_INLINE __attribute__((always_inline))
 #define NORMRUN_HAS_FLOAT8 (__CUDA_ARCH__ >= 890)
+#ifdef __CUDA_ARCH_SPECIFIC__
+#define NORMRUN_HAS_FLOAT4 (__CUDA_ARCH__ >= 1000)
+#else
+#define NORMRUN_HAS_FLOAT4 0
+#endif
 
 namespace normrun {
 
@@ -46,6 +51,9 @@ NORMRUN_INLINE inline void pdl_launch_and_wait() {
 }
 
 // Global memory
+
+/// Room for the longest vector. A load that its guards rule out reads these, and so needs no path of its own.
+__device__ __align__(16) Word zero_words[16];
 
 template <int Bytes>
 NORMRUN_INLINE inline void load_words(Word* to, const void* from) {
@@ -235,6 +243,17 @@ NORMRUN_INLINE inline void widen_float8_e4m3(Word pair, float& first, float& sec
   Word halves;
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(static_cast<unsigned short>(pair)));
   widen_float16(halves, first, second);
+}
+#endif
+
+#if NORMRUN_HAS_FLOAT4
+/// Neither may be NaN.
+NORMRUN_INLINE inline Word narrow_float4(float first, float second) {
+  Word pair;
+  asm("{ .reg .b8 codes; cvt.rn.satfinite.e2m1x2.f32 codes, %2, %1; cvt.u32.u8 %0, codes; }"
+      : "=r"(pair)
+      : "f"(first), "f"(second));
+  return pair;
 }
 #endif
 

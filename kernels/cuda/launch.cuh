@@ -23,6 +23,7 @@ enum class AccessPattern {
   shifted,    ///< Side by side, starting anywhere.
   uniform,    ///< One element, broadcast to all.
   scattered,  ///< Anywhere: each is gathered or scattered by itself.
+  paired,     ///< Half an aligned vector, of which each element serves two lanes.
 };
 
 /// Where one input's vectors stay between the passes that read them.
@@ -46,6 +47,8 @@ struct LaunchParams {
   long long stagger;
   long long staggered_teams;
   void* mailboxes;
+  /// Where several regions share a launch: the first block that is this one's.
+  long long first_block;
 };
 
 /// A mailbox packet is 16 bytes: 12 of data, and a tag that tells the round.

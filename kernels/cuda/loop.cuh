@@ -1,6 +1,7 @@
 // What the loops of all stagings share: the thread map, the team, and the readers and writers of tensors.
 #pragma once
 
+#include "positions.cuh"
 #include "reader.cuh"
 #include "teams.cuh"
 #include "warp_tiles.cuh"
@@ -54,6 +55,15 @@ class Loop {
   /// The coordinates of this thread's once-per-slab values, and whether it is the thread that stores them.
   NORMRUN_INLINE Coordinates<Index> place() const { return {slab_.batch, 0, slab_.own_column}; }
   NORMRUN_INLINE bool is_writer() const { return slab_.owns && map_.member == 0; }
+
+  /// After the last slab of a cooperative launch: true for one thread, once all blocks have finished theirs.
+  NORMRUN_INLINE bool outlasts_grid() const {
+    sync_block();
+    if (map_.thread != 0) return false;
+    const Word before = grid_arrive();
+    if (block_index() == 0) grid_wait(before);
+    return block_index() == 0;
+  }
 
  protected:
   /// Calls `start` once the kernel may touch memory, then `body` for each slab of this team.

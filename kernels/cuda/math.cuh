@@ -34,6 +34,7 @@ NORMRUN_BINARY(operator/, (AnyPack<A, B>), a / b)
 namespace math {
 
 NORMRUN_BINARY(pow, true, ::pow(a, b))
+NORMRUN_BINARY(div_rn, true, a / b)
 NORMRUN_BINARY(min, true, min_or_nan(a, b))
 NORMRUN_BINARY(max, true, max_or_nan(a, b))
 NORMRUN_BINARY(gt, true, a > b)
@@ -58,6 +59,13 @@ NORMRUN_UNARY(erf, ::erf(x))
 NORMRUN_UNARY(tanh, ::tanh(x))
 NORMRUN_UNARY(sigmoid, fast_reciprocal(1 + fast_exp(-x)))
 NORMRUN_UNARY(softplus, (x > 0 ? x : 0) + ::log1p(::exp(-::fabs(x))))
+
+// An int64 travels as the float64 with its bits.
+NORMRUN_UNARY(from_int64, static_cast<double>(bit_cast<long long>(x)))
+NORMRUN_UNARY(to_int64, bit_cast<double>(x < 0x1p63 ? static_cast<long long>(x) : 0x7fffffffffffffffLL))
+NORMRUN_UNARY(increment_int64, bit_cast<double>(bit_cast<unsigned long long>(x) + 1))
+NORMRUN_BINARY(compare_int64, true,
+               (bit_cast<long long>(a) > bit_cast<long long>(b)) - (bit_cast<long long>(a) < bit_cast<long long>(b)))
 
 /// An explicit FMA. NVRTC's own contraction is off, so that a value rounds alike in all kernels and builds.
 template <class A, class B, class C>

@@ -6,7 +6,7 @@
 
 namespace normrun {
 
-/// A tensor that varies along the loop.
+/// A tensor that varies along the loop. `Offset` gives an offset from `base`, or for a guarded access a `Place`.
 template <class Config, class T, AccessPattern Pattern, Storage Stored, class Offset>
 class Reader {
  public:
@@ -22,6 +22,8 @@ class Reader {
     Vector* parts = staged_[index_of(at)];
     if constexpr (Pattern == AccessPattern::scattered) {
       parts[0] = gather(at);
+    } else if constexpr (Pattern == AccessPattern::uniform && is_packed<T>) {
+      if (at.inside) parts[0].word[0] = place_in(base_, offset_(at)).element().code;
     } else {
       for_each_part(at, true,
                     [&](int part, const T* from, int count) NORMRUN_INLINE { load_vector(parts[part], from, count); });
@@ -33,7 +35,7 @@ class Reader {
     const bool is_last = thread_index() % row_lanes == row_lanes - 1 || at.rest <= elements;
     for_each_part(at, is_last, [&](int part, const T* from, int count) NORMRUN_INLINE {
       if (aligned_build && (count == elements || (is_shifted && from + elements <= base_ + span_))) {
-        cp_async<Vector::bytes>(slot(row) + part, from);
+        copy_vector_async(slot(row) + part, from);
       } else {
         // The bound tells the compiler that this path never loads a whole aligned vector.
         load_vector(slot(row)[part], from, min_of(count, elements - (aligned_build ? 1 : 0)));
@@ -55,13 +57,20 @@ class Reader {
       return widen(parts[0]).lane[0];
     } else if constexpr (is_shifted) {
       return widen(window(parts[0], parts[1], shift_of(at)));
+    } else if constexpr (Pattern == AccessPattern::paired) {
+      const auto halves = widen(parts[0]);
+      Pack<ComputeType<T>, Config::vector> values;
+#pragma unroll
+      for (int lane = 0; lane < Config::vector; ++lane) values.lane[lane] = halves.lane[lane / 2];
+      return values;
     } else {
       return widen(parts[0]);
     }
   }
 
  private:
-  static constexpr int elements = Pattern == AccessPattern::uniform ? 1 : Config::vector;
+  static constexpr int repeats = Pattern == AccessPattern::paired ? 2 : 1;
+  static constexpr int elements = Pattern == AccessPattern::uniform ? 1 : Config::vector / repeats;
   /// A shifted vector is cut from the two aligned ones around it.
   static constexpr bool is_shifted = Pattern == AccessPattern::shifted && aligned_build;
   static constexpr int part_count = is_shifted ? 2 : 1;
@@ -90,7 +99,7 @@ class Reader {
       load(0, start, min_of(present, elements));
       if (takes_second && present > elements) load(1, start + elements, present - elements);
     } else {
-      load(0, base_ + offset_(at), min_of(at.count, elements));
+      load(0, place_in(base_, offset_(at)).address(), min_of(at.count / repeats, elements));
     }
   }
 
@@ -98,7 +107,8 @@ class Reader {
     Vector bits{};
 #pragma unroll
     for (int index = 0; index < elements; ++index) {
-      if (at.inside && index < at.count) bits.put(index, base_[offset_(ThreadMap<Config>::place_of(at, index))]);
+      if (at.inside && index < at.count)
+        bits.put(index, place_in(base_, offset_(ThreadMap<Config>::place_of(at, index))).element());
     }
     return bits;
   }
@@ -119,7 +129,9 @@ class Parameter {
 
   NORMRUN_INLINE Parameter(const T* base, Offset offset) : base_(base), offset_(offset) {}
 
-  NORMRUN_INLINE void prefetch(const Coordinates<typename Config::Index>& place) { next_ = base_[offset_(place)]; }
+  NORMRUN_INLINE void prefetch(const Coordinates<typename Config::Index>& place) {
+    next_ = place_in(base_, offset_(place)).element();
+  }
   NORMRUN_INLINE void advance() { current_ = next_; }
   NORMRUN_INLINE ComputeType<T> value() const { return widen_one(current_); }
 

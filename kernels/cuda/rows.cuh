@@ -40,6 +40,21 @@ class Rows : public LoopOf<Config> {
     return merge_lanes<Length / Config::vector>(accumulator).value;
   }
 
+  /// Exchanges each element with the one whose index differs by the bit `Distance`.
+  template <int Distance, class Values>
+  NORMRUN_INLINE static Values swap(const Values& values) {
+    if constexpr (Distance >= Config::vector) {
+      return from_lane(values, [](Word word) { return shuffle_xor(word, Distance / Config::vector); });
+    } else if constexpr (lanes_of<Values> == 0) {
+      return values;
+    } else {
+      Values swapped;
+#pragma unroll
+      for (int lane = 0; lane < Config::vector; ++lane) swapped.lane[lane] = values.lane[lane ^ Distance];
+      return swapped;
+    }
+  }
+
   /// Gives every thread of the row the whole row's results.
   template <class... Accumulators>
   NORMRUN_INLINE void all_reduce(Reduction<Accumulators>&... reductions) {

@@ -98,9 +98,10 @@ struct ThreadMap {
     assume(thread >= 0 && thread < Config::threads);
     // Adjacent blocks take adjacent bytes, except in a cluster, whose blocks must be adjacent and form one team.
     constexpr bool teams_alternate = Config::has_columns && Config::team != Team::cluster;
-    member = teams_alternate ? quotient(block_index(), teams) : modulo(block_index(), team_size);
-    team = teams_alternate ? modulo(block_index(), teams) : quotient(block_index(), team_size);
-    if (Config::team_size == 1) member = 0, team = block_index();
+    const int block = block_index() - (Config::shares_launch ? static_cast<int>(params.first_block) : 0);
+    member = teams_alternate ? quotient(block, teams) : modulo(block, team_size);
+    team = teams_alternate ? modulo(block, teams) : quotient(block, team_size);
+    if (Config::team_size == 1) member = 0, team = block;
     section = Config::has_sections ? quotient(team, teams) : 0;
     steps = Config::steps != at_run_time
                 ? Config::steps

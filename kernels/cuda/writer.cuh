@@ -27,13 +27,14 @@ class Writer {
     } else if (at.live() && is_writer_(at)) {
       // Evict-first stores, for kernels that have better uses for L2: inputs to read again, and partials.
       store_vector<Config::staging == StagingKind::resident || Config::persistent>(
-          base_ + offset_(at), narrow<T, elements>(values), at.count);
+          base_ + offset_(at) / packing_of<T>, narrow<T, elements>(values), at.count);
     }
   }
 
  private:
   static constexpr int elements = Config::vector;
   using Vector = RawVector<T, elements>;
+  static_assert(!is_packed<T> || Pattern == AccessPattern::aligned, "two threads would write one byte");
 
   NORMRUN_INLINE void scatter(const Position<Index>& at, const Vector& bits) const {
 #pragma unroll

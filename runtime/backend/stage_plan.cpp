@@ -34,9 +34,13 @@ StagePlanner::StagePlanner(const Fusion& fusion, const std::vector<std::string>&
       names_(bytes_.size()),
       communicator_(count_of(fusion.buffers)) {}
 
-PlanSummary::Kernel StagePlanner::describe(const Stage& stage) const {
+PlanSummary::Kernel StagePlanner::describe(std::span<const Stage> stages) const {
   constexpr std::size_t most_named = 3;
-  std::vector<int> nodes = std::visit([](const auto& work) { return work.nodes; }, stage);
+  const Stage& stage = stages[0];
+  std::vector<int> nodes;
+  for (const Stage& part : stages) {
+    for (const int node : std::visit([](const auto& work) { return work.nodes; }, part)) append_once(nodes, node);
+  }
   std::ranges::sort(nodes);
   std::vector<std::string> words{"normrun"};
   for (const int node : nodes) {
@@ -50,21 +54,26 @@ PlanSummary::Kernel StagePlanner::describe(const Stage& stage) const {
           .is_collective = is_collective(stage)};
 }
 
-int StagePlanner::add(const Stage& stage, PlanSummary::Kernel kernel, SymbolValues sizes, std::int64_t scratch_bytes) {
+int StagePlanner::add(std::span<const Stage> stages, PlanSummary::Kernel kernel, SymbolValues sizes,
+                      std::int64_t scratch_bytes) {
   const auto bytes_in = [&](int index) {
     return bytes_of(fusion_.buffers[index].dtype, fusion_.buffers[index].elements.value(sizes));
   };
-  Task task{reads_of(stage), {}, kernel.expected_microseconds};
-  if (const auto* region = std::get_if<Region>(&stage)) {
-    kernel.bytes = bytes_moved(*region, fusion_.buffers, sizes);
+  Task task{{}, {}, kernel.expected_microseconds};
+  for (const Stage& stage : stages) {
+    for (const int buffer : reads_of(stage)) append_once(task.reads, buffer);
+    const auto* region = std::get_if<Region>(&stage);
+    if (region == nullptr) continue;
+    kernel.bytes += bytes_moved(*region, fusion_.buffers, sizes);
     for (const Store& store : region->stores) {
       const Term& term = region->terms[store.term];
-      task.writes.push_back(store.access.buffer);
+      append_once(task.writes, store.access.buffer);
       names_[store.access.buffer] = "(" + term.label + (term.kind == Term::Kind::reduce ? " sums)" : " values)");
     }
-  } else {
-    task.writes = {std::get<LibraryCall>(stage).write};
-    names_[task.writes[0]] = fmt::format("({})", kind_of(stage));
+  }
+  if (const auto* call = std::get_if<LibraryCall>(stages.data())) {
+    task.writes = {call->write};
+    names_[task.writes[0]] = fmt::format("({})", kind_of(stages[0]));
     kernel.bytes = bytes_in(task.writes[0]);
     for (const int buffer : task.reads) kernel.bytes += bytes_in(buffer);
   }
@@ -106,7 +115,7 @@ void StagePlanner::list_buffers(StagePlan& stage_plan) const {
       if (listed.contains(buffer)) buffers[listed[buffer]].last_kernel = index;
     }
     for (const int buffer : tasks_[index].writes) {
-      if (bytes_[buffer] == 0) continue;
+      if (bytes_[buffer] == 0 || listed.contains(buffer)) continue;
       const bool is_named = buffer < communicator_ && !fusion_.buffers[buffer].name.empty();
       listed[buffer] = buffers.size();
       buffers.push_back({is_named ? fusion_.buffers[buffer].name : names_[buffer], stage_plan.memory.offsets[buffer],

@@ -28,10 +28,11 @@ class StagePlanner {
   /// `op_names` has the op of each node, from which kernels take their names.
   StagePlanner(const Fusion& fusion, const std::vector<std::string>& op_names);
 
-  /// The stage's name, nodes and reason for being apart.
-  PlanSummary::Kernel describe(const Stage& stage) const;
-  /// `sizes` are the largest. Returns the buffer of `scratch_bytes` that is the stage's own while it runs.
-  int add(const Stage& stage, PlanSummary::Kernel kernel, SymbolValues sizes, std::int64_t scratch_bytes = 0);
+  /// The name, nodes and reason for being apart of a kernel. It is one stage, or several independent regions.
+  PlanSummary::Kernel describe(std::span<const Stage> stages) const;
+  /// `sizes` are the largest. Returns the buffer of `scratch_bytes` that is the kernel's own while it runs.
+  int add(std::span<const Stage> stages, PlanSummary::Kernel kernel, SymbolValues sizes,
+          std::int64_t scratch_bytes = 0);
   StagePlan finish(int streams, bool reuse) &&;
 
  private:

@@ -4,6 +4,7 @@
 
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
+#include "cpu/addressed_lines.hpp"
 #include "cpu/opcodes.hpp"
 #include "cpu/selection.hpp"
 
@@ -54,6 +55,7 @@ class Emitter {
     if (carrier_of(region_.terms[term].dtype) == DType::float64) loop_.is_float64 = true;
     if (uses_[term]++ != 0 || !is_inline(term)) return;
     heights_[term] = 1;
+    if (region_.terms[term].kind == Term::Kind::random) return;  // Its stream reads its operands' arrays.
     for (const int operand : region_.terms[term].operands) {
       count_use(operand);
       heights_[term] = std::max(heights_[term], heights_[operand] + 1);
@@ -133,15 +135,15 @@ class Emitter {
   /// A dtype without an opcode is converted by the gather or scatter.
   int add_tensor(Operand::Kind kind, int index, DType dtype, const Access& access, bool has_opcode) {
     const bool writes = kind == Operand::Kind::store;
-    return add_operand({kind, index, dtype, has_opcode ? dtype : precision(),
-                        has_opcode && is_contiguous(access) ? Stream::Kind::tensor : Stream::Kind::indirect, !writes,
-                        writes});
+    Operand operand{kind, index, dtype, has_opcode ? dtype : precision(), Stream::Kind::indirect, !writes, writes};
+    if (has_opcode && is_contiguous(access) && !is_addressed(region_, operand)) operand.access = Stream::Kind::tensor;
+    return add_operand(operand);
   }
 
   Argument compute(int index) {
     const Term& term = region_.terms[index];
-    if (term.kind == Term::Kind::load) {
-      const std::optional<Opcode> opcode = load_opcode(term.dtype, loop_.is_float64);
+    if (term.has_access()) {
+      const auto opcode = term.kind != Term::Kind::random ? load_opcode(term.dtype, loop_.is_float64) : std::nullopt;
       const int stream = add_tensor(Operand::Kind::load, index, term.dtype, term.access, opcode.has_value());
       return emit({opcode.value_or(Opcode::load), {Argument{Argument::Kind::vector, stream}}});
     }

@@ -111,7 +111,7 @@ std::shared_ptr<const Executable> prepare(const Program& program, const std::vec
   CpuProgram compiled{std::move(processor)};
   StagePlanner planner(fusion, op_names);
   for (const Stage& stage : fusion.stages) {
-    PlanSummary::Kernel kernel = planner.describe(stage);
+    PlanSummary::Kernel kernel = planner.describe({&stage, 1});
     if (const auto* region = std::get_if<Region>(&stage)) {
       const auto& [tile_program, tiling] =
           std::get<TiledRegion>(compiled.stages.emplace_back(TiledRegion(*region, largest)));
@@ -125,7 +125,7 @@ std::shared_ptr<const Executable> prepare(const Program& program, const std::vec
       compiled.stages.emplace_back(std::get<LibraryCall>(stage));
       kernel.schedules = {kernel.is_collective ? "by MPI" : "by CBLAS"};
     }
-    planner.add(stage, std::move(kernel), largest);
+    planner.add({&stage, 1}, std::move(kernel), largest);
   }
   compiled.stage_plan = std::move(planner).finish(1, reuse);
   compiled.constants = upload_constants(program, *compiled.processor);

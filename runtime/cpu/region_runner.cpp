@@ -12,9 +12,24 @@ namespace {
 /// Outputs this large get non-temporal stores: they would be evicted before anyone reads them.
 constexpr std::int64_t min_non_temporal_bytes = 4 << 20;
 
-void resize_tensor(BoundTensor& tensor, const Access& access, DType dtype, const Extents& extents, SymbolValues sizes) {
-  std::ranges::transform(access.strides, tensor.strides.begin(),
-                         [&](const Size& stride) { return stride.value(sizes); });
+BoundTensor unbound(const Access& access) {
+  const Extents strides(access.strides.size());
+  return {&access, nullptr, strides, 0, std::vector(access.guards.size(), BoundGuard{strides})};
+}
+
+void resize_tensor(BoundTensor& tensor, DType dtype, const Extents& extents, SymbolValues sizes) {
+  const auto resize = [&](auto& bound, const auto& affine) {
+    std::ranges::transform(affine.strides, bound.strides.begin(),
+                           [&](const Size& stride) { return stride.value(sizes); });
+    bound.offset = sum_of(affine.offsets, sizes);
+  };
+  resize(tensor, *tensor.access);
+  for (std::size_t index = 0; index < tensor.guards.size(); ++index) {
+    const Guard& guard = tensor.access->guards[index];
+    resize(tensor.guards[index], guard);
+    tensor.guards[index].extent = guard.extent.value(sizes);
+    tensor.guards[index].stride = guard.stride.value(sizes);
+  }
   tensor.bytes = span_of(extents, tensor.strides) * bytes_of(dtype);
 }
 
@@ -23,9 +38,11 @@ void resize_tensor(BoundTensor& tensor, const Access& access, DType dtype, const
 RegionRunner::RegionRunner(const TileProgram& program, const Tiling& tiling)
     : region_(program.region), tiling_(tiling), bound_{program, tiling, tiling.shape}, tile_counts_(tiling.shape) {
   bound_.loads = map_to_vector(region_.terms, [](const Term& term) {
-    return BoundTensor{nullptr, Extents(term.access.strides.size())};
+    std::vector<BoundTensor> tensors;
+    for_each_access(term, [&](const Access& access) { tensors.push_back(unbound(access)); });
+    return tensors;
   });
-  bound_.stores.resize(region_.stores.size(), {nullptr, Extents(tiling.shape.size())});
+  bound_.stores = map_to_vector(region_.stores, [](const Store& store) { return unbound(store.access); });
 }
 
 void RegionRunner::resize(std::span<std::int64_t> sizes) {
@@ -38,14 +55,13 @@ void RegionRunner::resize(std::span<std::int64_t> sizes) {
   tasks_ = std::min(tiles_, tiling_.tasks);
   if (region_.partial_count) sizes[*region_.partial_count] = tasks_;
   for (std::size_t index = 0; index < region_.terms.size(); ++index) {
-    const Term& term = region_.terms[index];
-    if (term.kind == Term::Kind::load)
-      resize_tensor(bound_.loads[index], term.access, term.dtype, bound_.extents, sizes);
+    for (BoundTensor& tensor : bound_.loads[index])
+      resize_tensor(tensor, region_.terms[index].dtype, bound_.extents, sizes);
   }
   for (std::size_t index = 0; index < region_.stores.size(); ++index) {
     const Store& store = region_.stores[index];
     BoundTensor& tensor = bound_.stores[index];
-    resize_tensor(tensor, store.access, region_.terms[store.term].dtype, bound_.extents, sizes);
+    resize_tensor(tensor, region_.terms[store.term].dtype, bound_.extents, sizes);
     tensor.non_temporal = tensor.bytes >= min_non_temporal_bytes && !store.in_place;
   }
 }

@@ -16,12 +16,15 @@ class RegionRunner {
   /// `address_of` maps a buffer's index to its memory.
   template <class AddressOf>
   void run(const Call& call, std::span<Worker> workers, AddressOf address_of) {
-    for (std::size_t index = 0; index < region_.terms.size(); ++index) {
-      if (region_.terms[index].kind == Term::Kind::load)
-        bound_.loads[index].memory = address_of(region_.terms[index].access.buffer);
-    }
-    for (std::size_t index = 0; index < region_.stores.size(); ++index)
-      bound_.stores[index].memory = address_of(region_.stores[index].access.buffer);
+    const auto bind = [&](BoundTensor& tensor) {
+      if (tensor.access->buffer >= 0) tensor.memory = address_of(tensor.access->buffer);
+      for (std::size_t index = 0; index < tensor.guards.size(); ++index) {
+        if (const Guard& guard = tensor.access->guards[index]; guard.is_lookup())
+          tensor.guards[index].table = address_of(guard.table);
+      }
+    };
+    for (std::vector<BoundTensor>& tensors : bound_.loads) std::ranges::for_each(tensors, bind);
+    std::ranges::for_each(bound_.stores, bind);
     run_bound(call, workers);
   }
 

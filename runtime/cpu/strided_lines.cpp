@@ -7,26 +7,20 @@
 namespace normrun::cpu {
 namespace {
 
-/// Elements `step` apart.
-template <class Byte>
-struct Run {
-  DType dtype;
-  Byte* memory;
-  std::int64_t first;
-  std::int64_t step;
-};
-
 template <int Bytes>
-void copy_same(const Run<const std::byte>& from, const Run<std::byte>& to, std::int64_t count) {
+void copy_same(const ElementRun<const std::byte>& from, const ElementRun<std::byte>& to, std::int64_t count) {
   const std::byte* source = from.memory + from.first * Bytes;
   std::byte* target = to.memory + to.first * Bytes;
+  if (from.step == 1 && to.step == 1) return static_cast<void>(std::memcpy(target, source, count * Bytes));
   const std::int64_t source_step = from.step * Bytes;
   const std::int64_t target_step = to.step * Bytes;
   for (std::int64_t index = 0; index < count; ++index)
     std::memcpy(target + index * target_step, source + index * source_step, Bytes);
 }
 
-void copy(const Run<const std::byte>& from, const Run<std::byte>& to, std::int64_t count) {
+}  // namespace
+
+void copy_run(const ElementRun<const std::byte>& from, const ElementRun<std::byte>& to, std::int64_t count) {
   switch (from.dtype == to.dtype ? bytes_of(from.dtype) : 0) {
     case 1: return copy_same<1>(from, to, count);
     case 2: return copy_same<2>(from, to, count);
@@ -39,8 +33,6 @@ void copy(const Run<const std::byte>& from, const Run<std::byte>& to, std::int64
                   load_element(from.dtype, from.memory, from.first + index * from.step));
   }
 }
-
-}  // namespace
 
 void StridedLines::configure(const Operand& operand, std::span<const int> axes, std::span<const std::int64_t> extents,
                              std::span<const std::int64_t> strides, std::int64_t step) {
@@ -70,14 +62,14 @@ void StridedLines::for_each_run(std::int64_t first, int count, Run run) const {
 
 void StridedLines::gather(const std::byte* line, std::int64_t first, int count, std::byte* slot) const {
   for_each_run(first, count, [&](std::int64_t index, std::int64_t offset, std::int64_t length) {
-    copy({dtype_, line, offset, step_}, {staged_, slot, index, 1}, length);
+    copy_run({dtype_, line, offset, step_}, {staged_, slot, index, 1}, length);
   });
 }
 
 void StridedLines::scatter(std::byte* line, std::int64_t first, int count, const std::byte* slot) const {
   for_each_run(first, count, [&](std::int64_t index, std::int64_t offset, std::int64_t length) {
     // With a stride of 0 the whole run is one element.
-    copy({staged_, slot, index, 1}, {dtype_, line, offset, step_}, step_ == 0 ? 1 : length);
+    copy_run({staged_, slot, index, 1}, {dtype_, line, offset, step_}, step_ == 0 ? 1 : length);
   });
 }
 

@@ -6,6 +6,18 @@
 
 namespace normrun::cpu {
 
+/// Elements `step` apart.
+template <class Byte>
+struct ElementRun {
+  DType dtype;
+  Byte* memory;
+  std::int64_t first;
+  std::int64_t step;
+};
+
+/// Converts where the dtypes differ.
+void copy_run(const ElementRun<const std::byte>& from, const ElementRun<std::byte>& to, std::int64_t count);
+
 /// Gathers and scatters a line that spans one or more strided axes, converting its dtype if needed.
 class StridedLines final : public GatherScatter {
  public:

@@ -65,7 +65,7 @@ std::vector<bool> find_read_once(const Region& region, SymbolValues largest) {
 /// Computing it again would take longer than reading it from the cache.
 bool is_costly_itself(const Region& region, const Term& term) {
   if (term.kind == Term::Kind::cast) return bytes_of(term.dtype) < 4;
-  if (term.kind != Term::Kind::pointwise) return false;
+  if (term.kind != Term::Kind::pointwise) return term.kind == Term::Kind::random;
   const auto is_full = [&](int operand) { return region.is_full(region.terms[operand].axes); };
   return is_transcendental(term.function) || std::ranges::count_if(term.operands, is_full) > 1;
 }
@@ -112,16 +112,18 @@ int pass_of(const TileProgram& program, const Store& store) {
 
 void materialize_across_loops(TileProgram& program, OutputsByLoop& by_loop) {
   const Region& region = program.region;
+  const auto materialize = [&](int term) {
+    if (program.is_materialized[term] || region.terms[term].kind == Term::Kind::reduce) return;
+    program.is_materialized[term] = true;
+    outputs_at(by_loop, program.passes[term], program.axes_of(term)).arrays.push_back(term);
+  };
   const auto read = [&](int term, int pass, AxisSet axes) {
     const AxisSet own = program.axes_of(term);
-    if (program.is_materialized[term] || region.terms[term].kind == Term::Kind::reduce || region.is_full(own) ||
-        (own == axes && program.passes[term] == pass))
-      return;
-    program.is_materialized[term] = true;
-    outputs_at(by_loop, program.passes[term], own).arrays.push_back(term);
+    if (!region.is_full(own) && (own != axes || program.passes[term] != pass)) materialize(term);
   };
   for (int index = 0; index < count_of(region.terms); ++index) {
     const Term& term = region.terms[index];
+    if (term.kind == Term::Kind::random) std::ranges::for_each(term.operands, materialize);
     for (const int operand : term.operands)
       read(operand, program.passes[index],
            term.kind == Term::Kind::reduce ? region.all_axes() : program.axes_of(index));
@@ -168,7 +170,8 @@ TileProgram::TileProgram(Region whole, SymbolValues largest) : region(std::move(
     const bool accumulates = term.kind == Term::Kind::reduce && term.scope != ReductionScope::batch;
     int pass = 0;
     for (const int operand : term.operands) pass = std::max(pass, passes[operand]);
-    passes.push_back(pass + (accumulates ? 1 : 0));
+    // A random term's operands must be in their arrays before its loop starts.
+    passes.push_back(pass + (accumulates || (term.kind == Term::Kind::random && term.axes == 0) ? 1 : 0));
     is_materialized.push_back(accumulates || is_known_scalar(term));
   }
   materialize_costly_terms(*this);

@@ -60,6 +60,7 @@ Worker::Worker(const WorkerCapacity& capacity, const Device& device)
       cursors_(capacity.slots),
       streams_(capacity.operands),
       strided_lines_(capacity.operands),
+      addressed_lines_(capacity.operands),
       pointers_(capacity.operands) {
   const std::int64_t bytes = capacity.scratch_bytes + std::int64_t{capacity.slots} * slot_bytes;
   memory_ = device.allocate(bytes);
@@ -71,10 +72,10 @@ Worker::Worker(const WorkerCapacity& capacity, const Device& device)
 Worker::StridedPointer Worker::open_tensor(const BoundRegion& bound, const TileLoop& loop, const Operand& operand,
                                            Stream& stream) const {
   const Region& region = bound.program.region;
-  const BoundTensor& tensor = (operand.kind == Operand::Kind::load ? bound.loads : bound.stores)[operand.index];
+  const BoundTensor& tensor =
+      operand.kind == Operand::Kind::load ? bound.loads[operand.index][0] : bound.stores[operand.index];
   const int bytes = stream.element_bytes;
-  std::int64_t offset = offset_of(view_.origin, tensor.strides);
-  stream.end = tensor.memory + tensor.bytes;
+  std::int64_t offset = tensor.offset + offset_of(view_.origin, tensor.strides);
   stream.non_temporal = tensor.non_temporal;
   if (operand.kind == Operand::Kind::load) {
     // A later pass finds its tile in the cache, so it uses the idle memory bandwidth to prefetch the next tile.
@@ -89,6 +90,8 @@ Worker::StridedPointer Worker::open_tensor(const BoundRegion& bound, const TileL
       if (!has_axis(store.axes, axis) && view_.origin[axis] != 0) stream.kind = Stream::Kind::discarded;
     }
   }
+  if (is_addressed(region, operand)) return {slots_, &tensor.strides, 0};
+  stream.end = tensor.memory + tensor.offset * bytes + tensor.bytes;
   return {tensor.memory + offset * bytes, &tensor.strides, bytes};
 }
 
@@ -127,6 +130,14 @@ void Worker::run(const BoundRegion& bound, const TileLoop& loop, std::byte* tile
     stream.line_stride = lines_axis >= 0 ? (*place.strides)[lines_axis] * place.element_bytes : 0;
 
     if (stream.kind != Stream::Kind::indirect) continue;
+    if (is_addressed(bound.program.region, operand)) {
+      addressed_lines_[index].configure(bound, operand,
+                                        {loop.line, lines_axis, &view_.extents, &view_.origin, &position_, place.start},
+                                        tile_scratch);
+      stream.gather_scatter = &addressed_lines_[index];
+      stream.line_stride = 1;
+      continue;
+    }
     const bool is_array = operand.kind == Operand::Kind::array;
     strided_lines_[index].configure(operand, is_array ? std::span<const int>() : loop.line, view_.extents,
                                     *place.strides,

@@ -2,27 +2,10 @@
 
 #include "backend/device.hpp"
 #include "cpu/accumulators.hpp"
+#include "cpu/addressed_lines.hpp"
 #include "cpu/strided_lines.hpp"
 
 namespace normrun::cpu {
-
-/// A tensor with this run's address and strides.
-struct BoundTensor {
-  std::byte* memory = nullptr;
-  Extents strides;
-  std::int64_t bytes = 0;
-  bool non_temporal = false;
-};
-
-/// A region with this run's extents and tensors.
-struct BoundRegion {
-  const TileProgram& program;
-  const Tiling& tiling;
-  Extents extents{};
-  /// By term and by store.
-  std::vector<BoundTensor> loads{};
-  std::vector<BoundTensor> stores{};
-};
 
 /// A tile, or a chunk of one.
 struct TileView {
@@ -80,6 +63,7 @@ class alignas(64) Worker {
   std::vector<Cursor> cursors_;
   std::vector<Stream> streams_;
   std::vector<StridedLines> strided_lines_;
+  std::vector<AddressedLines> addressed_lines_;
   std::vector<StridedPointer> pointers_;
 };
 

@@ -5,9 +5,11 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "compiler/fusion/fuse.hpp"
+#include "compiler/region/siblings.hpp"
 #include "cuda/driver/cublaslt.hpp"
 #include "cuda/schedule/cost/cost_model.hpp"
 #include "cuda/schedule/launch_grid.hpp"
+#include "cuda/shared_launch.hpp"
 
 namespace normrun::cuda {
 namespace {
@@ -64,9 +66,11 @@ class Planner {
         planner_(fusion_, op_names_) {}
 
   LaunchPlan plan() && {
-    for (const Stage& stage : fusion_.stages) {
+    for (int first = 0; first < count_of(fusion_.stages);) {
+      const std::vector<Stage> stages = next_launch(first);
       schedules_.emplace_back();
-      operations_.push_back(std::holds_alternative<Region>(stage) ? plan_launch(stage) : plan_call(stage));
+      operations_.push_back(std::holds_alternative<Region>(stages[0]) ? plan_launch(stages) : plan_call(stages[0]));
+      first += count_of(stages);
     }
     LaunchPlan plan{std::move(planner_).finish(request_.options.streams, request_.options.reuse), target_,
                     std::move(operations_), fusion_.symbol_count, std::move(schedules_)};
@@ -78,22 +82,43 @@ class Planner {
   Operation plan_call(const Stage& stage) {
     const auto& call = std::get<LibraryCall>(stage);
     const auto* gemm = std::get_if<Gemm>(&call.work);
-    PlanSummary::Kernel summary = planner_.describe(stage);
+    PlanSummary::Kernel summary = planner_.describe({&stage, 1});
     summary.schedules = {gemm != nullptr ? "by cuBLASLt" : "by NCCL"};
     summary.expected_microseconds = expected_microseconds(call, samples_.front());
-    return {call, planner_.add(stage, summary, samples_.front(),
+    return {call, planner_.add({&stage, 1}, summary, samples_.front(),
                                gemm != nullptr ? gemm_scratch_bytes(*gemm, samples_.front()) : 0)};
   }
 
-  Operation plan_launch(const Stage& stage) {
-    const auto& region = std::get<Region>(stage);
-    Launch launch{Workload(region), element_count(region.extents)};
-    PlanSummary::Kernel summary = planner_.describe(stage);
+  static std::vector<Stage> leader_first(std::span<const Stage> siblings) {
+    std::vector<Stage> stages(siblings.begin(), siblings.end());
+    std::swap(stages[0], stages[choose_leader(siblings)]);
+    return stages;
+  }
+
+  static std::vector<Workload> workloads_of(const std::vector<Stage>& stages) {
+    return map_to_vector(stages, [](const Stage& stage) { return Workload(std::get<Region>(stage)); });
+  }
+
+  /// The regions from `first` on that share one launch.
+  std::vector<Stage> next_launch(int first) const {
+    const bool may_share = request_.options.fuse && !target_.is_limited;
+    for (int count = may_share ? count_siblings(fusion_, first, *request_.program) : 1; count > 1; --count) {
+      std::vector<Stage> stages = leader_first(std::span(fusion_.stages).subspan(first, count));
+      if (SharedLaunch(workloads_of(stages), target_, samples_.front()).pays()) return stages;
+    }
+    return {fusion_.stages[first]};
+  }
+
+  Operation plan_launch(const std::vector<Stage>& stages) {
+    const auto& region = std::get<Region>(stages[0]);
+    Launch launch{workloads_of(stages), element_count(region.extents)};
+    const Workload& workload = launch.workloads[0];
+    PlanSummary::Kernel summary = planner_.describe(stages);
     launch.partial_count = region.partial_count;
     // A batch-invariant region, such as a forward row norm, is never cut: the choice would depend on the batch size.
-    if (!launch.workload.batch_invariant || launch.workload.sums_over_batch())
-      summary.possible_cuts = region.joined_roots;
-    for (Extents& sizes : samples_) add_variant(region, sizes, launch, summary);
+    if (!workload.batch_invariant || workload.sums_over_batch()) summary.possible_cuts = region.joined_roots;
+    for (Extents& sizes : samples_)
+      add_variant(stages, choose_schedules(launch, sizes, summary), sizes, launch, summary);
     launch.variants.back().min_elements = 0;
     if (region.partial_count) {
       launch.max_teams =
@@ -102,8 +127,8 @@ class Planner {
     }
     std::int64_t mailboxes = 0;
     for (const Variant& variant : launch.variants)
-      mailboxes = std::max(mailboxes, mailbox_bytes(variant.schedule, launch.workload, target_));
-    return {std::move(launch), planner_.add(stage, std::move(summary), samples_.front(), mailboxes)};
+      mailboxes = std::max(mailboxes, mailbox_bytes(variant.schedules[0], workload, target_));
+    return {std::move(launch), planner_.add(stages, std::move(summary), samples_.front(), mailboxes)};
   }
 
   /// The caller's choice, or the plan file's if this release still offers it, or else the fastest expected.
@@ -126,39 +151,50 @@ class Planner {
     return found != ranked.end() ? *found : ranked.front();
   }
 
-  void add_variant(const Region& region, Extents& sizes, Launch& launch, PlanSummary::Kernel& summary) {
-    std::vector<Schedule> ranked = rank_schedules(launch.workload, target_, sizes);
-    if (target_.is_limited) keep_single_waves(ranked, launch.workload, target_, sizes);
-    if (ranked.empty() && launch.workload.sums_over_batch()) {
+  std::vector<Schedule> choose_schedules(const Launch& launch, SymbolValues sizes, PlanSummary::Kernel& summary) {
+    const Workload& workload = launch.workloads[0];
+    std::optional<SharedLaunch> shared;
+    if (launch.workloads.size() > 1) shared.emplace(launch.workloads, target_, sizes);
+    std::vector<Schedule> ranked = shared ? shared->ranked() : rank_schedules(workload, target_, sizes);
+    if (target_.is_limited) keep_single_waves(ranked, workload, target_, sizes);
+    if (ranked.empty() && workload.sums_over_batch()) {
       fail("kernel " + summary.name, "its sums over rows of {} elements need more than {} SMs",
-           launch.workload.length.value(sizes), target_.sm_count);
+           workload.length.value(sizes), target_.sm_count);
     }
     ensure(!ranked.empty(), "no schedule fits a region");
+    if (launch.variants.empty()) summary.candidates = count_of(ranked);
     const Schedule schedule = choose(ranked);
     schedules_.back().push_back(to_string(schedule));
-    const LaunchGrid grid = grid_for(schedule, launch.workload, sizes, capacity_of(schedule, target_));
-    if (region.partial_count) sizes[*region.partial_count] = grid.teams;
+    return shared ? shared->following(schedule) : std::vector{schedule};
+  }
 
-    const auto elements = static_cast<double>(launch.elements.value(sizes));
-    const KernelShape shape{schedule.threads(), launch_shared_bytes(schedule, launch.workload, target_),
-                            schedule.team() == Team::cluster ? schedule.cooperation.size : 1,
-                            schedule.team() == Team::grid};
-    if (launch.variants.empty()) {
-      summary.expected_microseconds = expected_microseconds(schedule, launch.workload, target_, sizes);
-      summary.candidates = count_of(ranked);
-      summary.blocks = grid.blocks;
+  void add_variant(const std::vector<Stage>& stages, const std::vector<Schedule>& schedules, Extents& sizes,
+                   Launch& launch, PlanSummary::Kernel& summary) {
+    const Schedule& schedule = schedules[0];
+    KernelShape shape{schedule.threads(), 0, schedule.team() == Team::cluster ? schedule.cooperation.size : 1,
+                      schedule.team() == Team::grid || launch.workloads[0].waits_for_grid};
+    std::vector<ScheduledRegion> regions;
+    for (int part = 0; part < count_of(stages); ++part) {
+      const Workload& workload = launch.workloads[part];
+      regions.push_back({std::get<Region>(stages[part]), schedules[part]});
+      const LaunchGrid grid = grid_for(schedules[part], workload, sizes, capacity_of(schedules[part], target_));
+      if (launch.partial_count) sizes[*launch.partial_count] = grid.teams;
+      shape.shared_bytes = std::max(shape.shared_bytes, launch_shared_bytes(schedules[part], workload, target_));
+      if (!launch.variants.empty()) continue;
+      summary.expected_microseconds += expected_microseconds(schedules[part], workload, target_, sizes);
+      summary.blocks += grid.blocks;
       summary.threads = shape.threads;
       summary.shared_bytes = shape.shared_bytes;
     }
-    if (launch.variants.empty() || launch.variants.back().schedule != schedule) {
+    const auto elements = static_cast<double>(launch.elements.value(sizes));
+    if (launch.variants.empty() || launch.variants.back().schedules != schedules) {
       // The launch switches variants at the geometric mean of two samples' sizes.
       if (!launch.variants.empty())
         launch.variants.back().min_elements = std::sqrt(launch.variants.back().min_elements * elements);
       launch.variants.push_back(
-          {schedule, generate_source(region, schedule, summary.name, samples_.front(), Naming::by_role), shape});
+          {schedules, generate_source(regions, summary.name, samples_.front(), Naming::by_role), shape});
       summary.schedules.push_back(to_string(schedule));
-      summary.sources.push_back(
-          generate_source(region, schedule, summary.name, samples_.front(), Naming::by_tensor).text);
+      summary.sources.push_back(generate_source(regions, summary.name, samples_.front(), Naming::by_tensor).text);
     }
     launch.variants.back().min_elements = elements;
   }

@@ -9,11 +9,18 @@
 
 namespace normrun::cuda {
 
-constexpr Capabilities capabilities{GemmSupport::fused, SegmentSupport::within_warps, true, true};
+constexpr Capabilities capabilities{.gemms = GemmSupport::fused,
+                                    .segments = SegmentSupport::within_warps,
+                                    .divides_slowly = true,
+                                    .folds_columns = true,
+                                    .swaps_neighbours = true,
+                                    .packs_vectors = true,
+                                    .has_grid_barrier = true};
 
-/// A launch's kernel under one schedule.
+/// A launch's kernel under one choice of schedules.
 struct Variant {
-  Schedule schedule;
+  /// One for each of the launch's workloads.
+  std::vector<Schedule> schedules;
   KernelSource source;
   KernelShape shape;
   /// It serves a region of at least this many elements, unless an earlier variant does.
@@ -21,7 +28,8 @@ struct Variant {
 };
 
 struct Launch {
-  Workload workload;
+  /// One for each region; most launches have only one. The first leads.
+  std::vector<Workload> workloads;
   Size elements;
   /// For the largest sizes first.
   std::vector<Variant> variants{};

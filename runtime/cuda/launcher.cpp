@@ -65,7 +65,8 @@ class Launcher final : public Runner {
 
  private:
   struct State {
-    LaunchParams params{};
+    /// One for each region of the launch.
+    std::vector<LaunchParams> params;
     /// The kernel's arguments.
     std::vector<std::uint64_t> words;
     int variant = 0;
@@ -77,8 +78,12 @@ class Launcher final : public Runner {
   };
 
   void prepare(const Operation& operation, State& state) const {
-    for (const Variant& variant : variants_of(operation))
-      state.words.resize(std::max(state.words.size(), params_words + variant.source.arguments.size()));
+    for (const Variant& variant : variants_of(operation)) {
+      state.params.resize(variant.schedules.size());
+      // But for the first, each region's parameters are listed as one argument.
+      state.words.resize(
+          std::max(state.words.size(), 1 + state.params.size() * (params_words - 1) + variant.source.arguments.size()));
+    }
     if (const Gemm* gemm = gemm_of(operation))
       state.gemm_runner = gpu_.make_gemm_runner(*gemm, loaded_.largest_sizes, plan_.target.sm_limit());
   }
@@ -154,18 +159,21 @@ class Launcher final : public Runner {
       const auto& launch = std::get<Launch>(plan_.operations[index].work);
       State& state = states_[index];
       state.variant = launch.variant_for(sizes_);
-      const Schedule& schedule = launch.variants[state.variant].schedule;
-      // Launch bounds give the unaligned build the same occupancy, so both builds get the same grid.
-      std::int64_t capacity =
-          std::min(capacity_of(schedule, plan_.target), loaded_.kernels[index][state.variant]->capacity());
-      if (green_sms != 0 && schedule.team() == Team::grid)
-        capacity = std::min(capacity, cooperative_capacity(schedule));
-      const LaunchGrid grid = grid_for(schedule, launch.workload, sizes_, capacity, launch.max_teams);
-      if (launch.partial_count) sizes_[*launch.partial_count] = grid.teams;
-      state.blocks = grid.blocks;
-      state.params = {grid.batches,        grid.length, grid.columns,
-                      grid.team_size,      grid.teams,  gpu_.target().cycles_to_move(grid.stagger_bytes),
-                      grid.resident_teams, nullptr};
+      const Variant& variant = launch.variants[state.variant];
+      state.blocks = 0;
+      for (int part = count_of(state.params) - 1; part >= 0; --part) {
+        const Schedule& schedule = variant.schedules[part];
+        // Launch bounds give the unaligned build the same occupancy, so both builds get the same grid.
+        std::int64_t capacity =
+            std::min(capacity_of(schedule, plan_.target), loaded_.kernels[index][state.variant]->capacity());
+        if (green_sms != 0 && variant.shape.cooperative) capacity = std::min(capacity, cooperative_capacity(schedule));
+        const LaunchGrid grid = grid_for(schedule, launch.workloads[part], sizes_, capacity, launch.max_teams);
+        if (launch.partial_count) sizes_[*launch.partial_count] = grid.teams;
+        state.params[part] = {grid.batches,        grid.length, grid.columns,
+                              grid.team_size,      grid.teams,  gpu_.target().cycles_to_move(grid.stagger_bytes),
+                              grid.resident_teams, nullptr,     state.blocks};
+        state.blocks += grid.blocks;
+      }
     }
     is_sized_ = true;
   }
@@ -176,8 +184,9 @@ class Launcher final : public Runner {
 
   /// Returns whether all pointers suit the aligned build.
   bool fill_arguments(const Operation& operation, State& state, const Call& call) const {
-    if (operation.scratch >= 0) state.params.mailboxes = plan_.address_of(operation.scratch, call, loaded_.constants);
-    std::memcpy(state.words.data(), &state.params, sizeof(LaunchParams));
+    if (operation.scratch >= 0)
+      state.params[0].mailboxes = plan_.address_of(operation.scratch, call, loaded_.constants);
+    std::memcpy(state.words.data(), state.params.data(), sizeof(LaunchParams));
     std::uint64_t misaligned = 0;
     auto word = state.words.begin() + params_words;
     for (const KernelArgument& argument : variants_of(operation)[state.variant].source.arguments) {
@@ -187,6 +196,10 @@ class Launcher final : public Runner {
           *word = std::bit_cast<std::uint64_t>(call.scalars[argument.index]);
           break;
         case KernelArgument::Kind::size: *word = argument.size.value(sizes_); break;
+        case KernelArgument::Kind::launch_params:
+          std::memcpy(&*word, &state.params[argument.index], sizeof(LaunchParams));
+          word += params_words - 1;
+          break;
       }
       misaligned |= *word++ & (argument.alignment - 1);
     }

@@ -2,6 +2,7 @@
 
 #include <spdlog/fmt/fmt.h>
 
+#include <atomic>
 #include <cmath>
 #include <mutex>
 
@@ -19,6 +20,13 @@ double excess(double got, double want, double allowed) {
   if (!std::isfinite(got) || !std::isfinite(want)) return HUGE_VAL;
   const double error = std::fabs(got - want);
   return error <= allowed ? error / allowed : std::max(error / allowed, std::nextafter(1.0, 2.0));
+}
+
+/// Whether no value of the dtype lies between the two.
+bool are_neighbours(DType dtype, double got, double want) {
+  const double middle = round_to(dtype, (got + want) / 2);
+  if (dtype == DType::float8_e8m0fnu) return got == 2 * want || want == 2 * got;
+  return !is_integer(dtype) && std::isfinite(got - want) && (middle == got || middle == want);
 }
 
 Extents unravel(std::int64_t index, const Extents& shape) {
@@ -43,6 +51,7 @@ Comparison compare(const std::string& name, const HostTensor& got, const HostTen
   // The largest excess, and of equals the first.
   std::pair<double, std::int64_t> worst{0, 0};
   std::int64_t misses = 0;
+  std::atomic<bool> all_are_neighbours = true;
   std::mutex mutex;
   parallel_for(want.elements(), element_grain, [&](std::int64_t first, std::int64_t end) {
     std::pair<double, std::int64_t> own_worst{0, 0};
@@ -52,6 +61,7 @@ Comparison compare(const std::string& name, const HostTensor& got, const HostTen
       const double share = excess(got.at(index), wanted, allowed(wanted));
       own_worst = std::max(own_worst, {share, -index});
       own_misses += share > 1 ? 1 : 0;
+      if (share > 1 && !are_neighbours(got.dtype, got.at(index), wanted)) all_are_neighbours = false;
     }
     const std::lock_guard lock(mutex);
     worst = std::max(worst, own_worst);
@@ -68,6 +78,13 @@ Comparison compare(const std::string& name, const HostTensor& got, const HostTen
         fmt::format("{} of {} elements differ; the worst, at {}, is {:.9g} against {:.9g}, with {:.3g} allowed", misses,
                     want.elements(), format_list(position), got.at(index), want.at(index),
                     std::isfinite(want.at(index)) ? allowed(want.at(index)) : 0);
+    // Any wrong bool is a neighbour, and so is any error of one step. Only rare ones look like rounding.
+    constexpr std::int64_t rarity = 100;
+    if (all_are_neighbours && misses <= std::max<std::int64_t>(want.elements() / rarity, 1)) {
+      result.failure +=
+          fmt::format("; each is one step of {} away, like a value that fell the other way at a rounding boundary",
+                      name_of(got.dtype));
+    }
   }
   return result;
 }

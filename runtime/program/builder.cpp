@@ -191,6 +191,11 @@ Value Builder::gather(Value x, Value indices, int axis) {
   const Shape taken = indices.shape();
   shape.insert(shape.erase(shape.begin() + axis), taken.begin(), taken.end());
   if (is_empty(x.shape())) return constant(0, shape, x.dtype());
+  if (const std::optional<double> index = indices.literal(); index && x.shape()[axis].is_static()) {
+    const bool is_inside = *index >= 0 && *index < static_cast<double>(x.shape()[axis].factor());
+    return is_inside ? reshape(slice(x, axis, static_cast<std::int64_t>(*index), 1), shape)
+                     : constant(0, shape, x.dtype());
+  }
   return add({.primitive = Primitive::gather,
               .dtype = x.dtype(),
               .shape = shape,

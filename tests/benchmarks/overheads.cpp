@@ -61,7 +61,7 @@ void time_launches(const Path& file) {
   const auto kernel = gpu->load(cuda::nvrtc().compile(variant.source.text, gpu->target(), cuda::Alignment::vector),
                                 variant.source.name, variant.shape);
   const Allocation memory = gpu->allocate(1 << 20);
-  std::vector<std::uint64_t> words{1, 0, 0, 1, 1, 0, 0, 0};  // The `LaunchParams` of one row.
+  std::vector<std::uint64_t> words{1, 0, 0, 1, 1, 0, 0, 0, 0};  // The `LaunchParams` of one row.
   words.resize(words.size() + variant.source.arguments.size(), std::bit_cast<std::uint64_t>(memory.get()));
   Session session(job.plan(), job.sizes());
   session.load(job.inputs());

@@ -1,10 +1,11 @@
 #include "support/random_graph.hpp"
 
-#include <random>
+#include <numeric>
 #include <utility>
 
 #include "base/algorithms.hpp"
 #include "base/size.hpp"
+#include "support/random_choices.hpp"
 
 namespace testing {
 namespace {
@@ -21,9 +22,9 @@ struct Known {
   bool batched;
 };
 
-class Generator {
+class Generator : RandomChoices {
  public:
-  Generator(unsigned seed, bool large) : random_(seed), large_(large) {}
+  Generator(unsigned seed, bool large) : RandomChoices(seed), large_(large) {}
 
   Graph generate() && {
     const Extents shape = large_ ? large_shape() : random_shape();
@@ -77,13 +78,6 @@ class Generator {
       output(graph_.reduce_max(graph_.mul(graph_.sub(x.tensor, graph_.reduce_max(x.tensor, {axes})), 1e9), {axes}));
   }
 
-  int below(int count) { return static_cast<int>(random_() % count); }
-  bool chance(int one_in) { return below(one_in) == 0; }
-  template <class Value>
-  Value pick(std::initializer_list<Value> values) {
-    return values.begin()[below(count_of(values))];
-  }
-
   Extents random_shape() {
     switch (below(4)) {
       case 0: return {pick({1, 2, 7, 33, 70}), pick({6, 8, 35, 64, 100, 256, 257, 768, 1001})};
@@ -107,8 +101,6 @@ class Generator {
     if (like.batched) dims[0] = "batch";
     return dims;
   }
-
-  std::string fresh(const char* stem) { return stem + std::to_string(names_++); }
 
   Extents random_strides(const Extents& shape) {
     std::vector<int> order = indices(0, count_of(shape));
@@ -313,19 +305,18 @@ class Generator {
     return finish(graph_.add(graph_.mul(x.tensor, result.eq_scale), result.eq_bias), result.next_running_variance);
   }
 
-  std::mt19937 random_;
   bool large_;
   Graph graph_;
   std::vector<Known> known_;
   DType dtype_ = DType::float32;
   bool channels_last_ = false;
   bool is_differentiated_ = false;
-  int names_ = 0;
 };
 
 }  // namespace
 
 Graph random_graph(unsigned seed, bool large) {
+  if (seed % 3 == 2 && !large) return random_indexing_graph(seed);
   return seed % 4 == 1 && !large ? Generator(seed, large).generate_gradient() : Generator(seed, large).generate();
 }
 

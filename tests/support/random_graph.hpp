@@ -9,4 +9,7 @@ namespace testing {
 /// A large one has up to a few million elements in a tensor, which several threads share.
 normrun::Graph random_graph(unsigned seed, bool large = false);
 
+/// A third of those that are not large: slices, joins, lookups, rotations, dropout and narrow dtypes around norms.
+normrun::Graph random_indexing_graph(unsigned seed);
+
 }  // namespace testing

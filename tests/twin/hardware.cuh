@@ -12,6 +12,7 @@
   static void name
 #define NORMRUN_INLINE
 #define NORMRUN_HAS_FLOAT8 0
+#define NORMRUN_HAS_FLOAT4 0
 
 #define TWIN_MATH(name)                                         \
   static float name(float x) { return __builtin_##name##f(x); } \
@@ -55,6 +56,8 @@ inline void pdl_launch_and_wait() {}
 inline void assume(bool fact) {
   if (!fact) machine->fault("an assumption is false");
 }
+
+alignas(16) inline Word zero_words[16];
 
 template <int Bytes>
 inline void move_aligned(void* to, const void* from, const void* in_memory) {

@@ -138,7 +138,8 @@ class CallPlanner {
   Located locate(ValueId value, DType dtype) {
     const Instruction instruction = state_.instructions[value];
     const bool is_host = instruction.binding >= 0 && state_.host_bindings[instruction.binding];
-    if (const auto buffer = state_.values[value].buffer; buffer && instruction.dtype == dtype && !is_host) {
+    if (const auto buffer = state_.values[value].buffer;
+        buffer && instruction.dtype == dtype && !is_host && state_.buffer_infos[*buffer].blocked_pitch == 0) {
       return {*buffer, state_.buffer_infos[*buffer].layout};
     }
     if (instruction.primitive == Primitive::reshape) return locate(instruction.operands[0], dtype);
@@ -160,7 +161,7 @@ class CallPlanner {
   Located write(ValueId value, const Suits& suits) {
     for (int index = 0; index < count_of(program_.bindings); ++index) {
       const Binding& binding = program_.bindings[index];
-      if (binding.value == value && !binding.updates && suits(state_.buffer_infos[index].layout))
+      if (binding.value == value && !binding.updates && !binding.is_blocked && suits(state_.buffer_infos[index].layout))
         return {index, state_.buffer_infos[index].layout};
     }
     const int buffer = state_.add_buffer(value);

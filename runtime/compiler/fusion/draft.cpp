@@ -18,15 +18,15 @@ Shape strides_of(const DigitStrides& strides, const IndexMap& digits) {
   return map_to_vector(digits, [&](const Digit& axis_digit) { return stride_of(strides, axis_digit).value_or(0); });
 }
 
-AxisSet axes_with_stride(const Shape& strides) {
-  AxisSet axes = 0;
-  for (int axis = 0; axis < count_of(strides); ++axis) axes |= strides[axis] != 0 ? axis_set({axis}) : 0;
-  return axes;
+Access by_axes(const DigitAccess& access, const IndexMap& digits) {
+  return *respelled<Shape>(access,
+                           [&](const DigitStrides& strides) { return std::optional(strides_of(strides, digits)); });
 }
 
 AxisSet axes_in(const IndexMap& set, const IndexMap& digits) {
-  return axes_with_stride(
-      map_to_vector(digits, [&](const Digit& axis_digit) { return Size(covers(set, axis_digit) ? 1 : 0); }));
+  AxisSet axes = 0;
+  for (int axis = 0; axis < count_of(digits); ++axis) axes |= covers(set, digits[axis]) ? AxisSet{1} << axis : 0;
+  return axes;
 }
 
 std::optional<IndexMap> finest_digits(const Draft& draft) {
@@ -36,13 +36,16 @@ std::optional<IndexMap> finest_digits(const Draft& draft) {
     append_once(cuts, digit.place);
     append_once(cuts, digit.end());
   };
+  const auto cut_for = [&](const DigitAccess& access) {
+    for_each_affine(access, [&](const DigitStrides& strides, const Shape& /*offsets*/) {
+      for (const auto& strided : strides) cut_around(strided.first);
+    });
+  };
   for (const Draft::Entry& entry : draft.entries) {
-    for (const auto& strided : entry.strides) cut_around(strided.first);
+    std::ranges::for_each(entry.accesses, cut_for);
     std::ranges::for_each(entry.reduced, cut_around);
   }
-  for (const Draft::Write& write : draft.writes) {
-    for (const auto& strided : write.strides) cut_around(strided.first);
-  }
+  for (const Draft::Write& write : draft.writes) cut_for(write.access);
   // A later region may still ask for any of these values to be stored, so their digits count too.
   for (const auto& known : draft.terms) std::ranges::for_each(known.first.second, cut_around);
   std::ranges::sort(cuts, std::greater{}, &Size::nominal);
@@ -72,6 +75,17 @@ bool suits_both_layouts(const Draft& draft, const IndexMap& order) {
 int Draft::add(Entry entry) {
   entries.push_back(std::move(entry));
   return count_of(entries) - 1;
+}
+
+void Draft::write(Store store, DigitAccess access, DType dtype) {
+  if (const Term source = entries[store.term].term; source.dtype != term_dtype(dtype)) {
+    store.term = add({{.kind = Term::Kind::cast,
+                       .dtype = dtype,
+                       .operands = {store.term},
+                       .label = source.label,
+                       .tensor = source.tensor}});
+  }
+  writes.push_back({std::move(store), std::move(access)});
 }
 
 int Draft::converted(int term, DType dtype) {
@@ -109,10 +123,10 @@ std::optional<IndexMap> memory_order(const Draft& draft) {
     entry->second += bytes_of(dtype) * (suits_both_layouts(draft, order) ? 8 : 1);
   };
   for (const Draft::Entry& entry : draft.entries) {
-    if (entry.term.kind == Term::Kind::load) vote(entry.strides, entry.term.dtype);
+    if (entry.term.kind == Term::Kind::load) vote(entry.accesses[0].strides, entry.term.dtype);
   }
   for (const Draft::Write& write : draft.writes) {
-    if (write.store.shapes_nest) vote(write.strides, draft.entries[write.store.term].term.dtype);
+    if (write.store.shapes_nest) vote(write.access.strides, draft.entries[write.store.term].term.dtype);
   }
   return std::ranges::max_element(votes, {}, &std::pair<IndexMap, int>::second)->first;
 }
@@ -132,9 +146,13 @@ std::optional<Region> finish(const Draft& draft) {
   for (const Draft::Entry& entry : draft.entries) {
     Term term = entry.term;
     for (const int operand : term.operands) term.axes |= region.terms[operand].axes;
-    if (term.kind == Term::Kind::load) {
-      term.access.strides = strides_of(entry.strides, *digits);
-      term.axes = axes_with_stride(term.access.strides);
+    if (term.has_access()) {
+      term.access = by_axes(entry.accesses[0], *digits);
+      for (const DigitAccess& other : std::span(entry.accesses).subspan(1))
+        term.alternatives.push_back(by_axes(other, *digits));
+      for_each_access(term, [&](const Access& access) { term.axes |= axes_of(access); });
+    } else if (term.kind == Term::Kind::swap) {
+      term.axes |= term.reduced = axes_in(entry.reduced, *digits);
     } else if (term.kind == Term::Kind::reduce) {
       term.reduced = axes_in(entry.reduced, *digits);
       if (term.scope == ReductionScope::fold) term.folded = std::exchange(term.reduced, region.reduced);
@@ -144,8 +162,9 @@ std::optional<Region> finish(const Draft& draft) {
   }
   for (const Draft::Write& write : draft.writes) {
     Store& store = region.stores.emplace_back(write.store);
-    store.access.strides = strides_of(write.strides, *digits);
-    store.axes = axes_with_stride(store.access.strides);
+    store.access = by_axes(write.access, *digits);
+    // Under repeated indices, several values go to one element.
+    store.axes = axes_of(store.access) | (store.access.has_lookup() ? region.terms[store.term].axes : 0);
   }
   std::optional<Region> nested = with_loop_nest(std::move(region), draft.segments);
   if (nested && nested->nest.has_columns() && !draft.in_any_layout) nested->batch_invariant = false;

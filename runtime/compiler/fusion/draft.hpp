@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "compiler/fusion/index_map.hpp"
+#include "compiler/fusion/views.hpp"
 #include "compiler/region/loop_nest.hpp"
 #include "compiler/region/region.hpp"
 
@@ -12,12 +12,14 @@ namespace normrun {
 struct Draft {
   struct Entry {
     Term term;
-    DigitStrides strides{};  ///< Of a load.
-    IndexMap reduced{};      ///< Of a reduction, as a set.
+    /// The term's access, then its alternatives.
+    std::vector<DigitAccess> accesses{};
+    /// Of a reduction or a swap, as a set.
+    IndexMap reduced{};
   };
   struct Write {
     Store store;
-    DigitStrides strides;
+    DigitAccess access;
   };
 
   /// The shape of the root that opened it; for a reduction, that of its operand.
@@ -27,6 +29,8 @@ struct Draft {
   std::vector<Write> writes{};
   /// The term of each value that it loads or computes.
   std::map<std::pair<ValueId, IndexMap>, int> terms{};
+  /// The same for values that it needs only in part, or padded. The index map is that of the last view's result.
+  std::map<std::tuple<ValueId, Views, IndexMap>, int> viewed_terms{};
   /// The digits that its first reduction reduces, as a set.
   IndexMap reduced{};
   bool batch_invariant = false;
@@ -40,6 +44,8 @@ struct Draft {
   std::optional<LibraryCall> call{};
 
   int add(Entry entry);
+  /// Adds a store, and before it a cast if the term does not have the buffer's dtype.
+  void write(Store store, DigitAccess access, DType dtype);
   /// The term, cast if necessary to the precision of arithmetic in `dtype`.
   int converted(int term, DType dtype);
   /// An entry of `terms` for this value, under any index map; null if there is none.

@@ -6,6 +6,8 @@
 #include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "compiler/fusion/call_planner.hpp"
+#include "compiler/fusion/packing.hpp"
+#include "compiler/fusion/pieces.hpp"
 #include "compiler/fusion/producer_inliner.hpp"
 #include "compiler/fusion/reductions.hpp"
 #include "compiler/fusion/updates.hpp"
@@ -33,6 +35,7 @@ struct Attempt {
   std::string obstacle{};
   std::optional<ValueId> to_materialize{};
   std::vector<ValueId> computed{};
+  std::vector<ValueId> swaps{};
   int latest_writer = -1;
   /// For a reduction that a later region must finish: the part done here, and the result's index map.
   std::optional<TakenReduction> partial{};
@@ -47,31 +50,29 @@ bool is_too_large(const Region& region) {
          count_of(Passes(region).passes) > max_passes;
 }
 
+/// Calls `visit(value, term)` for all that the draft loads or computes, whole or in part.
+void for_each_value(const Draft& draft, auto visit) {
+  for (const auto& [key, term] : draft.terms) visit(key.first, term);
+  for (const auto& [key, term] : draft.viewed_terms) visit(std::get<ValueId>(key), term);
+}
+
 class Fuser {
  public:
   Fuser(const Program& program, const Roots& roots, bool across_nodes, const Capabilities& capabilities)
-      : program_(program), state_(program, roots), across_nodes_(across_nodes), capabilities_(capabilities) {}
+      : program_(program), state_(program, roots), across_nodes_(across_nodes), capabilities_(capabilities) {
+    state_.swaps_neighbours = capabilities.swaps_neighbours;
+  }
 
   void place(const Root& root) {
     if (!root.buffer && state_.instructions[root.value].is_library_call()) return place_call(root.value);
     if (root.buffer && state_.buffer_infos[*root.buffer].writer >= 0) return;  // A library has written it.
-    Attempt alone = draft_alone(root);
-    if (root.is_cut) alone.draft.cut_reason = "apart, the kernels are faster";
-    for (const int position : root.is_cut ? std::vector<int>() : candidates(root, alone)) {
-      const std::optional<IndexMap> index_map = index_map_in(position, alone);
-      Attempt joined = index_map ? attempt(root, state_.drafts[position], position, *index_map)
-                                 : Attempt{{}, position, "it covers other elements than the kernel before"};
-      if (joined.obstacle.empty() && root.number >= 0 &&
-          element_count(alone.draft.shape) == element_count(joined.draft.shape))
-        joined.draft.joined_roots.push_back(root.number);
-      if (joined.obstacle.empty()) return commit(root, std::move(joined));
-      if (alone.draft.cut_reason.empty()) alone.draft.cut_reason = joined.obstacle;
-    }
-    if (alone.latest_writer >= 0 && state_.drafts[alone.latest_writer].call)
-      alone.draft.cut_reason = "it needs a library's result";
-    if (!across_nodes_) alone.draft.cut_reason = "fusion is off";
-    if (alone.latest_writer >= 0) last_reader_[alone.latest_writer] = alone.position;
-    commit(root, std::move(alone));
+    const auto place_piece = [&](const Root& piece) { place_whole(piece); };
+    if (!root.buffer ||
+        !place_in_pieces(state_, program_, root, place_piece, [&](ValueId value) { materialize(value); }))
+      place_whole(root);
+    if (!root.buffer || state_.buffer_infos[*root.buffer].blocked_pitch == 0) return;
+    if (const Binding& output = program_.bindings[*root.buffer]; !output.updates)
+      std::ranges::for_each(padding_of(state_, output, *root.buffer), place_piece);
   }
 
   /// The finished stages. A region keeps only the stores of outputs and those that a later stage reads.
@@ -92,12 +93,33 @@ class Fuser {
   }
 
  private:
+  void place_whole(const Root& root) {
+    Attempt alone = draft_alone(root);
+    if (root.is_cut) alone.draft.cut_reason = "apart, the kernels are faster";
+    for (const int position : root.is_cut ? std::vector<int>() : candidates(root, alone)) {
+      const std::optional<IndexMap> index_map = index_map_in(position, alone);
+      Attempt joined = index_map ? attempt(root, state_.drafts[position], position, *index_map)
+                                 : Attempt{{}, position, "it covers other elements than the kernel before"};
+      if (joined.obstacle.empty() && root.number >= 0 &&
+          element_count(alone.draft.shape) == element_count(joined.draft.shape))
+        joined.draft.joined_roots.push_back(root.number);
+      if (joined.obstacle.empty()) return commit(root, std::move(joined));
+      if (alone.draft.cut_reason.empty()) alone.draft.cut_reason = joined.obstacle;
+    }
+    if (alone.latest_writer >= 0 && state_.drafts[alone.latest_writer].call)
+      alone.draft.cut_reason = "it needs a library's result";
+    if (!across_nodes_) alone.draft.cut_reason = "fusion is off";
+    if (alone.latest_writer >= 0) last_reader_[alone.latest_writer] = alone.position;
+    commit(root, std::move(alone));
+  }
+
   /// For each value: how often it is computed, in all drafts together.
   std::vector<int> count_copies() const {
     std::vector<int> copies(state_.values.size());
     for (const Draft& draft : state_.drafts) {
-      for (const auto& [key, term] : draft.terms)
-        copies[key.first] += draft.entries[term].term.kind != Term::Kind::load ? 1 : 0;
+      for_each_value(draft, [&](ValueId value, int term) {
+        copies[value] += draft.entries[term].term.kind != Term::Kind::load ? 1 : 0;
+      });
     }
     return copies;
   }
@@ -105,14 +127,15 @@ class Fuser {
   static std::optional<Stage> trimmed_region(const Draft& draft, const std::vector<bool>& is_needed,
                                              const std::vector<int>& copies) {
     Draft trimmed = draft;
-    std::erase_if(trimmed.writes, [&](const Draft::Write& write) { return !is_needed[write.store.access.buffer]; });
+    std::erase_if(trimmed.writes, [&](const Draft::Write& write) { return !is_needed[write.access.buffer]; });
     if (trimmed.writes.empty()) return std::nullopt;
     std::optional<Region> region = finish(trimmed);
     // Dropping an unread store can let axes merge so that the reductions no longer fit a loop nest. Then keep it.
     if (!region) region = finish(draft);
     ensure(region.has_value(), "a region lost its loop nest");
     std::vector<bool> is_sole_copy(region->terms.size(), true);
-    for (const auto& [key, term] : draft.terms) is_sole_copy[term] = is_sole_copy[term] && copies[key.first] <= 1;
+    for_each_value(draft,
+                   [&](ValueId value, int term) { is_sole_copy[term] = is_sole_copy[term] && copies[value] <= 1; });
     hoist_factors(*region, is_sole_copy);
     share_terms(*region);
     return *std::move(region);
@@ -122,11 +145,17 @@ class Fuser {
     LibraryCall call = plan_call(state_, program_, value, capabilities_.gemms, [&](ValueId operand, int buffer) {
       place({operand, buffer});
     });
-    state_.values[value].buffer = call.write;
-    state_.values[value].materialized = true;
+    state_.set_materialized(value, call.write);
     state_.buffer_infos[call.write].writer = count_of(state_.drafts);
     state_.drafts.push_back({.shape = {}, .call = std::move(call)});
   }
+
+  void materialize(ValueId value) {
+    const int buffer = state_.add_buffer(value);
+    place({value, buffer});
+    state_.set_materialized(value, buffer);
+  }
+
   bool reduces(const Root& root) const {
     return !root.buffer && state_.instructions[root.value].primitive == Primitive::reduce;
   }
@@ -138,11 +167,13 @@ class Fuser {
       Attempt alone =
           attempt(root, {shape, capabilities_.segments}, count_of(state_.drafts), whole(element_count(shape)));
       if (alone.obstacle.empty()) return alone;
+      for (const ValueId swap : alone.swaps) state_.values[swap].is_swapped_in_memory = true;
+      if (!alone.swaps.empty()) continue;
+      // A piece's place may cut its index where its own operands cannot.
+      if (!alone.to_materialize && root.piece && !state_.values[root.value].materialized)
+        alone.to_materialize = root.value;
       ensure(alone.to_materialize.has_value(), "a single op fits no region");
-      const int buffer = state_.add_buffer(*alone.to_materialize);
-      place({*alone.to_materialize, buffer});
-      state_.values[*alone.to_materialize].buffer = buffer;
-      state_.values[*alone.to_materialize].materialized = true;
+      materialize(*alone.to_materialize);
     }
   }
 
@@ -154,15 +185,18 @@ class Fuser {
         inliner.inline_value(reduces(root) ? state_.instructions[root.value].operands[0] : root.value, index_map);
     result.to_materialize = inliner.to_materialize();
     result.computed = inliner.computed();
+    result.swaps = inliner.swaps();
     result.latest_writer = inliner.latest_writer();
     if (!term) {
       result.obstacle = inliner.obstacle();
     } else if (reduces(root)) {
       add_reduction(result, root.value, *term, index_map);
     } else if (root.buffer) {
-      const auto strides = strides_under(index_map, state_.buffer_infos[*root.buffer].layout);
-      if (strides) result.draft.writes.push_back({{*term, {*root.buffer}}, *strides});
-      if (!strides) result.obstacle = reshape_obstacle;
+      const auto access = access_under(index_map, root.piece.value_or(state_.location_of(*root.buffer)));
+      if (access)
+        result.draft.write({.term = *term, .access = {}, .is_piece = root.piece.has_value()}, *access,
+                           state_.buffers[*root.buffer].dtype);
+      if (!access) result.obstacle = reshape_obstacle;
     }
     if (!result.obstacle.empty()) return result;
 
@@ -215,7 +249,8 @@ class Fuser {
     for (const auto& [position, bytes] : shared_bytes) {
       const Draft& draft = state_.drafts[position];
       const bool same_node = contains(draft.nodes, state_.instructions[root.value].node);
-      if (position >= alone.latest_writer && !draft.call && (across_nodes_ || same_node)) positions.push_back(position);
+      if (position >= alone.latest_writer && position > root.after && !draft.call && (across_nodes_ || same_node))
+        positions.push_back(position);
     }
     std::ranges::sort(positions, std::greater{},
                       [&](int position) { return std::pair(shared_bytes.at(position), position); });
@@ -261,8 +296,8 @@ class Fuser {
       if (count_of(seen_in) > max_candidates) seen_in.erase(seen_in.begin());
     }
     if (root.buffer) {
-      state_.buffer_infos[*root.buffer].writer = position;
-      if (!state_.values[root.value].buffer) state_.values[root.value].buffer = root.buffer;
+      state_.buffer_infos[*root.buffer].writer = std::max(state_.buffer_infos[*root.buffer].writer, position);
+      if (!state_.values[root.value].buffer && !root.piece) state_.values[root.value].buffer = root.buffer;
     }
     if (attempt.partial) finish_reduction(root.value, position, *attempt.partial, attempt.kept);
   }
@@ -285,11 +320,9 @@ class Fuser {
     IndexMap stored = taken.remaining;
     append_all(stored, kept);
     const DigitStrides strides = strides_under(normalized(stored), layout_of({extent_of(stored)}, {1})).value();
-    draft.writes.push_back({{.term = taken.term,
-                             .access = {buffer},
-                             .partial_stride = taken.over_batch ? results : 0,
-                             .shapes_nest = false},
-                            strides});
+    draft.writes.push_back(
+        {{.term = taken.term, .access = {}, .partial_stride = taken.over_batch ? results : 0, .shapes_nest = false},
+         {buffer, strides}});
 
     rest.shape = {1, results};
     rest.operands = {partials};
@@ -321,7 +354,8 @@ Fusion fuse_as_written(Program program, bool across_nodes, const Capabilities& c
     fuser.place(root);
   }
   Fusion fusion = std::move(fuser).result();
-  apply_updates(program, fusion);
+  apply_updates(program, fusion, capabilities);
+  pack_apart(fusion, capabilities);
   return fusion;
 }
 

@@ -1,6 +1,8 @@
 #include "compiler/fusion/fusion_state.hpp"
 
 #include "base/algorithms.hpp"
+#include "base/blocked_layout.hpp"
+#include "base/dtype.hpp"
 
 namespace normrun {
 namespace {
@@ -38,14 +40,16 @@ FusionState::FusionState(const Program& program, const Roots& roots)
   for (const Binding& binding : program.bindings) {
     if (binding.role != Binding::Role::output) values[binding.value].buffer = count_of(buffers);
     buffers.push_back({count_of(buffers), binding.dtype, element_count(binding.shape), binding.value});
-    buffer_infos.push_back({layout_of(binding.shape, binding.strides)});
+    buffer_infos.push_back({layout_of(binding.shape, binding.strides), -1,
+                            binding.is_blocked ? blocked_pitch(binding.shape).factor() : 0});
+    if (binding.updates) buffer_infos[*binding.updates].is_updated = true;
     host_bindings.push_back(binding.host);
   }
 }
 
 int FusionState::add_buffer(ValueId value, std::optional<MemoryLayout> layout) {
   const Size elements = element_count(instructions[value].shape);
-  buffers.push_back({std::nullopt, instructions[value].dtype, elements, value, values[value].tensor});
+  buffers.push_back({std::nullopt, unpacked(instructions[value].dtype), elements, value, values[value].tensor});
   buffer_infos.push_back({layout ? *std::move(layout) : layout_of({elements}, {1})});
   return count_of(buffers) - 1;
 }
@@ -56,6 +60,16 @@ ValueId FusionState::add_value(Instruction instruction) {
   return count_of(instructions) - 1;
 }
 
+Location FusionState::location_of(int buffer) const {
+  return {
+      .buffer = buffer, .strides = buffer_infos[buffer].layout, .blocked_pitch = buffer_infos[buffer].blocked_pitch};
+}
+
+void FusionState::set_materialized(ValueId value, int buffer) {
+  values[value].buffer = buffer;
+  values[value].materialized = true;
+}
+
 int FusionState::buffer_for(ValueId value) {
   if (values[value].buffer) return *values[value].buffer;
   const int writer = values[value].computed_in;
@@ -64,8 +78,8 @@ int FusionState::buffer_for(ValueId value) {
   const IndexMap& index_map = computed.first.second;
   const int buffer = add_buffer(value);
   const auto add_write = [&](const MemoryLayout& layout) {
-    draft.writes.push_back({{.term = computed.second, .access = {buffer}, .shapes_nest = false},
-                            strides_under(index_map, layout).value()});
+    draft.write({.term = computed.second, .access = {}, .shapes_nest = false},
+                {buffer, strides_under(index_map, layout).value()}, buffers[buffer].dtype);
   };
   const std::optional<MemoryLayout> suiting = layout_suiting(draft, instructions[value].shape, index_map);
   if (suiting) add_write(*suiting);

@@ -10,8 +10,11 @@ struct FusionState {
   /// How a buffer is laid out and filled.
   struct BufferInfo {
     MemoryLayout layout;
-    /// The draft that writes it; -1 for an input.
+    /// The last draft that writes it; -1 for an input.
     int writer = -1;
+    std::int64_t blocked_pitch = 0;
+    /// An output is written into it.
+    bool is_updated = false;
   };
   struct ValueInfo {
     bool computed_once = false;
@@ -19,8 +22,10 @@ struct FusionState {
     /// The first draft that computes it.
     int computed_in = -1;
     std::optional<int> buffer{};
-    /// It is the operand of a reshape that no index map can express, so its readers always load it from memory.
+    /// Its readers always load it from memory, as where it is reshaped in a way that no index map can express.
     bool materialized = false;
+    /// It is a concat that swaps two halves, and no kernel can do that among its threads.
+    bool is_swapped_in_memory = false;
     /// The latest drafts that load or compute it.
     std::vector<int> seen_in{};
     /// The graph's name for it, if it has one.
@@ -36,6 +41,9 @@ struct FusionState {
   /// The buffer from which later regions load a value. The draft that computes the value gets a store, which is dropped
   /// at the end if no region reads it.
   int buffer_for(ValueId value);
+  Location location_of(int buffer) const;
+  /// Records that the whole value is in the buffer, from which all its readers load it.
+  void set_materialized(ValueId value, int buffer);
 
   std::vector<Instruction> instructions;
   std::vector<ValueInfo> values;
@@ -44,6 +52,7 @@ struct FusionState {
   std::vector<Draft> drafts;
   std::vector<bool> host_bindings;
   int symbol_count;
+  bool swaps_neighbours = false;
 };
 
 }  // namespace normrun

@@ -122,4 +122,9 @@ std::optional<DigitStrides> strides_under(const IndexMap& index_map, const Memor
   return result;
 }
 
+std::optional<DigitAccess> access_under(const IndexMap& index_map, const Location& location) {
+  return respelled<DigitStrides>(location,
+                                 [&](const MemoryLayout& layout) { return strides_under(index_map, layout); });
+}
+
 }  // namespace normrun

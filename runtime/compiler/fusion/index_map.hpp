@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/size.hpp"
+#include "compiler/region/access.hpp"
 
 /// Index arithmetic for fusion. A region counts its elements with one flat index, and every tensor in it is indexed
 /// by digits of that index. A reshape then changes nothing, and a transpose only reorders digits.
@@ -22,10 +22,16 @@ using IndexMap = std::vector<Digit>;
 struct MemoryLayout {
   Shape extents;
   Shape strides;
+
+  friend bool operator==(const MemoryLayout&, const MemoryLayout&) = default;
 };
 
 /// The stride in memory of each digit.
 using DigitStrides = std::vector<std::pair<Digit, Size>>;
+
+/// Where a tensor lies, by its own flat index, and by the digits of a region's.
+using Location = AccessOf<MemoryLayout>;
+using DigitAccess = AccessOf<DigitStrides>;
 
 /// Merges adjacent digits and drops those of extent 1, so that equivalent index maps compare equal.
 IndexMap normalized(const IndexMap& index_map);
@@ -48,5 +54,6 @@ std::optional<IndexMap> align(const IndexMap& in_first, const IndexMap& in_secon
 /// With neighbours merged where memory allows it.
 MemoryLayout layout_of(const Shape& extents, const Shape& strides);
 std::optional<DigitStrides> strides_under(const IndexMap& index_map, const MemoryLayout& layout);
+std::optional<DigitAccess> access_under(const IndexMap& index_map, const Location& location);
 
 }  // namespace normrun

@@ -49,7 +49,10 @@ std::vector<bool> find_worth_storing(const Program& program, const std::vector<b
     // A value that is not stored anyway costs a write and a read.
     const auto own_bytes = static_cast<double>(nominal_bytes(instruction));
     const bool saves_bytes = outputs.contains(value) ? loaded_bytes >= own_bytes : loaded_bytes > 2.1 * own_bytes;
-    worth.push_back(!instruction.is_view() && (saves_bytes || recomputation.steps > max_recomputed_steps));
+    const bool takes_part = instruction.primitive == Primitive::slice || instruction.primitive == Primitive::gather;
+    if (takes_part) recomputation.loads = {value};
+    worth.push_back(!instruction.is_view() && !takes_part &&
+                    (saves_bytes || recomputation.steps > max_recomputed_steps));
     const bool is_loaded = worth.back() || once[value] || instruction.primitive == Primitive::input;
     recomputations.push_back(is_loaded ? Recomputation{{value}, 0} : recomputation);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/fusion/index_map.hpp"
 #include "program/program.hpp"
 
 namespace normrun {
@@ -12,6 +13,10 @@ struct Root {
   /// Its place in `Roots::order`, or -1 for one that the fuser adds.
   int number = -1;
   bool is_cut = false;
+  /// The part of the buffer that it fills, if not all.
+  std::optional<Location> piece{};
+  /// It overwrites what the drafts up to this one store.
+  int after = -1;
 };
 
 struct Roots {

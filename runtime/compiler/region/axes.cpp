@@ -8,13 +8,16 @@ namespace {
 /// Everything in a region that has an entry for each axis.
 struct PerAxis {
   explicit PerAxis(Region& region) : sets{&region.reduced} {
+    const auto add = [&](Access& access) {
+      for_each_affine(access, [&](Shape& own, const Shape& /*offsets*/) { strides.push_back(&own); });
+    };
     for (Term& term : region.terms) {
       sets.insert(sets.end(), {&term.axes, &term.reduced, &term.folded});
-      if (term.kind == Term::Kind::load) strides.push_back(&term.access.strides);
+      for_each_access(term, add);
     }
     for (Store& store : region.stores) {
       sets.push_back(&store.axes);
-      strides.push_back(&store.access.strides);
+      add(store.access);
     }
   }
 

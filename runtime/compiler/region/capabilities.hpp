@@ -15,6 +15,12 @@ struct Capabilities {
   bool divides_slowly = false;
   /// Its kernels support `ReductionScope::fold`.
   bool folds_columns = false;
+  /// Its kernels support `Term::Kind::swap`.
+  bool swaps_neighbours = false;
+  /// A kernel can store a packed dtype beside its other work, where each vector fills whole bytes.
+  bool packs_vectors = false;
+  /// Its row kernels support `Store::waits_for_grid`.
+  bool has_grid_barrier = false;
 };
 
 }  // namespace normrun

@@ -37,6 +37,23 @@ int widest_element(const Region& region) {
   return std::max(widest, 2);
 }
 
+/// The fewest elements of a vector that fill whole bytes of every packed full-size tensor.
+int least_vector(const Region& region) {
+  int least = 1;
+  for (const Term& term : region.terms) {
+    if (term.kind == Term::Kind::load && region.is_full(term.axes))
+      least = std::max(least, elements_per_byte(term.dtype));
+  }
+  for (const Store& store : region.stores) {
+    if (region.is_full(store.axes)) least = std::max(least, elements_per_byte(region.terms[store.term].dtype));
+  }
+  return least;
+}
+
+bool has_swaps(const Region& region) {
+  return std::ranges::any_of(region.terms, [](const Term& term) { return term.kind == Term::Kind::swap; });
+}
+
 bool has_folds(const Region& region) {
   return std::ranges::any_of(region.terms, [](const Term& term) { return term.scope == ReductionScope::fold; });
 }
@@ -112,7 +129,7 @@ void nest_as_map(Region& region, int vector) {
   const bool is_odd = last > 0 && !Size(vector).divides(region.extents[last]);
   const AxisSet repeated = region.all_axes() & ~parameter_axes;
   const bool wants_columns = is_odd || (parameters >= 3 && has_axis(parameter_axes, last));
-  if (wants_columns && extent_along(region, repeated).nominal() >= 64) {
+  if (wants_columns && !has_swaps(region) && extent_along(region, repeated).nominal() >= 64) {
     Region trial = region;
     if (nest_as_columns(trial, repeated, vector) &&
         (trial.nest.vector == vector || region.extents[last].nominal() < 64)) {
@@ -134,6 +151,19 @@ bool fit_segment(Region& region, const Term& term, SegmentSupport segments) {
   if (!std::has_single_bit(static_cast<std::uint64_t>(length.factor()))) return false;
   if (length.factor() < nest.vector || length.factor() > std::int64_t{warp_size} * nest.vector) return false;
   nest.segment = std::max(nest.segment, static_cast<int>(length.factor()));
+  return true;
+}
+
+/// Both elements must lie in one vector, or in the same place of two threads' vectors in one warp.
+bool fit_swap(Region& region, const Term& term) {
+  LoopNest& nest = region.nest;
+  const Size distance = swap_distance(region, term);
+  const AxisSet pair = region.all_axes() & ~(term.reduced - 1);
+  if (nest.has_columns() || (pair & ~axis_set(nest.loop)) != 0 || !distance.is_static() ||
+      !std::has_single_bit(static_cast<std::uint64_t>(distance.factor())) ||
+      2 * distance.factor() > std::int64_t{warp_size} * nest.vector)
+    return false;
+  nest.segment = std::max(nest.segment, 2 * static_cast<int>(distance.factor()));
   return true;
 }
 
@@ -163,6 +193,7 @@ bool assign_scopes(Region& region, SegmentSupport segments) {
         (!region.nest.has_columns() || (region.terms[term.operands[0]].axes & region.reduced & ~inner_fold) != 0 ||
          term.reduced != region.reduced || term.folded != inner_fold))
       return false;
+    if (term.kind == Term::Kind::swap && !fit_swap(region, term)) return false;
     if (term.kind != Term::Kind::reduce || term.scope == ReductionScope::batch || term.reduced == region.reduced)
       continue;
     term.scope = region.nest.has_columns() ? ReductionScope::column : ReductionScope::segment;
@@ -178,7 +209,7 @@ bool assign_scopes(Region& region, SegmentSupport segments) {
 std::optional<Region> with_loop_nest(Region region, SegmentSupport segments) {
   merge_axes(region);
   if (region.batch_invariant && region.is_full(region.reduced)) add_row_axis(region);
-  const int vector = vector_bytes / widest_element(region);
+  const int vector = std::max(vector_bytes / widest_element(region), least_vector(region));
   if (region.reduced == 0) {
     nest_as_map(region, vector);
   } else if (!nest_as_columns(region, region.reduced, vector)) {

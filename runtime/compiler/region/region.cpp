@@ -1,5 +1,8 @@
 #include "compiler/region/region.hpp"
 
+#include <bit>
+#include <set>
+
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
 
@@ -18,6 +21,19 @@ void mark_reads(const Region& region, int term, std::vector<bool>& reads) {
 }
 
 }  // namespace
+
+AxisSet axes_of(const Access& access) {
+  AxisSet axes = 0;
+  for_each_affine(access, [&](const Shape& strides, const Shape& /*offsets*/) {
+    for (int axis = 0; axis < count_of(strides); ++axis) axes |= strides[axis] != 0 ? AxisSet{1} << axis : 0;
+  });
+  return axes;
+}
+
+Size swap_distance(const Region& region, const Term& swap) {
+  return extent_along(region,
+                      axis_set(indices(static_cast<int>(std::bit_width(swap.reduced)), count_of(region.extents))));
+}
 
 Passes::Passes(const Region& region) {
   const auto pass_at = [&](int index) -> Pass& {
@@ -54,7 +70,14 @@ std::vector<int> reads_of(const Stage& stage) {
     return buffers;
   }
   for (const Term& term : std::get<Region>(stage).terms) {
-    if (term.kind == Term::Kind::load) append_once(buffers, term.access.buffer);
+    for_each_access(term, [&](const Access& access) {
+      for_each_buffer(access, [&](int buffer) { append_once(buffers, buffer); });
+    });
+  }
+  for (const Store& store : std::get<Region>(stage).stores) {
+    for (const Guard& guard : store.access.guards) {
+      if (guard.is_lookup()) append_once(buffers, guard.table);
+    }
   }
   return buffers;
 }
@@ -83,8 +106,13 @@ Size extent_along(const Region& region, AxisSet axes) {
 
 std::int64_t bytes_moved(const Region& region, const std::vector<Buffer>& buffers, SymbolValues sizes) {
   std::int64_t bytes = 0;
+  std::set<int> counted_tables;
   const auto add = [&](const Access& access, const Size& elements) {
-    bytes += elements.value(sizes) * bytes_of(buffers[access.buffer].dtype);
+    bytes += bytes_of(buffers[access.buffer].dtype, elements.value(sizes));
+    for (const Guard& guard : access.guards) {
+      if (!guard.is_lookup() || !counted_tables.insert(guard.table).second) continue;
+      bytes += bytes_of(guard.index_dtype, extent_along(region, axes_of({.strides = guard.strides})).value(sizes));
+    }
   };
   for (const Term& term : region.terms) {
     if (term.kind == Term::Kind::load) add(term.access, extent_along(region, term.axes));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/region/access.hpp"
 #include "compiler/region/library_call.hpp"
 #include "program/program.hpp"
 
@@ -26,11 +27,11 @@ struct Buffer {
   std::string name{};
 };
 
-struct Access {
-  int buffer = -1;
-  /// One for each axis of the region; 0 where the tensor does not vary.
-  Shape strides{};
-};
+/// The axes along which the address or a guard varies.
+AxisSet axes_of(const Access& access);
+
+/// The dtype of the terms that hold a tensor's values. An int64 travels as the float64 with its bits.
+inline DType term_dtype(DType dtype) { return dtype == DType::int64 ? DType::float64 : dtype; }
 
 /// Which elements a reduction takes together.
 enum class ReductionScope {
@@ -46,7 +47,18 @@ enum class RowHint { parameter, vector, lone_row };
 
 /// One value in a region. It is computed once for each position along the `axes` on which it varies.
 struct Term {
-  enum class Kind { load, host, constant, size, pointwise, cast, reduce };
+  enum class Kind {
+    load,
+    host,
+    constant,
+    size,
+    pointwise,
+    cast,
+    reduce,
+    inside,  ///< 1 where the guards of `access` hold.
+    random,  ///< Of a seed and an offset: 1 where the Philox word at `access` is at least `number`.
+    swap,    ///< The operand at the other index of the axis `reduced`, whose extent is 2.
+  };
 
   Kind kind;
   /// The dtype whose values it holds; arithmetic carries it in `carrier_of(dtype)`.
@@ -58,6 +70,8 @@ struct Term {
   std::string tensor{};
 
   Access access{};
+  /// For a load from a concat: the other parts. The guards of at most one hold.
+  std::vector<Access> alternatives{};
   RowHint row_hint = RowHint::vector;
   int binding = -1;
   double number = 0;
@@ -68,7 +82,16 @@ struct Term {
   AxisSet reduced = 0;
   /// For a fold: the reduced axes that it really adds up. Its operand does not vary along the other reduced axes.
   AxisSet folded = 0;
+
+  bool has_access() const { return kind == Kind::load || kind == Kind::inside || kind == Kind::random; }
+  bool is_affine_load() const { return kind == Kind::load && access.is_affine() && alternatives.empty(); }
 };
+
+void for_each_access(auto& term, auto visit) {
+  if (!term.has_access()) return;
+  visit(term.access);
+  for (auto& alternative : term.alternatives) visit(alternative);
+}
 
 struct Store {
   int term;
@@ -81,6 +104,10 @@ struct Store {
   bool in_place = false;
   /// Whether it has a say in the loop nest. A store that is added after the nest was chosen has none.
   bool shapes_nest = true;
+  /// It writes only a part of its buffer.
+  bool is_piece = false;
+  /// It overwrites a scalar that all blocks read, as dropout's offset. So it waits until all of them have finished.
+  bool waits_for_grid = false;
 };
 
 /// A region's axes as three coordinates. A slab is one batch index and a run of columns, and each pass loops over it
@@ -96,7 +123,7 @@ struct LoopNest {
   int inner_fold = 1;
   /// How many leading batch axes a reduction over the batch keeps. Each index along them is one section.
   int section_axes = 0;
-  /// The longest segment reduction, in elements.
+  /// The longest segment that is reduced or whose halves are swapped, in elements.
   int segment = 1;
 
   bool has_columns() const { return !columns.empty(); }
@@ -113,6 +140,8 @@ struct Region {
   std::vector<Term> terms;
   std::vector<Store> stores;
   bool batch_invariant = false;
+  /// It only packs a tensor, in a loop nest that gives each byte to one thread.
+  bool packs = false;
   /// The symbol that counts the partials of its reductions over the batch. The back end sets its value.
   std::optional<int> partial_count;
 
@@ -127,6 +156,9 @@ struct Region {
   bool is_full(AxisSet axes) const { return axes == all_axes(); }
   bool varies_along_loop(AxisSet axes) const { return (axes & axis_set(nest.loop)) != 0; }
 };
+
+/// The distance along the loop between the two elements that a swap exchanges.
+Size swap_distance(const Region& region, const Term& swap);
 
 using Stage = std::variant<Region, LibraryCall>;
 

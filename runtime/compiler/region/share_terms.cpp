@@ -9,7 +9,7 @@ namespace normrun {
 
 void share_terms(Region& region) {
   const auto key_of = [](const Term& term) {
-    return std::tuple(term.kind, term.dtype, term.operands, term.access.buffer, term.access.strides, term.binding,
+    return std::tuple(term.kind, term.dtype, term.operands, term.access, term.alternatives, term.binding,
                       std::bit_cast<std::uint64_t>(term.number), term.size, term.function, term.reduction, term.scope,
                       term.reduced, term.folded);
   };

@@ -28,6 +28,7 @@ constexpr std::string_view reserved_words =
     "char32_t char8_t class co_await co_return co_yield compl concept const const_cast consteval constexpr constinit "
     "continue decltype default delete do double dynamic_cast else enum explicit export extern false float float16 "
     "float32 "
+    "at_each_element bit blocked_offset float4_e2m1fn float8_e8m0fnu int8 is_within place_in run zeros "
     "float64 float8_e4m3fn float8_e5m2 for friend goto if infinity inline int int32 int64 linux long math modulo "
     "mutable "
     "namespace narrow_one new noexcept not not_a_number not_eq nullptr operator or or_eq params private product_of "
@@ -75,17 +76,43 @@ std::string Declarations::index(const Size& size) {
 }
 
 std::string Declarations::offset(const Access& access) {
+  std::string sum = affine(access.strides, access.offsets);
+  for (const Guard& guard : access.guards) {
+    if (guard.stride != 0) sum += fmt::format(" + Index({}) * {}", number_of(guard), index(guard.stride));
+  }
+  return access.blocked_pitch == 0 ? sum : fmt::format("blocked_offset<Index>({}, {})", sum, access.blocked_pitch);
+}
+
+std::string Declarations::number_of(const Guard& guard) {
+  const std::string place = affine(guard.strides, guard.offsets);
+  if (!guard.is_lookup()) return place;
+  std::string& table = tables_[guard.table];
+  if (table.empty()) table = pointer(guard.table, guard.index_dtype, false, "indices", 1);
+  return fmt::format("{}[{}]", table, place);
+}
+
+std::string Declarations::condition(const Access& access) {
+  std::vector<Guard> guards = access.guards;
+  std::stable_partition(guards.begin(), guards.end(), [](const Guard& guard) { return !guard.is_lookup(); });
+  return join(map_to_vector(guards,
+                            [&](const Guard& guard) {
+                              const std::string number = number_of(guard);
+                              return fmt::format("is_within({}, {})", number, index(guard.extent));
+                            }),
+              " && ");
+}
+
+std::string Declarations::affine(const Shape& strides, const Shape& offsets) {
   std::vector<std::string> summands;
   for (const auto& [coordinate, axes] : coordinates()) {
     for (int first = 0, end = 1; first < count_of(axes); first = end++) {
-      while (end < count_of(axes) &&
-             access.strides[axes[end - 1]] == access.strides[axes[end]] * region_.extents[axes[end]])
-        ++end;
-      const Size& stride = access.strides[axes[end - 1]];
+      while (end < count_of(axes) && strides[axes[end - 1]] == strides[axes[end]] * region_.extents[axes[end]]) ++end;
+      const Size& stride = strides[axes[end - 1]];
       if (stride != 0)
         summands.push_back(digit(coordinate, axes, first, end) + (stride == 1 ? "" : " * " + index(stride)));
     }
   }
+  for (const Size& offset : offsets) summands.push_back(index(offset));
   return summands.empty() ? "0" : join(summands, " + ");
 }
 
@@ -101,6 +128,7 @@ std::string Declarations::is_first(AxisSet axes, bool along_loop) {
 
 std::string Declarations::span(const Access& access) {
   std::string sum = "1";
+  for (const Size& offset : access.offsets) sum += " + " + index(offset);
   for (int axis = 0; axis < count_of(region_.extents); ++axis) {
     if (access.strides[axis] != 0)
       sum += fmt::format(" + Index({} - 1) * {}", index(region_.extents[axis]), index(access.strides[axis]));

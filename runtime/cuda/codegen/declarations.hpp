@@ -25,6 +25,8 @@ class Declarations {
 
   /// The offset in the tensor of the element at the kernel's `at`.
   std::string offset(const Access& access);
+  /// The condition under which the access happens; empty if it always does.
+  std::string condition(const Access& access);
   /// A condition that picks one thread to write a tensor that varies only along `axes`: the one at index 0 of the other
   /// axes. Empty if no condition is needed.
   std::string is_first(AxisSet axes, bool along_loop);
@@ -35,6 +37,9 @@ class Declarations {
 
  private:
   std::string add(const KernelArgument& argument, const std::string& type, const std::string& name);
+  std::string affine(const Shape& strides, const Shape& offsets);
+  /// The number that a guard tests.
+  std::string number_of(const Guard& guard);
   /// The combined index along the axes `first` to `end` of one coordinate.
   std::string digit(const std::string& coordinate, const std::vector<int>& axes, int first, int end);
   std::vector<std::pair<std::string, std::vector<int>>> coordinates() const;
@@ -46,6 +51,7 @@ class Declarations {
   std::vector<KernelArgument> arguments_;
   std::vector<std::string> fields_;
   std::map<Size, std::string> sizes_;
+  std::map<int, std::string> tables_;
 };
 
 /// The element type's name in the kernel headers.

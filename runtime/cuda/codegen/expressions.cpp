@@ -47,10 +47,11 @@ std::string accumulator_type(const Term& reduction) {
   return fmt::format("{}<{}>", kind, carrier_name(reduction.dtype));
 }
 
-Expressions::Expressions(const Region& region, Declarations& declarations, Lines& slab_lines)
+Expressions::Expressions(const Region& region, Declarations& declarations, Lines& slab_lines, bool is_interleaved)
     : region_(region),
       declarations_(declarations),
       slab_lines_(slab_lines),
+      is_interleaved_(is_interleaved),
       uses_(region.terms.size()),
       is_read_in_loop_(uses_.size()) {
   const auto read = [&](int term, bool in_loop) {
@@ -105,9 +106,9 @@ std::string Expressions::bind(int index, bool in_loop) {
   const Term& term = region_.terms[index];
   std::string expression = formula(index, in_loop);
   constexpr std::size_t longest_inline = 60;
-  // A reduction has barriers in it, so it must not stand inside a condition.
-  const bool is_minor =
-      term.label.empty() && term.kind != Term::Kind::reduce && uses_[index] == 1 && expression.size() <= longest_inline;
+  // A reduction has barriers in it and a swap has shuffles, so neither may stand inside a condition.
+  const bool is_minor = term.label.empty() && term.kind != Term::Kind::reduce && term.kind != Term::Kind::swap &&
+                        uses_[index] == 1 && expression.size() <= longest_inline;
   if (term.kind == Term::Kind::constant || (is_minor && in_loop == is_read_in_loop_[index])) return expression;
   if (!names_.contains(index)) names_[index] = declarations_.fresh_name(declarations_.word_for(term));
   (in_loop ? pass_lines_ : slab_lines_).push_back(fmt::format("const auto {} = {};", names_[index], bare(expression)));
@@ -130,10 +131,31 @@ std::string Expressions::formula(int index, bool in_loop) {
         return fmt::format("tile.fold_value<{}>({})", accumulator_type(term), bare(in_slab(term.operands[0])));
       return fmt::format("tile.segment<{}, {}>({})", accumulator_type(term),
                          extent_along(region_, term.reduced).factor(), summand(term));
+    case Term::Kind::inside:
+    case Term::Kind::random: return from_position(term, in_loop);
+    case Term::Kind::swap:
+      return fmt::format("tile.swap<{}>({})", swap_distance(region_, term).factor(), bare(in_pass(term.operands[0])));
     case Term::Kind::constant:
     case Term::Kind::load: break;  // Loads are defined by their readers.
   }
   return literal(term.number, term.dtype);
+}
+
+std::string Expressions::from_position(const Term& term, bool in_loop) {
+  const AccessPattern pattern = is_interleaved_ ? AccessPattern::scattered : pattern_of(region_, term);
+  std::string test = declarations_.condition(term.access);
+  if (term.kind == Term::Kind::random) {
+    const std::string seed = in_slab(term.operands[0]);
+    const std::string mask = fmt::format("RandomMask{{{}, {}, {:.0f}U}}", seed, in_slab(term.operands[1]), term.number);
+    const std::string index = declarations_.offset(term.access);
+    if (in_loop && pattern == AccessPattern::aligned && region_.nest.vector % 4 == 0 && !term.access.has_lookup())
+      return fmt::format("{}.run<{}>({})", mask, region_.nest.vector, index);
+    test += fmt::format("{}{}[{}]", test.empty() ? "" : " && ", mask, index);
+  }
+  const std::string function = fmt::format("[&](Coordinates<Index> at) {{ return {}; }}", test.empty() ? "true" : test);
+  if (!in_loop) return fmt::format("float({}(tile.place()))", function);
+  return fmt::format("at_each_element<Config, AccessPattern::{}>(at, {})",
+                     pattern == AccessPattern::uniform ? "uniform" : "scattered", function);
 }
 
 bool Expressions::is_lone_product(int term) const {

@@ -9,7 +9,8 @@ using Lines = std::vector<std::string>;
 /// Writes terms as C++, each once in its scope: the slab's body, or the pass that is being written.
 class Expressions {
  public:
-  Expressions(const Region& region, Declarations& declarations, Lines& slab_lines);
+  /// With `is_interleaved`, the elements of a thread's vector are not adjacent.
+  Expressions(const Region& region, Declarations& declarations, Lines& slab_lines, bool is_interleaved);
 
   /// Says how a load or a finished reduction is read.
   void define(int term, std::string expression) { definitions_[term] = std::move(expression); }
@@ -33,11 +34,13 @@ class Expressions {
   std::string bind(int index, bool in_loop);
   std::string formula(int index, bool in_loop);
   std::string pointwise(const Term& term, bool in_loop);
+  std::string from_position(const Term& term, bool in_loop);
   bool is_lone_product(int term) const;
 
   const Region& region_;
   Declarations& declarations_;
   Lines& slab_lines_;
+  bool is_interleaved_;
   Lines pass_lines_;
   std::vector<int> uses_;
   /// For each term: whether its last reader is inside the loop.

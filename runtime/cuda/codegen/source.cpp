@@ -5,6 +5,7 @@
 #include <array>
 
 #include "base/algorithms.hpp"
+#include "base/blocked_layout.hpp"
 #include "base/dtype.hpp"
 #include "base/text.hpp"
 #include "cuda/codegen/expressions.hpp"
@@ -15,7 +16,7 @@ namespace {
 /// Leaves room for the steps that threads take past the end of the loop.
 constexpr std::int64_t max_32_bit_index = INT32_MAX - (1 << 27);
 
-constexpr std::array pattern_names{"aligned", "shifted", "uniform", "scattered"};
+constexpr std::array pattern_names{"aligned", "shifted", "uniform", "scattered", "paired"};
 constexpr std::array storage_names{"none", "slab_registers", "kernel_registers", "shared"};
 constexpr std::array team_names{"block", "split", "cluster", "grid"};
 
@@ -41,23 +42,19 @@ class KernelWriter {
         shared_(schedule, workload_),
         passes_(region),
         declarations_(region, naming),
-        expressions_(region, declarations_, slab_) {}
+        expressions_(region, declarations_, slab_, moves_warp_tiles_) {}
 
-  KernelSource write(const std::string& name, SymbolValues largest) {
+  /// The region's types, and a function with this `head`. `scope` is the namespace that they stand in.
+  std::string write(const std::string& head, const std::string& scope, SymbolValues largest) {
     declare_inputs();
     for (int pass = 0; pass < count_of(passes_.passes); ++pass) write_pass(pass);
     write_slab_stores();
 
-    const bool has_columns = region_.nest.has_columns();
-    const std::string text =
-        fmt::format(R"(// Schedule: {description}
-#include "{header}"
-
-using namespace normrun;
+    return fmt::format(R"(// Schedule: {description}
 using Index = {index};
 
 struct Config {{
-  using Index = ::Index;
+  using Index = {scope}::Index;
 {config}}};
 using Tile = {schedule}<Config>;
 
@@ -65,25 +62,26 @@ struct Arguments {{
   LaunchParams params;
 {fields}}};
 
-NORMRUN_KERNEL({name}, Config::threads, Config::blocks_per_sm)(const Arguments args) {{
+{head} {{
   Tile tile(args.params);
 {prologue}
   tile.for_each_slab([&]() NORMRUN_INLINE {{
 {slab}  }}{inputs});
 {epilogue}}}
 )",
-                    fmt::arg("header", has_columns ? "channels.cuh" : "rows.cuh"),
-                    fmt::arg("index", needs_64_bit_index(largest) ? "long long" : "int"),
-                    fmt::arg("config", indented(config(), 1)), fmt::arg("schedule", has_columns ? "Channels" : "Rows"),
-                    fmt::arg("fields", indented(declarations_.fields(), 1)), fmt::arg("name", name),
-                    fmt::arg("description", to_string(schedule_)), fmt::arg("prologue", indented(prologue_, 1)),
-                    fmt::arg("slab", indented(slab_, 2)), fmt::arg("inputs", after_commas(inputs_)),
-                    fmt::arg("epilogue", indented(epilogue_, 1)));
-    return {name, text, declarations_.arguments()};
+                       fmt::arg("index", needs_64_bit_index(largest) ? "long long" : "int"), fmt::arg("scope", scope),
+                       fmt::arg("config", indented(config(!scope.empty()), 1)),
+                       fmt::arg("schedule", region_.nest.has_columns() ? "Channels" : "Rows"),
+                       fmt::arg("fields", indented(declarations_.fields(), 1)), fmt::arg("head", head),
+                       fmt::arg("description", to_string(schedule_)), fmt::arg("prologue", indented(prologue_, 1)),
+                       fmt::arg("slab", indented(slab_, 2)), fmt::arg("inputs", after_commas(inputs_)),
+                       fmt::arg("epilogue", indented(epilogue_, 1)));
   }
 
+  const std::vector<KernelArgument>& arguments() const { return declarations_.arguments(); }
+
  private:
-  Lines config() const {
+  Lines config(bool shares_launch) const {
     const LoopNest& nest = region_.nest;
     const BlockShape& block = schedule_.block;
     const LoopShape loop = schedule_.loop();
@@ -107,7 +105,7 @@ NORMRUN_KERNEL({name}, Config::threads, Config::blocks_per_sm)(const Arguments a
            fmt::format("Team team = Team::{}", name_in(team_names, schedule_.team())),
            fmt::format("int team_size = {}, blocks_per_sm = {}", count(schedule_.cooperation.size),
                        schedule_.blocks_per_sm),
-           fmt::format("bool persistent = {}", schedule_.persistent)});
+           fmt::format("bool persistent = {}, shares_launch = {}", schedule_.persistent, shares_launch)});
     Lines staging{fmt::format("StagingKind staging = StagingKind::{}",
                               std::visit([](const auto& kind) { return kind.name; }, schedule_.staging)),
                   fmt::format("int steps = {}, unroll = {}, shared_steps = {}", count(loop.steps), loop.unroll,
@@ -123,14 +121,41 @@ NORMRUN_KERNEL({name}, Config::threads, Config::blocks_per_sm)(const Arguments a
 
   bool needs_64_bit_index(SymbolValues largest) const {
     const Extents extents = evaluate(region_.extents, largest);
-    const auto reaches_far = [&](const Access& access) {
-      return span_of(extents, evaluate(access.strides, largest)) > max_32_bit_index;
+    std::int64_t farthest = element_count(extents);
+    const auto reach = [&](const Access& access) {
+      std::int64_t further = access.blocked_pitch * blocked_rows;
+      for (const Guard& guard : access.guards)
+        further += guard.extent.value(largest) * std::max<std::int64_t>(guard.stride.value(largest), 1);
+      for_each_affine(access, [&](const Shape& strides, const Shape& offsets) {
+        std::int64_t span = span_of(extents, evaluate(strides, largest)) + further;
+        for (const Size& offset : offsets) span += std::abs(offset.value(largest));
+        farthest = std::max(farthest, span);
+      });
     };
-    return element_count(extents) > max_32_bit_index ||
-           std::ranges::any_of(
-               region_.terms,
-               [&](const Term& term) { return term.kind == Term::Kind::load && reaches_far(term.access); }) ||
-           std::ranges::any_of(region_.stores, [&](const Store& store) { return reaches_far(store.access); });
+    for (const Term& term : region_.terms) for_each_access(term, reach);
+    for (const Store& store : region_.stores) reach(store.access);
+    return farthest > max_32_bit_index;
+  }
+
+  /// A reader's first arguments: its tensor, and the function that gives an element's offset or its `Place`.
+  Lines source_of(const Term& term, AccessPattern pattern) {
+    const std::string first = pointer(term.access, term, false, pattern);
+    if (term.access.guards.empty()) return {first, offset_function(term.access)};
+    std::string choices;
+    for_each_access(term, [&](const Access& access) {
+      const std::string tensor = &access == &term.access ? first : pointer(access, term, false, pattern);
+      const std::string condition = declarations_.condition(access);
+      choices += fmt::format("{} ? place_in({}, Index({})) : ", condition, tensor, declarations_.offset(access));
+    });
+    return {first, fmt::format("[&](Coordinates<Index> at) {{ return {}zeros<{}, Index>(); }}", choices,
+                               type_name(term.dtype))};
+  }
+
+  /// The condition under which a thread stores the element at `at`; empty if it always does.
+  std::string store_condition(const Store& store, bool along_loop) {
+    Lines conditions{declarations_.is_first(store.axes, along_loop), declarations_.condition(store.access)};
+    std::erase(conditions, "");
+    return join(conditions, " && ");
   }
 
   std::string offset_function(const Access& access) {
@@ -138,8 +163,8 @@ NORMRUN_KERNEL({name}, Config::threads, Config::blocks_per_sm)(const Arguments a
   }
 
   std::string pointer(const Access& access, const Term& term, bool writable, AccessPattern pattern) {
-    const bool is_vector = pattern == AccessPattern::aligned || pattern == AccessPattern::shifted;
-    const int alignment = is_vector ? std::min(bytes_of(term.dtype) * region_.nest.vector, vector_bytes) : 1;
+    const bool is_vector = pattern != AccessPattern::uniform && pattern != AccessPattern::scattered;
+    const int alignment = is_vector ? std::min(access_bytes(region_, term.dtype, pattern), vector_bytes) : 1;
     return declarations_.pointer(access.buffer, term.dtype, writable, declarations_.word_for(term), alignment);
   }
 
@@ -159,7 +184,7 @@ NORMRUN_KERNEL({name}, Config::threads, Config::blocks_per_sm)(const Arguments a
       const Storage storage = storage_of(schedule_, input);
       const std::string name = inputs_.emplace_back(name_for(term, "_in"));
       const AccessPattern pattern = as_mapped(input.pattern, input.full);
-      Lines arguments{pointer(term.access, term, false, pattern), offset_function(term.access)};
+      Lines arguments = source_of(term, pattern);
       if (storage == Storage::shared) arguments.push_back(std::to_string(shared_.inputs[index]));
       if (storage == Storage::shared && pattern == AccessPattern::shifted)
         arguments.push_back(declarations_.span(term.access));
@@ -174,7 +199,7 @@ NORMRUN_KERNEL({name}, Config::threads, Config::blocks_per_sm)(const Arguments a
       const Term& term = region_.terms[index];
       if (term.kind != Term::Kind::load || varies_in_loop(region_, index)) continue;
       const std::string name = inputs_.emplace_back(name_for(term, "_in"));
-      const Lines arguments{pointer(term.access, term, false, AccessPattern::uniform), offset_function(term.access)};
+      const Lines arguments = source_of(term, AccessPattern::uniform);
       prologue_.push_back(fmt::format("auto {} = tile.parameter({});", name, join(arguments)));
       expressions_.define(index, name + ".value()");
     }
@@ -183,8 +208,7 @@ NORMRUN_KERNEL({name}, Config::threads, Config::blocks_per_sm)(const Arguments a
   std::string declare_writer(const Store& store) {
     const Term& term = region_.terms[store.term];
     const bool full = region_.is_full(store.axes);
-    const AccessPattern pattern =
-        as_mapped(kernel_pattern(region_, store.access, term.dtype, store.partial_stride), full);
+    const AccessPattern pattern = as_mapped(pattern_of(region_, store), full);
     std::string maker = fmt::format("writer<AccessPattern::{}>", name_in(pattern_names, pattern));
     std::string name = name_for(term, "_out");
     Lines arguments{pointer(store.access, term, true, pattern), offset_function(store.access)};
@@ -194,7 +218,7 @@ NORMRUN_KERNEL({name}, Config::threads, Config::blocks_per_sm)(const Arguments a
       next_warp_tile_ += warp_tile_bytes(schedule_, workload_, bytes_of(term.dtype) * region_.nest.vector);
     } else if (store.partial_stride != 0) {
       arguments[0] += " + 1LL * tile.partial_number() * " + declarations_.index(store.partial_stride);
-    } else if (const std::string chosen = declarations_.is_first(store.axes, true); !chosen.empty()) {
+    } else if (const std::string chosen = store_condition(store, true); !chosen.empty()) {
       arguments.push_back("[&](Coordinates<Index> at) { return " + chosen + "; }");
     }
     prologue_.push_back(fmt::format("const auto {} = tile.{}({});", name, maker, join(arguments)));
@@ -275,15 +299,24 @@ NORMRUN_KERNEL({name}, Config::threads, Config::blocks_per_sm)(const Arguments a
 
   void write_slab_stores() {
     Lines stores;
+    Lines last_stores;
     for (const Store& store : region_.stores) {
       if (region_.varies_along_loop(store.axes) || store.partial_stride != 0) continue;
       const Term& term = region_.terms[store.term];
       const std::string value = expressions_.in_slab(expressions_.unrounded(store.term));
-      const std::string chosen = declarations_.is_first(store.axes, false);
       const std::string target = pointer(store.access, term, true, AccessPattern::uniform);
+      if (store.waits_for_grid) {
+        const std::string kept = name_for(term, "_kept");
+        prologue_.push_back(fmt::format("{} {};", type_name(term.dtype), kept));
+        slab_.push_back(fmt::format("{} = narrow_one<{}>({});", kept, type_name(term.dtype), value));
+        last_stores.push_back(fmt::format("*{} = {};", target, kept));
+        continue;
+      }
+      const std::string chosen = store_condition(store, false);
       stores.push_back(fmt::format("  {}{}[{}] = narrow_one<{}>({});", chosen.empty() ? "" : "if (" + chosen + ") ",
                                    target, declarations_.offset(store.access), type_name(term.dtype), value));
     }
+    if (!last_stores.empty()) epilogue_.push_back("if (tile.outlasts_grid()) { " + join(last_stores, " ") + " }");
     if (stores.empty()) return;
     slab_.emplace_back("if (const Coordinates<Index> at = tile.place(); tile.is_writer()) {");
     append_all(slab_, stores);
@@ -309,9 +342,40 @@ NORMRUN_KERNEL({name}, Config::threads, Config::blocks_per_sm)(const Arguments a
 
 }  // namespace
 
-KernelSource generate_source(const Region& region, const Schedule& schedule, const std::string& name,
-                             SymbolValues largest, Naming naming) {
-  return KernelWriter(region, schedule, naming).write(name, largest);
+KernelSource generate_source(const std::vector<ScheduledRegion>& regions, const std::string& name, SymbolValues largest,
+                             Naming naming) {
+  Lines includes;
+  for (const auto& part : regions)
+    append_once(includes, fmt::format(R"(#include "{}.cuh")", part.region.nest.has_columns() ? "channels" : "rows"));
+  KernelSource source{name, indented(includes, 0) + "\nusing namespace normrun;\n\n", {}};
+  const auto add = [&](const ScheduledRegion& part, const std::string& head, const std::string& scope) {
+    KernelWriter writer(part.region, part.schedule, naming);
+    source.text += writer.write(head, scope, largest);
+    append_all(source.arguments, writer.arguments());
+  };
+  if (regions.size() == 1) {
+    add(regions[0],
+        fmt::format("NORMRUN_KERNEL({}, Config::threads, Config::blocks_per_sm)(const Arguments args)", name), "");
+    return source;
+  }
+
+  Lines fields;
+  Lines calls;
+  int blocks_per_sm = regions[0].schedule.blocks_per_sm;
+  for (const ScheduledRegion& part : regions) {
+    const std::string scope = fmt::format("part_{}", fields.size());
+    if (!fields.empty()) source.arguments.push_back({KernelArgument::Kind::launch_params, count_of(fields)});
+    source.text += fmt::format("namespace {} {{\n", scope);
+    add(part, "NORMRUN_INLINE inline void run(const Arguments& args)", scope);
+    source.text += fmt::format("}}  // namespace {}\n\n", scope);
+    fields.push_back(fmt::format("{0}::Arguments {0};", scope));
+    calls.push_back(fmt::format("if (block_index() >= args.{0}.params.first_block) return {0}::run(args.{0});", scope));
+    blocks_per_sm = std::min(blocks_per_sm, part.schedule.blocks_per_sm);
+  }
+  source.text +=
+      fmt::format("struct Arguments {{\n{}}};\n\nNORMRUN_KERNEL({}, {}, {})(const Arguments args) {{\n{}}}\n",
+                  indented(fields, 1), name, regions[0].schedule.threads(), blocks_per_sm, indented(calls, 1));
+  return source;
 }
 
 }  // namespace normrun::cuda

@@ -4,9 +4,9 @@
 
 namespace normrun::cuda {
 
-/// One 8-byte argument of a kernel, after the `LaunchParams`.
+/// One argument of a kernel, after the `LaunchParams`. It has 8 bytes, unless it is the next region's `LaunchParams`.
 struct KernelArgument {
-  enum class Kind { buffer, host_scalar, size };
+  enum class Kind { buffer, host_scalar, size, launch_params };
 
   Kind kind;
   /// The buffer, or the host scalar's binding.
@@ -26,8 +26,14 @@ struct KernelSource {
 /// kernels, and no user's text is compiled. `plan --source` shows the tensors' names. Both give the same machine code.
 enum class Naming { by_role, by_tensor };
 
+struct ScheduledRegion {
+  const Region& region;
+  Schedule schedule;
+};
+
+/// With several regions, each takes its own blocks: the last one the first blocks. Their block sizes must agree.
 /// `largest` are the largest sizes at which the kernel will run; they decide the width of its indices.
-KernelSource generate_source(const Region& region, const Schedule& schedule, const std::string& name,
-                             SymbolValues largest, Naming naming);
+KernelSource generate_source(const std::vector<ScheduledRegion>& regions, const std::string& name, SymbolValues largest,
+                             Naming naming);
 
 }  // namespace normrun::cuda

@@ -133,7 +133,10 @@ class Nvrtc final : public Toolchain {
 
     const bool is_aligned = alignment == Alignment::vector;
     std::vector<std::string> flags = common_flags();
-    flags.insert(flags.end(), {"--gpu-architecture=" + target.name(), fmt::format("-DNORMRUN_ALIGNED={}", is_aligned)});
+    // Blackwell converts to float4 only in code that is made for one architecture alone.
+    const bool is_specific = target.arch >= 100 && source.find("float4_e2m1fn") != std::string::npos;
+    flags.insert(flags.end(), {"--gpu-architecture=" + target.name() + (is_specific ? "a" : ""),
+                               fmt::format("-DNORMRUN_ALIGNED={}", is_aligned)});
     const auto options = map_to_vector(flags, [](const std::string& flag) { return flag.c_str(); });
     const nvrtcResult result = compiler.nvrtcCompileProgram(program, count_of(options), options.data());
     std::string report = compiler.fetch(program, compiler.nvrtcGetProgramLogSize, compiler.nvrtcGetProgramLog);

@@ -50,6 +50,10 @@ std::vector<Schedule> CandidateList::take() && {
 }
 
 bool CandidateList::add(Schedule schedule, int blocks_per_sm) {
+  if (workload_.waits_for_grid) {
+    schedule.persistent |= schedule.kind() == StagingKind::registers;
+    if (!schedule.persistent || schedule.team() != Team::block) return false;
+  }
   const int shared_bytes = SharedLayout(schedule, workload_).total;
   int room = std::min(16, target_.threads_per_sm / schedule.threads());
   while (room > 0 && shared_bytes > target_.shared_bytes_for(room)) --room;

@@ -10,33 +10,6 @@ namespace {
 
 int words_of(const Term& term) { return bytes_of(carrier_of(term.dtype)) / 4; }
 
-AccessPattern pattern_of(const Region& region, const Access& access, const Size& further_stride) {
-  const LoopNest& nest = region.nest;
-  const std::vector<int>& axes = nest.vector_axes();
-  const Size vector = nest.vector;
-  if (axes.empty()) return AccessPattern::uniform;
-
-  // Finds the innermost axes along which the tensor is contiguous, or along which it is broadcast.
-  const Size step = access.strides[axes.back()] == 0 ? 0 : 1;
-  Size run;
-  AxisSet in_run = 0;
-  for (auto axis = axes.rbegin(); axis != axes.rend() && access.strides[*axis] == run * step; ++axis) {
-    run = run * region.extents[*axis];
-    in_run |= axis_set({*axis});
-  }
-  const bool is_one_run = in_run == axis_set(axes);
-  if (!is_one_run && !vector.divides(run)) return AccessPattern::scattered;
-  if (step == 0) return AccessPattern::uniform;
-
-  bool aligned = vector.divides(further_stride);
-  for (int axis = 0; axis < count_of(region.extents); ++axis) {
-    aligned = aligned && (has_axis(in_run, axis) || vector.divides(access.strides[axis]));
-  }
-  if (aligned) return AccessPattern::aligned;
-  return is_one_run && !nest.has_columns() && nest.vector >= 4 && further_stride == 0 ? AccessPattern::shifted
-                                                                                      : AccessPattern::scattered;
-}
-
 void count_accumulators(const Region& region, const Passes::Pass& pass, Workload& workload) {
   int numbers = 0;
   int state = 0;
@@ -60,11 +33,11 @@ void count_accumulators(const Region& region, const Passes::Pass& pass, Workload
 
 /// About how many instructions a function takes in float32. One that is not listed is judged by the function table.
 InstructionMix instructions_of(Function function) {
-  static const std::map<Function, InstructionMix> listed{{Function::neg, {}},          {Function::abs, {}},
-                                                         {Function::exp, {1, 1}},      {Function::sigmoid, {2, 2}},
-                                                         {Function::div, {0, 1, 9}},   {Function::sqrt, {0, 1, 8}},
-                                                         {Function::rsqrt, {0, 1, 3}}, {Function::tanh, {0, 2, 14}},
-                                                         {Function::erf, {0, 1, 22}},  {Function::pow, {0, 2, 60}}};
+  static const std::map<Function, InstructionMix> listed{
+      {Function::neg, {}},          {Function::abs, {}},          {Function::exp, {1, 1}},
+      {Function::sigmoid, {2, 2}},  {Function::div, {0, 1, 9}},   {Function::sqrt, {0, 1, 8}},
+      {Function::rsqrt, {0, 1, 3}}, {Function::tanh, {0, 2, 14}}, {Function::erf, {0, 1, 22}},
+      {Function::pow, {0, 2, 60}},  {Function::div_rn, {0, 1, 9}}};
   if (const auto found = listed.find(function); found != listed.end()) return found->second;
   return is_transcendental(function) ? InstructionMix{0, 1, 24} : InstructionMix{1};
 }
@@ -72,6 +45,12 @@ InstructionMix instructions_of(Function function) {
 void count_instructions(const Term& term, InstructionMix& mix) {
   if (term.kind == Term::Kind::load || term.kind == Term::Kind::cast) {
     mix.conversions += bytes_of(term.dtype) != 4 ? 1 : 0;
+    if (term.kind == Term::Kind::cast)
+      mix.simple += term.dtype == DType::float4_e2m1fn ? 10 : term.dtype == DType::int8 ? 4 : 0;
+    return;
+  }
+  if (term.kind == Term::Kind::random) {
+    mix.simple += 12;  // A quarter of Philox's ten rounds.
     return;
   }
   const InstructionMix own = term.kind == Term::Kind::pointwise ? instructions_of(term.function)
@@ -105,7 +84,7 @@ void count_arithmetic(const Region& region, const Passes::Pass& pass, Workload& 
   workload.broadcast_words = std::max(workload.broadcast_words, broadcast_words);
 }
 
-void note_if_scattered(const Region& region, const Access& access, ScatteredAccess scattered, DType dtype,
+void note_if_scattered(const Region& region, const Access& access, AccessPattern pattern, ScatteredAccess scattered,
                        Workload& workload) {
   const LoopNest& nest = region.nest;
   const auto is_dense_along = [&](const std::vector<int>& axes) {
@@ -113,7 +92,7 @@ void note_if_scattered(const Region& region, const Access& access, ScatteredAcce
   };
   // A vector of one element is always contiguous, but the accesses of a warp may still be uncoalesced.
   const bool is_along = is_dense_along(nest.vector_axes());
-  if (is_along && kernel_pattern(region, access, dtype) != AccessPattern::scattered) return;
+  if (is_along && pattern != AccessPattern::scattered) return;
   using enum ScatteredAccess::Neighbour;
   scattered.neighbour = is_along ? along : is_dense_along(nest.has_columns() ? nest.loop : nest.batch) ? across : none;
   workload.scattered.push_back(scattered);
@@ -123,15 +102,15 @@ void classify_rows(const Region& region, Workload& workload) {
   const Shape dense = contiguous_strides(region.extents);
   workload.has_odd_rows = std::ranges::any_of(workload.inputs, &LoopInput::full) && workload.nest.segment == 1;
   workload.has_dense_rows = std::ranges::is_sorted(workload.nest.batch);
-  const auto note = [&](const Access& access, DType dtype) {
-    workload.has_odd_rows &= kernel_pattern(region, access, dtype) == AccessPattern::shifted;
+  const auto note = [&](const Access& access, AccessPattern pattern) {
+    workload.has_odd_rows &= pattern == AccessPattern::shifted;
     workload.has_dense_rows &= access.strides == dense;
   };
   for (const LoopInput& input : workload.inputs) {
-    if (input.full) note(region.terms[input.term].access, region.terms[input.term].dtype);
+    if (input.full) note(region.terms[input.term].access, input.pattern);
   }
   for (const Store& store : region.stores) {
-    if (region.is_full(store.axes)) note(store.access, region.terms[store.term].dtype);
+    if (region.is_full(store.axes)) note(store.access, pattern_of(region, store));
   }
 }
 
@@ -155,26 +134,26 @@ Workload::Workload(const Region& region)
     const Term& term = region.terms[index];
     const auto reads = std::ranges::count_if(all.passes, [&](const Passes::Pass& pass) { return pass.reads[index]; });
     if (term.kind != Term::Kind::load || !varies_in_loop(region, index) || reads == 0) continue;
-    const AccessPattern pattern = kernel_pattern(region, term.access, term.dtype);
-    inputs.push_back({index, pattern, bytes_of(term.dtype) * (pattern == AccessPattern::uniform ? 1 : nest.vector),
-                      static_cast<int>(reads), region.is_full(term.axes), (term.axes & ~axis_set(nest.loop)) == 0});
+    const AccessPattern pattern = pattern_of(region, term);
+    inputs.push_back({index, pattern, access_bytes(region, term.dtype, pattern), static_cast<int>(reads),
+                      region.is_full(term.axes), (term.axes & ~axis_set(nest.loop)) == 0});
   }
   for (const Store& store : region.stores) {
     const DType dtype = region.terms[store.term].dtype;
     if (region.is_full(store.axes)) {
-      stored_bytes += bytes_of(dtype) * nest.vector;
+      stored_bytes += access_bytes(region, dtype, AccessPattern::aligned);
       ++full_stores;
-      note_if_scattered(region, store.access, {.element_bytes = bytes_of(dtype), .is_store = true, .passes = 1}, dtype,
-                        *this);
+      note_if_scattered(region, store.access, pattern_of(region, store),
+                        {.element_bytes = bytes_of(dtype), .is_store = true, .passes = 1}, *this);
     }
-    if (kernel_pattern(region, store.access, dtype, store.partial_stride) == AccessPattern::shifted)
-      shifts_stores = true;
+    shifts_stores |= pattern_of(region, store) == AccessPattern::shifted;
+    waits_for_grid |= store.waits_for_grid;
   }
   for (const LoopInput& input : inputs) {
     const Term& term = region.terms[input.term];
     if (input.full) {
-      note_if_scattered(region, term.access, {.element_bytes = bytes_of(term.dtype), .passes = input.reads}, term.dtype,
-                        *this);
+      note_if_scattered(region, term.access, input.pattern,
+                        {.element_bytes = bytes_of(term.dtype), .passes = input.reads}, *this);
     }
   }
   for (const Term& term : region.terms) {
@@ -191,13 +170,6 @@ int Workload::loaded_bytes() const {
   int bytes = 0;
   for (const LoopInput& input : inputs) bytes += input.full ? input.bytes : 0;
   return bytes;
-}
-
-AccessPattern kernel_pattern(const Region& region, const Access& access, DType dtype, const Size& further_stride) {
-  const AccessPattern pattern = pattern_of(region, access, further_stride);
-  return pattern == AccessPattern::shifted && bytes_of(dtype) * region.nest.vector > vector_bytes
-             ? AccessPattern::scattered
-             : pattern;
 }
 
 }  // namespace normrun::cuda

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/region/loop_nest.hpp"
-#include "cuda/launch.cuh"
+#include "cuda/schedule/access_patterns.hpp"
 
 namespace normrun::cuda {
 
@@ -87,6 +87,8 @@ struct Workload {
   int broadcasts = 0;
   std::vector<ScatteredAccess> scattered;
   int full_stores = 0;
+  /// A store waits for all blocks, so the launch must be cooperative.
+  bool waits_for_grid = false;
 
   /// Elements of the loop in one vector.
   int elements_per_step() const { return nest.has_columns() ? 1 : nest.vector; }
@@ -94,8 +96,5 @@ struct Workload {
   int loaded_bytes() const;
   bool sums_over_batch() const { return batch_sum_words != 0; }
 };
-
-/// `further_stride` is a distance by which the whole access may move, as between partials.
-AccessPattern kernel_pattern(const Region& region, const Access& access, DType dtype, const Size& further_stride = 0);
 
 }  // namespace normrun::cuda

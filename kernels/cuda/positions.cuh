@@ -1,0 +1,56 @@
+// Values that follow from an element's position alone. `Pattern` says how the position's function varies in a vector.
+#pragma once
+
+#include "thread_map.cuh"
+// After the hardware, which says how functions are inlined.
+#include "indexing.cuh"
+
+namespace normrun {
+
+/// `function` of each element's coordinates. It may read memory, so it is not asked about those past the loop's end.
+template <class Config, AccessPattern Pattern, class Function>
+NORMRUN_INLINE inline auto at_each_element(const Position<typename Config::Index>& at, Function function) {
+  if constexpr (Pattern == AccessPattern::uniform) {
+    return at.inside && function(at) ? 1.0F : 0.0F;
+  } else {
+    Pack<float, Config::vector> values;
+#pragma unroll
+    for (int lane = 0; lane < Config::vector; ++lane)
+      values.lane[lane] = at.inside && lane < at.count && function(ThreadMap<Config>::place_of(at, lane));
+    return values;
+  }
+}
+
+/// Dropout's mask. `seed` and `offset` are int64 values in their bits.
+struct RandomMask {
+  double seed;
+  double offset;
+  Word threshold;
+
+  NORMRUN_INLINE PhiloxWords words_around(unsigned long long index) const {
+    return philox(index / 4, bit_cast<unsigned long long>(offset), bit_cast<unsigned long long>(seed));
+  }
+
+  NORMRUN_INLINE bool operator[](unsigned long long index) const {
+    const PhiloxWords words = words_around(index);
+    const bool is_odd = (index & 1) != 0;
+    // Registers cannot be indexed by a variable.
+    return select((index & 2) != 0, select(is_odd, words.word[3], words.word[2]),
+                  select(is_odd, words.word[1], words.word[0])) >= threshold;
+  }
+
+  /// For a run that starts at a multiple of 4, which uses all words of each draw.
+  template <int Count>
+  NORMRUN_INLINE Pack<float, Count> run(unsigned long long first) const {
+    Pack<float, Count> values;
+#pragma unroll
+    for (int group = 0; group < Count; group += 4) {
+      const PhiloxWords words = words_around(first + group);
+#pragma unroll
+      for (int lane = 0; lane < 4; ++lane) values.lane[group + lane] = words.word[lane] >= threshold;
+    }
+    return values;
+  }
+};
+
+}  // namespace normrun

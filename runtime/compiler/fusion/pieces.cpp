@@ -1,0 +1,192 @@
+#include "compiler/fusion/pieces.hpp"
+
+#include <set>
+
+#include "base/algorithms.hpp"
+#include "base/blocked_layout.hpp"
+#include "base/dtype.hpp"
+#include "compiler/fusion/locator.hpp"
+
+namespace normrun {
+namespace {
+
+/// Whether no byte holds elements of both the piece and the rest.
+bool fills_whole_bytes(const Location& piece, DType dtype) {
+  const auto is_whole = [&](const Size& size) { return Size(elements_per_byte(dtype)).divides(size); };
+  const MemoryLayout& layout = piece.strides;
+  std::vector<int> factors = indices(0, count_of(layout.extents));
+  std::ranges::sort(factors, {}, [&](int factor) { return layout.strides[factor].nominal(); });
+  Size run;
+  for (const int factor : factors) {
+    if (layout.strides[factor] == run) {
+      run = run * layout.extents[factor];
+    } else if (!is_whole(layout.strides[factor])) {
+      return false;
+    }
+  }
+  return is_whole(run) && std::ranges::all_of(piece.offsets, is_whole) &&
+         std::ranges::all_of(piece.guards, is_whole, &GuardOf<MemoryLayout>::stride);
+}
+
+class PieceWriter {
+ public:
+  PieceWriter(FusionState& state, const Program& program, const Root& root, const PlaceRoot& place,
+              const Materialize& materialize)
+      : state_(state),
+        root_(root),
+        place_(place),
+        materialize_(materialize),
+        dtype_(state.buffers[*root.buffer].dtype) {
+    if (const std::optional<int> binding = state.buffers[*root.buffer].binding)
+      updated_ = program.bindings[*binding].updates;
+  }
+
+  /// Writes the value's pieces, if it has any.
+  bool split(ValueId value, const Location& to) {
+    const Instruction instruction = state_.instructions[value];
+    if (state_.values[value].materialized) return false;
+    if (passes_values(instruction) || instruction.primitive == Primitive::reshape)
+      return split(instruction.operands[0], to);
+    if (instruction.primitive == Primitive::transpose) {
+      std::vector<int> inverse(instruction.axes.size());
+      for (int axis = 0; axis < count_of(inverse); ++axis) inverse[instruction.axes[axis]] = axis;
+      const std::optional<Location> back = transposed(to, instruction.shape, inverse);
+      return back && split(instruction.operands[0], *back);
+    }
+    if (instruction.primitive == Primitive::concat) return split_concat(instruction, to);
+    return instruction.primitive == Primitive::scatter && split_scatter(value, to);
+  }
+
+ private:
+  /// Whether it is a cast that changes nothing, given that the store rounds.
+  bool passes_values(const Instruction& instruction) const {
+    return instruction.primitive == Primitive::cast &&
+           (instruction.dtype == dtype_ ||
+            holds_exactly(instruction.dtype, state_.instructions[instruction.operands[0]].dtype));
+  }
+
+  /// Whether a reduction or a library call comes before it. Read from a concat, it would need a kernel of its own.
+  bool follows_reduction(ValueId value, std::set<ValueId>& seen) const {
+    const Instruction& instruction = state_.instructions[value];
+    if (!seen.insert(value).second) return false;
+    return instruction.primitive == Primitive::reduce || instruction.primitive == Primitive::scatter ||
+           state_.values[value].computed_once ||
+           std::ranges::any_of(instruction.operands, [&](ValueId operand) { return follows_reduction(operand, seen); });
+  }
+
+  bool split_concat(const Instruction& concat, const Location& to) {
+    std::set<ValueId> seen;
+    const bool pays = count_of(concat.operands) > max_concat_parts ||
+                      std::ranges::any_of(concat.operands, [&](ValueId part) { return follows_reduction(part, seen); });
+    std::vector<Location> places;
+    bool skips = false;
+    for (int part = 0; part < count_of(concat.operands); ++part) {
+      const int axis = concat.axes[0];
+      const auto place = sliced(to, concat.shape, axis, start_of_part(state_.instructions, concat, part),
+                                state_.instructions[concat.operands[part]].shape[axis]);
+      if (!place || !fills_whole_bytes(*place, dtype_)) return false;
+      places.push_back(*place);
+      skips = skips || (updated_ && (is_there(concat.operands[part], *place) || holds_concat(concat.operands[part])));
+    }
+    if (!pays && !skips) return false;
+    for (int part = 0; part < count_of(places); ++part) write(concat.operands[part], places[part]);
+    return true;
+  }
+
+  bool holds_concat(ValueId value) const {
+    const Instruction& instruction = state_.instructions[value];
+    return instruction.primitive == Primitive::concat ||
+           ((instruction.is_view() || passes_values(instruction)) && holds_concat(instruction.operands[0]));
+  }
+
+  bool split_scatter(ValueId value, const Location& to) {
+    const Instruction scatter = state_.instructions[value];
+    Locator locator(state_, count_of(state_.drafts));
+    const std::optional<Indices> indices = locator.indices_of(value);
+    if (!indices) {
+      materialize_(locator.obstacle->to_materialize.value());
+      return split_scatter(value, to);
+    }
+    const std::optional<Location> rows = looked_up(to, scatter.shape, 0, *indices, Guards::for_zeros);
+    if (!rows || !fills_whole_bytes(*rows, dtype_)) return false;
+    write(scatter.operands[0], to);
+    after_ = std::max({after_, locator.latest_writer, state_.buffer_infos[*root_.buffer].writer});
+    write(scatter.operands[2], *rows);
+    return true;
+  }
+
+  /// Whether the value is the part of the updated input that it would overwrite.
+  bool is_there(ValueId value, Location place) const {
+    const Instruction& instruction = state_.instructions[value];
+    if (passes_values(instruction)) return is_there(instruction.operands[0], place);
+    const auto found = Locator(state_, count_of(state_.drafts)).locate(value, {}, Guards::for_zeros);
+    place.buffer = *updated_;
+    // A lookup's rows may hold what an earlier scatter has put there.
+    return found && *found == std::vector{place} && !place.has_lookup();
+  }
+
+  void write(ValueId value, const Location& to) {
+    if ((updated_ && is_there(value, to)) || split(value, to)) return;
+    Root piece = root_;
+    piece.value = value;
+    piece.piece = to;
+    piece.after = after_;
+    place_(piece);
+  }
+
+  FusionState& state_;
+  const Root& root_;
+  const PlaceRoot& place_;
+  const Materialize& materialize_;
+  DType dtype_;
+  std::optional<int> updated_;
+  int after_ = -1;
+};
+
+/// Whether the output is a scatter into its input, and nothing else reads that input.
+bool is_sole_reader(const Program& program, const Binding& output) {
+  const std::vector<int> uses = count_uses(program);
+  for (ValueId value = output.value; value != program.bindings[*output.updates].value;) {
+    const Primitive primitive = program[value].primitive;
+    if (primitive != Primitive::scatter && primitive != Primitive::cast && primitive != Primitive::reshape)
+      return false;
+    value = program[value].operands[0];
+    if (uses[value] != 1) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+bool place_in_pieces(FusionState& state, const Program& program, const Root& root, const PlaceRoot& place,
+                     const Materialize& materialize) {
+  const int buffer = *root.buffer;
+  if (!PieceWriter(state, program, root, place, materialize).split(root.value, state.location_of(buffer))) return false;
+  // An update's pieces may have to wait until the end, and then no buffer holds all of the new value.
+  const std::optional<int> binding = state.buffers[buffer].binding;
+  if (!binding || !program.bindings[*binding].updates || is_sole_reader(program, program.bindings[*binding]))
+    state.set_materialized(root.value, buffer);
+  return true;
+}
+
+std::vector<Root> padding_of(FusionState& state, const Binding& output, int buffer) {
+  std::vector<Root> roots;
+  const auto add = [&](const Shape& shape, const Shape& strides, const Size& offset) -> Location& {
+    const ValueId zeros =
+        state.add_value({.primitive = Primitive::constant, .dtype = output.dtype, .shape = shape, .label = "padding"});
+    Location place = state.location_of(buffer);
+    place.strides = layout_of(shape, strides);
+    place.offsets = {offset};
+    return *roots.emplace_back(Root{.value = zeros, .buffer = buffer, .piece = place}).piece;
+  };
+  const Size rows = blocked_row_count(output.shape);
+  const Size pitch = blocked_pitch(output.shape);
+  if (pitch != output.shape.back())
+    add({rows, pitch.factor() - output.shape.back().factor()}, {pitch, 1}, output.shape.back());
+  // Also where the rows need no padding, so that a row's kernel does not depend on their number.
+  Location& below = add({pitch * (blocked_rows - 1)}, {1}, rows * pitch);
+  below.guards = {{below.strides, below.offsets, blocked_elements(output.shape)}};
+  return roots;
+}
+
+}  // namespace normrun

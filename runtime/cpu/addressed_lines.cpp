@@ -1,0 +1,145 @@
+#include "cpu/addressed_lines.hpp"
+
+#include <cstring>
+
+#include "base/algorithms.hpp"
+#include "base/blocked_layout.hpp"
+#include "base/dtype.hpp"
+#include "cpu/strided_lines.hpp"
+
+namespace normrun::cpu {
+namespace {
+
+template <class T>
+T read_as(const std::byte* elements, std::int64_t index) {
+  T element{};
+  std::memcpy(&element, elements + index * sizeof(T), sizeof(T));
+  return element;
+}
+
+}  // namespace
+
+bool is_addressed(const Region& region, const Operand& operand) {
+  if (operand.kind == Operand::Kind::load)
+    return is_packed(operand.dtype) || !region.terms[operand.index].is_affine_load();
+  return operand.kind == Operand::Kind::store &&
+         (is_packed(operand.dtype) || !region.stores[operand.index].access.is_affine());
+}
+
+void AddressedLines::configure(const BoundRegion& bound, const Operand& operand, const Lines& lines,
+                               const std::byte* tile_scratch) {
+  const bool is_load = operand.kind == Operand::Kind::load;
+  tensors_ = is_load ? std::span(bound.loads[operand.index]) : std::span(&bound.stores[operand.index], 1);
+  term_ = is_load ? &bound.program.region.terms[operand.index] : nullptr;
+  dtype_ = operand.dtype;
+  staged_ = operand.staged;
+  lines_ = lines;
+  if (!is_load || term_->kind != Term::Kind::random) return;
+  seed_ = read_as<std::uint64_t>(tile_scratch + bound.tiling.terms[term_->operands[0]].array, 0);
+  philox_offset_ = read_as<std::uint64_t>(tile_scratch + bound.tiling.terms[term_->operands[1]].array, 0);
+}
+
+std::int64_t AddressedLines::offset_at(const Extents& strides, std::int64_t line, std::int64_t element) const {
+  std::int64_t offset = lines_.lines_axis >= 0 ? line * strides[lines_.lines_axis] : 0;
+  for (std::size_t axis = 0; axis < strides.size(); ++axis)
+    offset += ((*lines_.origin)[axis] + (*lines_.position)[axis]) * strides[axis];
+  for (auto axis = lines_.axes.rbegin(); element != 0; element /= (*lines_.extents)[*axis++])
+    offset += element % (*lines_.extents)[*axis] * strides[*axis];
+  return offset;
+}
+
+/// Visits the part of a run along the last axis in which the guards hold.
+template <class Visit>
+void AddressedLines::visit_guarded(const BoundTensor& tensor, std::int64_t line, std::int64_t element, Run run,
+                                   Visit visit) const {
+  const auto step_of = [&](const Extents& strides) { return lines_.axes.empty() ? 0 : strides[lines_.axes.back()]; };
+  std::int64_t first = 0;
+  std::int64_t end = run.count;
+  bool is_even = tensor.access->blocked_pitch == 0;
+  for (const BoundGuard& guard : tensor.guards) {
+    const std::int64_t step = step_of(guard.strides);
+    is_even = is_even && (guard.table == nullptr || step == 0);
+    if (guard.table != nullptr) continue;
+    const std::int64_t start = guard.offset + offset_at(guard.strides, line, element);
+    if (start >= guard.extent || (step == 0 && start < 0)) return;
+    if (start < 0) first = std::max(first, divide_up(-start, step));
+    if (step != 0) end = std::min(end, divide_up(guard.extent - start, step));
+  }
+  run.step = step_of(tensor.strides);
+  const std::int64_t start = tensor.offset + offset_at(tensor.strides, line, element);
+  for (const std::int64_t count = is_even ? end - first : 1; first < end; first += count) {
+    std::int64_t offset = start + first * run.step;
+    bool is_inside = true;
+    for (std::size_t number = 0; number < tensor.guards.size() && is_inside; ++number) {
+      const BoundGuard& guard = tensor.guards[number];
+      if (guard.table == nullptr) continue;
+      const std::int64_t place = guard.offset + offset_at(guard.strides, line, element + first);
+      const bool is_wide = tensor.access->guards[number].index_dtype == DType::int64;
+      const std::int64_t index =
+          is_wide ? read_as<std::int64_t>(guard.table, place) : read_as<std::int32_t>(guard.table, place);
+      is_inside = index >= 0 && index < guard.extent;
+      offset += is_inside ? index * guard.stride : 0;
+    }
+    if (const std::int64_t pitch = tensor.access->blocked_pitch; pitch != 0) offset = blocked_offset(offset, pitch);
+    if (is_inside) visit(Run{run.index + first, count, offset, run.step});
+  }
+}
+
+template <class Visit>
+void AddressedLines::for_each_run(const BoundTensor& tensor, const std::byte* line, std::int64_t first, int count,
+                                  Visit visit) const {
+  const std::int64_t run_length = lines_.axes.empty() ? 1 : (*lines_.extents)[lines_.axes.back()];
+  for (std::int64_t done = 0, length = 0; done < count; done += length) {
+    length = std::min(count - done, run_length - (first + done) % run_length);
+    visit_guarded(tensor, line - lines_.first, first + done, {done, length, 0, 0}, visit);
+  }
+}
+
+void AddressedLines::draw(const Run& run, std::byte* slot) const {
+  PhiloxWords words{};
+  for (std::int64_t index = 0, counter = -1; index < run.count; ++index) {
+    const std::int64_t place = run.offset + index * run.step;
+    if (std::exchange(counter, place / 4) != place / 4) words = philox(counter, philox_offset_, seed_);
+    const bool is_kept = words.word[place % 4] >= term_->number;
+    if (staged_ == DType::float32) {
+      reinterpret_cast<float*>(slot)[run.index + index] = static_cast<float>(is_kept);
+    } else {
+      reinterpret_cast<double*>(slot)[run.index + index] = static_cast<double>(is_kept);
+    }
+  }
+}
+
+void AddressedLines::gather(const std::byte* line, std::int64_t first, int count, std::byte* slot) const {
+  std::memset(slot, 0, bytes_of(staged_, count));
+  for (const BoundTensor& tensor : tensors_) {
+    for_each_run(tensor, line, first, count, [&](const Run& run) {
+      if (term_->kind == Term::Kind::random) return draw(run, slot);
+      static constexpr std::byte one{1};
+      const bool is_load = term_->kind == Term::Kind::load;
+      copy_run(is_load ? ElementRun<const std::byte>{dtype_, tensor.memory, run.offset, run.step}
+                       : ElementRun<const std::byte>{DType::boolean, &one, 0, 0},
+               {staged_, slot, run.index, 1}, run.count);
+    });
+  }
+}
+
+/// A packed run starts a byte, and what its last byte has beside it is unused.
+void AddressedLines::pack(const Run& run, const std::byte* slot) const {
+  const int bits = bits_of(dtype_);
+  std::byte* to = tensors_[0].memory + run.offset * bits / 8;
+  for (std::int64_t index = 0; index < run.count; ++to) {
+    unsigned byte = 0;
+    for (int shift = 0; shift < 8 && index < run.count; shift += bits)
+      byte |= packed_code(dtype_, load_element(staged_, slot, run.index + index++)) << shift;
+    *to = static_cast<std::byte>(byte);
+  }
+}
+
+void AddressedLines::scatter(std::byte* line, std::int64_t first, int count, const std::byte* slot) const {
+  for_each_run(tensors_[0], line, first, count, [&](const Run& run) {
+    if (is_packed(dtype_)) return pack(run, slot);
+    copy_run({staged_, slot, run.index, 1}, {dtype_, tensors_[0].memory, run.offset, run.step}, run.count);
+  });
+}
+
+}  // namespace normrun::cpu

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "cpu/bound_region.hpp"
+
+namespace normrun::cpu {
+
+/// Whether strides do not say where a tensor's bytes lie, so that `AddressedLines` must move it.
+bool is_addressed(const Region& region, const Operand& operand);
+
+/// Gathers and scatters lines by the position of each element: for guards, lookups, the blocked layout and packed
+/// dtypes. It also fills the lines of terms that follow from the position alone.
+class AddressedLines final : public GatherScatter {
+ public:
+  /// Where a loop's lines lie. Nothing is copied.
+  struct Lines {
+    std::span<const int> axes;
+    int lines_axis;
+    /// By axis: the view's extents and origin, and the position in it of the first line.
+    const Extents* extents;
+    const Extents* origin;
+    const Extents* position;
+    /// The stream's `line` counts lines from here, a byte for each.
+    const std::byte* first;
+  };
+
+  void configure(const BoundRegion& bound, const Operand& operand, const Lines& lines, const std::byte* tile_scratch);
+
+  void gather(const std::byte* line, std::int64_t first, int count, std::byte* slot) const override;
+  void scatter(std::byte* line, std::int64_t first, int count, const std::byte* slot) const override;
+
+ private:
+  /// Elements `step` apart in a tensor, which are the slot's from `index` on.
+  struct Run {
+    std::int64_t index;
+    std::int64_t count;
+    std::int64_t offset;
+    std::int64_t step;
+  };
+
+  std::int64_t offset_at(const Extents& strides, std::int64_t line, std::int64_t element) const;
+  template <class Visit>
+  void for_each_run(const BoundTensor& tensor, const std::byte* line, std::int64_t first, int count, Visit visit) const;
+  template <class Visit>
+  void visit_guarded(const BoundTensor& tensor, std::int64_t line, std::int64_t element, Run run, Visit visit) const;
+  void draw(const Run& run, std::byte* slot) const;
+  void pack(const Run& run, const std::byte* slot) const;
+
+  std::span<const BoundTensor> tensors_;
+  const Term* term_ = nullptr;
+  DType dtype_{};
+  DType staged_{};
+  Lines lines_{};
+  std::uint64_t seed_ = 0;
+  std::uint64_t philox_offset_ = 0;
+};
+
+}  // namespace normrun::cpu
