@@ -12,6 +12,7 @@ class Reader {
  public:
   using Index = typename Config::Index;
   static constexpr Storage storage = Stored;
+  static constexpr bool is_guarded = !requires(Offset offset) { offset(Coordinates<Index>{}) + 1; };
 
   /// `ring` is the byte offset of its slots in shared memory. The tensor spans `span` elements, and a row's last vector
   /// may be copied whole if it stays within them.
@@ -133,6 +134,7 @@ class Parameter {
     next_ = place_in(base_, offset_(place)).element();
   }
   NORMRUN_INLINE void advance() { current_ = next_; }
+  NORMRUN_INLINE T element() const { return current_; }
   NORMRUN_INLINE ComputeType<T> value() const { return widen_one(current_); }
 
  private:

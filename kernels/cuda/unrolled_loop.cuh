@@ -71,11 +71,16 @@ class UnrolledLoop : public Loop<Config> {
 
   template <Storage Stored, class... Inputs>
   NORMRUN_INLINE void load_registers(Inputs&... inputs) const {
-    [[maybe_unused]] const auto load = [&]<class Input>(Input& input, int step) NORMRUN_INLINE {
-      if constexpr (Input::storage == Stored) input.fetch(this->map_.position(this->slab_, step, 0));
+    [[maybe_unused]] const auto load = [&]<class Input>(Input& input, int step, bool guarded) NORMRUN_INLINE {
+      if constexpr (Input::storage == Stored) {
+        if (Input::is_guarded == guarded) input.fetch(this->map_.position(this->slab_, step, 0));
+      }
     };
+    // A guarded load may wait for its index, so all others start first.
 #pragma unroll
-    for (int step = 0; step < Config::steps; ++step) (load(inputs, step), ...);
+    for (int step = 0; step < Config::steps; ++step) (load(inputs, step, false), ...);
+#pragma unroll
+    for (int step = 0; step < Config::steps; ++step) (load(inputs, step, true), ...);
   }
 
   Pacer<Config, depth> pacer_;

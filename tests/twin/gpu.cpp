@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/hash.hpp"
 #include "cuda/backend.hpp"
 #include "twin/gemm_runner.hpp"

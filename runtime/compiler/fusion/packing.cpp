@@ -62,20 +62,18 @@ Region divert_store(Region& region, int store, std::vector<Buffer>& buffers) {
   const Store original = region.stores[store];
   const DType dtype = region.terms[original.term].dtype;
   Access staged{count_of(buffers), Shape(region.extents.size(), 0)};
-  std::vector<int> axes;
-  Size elements;
-  for (int axis = count_of(region.extents) - 1; axis >= 0; --axis) {
-    if (!has_axis(original.axes, axis)) continue;
-    staged.strides[axis] = std::exchange(elements, elements * region.extents[axis]);
-    axes.insert(axes.begin(), axis);
-  }
-  buffers.push_back({std::nullopt, unpacked(dtype), elements});
-  region.stores[store] = {add_cast(region, original.term, unpacked(dtype)), staged, original.axes};
-
-  // The copy follows the target's order in memory. A stride of 0 there stands for a lookup.
+  // Both follow the target's order in memory. A stride of 0 there stands for a lookup.
+  std::vector<int> axes = indices(0, count_of(region.extents));
+  std::erase_if(axes, [&](int axis) { return !has_axis(original.axes, axis); });
   std::ranges::stable_sort(axes, std::greater{}, [&](int axis) {
     return original.access.strides[axis] == 0 ? INT64_MAX : original.access.strides[axis].nominal();
   });
+  Size elements;
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis)
+    staged.strides[*axis] = std::exchange(elements, elements * region.extents[*axis]);
+  buffers.push_back({std::nullopt, unpacked(dtype), elements});
+  region.stores[store] = {add_cast(region, original.term, unpacked(dtype)), staged, original.axes};
+
   const auto reordered = [&](const Shape& all) {
     return std::optional(map_to_vector(axes, [&](int axis) { return all[axis]; }));
   };

@@ -75,28 +75,32 @@ std::string Declarations::index(const Size& size) {
   return size.is_static() ? std::to_string(size.factor()) : "Index(" + size_argument(size) + ")";
 }
 
-std::string Declarations::offset(const Access& access) {
+std::string Declarations::offset(const Access& access, Slabs slabs) {
   std::string sum = affine(access.strides, access.offsets);
   for (const Guard& guard : access.guards) {
-    if (guard.stride != 0) sum += fmt::format(" + Index({}) * {}", number_of(guard), index(guard.stride));
+    if (guard.stride != 0) sum += fmt::format(" + Index({}) * {}", number_of(guard, slabs), index(guard.stride));
   }
   return access.blocked_pitch == 0 ? sum : fmt::format("blocked_offset<Index>({}, {})", sum, access.blocked_pitch);
 }
 
-std::string Declarations::number_of(const Guard& guard) {
-  const std::string place = affine(guard.strides, guard.offsets);
-  if (!guard.is_lookup()) return place;
-  std::string& table = tables_[guard.table];
-  if (table.empty()) table = pointer(guard.table, guard.index_dtype, false, "indices", 1);
-  return fmt::format("{}[{}]", table, place);
+std::string Declarations::table_of(const Guard& lookup) {
+  std::string& table = tables_[lookup.table];
+  if (table.empty()) table = pointer(lookup.table, lookup.index_dtype, false, "indices", 1);
+  return table;
 }
 
-std::string Declarations::condition(const Access& access) {
+std::string Declarations::number_of(const Guard& guard, Slabs slabs) {
+  if (slabs == Slabs::current && has_index(guard)) return indices_.at(place_of(guard));
+  const std::string place = affine(guard.strides, guard.offsets);
+  return guard.is_lookup() ? fmt::format("{}[{}]", table_of(guard), place) : place;
+}
+
+std::string Declarations::condition(const Access& access, Slabs slabs) {
   std::vector<Guard> guards = access.guards;
   std::stable_partition(guards.begin(), guards.end(), [](const Guard& guard) { return !guard.is_lookup(); });
   return join(map_to_vector(guards,
                             [&](const Guard& guard) {
-                              const std::string number = number_of(guard);
+                              const std::string number = number_of(guard, slabs);
                               return fmt::format("is_within({}, {})", number, index(guard.extent));
                             }),
               " && ");

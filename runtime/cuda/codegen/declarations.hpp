@@ -23,10 +23,18 @@ class Declarations {
   std::string size_argument(const Size& size);
   std::string index(const Size& size);
 
+  /// Whether code is asked only about the slab in hand, whose indices may be in registers, or about later ones too.
+  enum class Slabs { current, any };
+  /// Says how the index of a lookup is read for the current slab.
+  void define_index(const Guard& lookup, const std::string& expression) { indices_[place_of(lookup)] = expression; }
+  bool has_index(const Guard& lookup) const { return indices_.contains(place_of(lookup)); }
+  std::string table_of(const Guard& lookup);
+  static Access place_of(const Guard& lookup) { return {lookup.table, lookup.strides, lookup.offsets}; }
+
   /// The offset in the tensor of the element at the kernel's `at`.
-  std::string offset(const Access& access);
+  std::string offset(const Access& access, Slabs slabs = Slabs::current);
   /// The condition under which the access happens; empty if it always does.
-  std::string condition(const Access& access);
+  std::string condition(const Access& access, Slabs slabs = Slabs::current);
   /// A condition that picks one thread to write a tensor that varies only along `axes`: the one at index 0 of the other
   /// axes. Empty if no condition is needed.
   std::string is_first(AxisSet axes, bool along_loop);
@@ -39,7 +47,7 @@ class Declarations {
   std::string add(const KernelArgument& argument, const std::string& type, const std::string& name);
   std::string affine(const Shape& strides, const Shape& offsets);
   /// The number that a guard tests.
-  std::string number_of(const Guard& guard);
+  std::string number_of(const Guard& guard, Slabs slabs);
   /// The combined index along the axes `first` to `end` of one coordinate.
   std::string digit(const std::string& coordinate, const std::vector<int>& axes, int first, int end);
   std::vector<std::pair<std::string, std::vector<int>>> coordinates() const;
@@ -52,6 +60,7 @@ class Declarations {
   std::vector<std::string> fields_;
   std::map<Size, std::string> sizes_;
   std::map<int, std::string> tables_;
+  std::map<Access, std::string> indices_;
 };
 
 /// The element type's name in the kernel headers.

@@ -138,14 +138,14 @@ struct Arguments {{
   }
 
   /// A reader's first arguments: its tensor, and the function that gives an element's offset or its `Place`.
-  Lines source_of(const Term& term, AccessPattern pattern) {
+  Lines source_of(const Term& term, AccessPattern pattern, Declarations::Slabs slabs) {
     const std::string first = pointer(term.access, term, false, pattern);
     if (term.access.guards.empty()) return {first, offset_function(term.access)};
     std::string choices;
     for_each_access(term, [&](const Access& access) {
       const std::string tensor = &access == &term.access ? first : pointer(access, term, false, pattern);
-      const std::string condition = declarations_.condition(access);
-      choices += fmt::format("{} ? place_in({}, Index({})) : ", condition, tensor, declarations_.offset(access));
+      const std::string condition = declarations_.condition(access, slabs);
+      choices += fmt::format("{} ? place_in({}, Index({})) : ", condition, tensor, declarations_.offset(access, slabs));
     });
     return {first, fmt::format("[&](Coordinates<Index> at) {{ return {}zeros<{}, Index>(); }}", choices,
                                type_name(term.dtype))};
@@ -177,14 +177,35 @@ struct Arguments {{
     return moves_warp_tiles_ && !full ? AccessPattern::scattered : pattern;
   }
 
+  /// Loads each index that serves a whole row when the row begins, so that no later load or store waits for it.
+  Lines declare_row_indices() {
+    Lines names;
+    const auto declare = [&](const Access& access) {
+      if (region_.nest.has_columns() || !std::ranges::all_of(access.guards, &Guard::is_lookup)) return;
+      for (const Guard& lookup : access.guards) {
+        const Access place = Declarations::place_of(lookup);
+        if (region_.varies_along_loop(axes_of(place)) || declarations_.has_index(lookup)) continue;
+        const std::string& name = names.emplace_back(declarations_.fresh_name("index_in"));
+        const std::string table = declarations_.table_of(lookup);
+        prologue_.push_back(fmt::format("auto {} = tile.parameter({}, {});", name, table, offset_function(place)));
+        declarations_.define_index(lookup, name + ".element()");
+      }
+    };
+    for (const Term& term : region_.terms) for_each_access(term, declare);
+    for (const Store& store : region_.stores) declare(store.access);
+    return names;
+  }
+
   void declare_inputs() {
+    const Lines indices = declare_row_indices();
     for (int index = 0; index < count_of(workload_.inputs); ++index) {
       const LoopInput& input = workload_.inputs[index];
       const Term& term = region_.terms[input.term];
       const Storage storage = storage_of(schedule_, input);
       const std::string name = inputs_.emplace_back(name_for(term, "_in"));
       const AccessPattern pattern = as_mapped(input.pattern, input.full);
-      Lines arguments = source_of(term, pattern);
+      Lines arguments = source_of(term, pattern,
+                                  storage == Storage::shared ? Declarations::Slabs::any : Declarations::Slabs::current);
       if (storage == Storage::shared) arguments.push_back(std::to_string(shared_.inputs[index]));
       if (storage == Storage::shared && pattern == AccessPattern::shifted)
         arguments.push_back(declarations_.span(term.access));
@@ -199,10 +220,11 @@ struct Arguments {{
       const Term& term = region_.terms[index];
       if (term.kind != Term::Kind::load || varies_in_loop(region_, index)) continue;
       const std::string name = inputs_.emplace_back(name_for(term, "_in"));
-      const Lines arguments = source_of(term, AccessPattern::uniform);
+      const Lines arguments = source_of(term, AccessPattern::uniform, Declarations::Slabs::any);
       prologue_.push_back(fmt::format("auto {} = tile.parameter({});", name, join(arguments)));
       expressions_.define(index, name + ".value()");
     }
+    append_all(inputs_, indices);
   }
 
   std::string declare_writer(const Store& store) {
