@@ -165,7 +165,9 @@ TEST_CASE("running statistics of one sample are updated once", "[cpu]") {
 TEST_CASE("every dtype converts to every other", "[cpu]") {
   for (const std::string& from : dtype_names()) {
     for (const std::string& to : dtype_names()) {
-      if (is_integer(*find_dtype(to))) continue;
+      // Nothing is rounded to these by a declaration.
+      const bool is_moved_only = is_integer(*find_dtype(to)) || to == "float8_e8m0fnu";
+      if (is_moved_only && from != to && (is_float(*find_dtype(from)) || is_float(*find_dtype(to)))) continue;
       INFO(from << " to " << to);
       Graph graph;
       graph.output("y", graph.input("x", {3, 77}, *find_dtype(from)), *find_dtype(to));

@@ -101,6 +101,29 @@ Graph sums_in_two_levels() {
   return graph;
 }
 
+/// Joins two tensors, and reads and writes masks of bits.
+Graph joined_and_masked_batchnorm() {
+  Graph graph;
+  const Dim n = graph.symbol("n", 1);
+  const auto input = [&](const char* name, std::int64_t channels, DType dtype) {
+    return graph.input(name, {n, channels, 32, 32}, dtype, {.layout = Layout::channels_last});
+  };
+  const Tensor both = graph.concat({input("x", 24, DType::float16), input("skip", 8, DType::float16)}, 1);
+  const Tensor kept = graph.where(input("mask", 32, DType::bit), both, 0);
+  graph.output("y", graph.batchnorm(kept).y, DType::float16);
+  graph.output("signs", graph.gt(kept, 0), DType::bit);
+  return graph;
+}
+
+/// A ring asks for the rows of later slabs, by their own indices.
+Graph embedded_rows() {
+  Graph graph;
+  const Tensor ids = graph.input("ids", {graph.symbol("n", 1)}, DType::int32);
+  graph.output("y", graph.layernorm(graph.gather(graph.input("words", {2, 512}, DType::float16), ids)).y,
+               DType::float16);
+  return graph;
+}
+
 struct Form {
   Graph graph;
   std::int64_t batch;
@@ -141,6 +164,8 @@ std::vector<Form> every_form() {
       {norm_graph("batchnorm", "32, 32, 32", last), 40, {"grid", "resident"}},
       {norm_graph("instancenorm", "72, 40, 40", last), 9, {"cluster", "resident", "persistent"}},
       {norm_graph("batchnorm", "5, 32, 32", plain), 30, {"resident", "persistent"}},
+      {joined_and_masked_batchnorm(), 20, {"grid", "resident"}},
+      {embedded_rows(), 150, {"ring", "persistent"}},
       {sums_in_two_levels(), 5, {"column_threads", "depth", "cluster"}},
       {moments_of_channels_and_groups(), 3, {"column_threads"}},
       {two_merges_and_no_map(), 90, {"column_threads", "cluster=2 ", "depth", "!persistent", "!blocks_per_sm"}},

@@ -118,9 +118,57 @@ def test_the_genstats_pipeline():
     check(build, {"x": draw("", "", X), "scale": np.array([0.0, 1, 2, -1]), "bias": draw("", "", CHANNEL)})
 
 
+def indices(graph, values):
+    return graph.input(f"at_{len(values)}", [len(values)], "int64", value=values)
+
+
+def dropped(graph, x):
+    state = [graph.input(name, [1], "int64", value=value) for name, value in (("seed", 11), ("offset", 3))]
+    return graph.dropout(x, *state, p=0.4).y
+
+
+INDEXING = {
+    "slice": lambda g, x, w: (g.slice(x, axis=1, start=1, stop=3), g.slice(w, axis=2, start=1, step=2)),
+    "concat": lambda g, x, w: g.tanh(g.concat([w, x, w], axis=1)),
+    "expand": lambda g, x, w: g.expand(w, X) * x,
+    "gather": lambda g, x, w: g.gather(x * w, indices(g, [3, -1, 0, 3]), axis=1),
+    "scatter": lambda g, x, w: g.scatter(x, indices(g, [2, 7, 0]), w),
+    "rope": lambda g, x, w: tuple(
+        g.rope(x, g.slice(w, axis=2, stop=2), g.slice(w, axis=2, start=3), interleaved=flag) for flag in (False, True)
+    ),
+    "dropout": lambda g, x, w: dropped(g, x * w),
+    "dequantize": lambda g, x, w: g.dequantize(x * w, g.input("scale", [3, 2, 5], "float64", value=3), 2, axis=1),
+}
+
+
+@pytest.mark.parametrize("op", INDEXING)
+def test_indexing(op):
+    inputs = {"x": draw("", "", X), "w": draw("", "", (3, 1, 5))}
+    check(lambda graph, ports: INDEXING[op](graph, **ports), inputs)
+
+
+def test_slices_of_symbolic_axes_keep_their_symbols():
+    graph = normrun.Graph()
+    x = graph.input("x", [graph.symbol("length", 3), 2], "float32")
+    used = graph.slice(graph.input("table", [6, 2], "float32"), axis=0, stop="length")
+    graph.output("y", used * graph.slice(x, axis=0, stop=1), "float32")
+    backward = normrun.compile(graph.grad("y", ["x", "table"], backward_only=True), "cpu")
+    x, table = np.full((5, 2), 2, np.float32), np.ones((6, 2), np.float32)
+    got = backward({"x": x, "table": table, "grad_y": np.ones_like(x)})
+    assert got["grad_table"][:, 0].tolist() == [2, 2, 2, 2, 2, 0]
+    assert got["grad_x"][:, 0].tolist() == [5, 0, 0, 0, 0]
+
+
+def test_quantize_is_refused_by_name():
+    graph = normrun.Graph()
+    graph.output("y", graph.dequantize(*graph.quantize(graph.input("x", [4], "float32"), dtype="int8")), "float32")
+    with pytest.raises(normrun.Error, match="quantize has no gradient"):
+        graph.grad("y", ["x"])
+
+
 def test_no_op_is_left_out():
     ops = set(re.findall(r"^\| `(\w+)`", (Path(__file__).parents[2] / "docs/ops.md").read_text(), re.MULTILINE))
-    assert ops - {case[0] for case in CASES} == {"gt", "ge", "lt", "le", "eq", "ne"}
+    assert ops - {case[0] for case in CASES} - set(INDEXING) == {"gt", "ge", "lt", "le", "eq", "ne", "quantize"}
 
 
 def test_a_scalar_needs_no_gradient_input_and_sizes_stay_free(graph):
