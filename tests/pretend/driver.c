@@ -2,7 +2,9 @@
    would, and reports each launch on standard error. It has only the names that a driver for CUDA 12.4 has.
 
    PRETEND_DRIVER is its version, as in 12040. PRETEND_ARCH, PRETEND_SMS and PRETEND_CLUSTER describe the card, whose
-   default is an H100's. PRETEND_GREEN_SMS is the size of the green context, whose handles are below. */
+   default is an H100's. PRETEND_GREEN_SMS is the size of the green context, whose handles are below.
+
+   Use it with the pretend NVRTC: a real one may call functions of the driver that this one lacks. */
 #include <cuda.h>
 #include <stdio.h>
 #include <stdlib.h>
