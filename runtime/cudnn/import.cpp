@@ -3,8 +3,10 @@
 #include "base/algorithms.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "cudnn/block_scale.hpp"
 #include "cudnn/pointwise.hpp"
 #include "cudnn/tensors.hpp"
+#include "cudnn/views.hpp"
 #include "graph/model.hpp"
 
 namespace normrun::cudnn {
@@ -26,6 +28,35 @@ const Names& plain_tags() {
   return tags;
 }
 
+Json write_reduction(const Field& node, const Tensors& tensors, NodeWriter& writer) {
+  static const Names modes{{"ADD", "reduce_sum"},
+                           {"AVG", "reduce_mean"},
+                           {"MIN", "reduce_min"},
+                           {"MAX", "reduce_max"},
+                           {"AMAX", "reduce_max"}};
+  const std::string& mode = node.at("mode").text();
+  if (!modes.contains(mode)) node.refuse("the REDUCTION mode {} is not supported", quote(mode));
+  const Extents& dims = tensors.dims(node.at("outputs").at("Y"));
+  if (dims.empty()) node.at("outputs").at("Y").refuse("it has no dim, and the axes follow from that");
+  std::vector<int> axes = indices(0, count_of(dims));
+  std::erase_if(axes, [&](int axis) { return dims[axis] != 1; });
+  Json x = tensors.operand(node.at("inputs").at("X"));
+  if (mode == "AMAX") x = writer.apply("abs", {x});
+  return axes.empty() ? x : writer.apply(modes.at(mode), {x}, {{"axes", axes}});
+}
+
+/// The tags that are written in several ops, and have the one result Y.
+const auto& composed_tags() {
+  static const std::map<std::string, Json (*)(const Field&, const Tensors&, NodeWriter&)> tags{
+      {"BLOCK_SCALE_DEQUANTIZE", write_block_dequantize},
+      {"CONCATENATE", write_concatenate},
+      {"REDUCTION", write_reduction},
+      {"RESHAPE", write_reshape},
+      {"SLICE", write_slice},
+      {"TRANSPOSE", write_transpose}};
+  return tags;
+}
+
 std::string port_named(const std::string& port) {
   static const Names others{{"PREV_RUNNING_MEAN", "running_mean"},
                             {"PREV_RUNNING_VAR", "running_variance"},
@@ -43,9 +74,10 @@ Ports ports_of(const Field& node, const char* side) {
 
 void check_supported(const Field& node) {
   const std::string& tag = node.at("tag").text();
-  if (!plain_tags().contains(tag) && tag != "POINTWISE" && tag != "REDUCTION") {
-    node.refuse("the tag {} is not supported; these are: POINTWISE, REDUCTION, {}", quote(tag),
-                join(keys_of(plain_tags())));
+  if (!plain_tags().contains(tag) && !composed_tags().contains(tag) && tag != "POINTWISE" &&
+      tag != "BLOCK_SCALE_QUANTIZE") {
+    node.refuse("the tag {} is not supported; these are: POINTWISE, BLOCK_SCALE_QUANTIZE, {}, {}", quote(tag),
+                join(keys_of(composed_tags())), join(keys_of(plain_tags())));
   }
   if (const auto peers = node.find("peer_stats"); peers && !peers->json().empty())
     node.refuse(R"(peer_stats is not supported; a normrun graph uses "sync")");
@@ -96,6 +128,7 @@ class Importer {
       for (const auto& [port, reference] : ports_of(node, "inputs")) {
         if (!produced.contains(Tensors::key_of(reference))) tensors_.declare_input(reference, document_);
       }
+      check_reordering(node);
       write_node(node);
       infer_dims(node);
     }
@@ -107,6 +140,16 @@ class Importer {
     return owner.find("compute_data_type") && owner.at("compute_data_type").text() == "DOUBLE";
   }
 
+  /// Only a block's axis tells which way a reordered tensor lies.
+  void check_reordering(const Field& node) const {
+    for (const char* side : {"inputs", "outputs"}) {
+      for (const auto& [port, reference] : ports_of(node, side)) {
+        if (port != "scale" && tensors_.is_reordered(reference))
+          reference.refuse("F8_128x4 is supported only for the scale of a BLOCK_SCALE node");
+      }
+    }
+  }
+
   void write_node(const Field& node) {
     Json keys = Json::object();
     if (node.find("name") && !node.at("name").text().empty()) keys["name"] = node.at("name").text();
@@ -114,12 +157,15 @@ class Importer {
     writer_.set_common_keys(keys);
     const std::string& tag = node.at("tag").text();
     if (plain_tags().contains(tag)) return write_plain(node, tag);
+    if (tag == "BLOCK_SCALE_QUANTIZE") return write_block_quantize(node, tensors_, writer_);
 
     const auto inputs =
         map_to_vector(ports_of(node, "inputs"), [&](const auto& port) { return tensors_.operand(port.second); });
     const std::string name = tensors_.operand(node.at("outputs").at(tag == "POINTWISE" ? "OUT_0" : "Y"));
     writer_.set_stem(name);
-    writer_.name_as(tag == "POINTWISE" ? write_pointwise(node, inputs, writer_) : write_reduction(node), name);
+    writer_.name_as(
+        tag == "POINTWISE" ? write_pointwise(node, inputs, writer_) : composed_tags().at(tag)(node, tensors_, writer_),
+        name);
   }
 
   void write_plain(const Field& node, const std::string& tag) {
@@ -143,23 +189,6 @@ class Importer {
       if (dims[axis] != 1) axes.push_back(axis - count_of(dims));
     }
     return axes.empty() ? std::vector{-1} : axes;
-  }
-
-  Json write_reduction(const Field& node) {
-    static const Names modes{{"ADD", "reduce_sum"},
-                             {"AVG", "reduce_mean"},
-                             {"MIN", "reduce_min"},
-                             {"MAX", "reduce_max"},
-                             {"AMAX", "reduce_max"}};
-    const std::string& mode = node.at("mode").text();
-    if (!modes.contains(mode)) node.refuse("the REDUCTION mode {} is not supported", quote(mode));
-    const Extents& dims = tensors_.dims(node.at("outputs").at("Y"));
-    if (dims.empty()) node.at("outputs").at("Y").refuse("it has no dim, and the axes follow from that");
-    std::vector<int> axes = indices(0, count_of(dims));
-    std::erase_if(axes, [&](int axis) { return dims[axis] != 1; });
-    Json x = tensors_.operand(node.at("inputs").at("X"));
-    if (mode == "AMAX") x = writer_.apply("abs", {x});
-    return axes.empty() ? x : writer_.apply(modes.at(mode), {x}, {{"axes", axes}});
   }
 
   /// Only a computed scale needs them, and pointwise nodes compute it.

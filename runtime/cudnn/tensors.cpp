@@ -19,13 +19,38 @@ Extents read_sizes(const Field& owner, const std::string& key) {
 }
 
 std::string dtype_named(const Field& tensor, const std::string& type) {
-  const std::map<std::string, std::string> names{
-      {"FLOAT", "float32"},          {"DOUBLE", "float64"},       {"HALF", "float16"}, {"BFLOAT16", "bfloat16"},
-      {"FP8_E4M3", "float8_e4m3fn"}, {"FP8_E5M2", "float8_e5m2"}, {"INT32", "int32"},  {"INT64", "int64"}};
-  if (type == "BOOLEAN") tensor.refuse("a BOOLEAN input or output is not supported: cuDNN packs those 8 to a byte");
+  const std::map<std::string, std::string> names{{"FLOAT", "float32"},
+                                                 {"DOUBLE", "float64"},
+                                                 {"HALF", "float16"},
+                                                 {"BFLOAT16", "bfloat16"},
+                                                 {"FP8_E4M3", "float8_e4m3fn"},
+                                                 {"FP8_E5M2", "float8_e5m2"},
+                                                 {"FP8_E8M0", "float8_e8m0fnu"},
+                                                 {"FP4_E2M1", "float4_e2m1fn"},
+                                                 {"INT8", "int8"},
+                                                 {"INT32", "int32"},
+                                                 {"INT64", "int64"},
+                                                 {"BOOLEAN", "bit"},
+                                                 {"BYTE_BOOLEAN", "bool"}};
   if (type.empty()) tensor.refuse("it has no data_type, and the context gives none");
   if (!names.contains(type)) tensor.refuse("{}", unknown("data_type", type, keys_of(names)));
   return names.at(type);
+}
+
+bool has_strides(const Field& tensor, Shape (*layout)(const Shape&)) {
+  const Extents dims = read_sizes(tensor, "dim");
+  const Extents strides = read_sizes(tensor, "stride");
+  if (dims.empty() || strides.size() != dims.size()) return false;
+  const Shape usual = layout(Shape(dims.begin(), dims.end()));
+  return std::ranges::all_of(indices(0, count_of(dims)),
+                             [&](int axis) { return dims[axis] == 1 || usual[axis] == strides[axis]; });
+}
+
+bool has_blocked_order(const Field& tensor) {
+  const auto order = tensor.find("reordering_type");
+  if (!order || order->text() == "NONE") return false;
+  if (order->text() != "F8_128x4") order->refuse("{} is not supported", quote(order->text()));
+  return true;
 }
 
 /// The bits of one element, in hexadecimal digits.
@@ -110,27 +135,39 @@ std::string Tensors::type_of(const Entry& entry) const {
   return {};
 }
 
+const Extents& Tensors::known_dims(const Field& reference) const {
+  if (dims(reference).empty())
+    reference.refuse("it has no dim, which its node needs; write the graph after validate()");
+  return dims(reference);
+}
+
+std::string Tensors::dtype(const Field& reference) const {
+  return dtype_named(find(reference).field, type_of(find(reference)));
+}
+
+bool Tensors::is_contiguous(const Field& reference) const {
+  return has_strides(find(reference).field, contiguous_strides);
+}
+
+bool Tensors::is_reordered(const Field& reference) const {
+  const Field& field = find(reference).field;
+  return !is_set(field, "is_virtual") && has_blocked_order(field);
+}
+
 Json Tensors::bound_spec(const Entry& entry) const {
   const Field& field = entry.field;
-  if (const auto order = field.find("reordering_type"); order && order->text() != "NONE")
-    order->refuse("{} is not supported", quote(order->text()));
   Json spec = {{"dtype", dtype_named(field, type_of(entry))}};
   if (all_have_uids_ || is_set(field, "uid_assigned")) spec["uid"] = field.at("uid").integer();
   const Extents dims = read_sizes(field, "dim");
   const Extents strides = read_sizes(field, "stride");
   if (!dims.empty()) spec["shape"] = dims;
-  if (strides.empty() || dims.empty()) return spec;
-  const auto matches = [&](const Shape& usual) {
-    return strides.size() == dims.size() && std::ranges::all_of(indices(0, count_of(dims)), [&](int axis) {
-             return dims[axis] == 1 || usual[axis] == strides[axis];
-           });
-  };
-  const Shape shape(dims.begin(), dims.end());
-  if (matches(contiguous_strides(shape))) {
+  if (has_blocked_order(field)) {
+    spec["layout"] = "blocked_128x4";
+  } else if (has_strides(field, contiguous_strides)) {
     spec["layout"] = "contiguous";
-  } else if (matches(channels_last_strides(shape))) {
+  } else if (has_strides(field, channels_last_strides)) {
     spec["layout"] = "channels_last";
-  } else {
+  } else if (!strides.empty() && !dims.empty()) {
     spec["strides"] = strides;
   }
   return spec;
@@ -153,7 +190,7 @@ void Tensors::declare_produced(const Field& reference, Json& document) const {
   }
   // Left undeclared, a tensor is carried in float32 or better.
   const std::string type = type_of(entry);
-  if (!type.empty() && type != "FLOAT" && !type.starts_with("INT"))
+  if (!type.empty() && type != "FLOAT" && type != "INT32" && type != "INT64")
     document["intermediates"][entry.name] = {{"dtype", type == "BOOLEAN" ? "bool" : dtype_named(entry.field, type)}};
 }
 

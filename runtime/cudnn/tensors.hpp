@@ -21,6 +21,14 @@ class Tensors {
   Json operand(const Field& reference) const;
   /// Empty where neither the file nor `infer` has given them.
   const Extents& dims(const Field& reference) const { return find(reference).dims; }
+  /// Refuses a tensor that has none.
+  const Extents& known_dims(const Field& reference) const;
+  /// In our spelling.
+  std::string dtype(const Field& reference) const;
+  /// False where the file has no strides.
+  bool is_contiguous(const Field& reference) const;
+  /// It is an input or output in the order F8_128x4.
+  bool is_reordered(const Field& reference) const;
   /// Before a graph is validated, its file has no sizes for what nodes produce.
   void infer(const Field& reference, const Extents& dims);
 

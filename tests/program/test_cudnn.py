@@ -122,6 +122,8 @@ def test_version_1_says_when_a_scalar_may_be_lost(normrun, two_norms):
         ("tensors", {"uid": 2}, "the uid 2 too"),
         ("tensors", {"ragged_offset_uid": 2}, "ragged_offset"),
         ("tensors", {"compile_time_constant_value": {"type": "HALF", "raw": "3F800000"}}, "4 hexadecimal digits"),
+        ("tensors", {"reordering_type": "F8_128x4"}, "only for the scale of a BLOCK_SCALE node"),
+        ("tensors", {"reordering_type": "INT8x32"}, '"INT8x32" is not supported'),
         ("nodes", {"tag": "CONV_FPROP"}, '"CONV_FPROP" is not supported'),
         ("nodes", {"outputs": {"Y": 9}}, 'unknown tensor "9"'),
         (None, {"json_version": "3.0"}, "1.0 or 2.0"),
@@ -130,3 +132,80 @@ def test_version_1_says_when_a_scalar_may_be_lost(normrun, two_norms):
 def test_refusals(normrun, two_norms, section, keys, message):
     (two_norms[section][0] if section else two_norms).update(keys)
     assert message in normrun.refusal("check", normrun.write("g.json", two_norms))
+
+
+def shaped(uid, name, dim, **keys):
+    return tensor(uid, name, **keys) | {"dim": dim, "stride": [int(np.prod(dim[at + 1 :])) for at in range(len(dim))]}
+
+
+def run_on(normrun, tensors, nodes, **inputs):
+    """The outputs, and the imported graph."""
+    np.savez(normrun.folder / "in.npz", **inputs)
+    normrun("import", normrun.write("g.json", frontend_graph(tensors, nodes)), "--output=imported.json")
+    normrun("run", "imported.json", "--device=reference", "--input=in.npz", "--output=out.npz")
+    with np.load(normrun.folder / "out.npz") as outputs:
+        return dict(outputs), json.loads((normrun.folder / "imported.json").read_text())
+
+
+def dequantize(x, scale, y, block):
+    ports = {"inputs": {"X": x, "scale": scale}, "outputs": {"Y": y}}
+    return {"tag": "BLOCK_SCALE_DEQUANTIZE", "block_size": block, **ports}
+
+
+@pytest.mark.parametrize(("axis", "dim"), [(2, [1, 128, 4]), (1, [1, 4, 128])])
+def test_block_scales_are_reordered_along_their_axis(normrun, axis, dim):
+    # Each block's largest magnitude is 6 times a power of two, so float4 holds all exactly.
+    x = np.float32([[[6, -1, 4, 24], [0.5, 6, -12, 8], [1.5, 0.75, 6, 0], [-48, 4, 2, 6]]]).swapaxes(axis, 2)
+    tensors = [
+        shaped(1, "x", [1, 4, 4]),
+        shaped(2, "q", [1, 4, 4], data_type="FP4_E2M1"),
+        shaped(3, "scale", dim, data_type="FP8_E8M0", reordering_type="F8_128x4"),
+        shaped(4, "y", [1, 4, 4]),
+    ]
+    ports = {"inputs": {"X": 1}, "outputs": {"Y": 2, "scale": 3}}
+    quantize = {"tag": "BLOCK_SCALE_QUANTIZE", "block_size": 2, "axis": axis, **ports}
+    got, graph = run_on(normrun, tensors, [quantize, dequantize(2, 3, 4, [2, 1][: 3 - axis])], x=x)
+    np.testing.assert_array_equal(got["y"], x)
+    assert got["scale"].tolist() == [[[1, 4], [1, 2], [0.25, 1], [8, 1]]]
+    assert (graph["outputs"]["scale"]["layout"], graph["outputs"]["q"]["dtype"]) == ("blocked_128x4", "float4_e2m1fn")
+
+
+@pytest.mark.parametrize(("block", "repeats"), [([2], (1, 2)), ([2], (2, 1)), ([1, 4], (1, 4)), ([2, 2], (2, 2))])
+def test_dequantize_takes_blocks_along_any_axes(normrun, block, repeats):
+    x = np.arange(16, dtype=np.int8).reshape(4, 4)
+    scale = np.float32(x[:: repeats[0], :: repeats[1]] + 1)
+    tensors = [shaped(1, "x", [4, 4], data_type="INT8"), shaped(2, "scale", scale.shape), shaped(3, "y", [4, 4])]
+    got, _ = run_on(normrun, tensors, [dequantize(1, 2, 3, block)], x=x, scale=scale)
+    np.testing.assert_array_equal(got["y"], x * np.kron(scale, np.ones(repeats)))
+    refused = normrun.write("g.json", frontend_graph(tensors, [dequantize(1, 2, 3, [4, 2])]))
+    assert "one scale to each whole block" in normrun.refusal("check", refused)
+
+
+def test_a_reordered_input_may_count_its_padding(normrun):
+    scale = np.zeros((128, 4), np.float32)
+    scale[:4, 0] = [1, 2, 4, 8]
+    tensors = [tensor(1, "x"), shaped(2, "scale", [4, 128], reordering_type="F8_128x4"), tensor(3, "y")]
+    got, _ = run_on(normrun, tensors, [dequantize(1, 2, 3, [2, 1])], x=X, scale=scale)
+    np.testing.assert_array_equal(got["y"], X * [1, 2, 4, 8])
+
+
+def test_views_and_a_mask_of_bits(normrun):
+    def node(tag, inputs, y, **keys):
+        return {"tag": tag, "inputs": inputs, "outputs": {"OUT_0" if tag == "POINTWISE" else "Y": y}, **keys}
+
+    dims = {2: [2, 2], 3: [2, 6], 4: [6, 2]}
+    tensors = [tensor(1, "x"), *(shaped(uid, "", dim, is_virtual=True) for uid, dim in dims.items())]
+    tensors += [shaped(5, "y", [3, 4]), shaped(6, "mask", [3, 4], data_type="BOOLEAN")]
+    nodes = [
+        node("SLICE", {"X": 1}, 2, slices=[[0, 2], [1, 4]], slice_strides=[1, 2]),
+        node("CONCATENATE", {"0": 2, "1": 1}, 3, axis=1, in_place_index=None),
+        node("TRANSPOSE", {"X": 3}, 4, permutation=[1, 0]),
+        node("RESHAPE", {"X": 4}, 5, reshape_mode="VIEW_ONLY"),
+        node("POINTWISE", {"IN_0": 5}, 6, mode="LOGICAL_NOT"),
+    ]
+    got, graph = run_on(normrun, tensors, nodes, x=X)
+    np.testing.assert_array_equal(got["y"], np.hstack([X[:, 1::2], X]).T.reshape(3, 4))
+    np.testing.assert_array_equal(got["mask"], got["y"] == 0)
+    assert graph["outputs"]["mask"]["dtype"] == "bit"
+    tensors[3]["stride"] = [1, 6]
+    assert "VIEW_ONLY" in normrun.refusal("check", normrun.write("g.json", frontend_graph(tensors, nodes)))
