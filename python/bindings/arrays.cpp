@@ -5,33 +5,38 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <cstring>
 
+#include "api/plan_file.hpp"
 #include "base/error.hpp"
 #include "cuda/driver/gpu.hpp"
 #include "io/tensor_file.hpp"
+#include "ops/lower.hpp"
 
 namespace normrun::python {
 namespace {
 
 namespace nb = nanobind;
 
-/// DLPack's type codes.
-constexpr std::array<std::pair<DType, std::uint8_t>, 9> type_codes{{{DType::float16, 2},
-                                                                    {DType::bfloat16, 4},
-                                                                    {DType::float32, 2},
-                                                                    {DType::float64, 2},
-                                                                    {DType::float8_e4m3fn, 10},
-                                                                    {DType::float8_e5m2, 12},
-                                                                    {DType::boolean, 6},
-                                                                    {DType::int32, 0},
-                                                                    {DType::int64, 0}}};
-
-nb::dlpack::dtype to_dlpack(DType dtype) {
-  const auto* entry = std::ranges::find(type_codes, dtype, &std::pair<DType, std::uint8_t>::first);
-  return {entry->second, static_cast<std::uint8_t>(8 * bytes_of(dtype)), 1};
+/// The dtypes of arrays. Those of a graph that are narrower than a byte come in bytes.
+const std::map<std::string, nb::dlpack::dtype>& dlpack_types() {
+  static const std::map<std::string, nb::dlpack::dtype> types{{"float16", {2, 16, 1}},
+                                                              {"bfloat16", {4, 16, 1}},
+                                                              {"float32", {2, 32, 1}},
+                                                              {"float64", {2, 64, 1}},
+                                                              {"float8_e4m3fn", {10, 8, 1}},
+                                                              {"float8_e5m2", {12, 8, 1}},
+                                                              {"float8_e8m0fnu", {14, 8, 1}},
+                                                              {"float4_e2m1fn_x2", {17, 4, 2}},
+                                                              {"bool", {6, 8, 1}},
+                                                              {"uint8", {1, 8, 1}},
+                                                              {"int8", {0, 8, 1}},
+                                                              {"int32", {0, 32, 1}},
+                                                              {"int64", {0, 64, 1}}};
+  return types;
 }
 
 /// Its address, shape, strides, dtype and device, and whether it may be written.
@@ -40,10 +45,9 @@ nb::tuple view(nb::handle object) {
   const bool is_writable = nb::try_cast(object, writable, false);
   nb::ndarray<nb::ro> array(writable);
   if (!is_writable && !nb::try_cast(object, array, false)) refuse("", "an array could not be read through DLPack");
-  const auto* known =
-      std::ranges::find(type_codes, array.dtype(), [](const auto& entry) { return to_dlpack(entry.first); });
-  const std::string dtype = known != type_codes.end()
-                                ? name_of(known->first)
+  const auto known = std::ranges::find(dlpack_types(), array.dtype(), [](const auto& entry) { return entry.second; });
+  const std::string dtype = known != dlpack_types().end()
+                                ? known->first
                                 : fmt::format("DLPack type {} of {} bits", array.dtype().code, array.dtype().bits);
   const int kind = array.device_type();
   const std::string device = kind == nb::device::cuda::value || kind == nb::device::cuda_managed::value
@@ -59,10 +63,10 @@ nb::tuple view(nb::handle object) {
 /// On the GPU of that number, or on the host for -1. It starts with `contents`.
 nb::ndarray<nb::array_api> allocate(const Extents& shape, const Extents& strides, const std::string& dtype_name,
                                     int gpu, const nb::bytes& contents) {
-  const DType dtype = find_dtype(dtype_name).value();
+  const nb::dlpack::dtype dtype = dlpack_types().at(dtype_name);
   const std::shared_ptr<const Device> device =
       gpu < 0 ? std::shared_ptr<const Device>(std::make_shared<Host>("cpu")) : cuda::open_gpu(gpu);
-  const std::int64_t bytes = span_of(shape, strides) * bytes_of(dtype);
+  const std::int64_t bytes = span_of(shape, strides) * (dtype.bits * dtype.lanes / 8);
   auto memory = std::make_unique<Allocation>(device->allocate(std::max<std::int64_t>(bytes, 1)));
   std::byte* const data = memory->get();
   device->upload(data, contents.data(), std::min<std::int64_t>(bytes, contents.size()));
@@ -73,7 +77,7 @@ nb::ndarray<nb::array_api> allocate(const Extents& shape, const Extents& strides
           extents.data(),
           owner,
           strides.data(),
-          to_dlpack(dtype),
+          dtype,
           gpu < 0 ? nb::device::cpu::value : nb::device::cuda::value,
           std::max(gpu, 0)};
 }
@@ -89,6 +93,39 @@ void write_tensors(const Path& file, const std::map<std::string, std::tuple<std:
   write_tensor_file(file, tensors);
 }
 
+/// For each input and output: its shape if it is an input, its innermost axis if it is packed, and whether it is
+/// blocked.
+std::map<std::string, std::tuple<Dims, int, bool>> describe_storage(const Source& source) {
+  const auto model = Internals::model_of(source.graph);
+  std::map<std::string, std::tuple<Dims, int, bool>> tensors;
+  bool any_packed = false;
+  for (const TensorSpecs* specs : {&model->inputs, &model->outputs}) {
+    for (const auto& [name, spec] : *specs) {
+      const Layout layout = (spec.updates ? model->inputs.at(*spec.updates) : spec).layout.value_or(Layout::contiguous);
+      tensors[name] = {specs == &model->inputs ? *spec.shape : Dims(), -1, layout == Layout::blocked_128x4};
+      any_packed = any_packed || is_packed(*spec.dtype);
+    }
+  }
+  if (!any_packed) return tensors;
+  // At fixed sizes, a symbol that is 1 would hide which axis is innermost.
+  const Program program = lower_in_general(*model);
+  for (const Binding& binding : program.bindings) {
+    for (int axis = 0; axis < count_of(binding.shape); ++axis) {
+      if (binding.strides[axis] == 1 && binding.shape[axis] != 1) std::get<int>(tensors[binding.name]) = axis;
+    }
+  }
+  return tensors;
+}
+
+std::tuple<Extents, Extents> tensor_layout(const Plan& plan, const std::string& name,
+                                           const std::map<std::string, std::int64_t>& sizes) {
+  const Internals::PlanState& state = Internals::state_of(plan);
+  const TensorInfo info =
+      state.tensor(plan.slot(name),
+                   map_to_vector(state.program().symbols, [&](const Symbol& symbol) { return sizes.at(symbol.name); }));
+  return {info.shape, info.strides};
+}
+
 }  // namespace
 
 void bind_arrays(nb::module_& module) {
@@ -97,6 +134,8 @@ void bind_arrays(nb::module_& module) {
   module.def(
       "synchronize", [](int gpu) { cuda::open_gpu(gpu)->download(nullptr, nullptr, 0); },
       nb::call_guard<nb::gil_scoped_release>());
+  module.def("describe_storage", describe_storage);
+  module.def("tensor_layout", tensor_layout);
   module.def("write_tensors", write_tensors);
 }
 

@@ -68,18 +68,6 @@ nb::tuple symbolic_outputs(const Source& source) {
   return nb::make_tuple(outputs, fixed);
 }
 
-Layouts output_layouts(const Plan& plan, const std::map<std::string, std::int64_t>& sizes) {
-  const Internals::PlanState& state = Internals::state_of(plan);
-  const Extents values =
-      map_to_vector(state.program().symbols, [&](const Symbol& symbol) { return sizes.at(symbol.name); });
-  Layouts layouts;
-  for (const Slot slot : plan.outputs()) {
-    const TensorInfo info = state.tensor(slot, values);
-    layouts[info.name] = {info.shape, info.strides};
-  }
-  return layouts;
-}
-
 void bind_errors(nb::module_& module) {
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
     try {
@@ -153,8 +141,7 @@ void bind_plan(nb::module_& module) {
       .def("save", &Plan::save)
       .def("device", &Plan::device)
       .def("describe", &Plan::describe)
-      .def("workspace_bytes", &Plan::workspace_bytes)
-      .def("output_layouts", output_layouts);
+      .def("workspace_bytes", &Plan::workspace_bytes);
 }
 
 }  // namespace

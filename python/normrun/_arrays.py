@@ -14,6 +14,7 @@ import numpy as np
 
 from . import _core
 from ._document import dtype_name
+from ._storage import array_dtypes
 from .errors import BadInput
 
 
@@ -43,6 +44,10 @@ class Library(abc.ABC):
 
     @abc.abstractmethod
     def allocator(self, layout: ArrayLayout) -> Callable[[], Any]: ...
+
+    def dtype_for(self, dtype: str) -> str:
+        """That of a new array for a graph's dtype."""
+        return array_dtypes(dtype)[0]
 
     def copied(self, array: Any) -> Any:
         """Plain, and with strides of 0 or more."""
@@ -100,6 +105,15 @@ class NumPy(Library):
         return np.dtype(name)
 
 
+def torch_dtype(dtype: str) -> Any:
+    """That of a new tensor for a graph's dtype. Before PyTorch 2.8, float4 too comes as bytes."""
+    torch = sys.modules["torch"]
+    names = [name for name in array_dtypes(dtype) if hasattr(torch, name)]
+    if not names:
+        raise BadInput(f"PyTorch {torch.__version__} has no {dtype}")
+    return getattr(torch, names[-1])
+
+
 class PyTorch(Library):
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
@@ -117,6 +131,9 @@ class PyTorch(Library):
         return ArrayLayout(
             tuple(array.shape), array.stride(), dtype_name(array.dtype), str(array.device), True, is_plain
         )
+
+    def dtype_for(self, dtype: str) -> str:
+        return dtype_name(torch_dtype(dtype))
 
     def copied(self, array: Any) -> Any:
         if array._is_zerotensor():
@@ -214,7 +231,7 @@ def share_memory(first: Any, second: Any) -> bool:
     def outline(array: Any) -> Any:
         library = library_of("", array)
         layout = library.layout(array)
-        size = 1 if layout.dtype == "bool" else int(re.findall(r"\d+", layout.dtype)[0]) // 8
+        size = 1 if layout.dtype in ("bool", "float4_e2m1fn_x2") else int(re.findall(r"\d+", layout.dtype)[0]) // 8
         strides = tuple(stride * size for stride in layout.strides)
         keys = {
             "data": (library.address(array), True),

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from . import _core
 from ._arrays import ArrayLayout, Library, library_of
+from ._storage import Storage
 
 
 class TensorSpec(NamedTuple):
@@ -21,11 +22,11 @@ def make_call(
     given: Mapping[str, Any],
     weights: Mapping[str, Any],
     outputs: Sequence[TensorSpec],
+    storages: Mapping[str, Storage],
     library: Library,
     device: str,
 ) -> _core.Call:
     """`given` is like what each run brings: inputs, and arrays for some outputs. The plan keeps `weights` alive."""
-    sizes = plan.output_layouts(symbols)
 
     def result(spec: TensorSpec) -> "_core.Result":
         target = spec.updates or spec.name
@@ -35,7 +36,8 @@ def make_call(
         if target in weights:
             own = library_of(target, weight := weights[target])
             return spec.name, lambda: weight, own.address, own.write_notifier()
-        layout = ArrayLayout(tuple(sizes[target][0]), tuple(sizes[target][1]), spec.dtype, device)
+        shape, strides = storages[target].array_geometry(*_core.tensor_layout(plan, target, symbols))
+        layout = ArrayLayout(shape, strides, library.dtype_for(spec.dtype), device)
         return spec.name, library.allocator(layout), library.address, library.finisher(device)
 
     return _core.Call(

@@ -18,6 +18,8 @@ from .errors import BadInput
 Json: TypeAlias = dict[str, Any]
 FilePath: TypeAlias = str | os.PathLike[str]
 Shape: TypeAlias = Sequence[int | str]
+#: A size, a symbol, {"round_up": size, "multiple": number}, or a list of such factors.
+Stride: TypeAlias = int | str | Json | Sequence[int | str | Json]
 Self = TypeVar("Self", bound="Document")
 
 
@@ -71,12 +73,26 @@ def dtype_name(dtype: object) -> str:
     return np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
 
 
+def _element_dtype(dtype: object) -> str:
+    """PyTorch names float4 by the pair that fills a byte."""
+    return dtype_name(dtype).removesuffix("_x2")
+
+
 def _given(**keys: object) -> Json:
     return {key: value for key, value in keys.items() if value is not None}
 
 
 def _sizes(shape: Shape | None) -> list[int | str] | None:
     return None if shape is None else [size if isinstance(size, str) else operator.index(size) for size in shape]
+
+
+def _strides(strides: Sequence[Stride] | None) -> list[Any] | None:
+    def spelled(stride: Any) -> Any:
+        if isinstance(stride, list | tuple):
+            return _strides(stride)
+        return copy.deepcopy(stride) if isinstance(stride, str | dict) else operator.index(stride)
+
+    return None if strides is None else [spelled(stride) for stride in strides]
 
 
 def _plain(value: Any) -> Any:
@@ -176,16 +192,16 @@ class Document:
         dtype: object,
         *,
         layout: str | None = None,
-        strides: Sequence[int] | None = None,
+        strides: Sequence[Stride] | None = None,
         uid: int | None = None,
         host: bool = False,
         value: object = None,
         init: Json | None = None,
     ) -> Tensor:
         keys = _given(
-            layout=layout, strides=_sizes(strides), uid=uid, host=host or None, value=_spelled(value), init=init
+            layout=layout, strides=_strides(strides), uid=uid, host=host or None, value=_spelled(value), init=init
         )
-        self._declare("inputs", name, {"shape": _sizes(shape), "dtype": dtype_name(dtype), **keys})
+        self._declare("inputs", name, {"shape": _sizes(shape), "dtype": _element_dtype(dtype), **keys})
         return self.tensor(name)
 
     def output(
@@ -196,7 +212,7 @@ class Document:
         *,
         shape: Shape | None = None,
         layout: str | None = None,
-        strides: Sequence[int] | None = None,
+        strides: Sequence[Stride] | None = None,
         uid: int | None = None,
         updates: Tensor | None = None,
     ) -> None:
@@ -204,14 +220,14 @@ class Document:
         if any(self._name_of(tensor) in (self._json.get(key) or {}) for key in ("inputs", "intermediates", "outputs")):
             tensor = self._apply("identity", tensor)
         keys = _given(
-            shape=_sizes(shape), layout=layout, strides=_sizes(strides), uid=uid, updates=self._name_of(updates)
+            shape=_sizes(shape), layout=layout, strides=_strides(strides), uid=uid, updates=self._name_of(updates)
         )
-        self._declare("outputs", name, {"dtype": dtype_name(dtype), **keys})
+        self._declare("outputs", name, {"dtype": _element_dtype(dtype), **keys})
         self._rename(tensor, name)
 
     def declare(self, tensor: Tensor, dtype: object) -> Tensor:
         """Rounds a node's result to `dtype` for all its readers."""
-        self._declare("intermediates", self._name_of(tensor), {"dtype": dtype_name(dtype)})
+        self._declare("intermediates", self._name_of(tensor), {"dtype": _element_dtype(dtype)})
         return tensor
 
     def tensor(self, name: str) -> Tensor:

@@ -14,6 +14,7 @@ from ._call import TensorSpec, make_call
 from ._document import FilePath
 from ._graph import Graph
 from ._log import RelayedLog
+from ._storage import array_dtypes, check_geometry, storages_of, tensor_geometries
 from .errors import BadInput
 
 GraphLike: TypeAlias = FilePath | Mapping[str, Any] | Graph
@@ -70,6 +71,7 @@ class Plan:
         self._written = {spec.updates or spec.name for spec in self._outputs}
         self._fresh_outputs = {spec.name for spec in self._outputs if not spec.updates}
         self._dtypes = {spec.name: spec.dtype for spec in tensors}
+        self._storages = storages_of(self._source, self._dtypes)
         self._sizes_seen: dict[str, set[int]] = {}
         self._weights = {name: array for name, array in weights.items() if name in self._inputs}
         self._moved_weights: dict[tuple[str, str], Any] = {}
@@ -195,22 +197,31 @@ class Plan:
         # Results are of the kind of the largest input.
         largest = max(libraries, key=lambda name: (len(layouts[name].shape), layouts[name].shape), default=None)
         library = NumPy() if largest is None else libraries[largest]
-        return make_call(plan, symbols, inputs, weights, self._outputs, library, device)
+        return make_call(plan, symbols, inputs, weights, self._outputs, self._storages, library, device)
 
     def _specialize(self, layouts: Mapping[str, ArrayLayout], device: str) -> tuple[_core.Plan, dict[str, int]]:
-        inputs = {name: layout[:2] for name, layout in layouts.items() if name in self._inputs}
+        arrays = {name: layout[:2] for name, layout in layouts.items()}
+        inputs = tensor_geometries(self._storages, {name: arrays[name] for name in arrays if name in self._inputs})
         general = self._source
         source, symbols, key = general.specialize(inputs)
         if ranges := self._shared_ranges(symbols):
             general = dataclasses.replace(self._request, dims={**self._request.dims, **ranges}).open()
             source, symbols, key = general.specialize(inputs)
         plan = self._plan_for(source, device, f"{ranges or ''}{key}")
-        if len(inputs) == len(layouts):
+        outputs = {}
+        for name in arrays.keys() - inputs.keys():
+            shape, strides = map(tuple, _core.tensor_layout(plan, name, symbols))
+            if not self._storages[name].is_plain:
+                check_geometry(self._place(name), self._storages[name], arrays[name], (shape, strides))
+            elif arrays[name][0] != shape:
+                raise BadInput(
+                    f'output "{name}": its shape is {list(arrays[name][0])}, but the result has {list(shape)}'
+                )
+            else:
+                outputs[name] = arrays[name]
+        if not outputs:
             return plan, symbols
-        for name, (shape, _) in plan.output_layouts(symbols).items():
-            if name in layouts and layouts[name].shape != tuple(shape):
-                raise BadInput(f'output "{name}": its shape is {list(layouts[name].shape)}, but the result has {shape}')
-        source, symbols, key = general.specialize({name: layout[:2] for name, layout in layouts.items()})
+        source, symbols, key = general.specialize(inputs | outputs)
         return self._plan_for(source, device, f"{ranges or ''}{key}"), symbols
 
     def _shared_ranges(self, symbols: Mapping[str, int]) -> dict[str, tuple[int, int]]:
@@ -238,8 +249,9 @@ class Plan:
 
     def _check_array(self, name: str, layout: ArrayLayout, first: str | None, device: str) -> None:
         place = self._place(name)
-        if layout.dtype != self._dtypes[name]:
-            raise BadInput(f"{place}: its dtype is {layout.dtype}, but the graph says {self._dtypes[name]}")
+        if layout.dtype not in (dtypes := array_dtypes(self._dtypes[name])):
+            held = "" if self._dtypes[name] in dtypes else f", which comes packed in {' or '.join(dtypes)}"
+            raise BadInput(f"{place}: its dtype is {layout.dtype}, but the graph says {self._dtypes[name]}{held}")
         follows_arrays = self._request.device == "auto" and layout.device.startswith(("cpu", "cuda"))
         if not follows_arrays and layout.device != self._device.replace("reference", "cpu"):
             raise BadInput(f"{place}: it is on {layout.device}, but the plan is for {self._device}")

@@ -106,8 +106,11 @@ void declare_strides(const Model& model, const Arrays& inputs, Specialization& r
   for (std::size_t index = 0; index < strides.size(); ++index) {
     const Binding& binding = program.bindings[index];
     const bool is_input = binding.role == Binding::Role::input;
-    if (binding.role == Binding::Role::constant || (is_input && strides[index] == binding.strides)) continue;
+    if (binding.role == Binding::Role::constant) continue;
     Json& spec = document[is_input ? "inputs" : "outputs"][binding.name];
+    // Any other output's layout would follow the inputs' new ones.
+    const bool is_settled = is_input || binding.updates || binding.is_blocked || spec.contains("strides");
+    if (is_settled && strides[index] == binding.strides) continue;
     spec.erase("layout");
     spec["strides"] = strides_to_json(strides[index], program);
     result.key += fmt::format("{}:{} ", index, to_text(spec["strides"]));

@@ -9,7 +9,7 @@ from torch import Tensor
 from .._plan import Dims, GraphLike, as_graph, as_number, as_ranges, check_names
 from ..errors import BadInput
 from . import _operators
-from ._modes import is_any_autocast_enabled
+from ._modes import is_any_autocast_enabled, is_transforming
 from ._ranks import name_of_group
 from ._step import step_for, step_key
 
@@ -29,10 +29,16 @@ class Function:
         process_group: "torch.distributed.ProcessGroup | None" = None,
     ) -> None:
         document, ranges = as_graph(graph).to_dict(), as_ranges(dims)
-        self._updates = {name: spec.pop("updates") for name, spec in document["outputs"].items() if spec.get("updates")}
         for symbol in ranges.keys() & (document.get("symbols") or {}).keys():
             document["symbols"][symbol] = ranges[symbol][1]
+        key_with_updates = step_key(document, dims=ranges, group=name_of_group(process_group))
+        self._updates = {
+            name: spec.pop("updates") for name, spec in sorted(document["outputs"].items()) if spec.get("updates")
+        }
         self._key = step_key(document, dims=ranges, group=name_of_group(process_group))
+        # These ops can update a small part of a large input, such as a cache, which a copy would dwarf.
+        has_parts = any(node["op"] in ("scatter", "concat") for node in document["nodes"])
+        self._in_place_key = key_with_updates if self._updates and has_parts else None
         step = step_for(self._key)
         if not step.inputs:
             raise BadInput("graph: a PyTorch function needs at least one tensor as an input")
@@ -50,6 +56,14 @@ class Function:
         if named.keys() != self._names:
             check_names(list(named), self._tensors + self._scalars)
         tensors, scalars = self._tensors_of(named), [_number(name, named[name]) for name in self._scalars]
+        if self._in_place_key and not out and self._can_update(named, tensors):
+            return self._run_in_place(self._in_place_key, tensors, scalars)
+        if self._updated:
+            # The backward pass needs an updated input's old value.
+            is_saved = _operators.needs_gradient(tensors)
+            for name in self._updated:
+                index = self._tensors.index(name)
+                tensors[index] = _operators.old_value(tensors[index], is_saved)
         if out:
             outputs = self._run_into(out, tensors, scalars)
         else:
@@ -69,11 +83,27 @@ class Function:
         for name in self._tensors:
             if not isinstance(named[name], Tensor):
                 raise BadInput(f'input "{name}": expected a PyTorch tensor, found {type(named[name]).__name__}')
-            # The backward pass needs an updated input's old value.
-            tensors.append(named[name].clone() if name in self._updated else named[name])
+            tensors.append(named[name])
         if not is_any_autocast_enabled() or not torch.is_autocast_enabled(tensors[0].device.type):
             return tensors
         return [_autocast(tensor, dtype) for tensor, dtype in zip(tensors, self._dtypes, strict=True)]
+
+    def _can_update(self, named: Mapping[str, Any], tensors: list[Tensor]) -> bool:
+        is_converted = any([tensors[self._tensors.index(name)].dtype != named[name].dtype for name in self._updated])
+        is_transformed = not torch.compiler.is_compiling() and is_transforming()
+        return not (is_converted or is_transformed or _operators.needs_gradient(tensors))
+
+    def _run_in_place(self, key: str, tensors: list[Tensor], scalars: list[float]) -> dict[str, Tensor]:
+        if not torch.compiler.is_compiling() and _operators.is_direct(tensors):
+            step = step_for(key)
+            return step.run_named(step.named(tensors, scalars))
+        read = [tensors[index] for index, name in enumerate(self._tensors) if name not in self._updated]
+        written = [tensors[self._tensors.index(name)] for name in self._updated]
+        names = list(self._updates) + [name for name in self._outputs if name not in self._updates]
+        if len(names) > len(written):
+            written += _operators.empty_results(key, tensors, scalars)
+        _operators.run_into(key, read, written, scalars)
+        return {name: written[names.index(name)] for name in self._outputs}
 
     def _run_into(self, out: Mapping[str, Tensor], tensors: list[Tensor], scalars: list[float]) -> dict[str, Tensor]:
         if _operators.needs_gradient([*tensors, *out.values()]):

@@ -37,6 +37,38 @@ run = _define("run", "float", lambda key, tensors, scalars: step_for(key).run(te
 region = _define("region", "SymInt", _run_region)
 
 
+def _run_into(key: str, tensors: list[Tensor], written: list[Tensor], scalars: list[float]) -> None:
+    step = step_for(key)
+    updated = [step.updates[name] for name in sorted(step.updates)]
+    names = [name for name in step.inputs if name not in updated] + updated
+    names += [name for name in step.outputs if name not in step.updates]
+    step.run_named(dict(zip(names + step.scalars, (*tensors, *written, *map(float, scalars)), strict=True)))
+
+
+# torch.compile can follow an operator that writes into its arguments only if it returns no list. So another allocates.
+empty_results = _define("empty_results", "float", lambda key, tensors, scalars: step_for(key).empty_results(tensors))
+_library.define(
+    "run_into(str step, Tensor[] tensors, Tensor(a!)[] written, float[] scalars) -> ()",
+    tags=(torch.Tag.needs_fixed_stride_order, torch.Tag.pt2_compliant_tag),
+)
+_library.impl("run_into", _run_into, "CompositeExplicitAutograd")
+torch.library.register_fake("normrun::run_into", lambda key, tensors, written, scalars: None, lib=_library)
+#: Takes the inputs that are only read. `written` has the updated ones, by their outputs' names in sorted order,
+#: and then a tensor for each other output.
+run_into = torch.ops.normrun.run_into.default
+
+_library.define("copy(Tensor tensor) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))
+_library.impl("copy", Tensor.clone, "CompositeExplicitAutograd")
+torch.library.register_fake("normrun::copy", torch.empty_like, lib=_library)
+
+
+def old_value(tensor: Tensor, is_saved: bool) -> Tensor:
+    """A copy of a tensor that is about to change."""
+    # Inductor drops a clone of a tensor that has no gradient, and the backward pass would find the new value.
+    is_hidden = is_saved and torch.compiler.is_compiling() and not tensor.requires_grad
+    return torch.ops.normrun.copy(tensor) if is_hidden else tensor.clone()
+
+
 def call(step: Step, tensors: Sequence[Tensor], scalars: Sequence[float]) -> Sequence[Tensor]:
     """By the shortest way that is right in PyTorch's present mode."""
     results: Sequence[Tensor]

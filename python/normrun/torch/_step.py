@@ -7,14 +7,15 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
+from .._arrays import torch_dtype
 from .._call import TensorSpec
-from .._document import Json
+from .._document import Json, dtype_name
 from .._graph import Graph
 from .._log import warnings_as_info
 from .._plan import Plan, Request
+from .._storage import array_dtypes, round_up, tensor_geometries
 from ..errors import BadInput
 from ._ranks import Stages, group_of_several, has_collectives
 from ._rewrite import fresh_name, renamed, tensor_names
@@ -42,6 +43,14 @@ def step_key(
     return json.dumps(settings, separators=(",", ":"))
 
 
+def _stride_at(stride: Any, sizes: dict[str, Any]) -> Any:
+    if isinstance(stride, list):
+        return math.prod(_stride_at(factor, sizes) for factor in stride)
+    if isinstance(stride, dict):
+        return round_up(_stride_at(stride["round_up"], sizes), stride["multiple"])
+    return sizes[stride] if isinstance(stride, str) else stride
+
+
 class Step:
     def __init__(self, key: str) -> None:
         self.key = key
@@ -53,7 +62,9 @@ class Step:
         self.inputs = [spec.name for spec in specs if spec.is_input and not spec.host]
         self.scalars = sorted(spec.name for spec in specs if spec.host)
         self.outputs = [spec.name for spec in specs if not spec.is_input]
-        self.dtypes = {spec.name: getattr(torch, spec.dtype) for spec in specs}
+        self.dtypes = {spec.name: torch_dtype(spec.dtype) for spec in specs}
+        #: By output, the input that it is written into.
+        self.updates = {spec.name: spec.updates for spec in specs if spec.updates}
         self.names = self.inputs + self.scalars
         self._derivatives: dict[tuple[tuple[bool, ...], tuple[bool, ...]], Derivative] = {}
         #: Takes the inputs by name, and gives the outputs in their order.
@@ -82,7 +93,10 @@ class Step:
         return self.plan._source.symbolic_outputs()
 
     def empty_results(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        """For fake tensors. Their sizes may be symbolic, and stay so wherever the graph serves every size."""
+        """For fake tensors. Their sizes may be symbolic, and stay so wherever the graph serves every size.
+
+        An output that updates an input gets none.
+        """
         sizes = (self.document.get("symbols") or {}) | self._sizes_of(tensors)
         outputs, fixed = self.symbolic_outputs
         if fixed:
@@ -94,24 +108,31 @@ class Step:
         def evaluate(products: list[tuple[int, list[str]]]) -> list[Any]:
             return [math.prod((sizes[name] for name in names), start=factor) for factor, names in products]
 
-        return [
-            tensors[0].new_empty_strided(*map(evaluate, outputs[name]), dtype=self.dtypes[name])
-            for name in self.outputs
-        ]
+        def empty(name: str) -> Tensor:
+            shape, strides = map(evaluate, outputs[name])
+            if declared := self.document["outputs"][name].get("strides"):
+                strides = [_stride_at(stride, sizes) for stride in declared]
+            geometry = self.plan._storages[name].array_geometry(shape, strides)
+            return tensors[0].new_empty_strided(*geometry, dtype=self.dtypes[name])
+
+        return [empty(name) for name in self.outputs if name not in self.updates]
 
     def _sizes_of(self, tensors: Sequence[Tensor]) -> dict[str, Any]:
         sizes: dict[str, Any] = {}
+        arrays = {}
         for name, tensor in zip(self.inputs, tensors, strict=True):
-            shape = self.document["inputs"][name]["shape"]
-            if tensor.dtype != self.dtypes[name]:
+            if dtype_name(tensor.dtype) not in array_dtypes(self.plan._dtypes[name]):
                 raise BadInput(f'input "{name}": its dtype is {tensor.dtype}, but the graph says {self.dtypes[name]}')
-            fits = len(shape) == tensor.dim()
-            for declared, size in zip(shape, tensor.shape, strict=False):
+            arrays[name] = tuple(tensor.shape), tensor.stride()
+        for name, (given, _) in tensor_geometries(self.plan._storages, arrays).items():
+            shape = self.document["inputs"][name]["shape"]
+            fits = len(shape) == len(given)
+            for declared, size in zip(shape, given, strict=False):
                 wanted = sizes.setdefault(declared, size) if isinstance(declared, str) else declared
                 # Comparing symbolic sizes would add guards. The run compares them.
                 fits = fits and not (isinstance(size, int) and isinstance(wanted, int) and size != wanted)
             if not fits:
-                raise BadInput(f'input "{name}": its shape is {list(tensor.shape)}, but the graph says {shape}')
+                raise BadInput(f'input "{name}": its shape is {list(given)}, but the graph says {shape}')
         return sizes
 
     def derivative(self, seeded: tuple[bool, ...], wanted: tuple[bool, ...]) -> Derivative:
