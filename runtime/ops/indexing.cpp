@@ -76,11 +76,13 @@ Value checked_indices(const NodeContext& node, Value x) {
   const Value indices = node.input("indices");
   const std::optional<double> number = node.tensor("indices") == nullptr ? indices.literal() : std::nullopt;
   if (number && *number == std::trunc(*number)) return node.builder().cast(indices, DType::int64);
-  if (!is_integer(indices.dtype()))
+  // Arithmetic on indices is exact in float64.
+  const bool is_computed = indices.dtype() == DType::float64 && !number && !node.is_declared(1);
+  if (!is_integer(indices.dtype()) && !is_computed)
     node.refuse("indices", "they must be int32 or int64, not {}", name_of(indices.dtype()));
   if (const int rank = x.rank() - 1 + indices.rank(); rank > highest_rank)
     node.refuse("indices", "they take rows of rank {} in all, over the limit of {}", rank, highest_rank);
-  return indices;
+  return is_computed ? node.builder().cast(indices, DType::int64) : indices;
 }
 
 void lower_gather(NodeContext& node) {
