@@ -1,5 +1,7 @@
 #include "graph/tensor_reader.hpp"
 
+#include <sstream>
+
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
 #include "base/size.hpp"
@@ -87,6 +89,15 @@ Stride read_stride(const Field& field, const Model& model) {
   return stride;
 }
 
+bool is_product(const Field& size, const Model& model) {
+  if (!size.json().is_string()) return false;
+  const std::vector<Dim> factors = factors_of_product(size.text(), model);
+  return count_of(factors) > 1 && count_of(factors) <= highest_rank &&
+         std::ranges::all_of(factors, [&](const Dim& factor) {
+           return std::holds_alternative<std::int64_t>(factor) || model.symbols.contains(std::get<std::string>(factor));
+         });
+}
+
 void refuse_both(const Field& field, const char* first, const char* second) {
   if (field.find(first) && field.find(second)) field.refuse(R"("{}" and "{}" exclude each other)", first, second);
 }
@@ -124,6 +135,17 @@ TensorSpec read_tensor(const Field& field, TensorRole role, const Model& model) 
 
 std::vector<std::string> layout_names() { return {"contiguous", "channels_last", "blocked_128x4"}; }
 
+std::vector<Dim> factors_of_product(const std::string& text, const Model& model) {
+  if (model.symbols.contains(text)) return {text};
+  std::vector<Dim> factors;
+  std::istringstream words(text + '*');
+  for (std::string word; std::getline(words, word, '*');) {
+    const std::int64_t number = std::strtoll(word.c_str(), nullptr, 10);
+    factors.push_back(number > 0 && std::to_string(number) == word ? Dim(number) : Dim(word));
+  }
+  return factors;
+}
+
 Dim read_dim(const Field& field, const Model& model, std::int64_t least) {
   if (!field.json().is_string()) return field.integer_from(least);
   if (!model.symbols.contains(field.text()))
@@ -135,7 +157,10 @@ std::vector<Dim> read_shape(const Field& field, const Model& model, std::int64_t
   if (field.json().is_array() && count_of(field.json()) > highest_rank) {
     field.refuse("rank {} is over the limit of {}", field.json().size(), highest_rank);
   }
-  return map_to_vector(field.elements(), [&](const Field& size) { return read_dim(size, model, least); });
+  return map_to_vector(field.elements(), [&](const Field& size) -> Dim {
+    // Only a node's shape, in which -1 may stand, takes products.
+    return least < 0 && is_product(size, model) ? size.text() : read_dim(size, model, least);
+  });
 }
 
 std::optional<DType> read_compute_dtype(const Field& owner) {

@@ -14,6 +14,8 @@ TensorSpec read_tensor(const Field& field, TensorRole role, const Model& model);
 std::vector<std::string> layout_names();
 
 Dim read_dim(const Field& field, const Model& model, std::int64_t least);
+/// The numbers and symbols of a text such as "batch*heads*2". A symbol of that very name goes first.
+std::vector<Dim> factors_of_product(const std::string& text, const Model& model);
 /// Sizes of `least` or more, and symbols that `model` declares.
 std::vector<Dim> read_shape(const Field& field, const Model& model, std::int64_t least = 0);
 std::optional<DType> read_compute_dtype(const Field& owner);

@@ -2,6 +2,7 @@
 
 #include "base/algorithms.hpp"
 #include "base/text.hpp"
+#include "graph/tensor_reader.hpp"
 
 namespace normrun {
 namespace {
@@ -16,7 +17,8 @@ std::size_t index_named(const std::vector<Spec>& specs, const std::string& name)
 Shape Scope::resolve(const std::vector<Dim>& dims) const {
   return map_to_vector(dims, [&](const Dim& dim) {
     const auto* name = std::get_if<std::string>(&dim);
-    return name != nullptr ? symbols.at(*name) : Size(std::get<std::int64_t>(dim));
+    if (name == nullptr) return Size(std::get<std::int64_t>(dim));
+    return symbols.contains(*name) ? symbols.at(*name) : element_count(resolve(factors_of_product(*name, model)));
   });
 }
 
