@@ -18,17 +18,16 @@ from onnx.reference import ReferenceEvaluator
 
 #: Why ONNX's own cases are refused, by their names. docs/importing.md states each reason, and all other cases pass.
 REFUSALS = {
-    r"(?i).*(uint|int2|int4|int8|int16|fnuz|float4|e8m0|string)": "do not have its dtype|cannot convert",
-    r"(dynamic|de)?quantizelinear(?!.*(e4m3|e5m2))": "uint8|an output cannot be int16",
+    r"(?i).*(uint|int2|int4|int16|fnuz|string|to_float8e8m0)": "do not have its dtype|cannot convert",
+    r"(dynamic|de)?quantizelinear(?!.*(e4m3|e5m2|float4))": "uint8|an output cannot be int16",
     r"identity_(sequence|opt)": "is no tensor",
-    r"(max|min)_int(32|64)|where_long|constantofshape_int": "an output cannot be int",
-    r"pow_types_int|div_int32|reduce_(max|min)_bool": "graphs cannot compute",
+    r"pow_types_int|div_int32|reduce_(max|min)_bool|(add|sub|mul|div)_int8": "graphs cannot compute",
     r"cast(like)?_no_saturate_.*_to_FLOAT8E5M2": "always saturates",
     r"training_dropout(?!_zero_ratio)": "draws random numbers",
 }
 #: By op, the inputs that these cases give at run time, and real models as constants.
-CONSTANT_PORTS = {"ConstantOfShape": [0], "Dropout": [1, 2]} | {
-    op: [1] for op in OPS if re.match("Reduce|Reshape|Squeeze|Unsqueeze|Expand|Tile", op)
+CONSTANT_PORTS = {"ConstantOfShape": [0], "Dropout": [1, 2], "Slice": [1, 2, 3, 4]} | {
+    op: [1] for op in OPS if re.match("Reduce|Reshape|Squeeze|Unsqueeze|Expand|Tile|Split", op)
 }
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
@@ -42,7 +41,7 @@ def model_of(case):
 def is_listed(case):
     """The norms also come written out in other ops, with shape arithmetic."""
     ops = {node.op_type for node in model_of(case).graph.node}
-    is_norm = re.match("test_(layer|group|rms)_normalization", case.name)
+    is_norm = re.match("test_((layer|group|rms)_normalization|rotary_embedding)", case.name)
     return is_norm or ops & OPS.keys() and ops <= {*OPS, "Constant", "Shape", "Size"}
 
 
@@ -54,6 +53,17 @@ def tensors_of(case, role, specs):
         arrays = map(onnx.load_tensor, files)
     arrays = [onnx.numpy_helper.to_array(one) if isinstance(one, onnx.TensorProto) else one for one in arrays]
     return {spec.name: np.asarray(array) for spec, array in zip(specs, arrays, strict=True)}
+
+
+def packed(array):
+    if array.dtype.name != "float4_e2m1fn":
+        return array
+    codes = np.pad(array.view(np.uint8).ravel(), (0, array.size % 2))
+    return codes[::2] | codes[1::2] << 4
+
+
+def unpacked(array):
+    return np.stack([array & 15, array >> 4], -1)
 
 
 @pytest.mark.parametrize("case", filter(is_listed, CASES), ids=lambda case: case.name)
@@ -74,8 +84,10 @@ def test_onnx_own_cases(case):
             normrun.from_onnx(model)
         return
     plan = normrun.compile(normrun.from_onnx(model), "cpu")
-    got = plan({name: array for name, array in inputs.items() if name in plan.inputs})
+    got = plan({name: packed(array) for name, array in inputs.items() if name in plan.inputs})
     for name, want in tensors_of(case, "output", model.graph.output).items():
+        if want.dtype.name == "float4_e2m1fn":
+            got[name] = unpacked(got[name]).reshape(-1)[: want.size].reshape(want.shape).view(want.dtype)
         assert (got[name].dtype, got[name].shape) == (want.dtype, want.shape)
         np.testing.assert_allclose(got[name].astype(np.float64), want.astype(np.float64), rtol=1e-3, atol=1e-6)
 
@@ -134,12 +146,12 @@ def test_the_command_writes_files_that_the_program_runs(tmp_path):
         ("a = Neg(y) \n y = Neg(a)", "cycle"),
         ("a = Squeeze(x) \n y = Neg(a)", "rank depends on a symbolic size"),
         ("y = Softmax<axis = 2>(x)", "axis 2 is outside"),
-        (
-            "n = Shape<end = 1>(x) \n t = Constant<value = float[2] {1, 2}>() \n y = Gather(t, n)",
-            "depends on a symbolic size",
-        ),
+        ("n = Size(x) \n y = Range(n, n, n)", "depends on a symbolic size"),
+        ("i = Constant<value = int64 {-5}>() \n y = Gather<axis = 1>(x, i)", "outside its axis 1"),
+        ("y, z = Split<num_outputs = 2>(x)", "splits a symbolic size"),
+        ("i = Constant<value = int64[1] {1}>() \n n = Shape<end = 1>(x) \n y = Slice(x, i, n)", "no product of"),
         ("n = Size(x) \n a = Mul(n, n) \n b = Mul(a, a) \n y = Reshape(x, b)", "too many symbolic sizes"),
-        ("y = Concat<axis = 0>(x, x)", "node 0.*Concat.*only on shapes"),
+        ("y = Concat<axis = 0>(x, x)", "node 0.*Concat.*sum of symbolic sizes"),
         ("s = Shape(x) \n [twice] t = Add(s, s) \n y = Reshape(x, t)", '"twice".*symbolic'),
         ("y = Relu(nowhere)", '"nowhere"'),
     ],
@@ -162,7 +174,9 @@ def assert_as_onnx_runtime(model, *shapes):
 
 
 CONSTANTS = """<float[4] g = {2, -1, 0.5, 3}, float[4] b = {0, 1, -1, 2}, float[4] c = {1, 2, 3, 4},
-    int64[1] zero = {0}, int64[1] one = {1}, int64[3] twice = {1, 1, 2}, int64 first = {0}, int64[1] rest = {-1}>"""
+    int64[1] zero = {0}, int64[1] one = {1}, int64[3] twice = {1, 1, 2}, int64 first = {0}, int64[1] rest = {-1},
+    int64[1] end = {9223372036854775807}, int64[1] front = {-9223372036854775807}, int64[2] ends = {-1, 0},
+    float[6, 2] table = {1, 0, 0.5, -1, 2, 3, 0.25, 0, -2, 1, 4, 0.5}>"""
 SKIP = "h = Sigmoid(x) \n p, , , q = com.microsoft."
 
 
@@ -174,6 +188,19 @@ SKIP = "h = Sigmoid(x) \n p, , , q = com.microsoft."
         (21, "s = Shape(x) \n y = Expand(g, s)"),
         (21, "s = Shape(x) \n h = ConstantOfShape<value = float[1] {3}>(s) \n y = Max(x, h)"),
         (21, "y = Tile(x, twice)"),
+        (21, "p, q = Split<axis = -1, num_outputs = 2>(x) \n y = Concat<axis = 2>(q, x, p)"),
+        (11, "p, q = Split<axis = 2, split = [1, 3]>(x) \n y = Mul(p, q)"),
+        (21, "y = Slice(x, rest, front, rest, rest)"),
+        (21, "y = Slice(x, rest, end, one)"),
+        (21, "h = Slice(x, zero, end, one) \n y = Slice(h, zero, one)"),
+        (21, "y = Gather<axis = 1>(x, ends)"),
+        (21, "y = Gather<axis = 1>(x, first)"),
+        (21, "s = Shape<start = 1, end = 2>(x) \n y = Slice(table, zero, s)"),
+        (21, "m = Greater(x, b) \n i = Where(m, rest, one) \n y = Gather(table, i)"),
+        (21, "m = Greater(x, b) \n i = Cast<to = 7>(m) \n j = Add(i, one) \n y = Gather(g, j)"),
+        (21, "n = Size(x) \n u = Mul(n, twice) \n f = Cast<to = 1>(one) \n y = Expand(f, u)"),
+        (21, "y = com.microsoft.RotaryEmbedding(x, one, table, table)"),
+        (21, "y = com.microsoft.RotaryEmbedding<interleaved = 1, num_heads = 1>(x, zero, table, table)"),
         (21, "y = LpNormalization<p = 1, axis = 1>(x)"),
         (11, "y = Softmax(x)"),
         (
@@ -216,12 +243,35 @@ def test_a_symbol_that_can_have_one_size_gets_it(body, size):
     [
         ("float s = {0.0078125}, uint8 z = {100}", ""),
         ("float[4] s = {0.01, 0.02, 0.5, 0.004}, int8[4] z = {0, -3, 5, 100}", "<axis = -1>"),
+        ("float[2, 2] s = {0.01, 0.02, 0.5, 0.25}, int8[2, 2] z = {0, -3, 5, 7}", "<axis = 1, block_size = 3>"),
         ("float[2, 2] s = {0.01, 0.02, 0.5, 0.25}, int16[2, 2] z = {0, -3, 5, 32760}", "<axis = 1, block_size = 2>"),
     ],
 )
 def test_quantized_values_between_nodes(constants, attributes):
     body = f"q = QuantizeLinear{attributes}(x, s, z) \n y = DequantizeLinear{attributes}(q, s, z)"
     assert_as_onnx_runtime(parse(f"m (float[2, 4] x) => (float[2, 4] y) <{constants}> {{ {body} }}"), (2, 4))
+
+
+def test_a_short_axis_is_refused_where_onnx_would_cut_the_slice():
+    body = "k = Constant<value = int64[1] {-3}>() \n y = Slice(x, k, end)"
+    model = parse(f"m (float[n] x) => (float[] y) {CONSTANTS} {{ {body} }}")
+    assert_as_onnx_runtime(model, (3,), (7,))
+    with pytest.raises(normrun.BadInput, match="outside the axis"):
+        normrun.compile(normrun.from_onnx(model))(x=np.ones(2, np.float32))
+
+
+def test_embed_layer_normalization():
+    body = """m = Greater(x, b1) \n i = Cast<to = 6>(m) \n w = Concat<axis = 1>(table, table) \n p = Sigmoid(w)
+        y, lengths = com.microsoft.EmbedLayerNormalization(i, i, w, p, p, g, b, i)"""
+    constants = CONSTANTS.replace("<", "<float b1 = {0}, ")
+    assert_as_onnx_runtime(parse(f"m (float[n, t] x) => (float[] y) {constants} {{ {body} }}"), (1, 1), (3, 5))
+
+
+def test_a_lookup_has_a_gradient():
+    model = parse(f"m (int64[n] i) => (float[] y) {CONSTANTS} {{ y = Gather(c, i) }}")
+    for backward_only in False, True:
+        plan = normrun.compile(normrun.from_onnx(model).grad("y", "c", backward_only=backward_only))
+        assert plan(i=np.int64([-1, 0, 3]), grad_y=np.float32([1, 2, 4]))["grad_c"].tolist() == [2, 0, 0, 5]
 
 
 def test_quantized_weights():

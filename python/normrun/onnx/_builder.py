@@ -15,18 +15,26 @@ from ._symbols import Symbols
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
-FLOATS = ("float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2")
+FLOATS = ("float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2", "float4_e2m1fn")
 INTEGERS = ("int32", "int64")
-DTYPES = (*FLOATS, "bool", *INTEGERS)
-#: With their ranges. Graphs do not have these, so constants and tensors between nodes hold them as floats.
+OUTPUT_DTYPES = (*FLOATS, "bool", "int8", *INTEGERS)
+DTYPES = (*OUTPUT_DTYPES, "float8_e8m0fnu")
+#: With their ranges. Graphs have only int8, so constants and tensors between nodes hold the others as floats.
 NARROW_INTEGERS = {
     **{f"int{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (4, 8, 16)},
     **{f"uint{bits}": (0, 2**bits - 1) for bits in (4, 8, 16)},
 }
+#: For constants. NumPy has one float4 in a byte, where a graph's arrays have two.
+_WIDER = {dtype: "float32" for dtype in NARROW_INTEGERS if dtype not in DTYPES} | {"float4_e2m1fn": "float8_e4m3fn"}
 
 
 def dtype_of(element_type: int) -> str:
     return str(onnx.helper.tensor_dtype_to_np_dtype(element_type).name)
+
+
+def _are_numbers(array: Array) -> bool:
+    """Whether a graph file's numbers hold them exactly."""
+    return bool((np.abs(array.astype(np.float64)) < (2**53 if array.dtype.kind == "i" else np.inf)).all())
 
 
 @dataclasses.dataclass
@@ -65,7 +73,7 @@ class Builder:
     def operand(self, value: Value) -> Operand:
         """A number where that will do, since kernels can build it in."""
         constant = value.constant
-        if constant is not None and constant.ndim == 0 and np.isfinite(constant) and not value.is_symbolic:
+        if constant is not None and constant.ndim == 0 and _are_numbers(constant) and not value.is_symbolic:
             return float(constant)
         return self.tensor(value)
 
@@ -87,23 +95,53 @@ class Builder:
 
     def expand(self, value: Value, shape: Sequence[int]) -> Value:
         shape = self.symbols.broadcast(value.shape, shape)
-        value = self.reshape(value, (1,) * (len(shape) - len(value.shape)) + value.shape)
-        tensor = self.tensor(value)
-        for axis, size in enumerate(shape):
-            if size != value.shape[axis]:
-                ones = self.graph.reshape(self._ones(size), [-1, *[1] * (len(shape) - axis - 1)])
-                tensor = self.apply("mul", value.dtype, tensor, ones)
-        return Value(shape, value.dtype, tensor)
+        if shape == value.shape:
+            return value
+        self._check_broadcasts(math.prod(filter(None, shape)))
+        return Value(shape, value.dtype, self.graph.expand(self.tensor(value), list(map(self.symbols.product, shape))))
+
+    def slice(self, value: Value, axis: int, start: int, stop: int, step: int = 1) -> Value:
+        """Between bounds inside the axis. A symbolic `stop` needs a start of 0 and a step of 1."""
+        if (start, stop, step) == (0, value.shape[axis], 1):
+            return value
+        self._check_broadcasts(stop)
+        if not self.symbols.is_symbolic(stop):
+            self._raise_default(value.shape[axis], stop)
+        part = self.graph.slice(self.tensor(value), axis=axis, start=start, stop=self.symbols.product(stop), step=step)
+        return Value((*value.shape[:axis], len(range(start, stop, step)), *value.shape[axis + 1 :]), value.dtype, part)
+
+    def gather(self, value: Value, indices: Value, axis: int = 0) -> Value:
+        shape = (*value.shape[:axis], *indices.shape, *value.shape[axis + 1 :])
+        return Value(shape, value.dtype, self.graph.gather(self.tensor(value), self.tensor(indices), axis=axis))
+
+    def positions(self, count: int, most: int, stem: str) -> Value:
+        """0 to `count` - 1. A symbolic `count` may be up to `most`."""
+        length = most if self.symbols.is_symbolic(count) else count
+        if self.symbols.is_symbolic(length):
+            raise Unsupported("both its tokens and its table of positions have a symbolic size; give the inputs' sizes")
+        return self.slice(Value.of(np.arange(length), stem + ".positions"), 0, 0, count)
+
+    def require_at_least(self, value: Value, axis: int, size: int) -> None:
+        """Makes the graph refuse a shorter axis, by a slice that nothing reads."""
+        self.slice(value, axis, 0, size)
+
+    def _raise_default(self, size: int, least: int) -> None:
+        """A graph is checked at the default sizes of its symbols."""
+        symbol, *_ = self.symbols.factors(size) or [1]
+        if isinstance(symbol, str):
+            defaults = self.graph._json["symbols"]
+            defaults[symbol] = max(defaults[symbol], least)
 
     def _constant(self, value: Value) -> Tensor:
         assert value.constant is not None
-        if value.dtype in NARROW_INTEGERS:
-            return self._constant(Value.of(value.constant.astype(np.float32), value.name, value.is_weight))
+        if wider := _WIDER.get(value.dtype):
+            return self._constant(Value.of(value.constant.astype(wider), value.name, value.is_weight))
         if value.dtype not in DTYPES:
             raise Unsupported(f'"{value.name}" has the dtype {value.dtype}, which graphs do not have')
         is_small = not value.is_weight and 0 < value.constant.size <= 64
-        if is_small and np.isfinite(numbers := value.constant.astype(np.float64)).all():
-            return self.graph.input(value.name, value.shape, value.dtype, value=numbers.ravel().tolist())
+        if is_small and _are_numbers(value.constant):
+            numbers = value.constant.astype(np.float64).ravel().tolist()
+            return self.graph.input(value.name, value.shape, value.dtype, value=numbers)
         self.graph.weights[value.name] = value.constant
         return self.graph.input(value.name, value.shape, value.dtype)
 
@@ -111,19 +149,18 @@ class Builder:
         assert value.constant is not None
         if math.prod(value.shape) != 1 or value.constant.item() < 0:
             raise Unsupported("it computes with a list of symbolic sizes; only a single size can be a value")
+        self._check_broadcasts(value.constant.item())
         count = self.graph._apply("size", self._ones(value.constant.item()), compute_dtype="float64")
         return self.graph.reshape(count, value.shape)
 
     def _ones(self, count: int) -> Tensor:
         """That many, which take no memory."""
+        name = f"#ones_{len(self.graph._json['inputs'])}"
+        return self.graph.input(name, self.symbols.factors(count), "float32", value=1)
 
-        def declare(size: int) -> Tensor:
-            name = f"#ones_{len(self.graph._json['inputs'])}"
-            return self.graph.input(name, self.symbols.factors(size), "float32", value=1)
-
-        # The graph must refuse the sizes at which `count` would be wrong, and a reshape that nothing reads does that.
+    def _check_broadcasts(self, count: int) -> None:
+        """Makes the graph refuse the sizes at which `count` would be wrong, by a reshape that nothing reads."""
         for first, second in sorted(self.symbols.taken_as_equal):
             if self.symbols.is_symbolic(math.gcd(first, count)):
                 self.symbols.taken_as_equal.remove((first, second))
-                self.graph.reshape(declare(first), self.symbols.factors(second))
-        return declare(count)
+                self.graph.reshape(self._ones(first), self.symbols.factors(second))

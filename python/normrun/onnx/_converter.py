@@ -9,22 +9,32 @@ import onnx
 from .._document import FilePath, Shape
 from .._graph import Graph
 from ..errors import BadInput
-from ._builder import DTYPES, FLOATS, Builder, Value, dtype_of
+from ._builder import DTYPES, FLOATS, INTEGERS, OUTPUT_DTYPES, Builder, Value, dtype_of
 from ._errors import SizeFound, Unsupported
 from ._folding import can_fold, fold
+from ._indexing import INDEXING
 from ._model import Model, Shapes, op_of
 from ._node import Node
 from ._norms import NORMS
-from ._pointwise import EXACT, POINTWISE
+from ._pointwise import EXACT, POINTWISE, SELECTING
 from ._products import PRODUCTS
 from ._quantization import QUANTIZATION
 from ._reductions import REDUCTIONS
+from ._rotary import ROTARY
 from ._symbols import Symbols
 from ._views import REPEATS, VIEWS
 
-OPS = NORMS | POINTWISE | PRODUCTS | QUANTIZATION | REDUCTIONS | REPEATS | VIEWS
-_ON_ANY_DTYPE = {*REPEATS, *VIEWS, "Cast", "CastLike", "DequantizeLinear"}
-_SHAPE_ARITHMETIC = {"Concat", "Gather", "Mod", "Range", "ReduceProd", "Slice", "Split"}
+OPS = INDEXING | NORMS | POINTWISE | PRODUCTS | QUANTIZATION | REDUCTIONS | REPEATS | ROTARY | VIEWS
+_ON_ANY_DTYPE = {
+    *INDEXING,
+    *REPEATS,
+    *VIEWS,
+    "Cast",
+    "CastLike",
+    "DequantizeLinear",
+    "com.microsoft.EmbedLayerNormalization",
+}
+_SHAPE_ARITHMETIC = {"Mod", "Range", "ReduceProd"}
 
 
 def convert(model: onnx.ModelProto | FilePath, shapes: Shapes | None = None) -> Graph:
@@ -114,7 +124,9 @@ class _Converter:
                 raise Unsupported("its result depends on a symbolic size; give the inputs' sizes")
             only = "supported only on shapes and constants" if op in _SHAPE_ARITHMETIC else "not supported"
             raise Unsupported(f"the op {op} is {only}")
-        if op not in _ON_ANY_DTYPE and node[0].dtype not in (DTYPES if op in EXACT else FLOATS):
+        # ONNX's int8 arithmetic wraps around, and a graph's saturates.
+        dtypes = DTYPES if op in SELECTING else (*FLOATS, "bool", *INTEGERS) if op in EXACT else FLOATS
+        if op not in _ON_ANY_DTYPE and node[0].dtype not in dtypes:
             raise Unsupported(f"graphs cannot compute {op} in {node[0].dtype}")
         results = OPS[op](node)
         if op == "Squeeze" and not node.integers(1, "axes"):
@@ -143,7 +155,7 @@ class _Converter:
 
     def _add_output(self, name: str) -> None:
         value, graph = self._find(name), self._builder.graph
-        if value.dtype not in (*FLOATS, "bool"):
+        if value.dtype not in OUTPUT_DTYPES:
             raise Unsupported(f"an output cannot be {value.dtype}")
         if value.constant is not None and value.tensor is None:
             value = Value.of(value.constant, name + ".value")

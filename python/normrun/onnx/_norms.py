@@ -49,6 +49,21 @@ def _skip_layer_normalization(node: Node) -> list[Value]:
     return [y, statistics[0], statistics[-1], total]
 
 
+def _embed_layer_normalization(node: Node) -> list[Value]:
+    builder, (samples, tokens) = node.builder, node[0].shape
+    positions = node.find(8) or builder.positions(tokens, node[3].shape[0], node.outputs[0])
+    words = builder.gather(node[2], node[0])
+    total = builder.tensor(words) + builder.tensor(builder.gather(node[3], positions))
+    if node.find(1):
+        total += builder.tensor(builder.gather(node[4], node[1]))
+    summed = Value(words.shape, words.dtype, total)
+    y, *_ = _row_norm(node, summed, -1, _epsilon(node, 1e-12), node[5], node[6])
+    if not node.find(7):
+        return [y, builder.expand(Value.of(np.zeros((), np.int32), node.outputs[0] + ".zero"), [samples]), summed]
+    lengths = node.graph.reduce_sum(node.graph.eq(node.tensor(7), 1), axes=[1], keepdims=False)
+    return [y, Value((samples,), "int32", lengths), summed]
+
+
 def _with_channels(node: Node, x: Value) -> Value:
     if len(x.shape) < 2:
         raise Unsupported("its input has no channels")
@@ -161,6 +176,7 @@ NORMS: dict[str, Conversion] = {
     "MeanVarianceNormalization": _mean_variance_normalization,
     "RMSNormalization": _layer_normalization,
     "SimplifiedLayerNormalization": _layer_normalization,
+    "com.microsoft.EmbedLayerNormalization": _embed_layer_normalization,
     "com.microsoft.GroupNorm": _fused_group_norm,
     "com.microsoft.SkipGroupNorm": _fused_group_norm,
     "com.microsoft.SkipLayerNormalization": _skip_layer_normalization,

@@ -26,11 +26,18 @@ def _align_old_operand(node: Node) -> None:
         node.inputs[1] = node.builder.reshape(node[1], node[1].shape + (1,) * ones)
 
 
+def _apply(node: Node, op: str, a: Operand, b: Operand) -> Tensor:
+    dtype = node[0].dtype
+    if op in ("max", "min") and dtype in INTEGERS:  # Selected integers stay integers.
+        return node.builder.apply("where", dtype, node.builder.apply("gt" if op == "max" else "lt", dtype, a, b), a, b)
+    return node.builder.apply(op, dtype, a, b)
+
+
 def _combine(node: Node, op: str) -> list[Value]:
     if len(node.inputs) == 1:
         return [node[0]]
     _align_old_operand(node)
-    apply = functools.partial(node.builder.apply, op, node[0].dtype)
+    apply = functools.partial(_apply, node, op)
     first, second, *others = map(node.operand, range(len(node.inputs)))
     y = functools.reduce(apply, others, apply(first, second))
     return [
@@ -45,14 +52,21 @@ def _where(node: Node) -> list[Value]:
 
 def _clip(node: Node) -> list[Value]:
     bounds = [node.attribute(name, node.port(index)) for index, name in ((1, "min"), (2, "max"))]
-    return [node[0]] if bounds == [None, None] else [node.like_input(node.graph.clamp(node.tensor(0), *bounds))]
+    y = node.tensor(0)
+    if node[0].dtype not in INTEGERS:
+        return [node[0]] if bounds == [None, None] else [node.like_input(node.graph.clamp(y, *bounds))]
+    for op, bound in zip(("max", "min"), bounds, strict=True):
+        y = y if bound is None else _apply(node, op, y, bound)
+    return [node.like_input(y)]
 
 
 def converted(node: Node, x: Value, dtype: str) -> Value:
     graph = node.graph
     if dtype == x.dtype:
         return x
-    if dtype in INTEGERS and x.dtype in ("bool", "int32", *NARROW_INTEGERS):
+    if x.dtype == "bool" and dtype in ("int8", *INTEGERS):
+        return node.builder.rounded(node.builder.rounded(x, "bool"), dtype)
+    if dtype in INTEGERS and x.dtype in ("int32", *NARROW_INTEGERS):
         return Value(x.shape, dtype, node.builder.tensor(x))
     if dtype not in (*FLOATS, "bool"):
         raise Unsupported(f"graphs cannot convert {x.dtype} to {dtype}")
@@ -145,5 +159,7 @@ POINTWISE: dict[str, Conversion] = {
     "Where": _where,
 }
 
-#: These are right on int32, int64 and bool too, though carried in floats.
-EXACT = {*_COMPARISONS, *_LOGIC, "Abs", "Add", "Max", "Min", "Mul", "Neg", "Not", "Sub", "Where"}
+#: These only compare and select, and so are right on every dtype.
+SELECTING = {*_COMPARISONS, *_LOGIC, "Clip", "Max", "Min", "Not", "Where"}
+#: These are right on int32 and int64 too, though carried in floats.
+EXACT = {"Abs", "Add", "Mul", "Neg", "Sub"}

@@ -3,7 +3,7 @@
 import onnx
 
 from .._document import Operand
-from ._builder import NARROW_INTEGERS, Value, dtype_of
+from ._builder import DTYPES, NARROW_INTEGERS, Value, dtype_of
 from ._errors import Unsupported
 from ._node import Conversion, Node
 from ._pointwise import converted
@@ -18,12 +18,16 @@ def _parameter(node: Node, index: int) -> Operand:
     if not block:
         node.symbols.require_equal(shape[axis], value.shape[0])
         return builder.tensor(builder.reshape(value, [value.shape[0], *[1] * (len(shape) - axis - 1)]))
-    node.symbols.require_equal(shape[axis], value.shape[axis] * block)
-    if shape[axis] % block:
-        raise Unsupported(f"its block_size {block} does not divide the axis")
-    before, after = value.shape[: axis + 1], value.shape[axis + 1 :]
-    blocks = builder.expand(builder.reshape(value, (*before, 1, *after)), (block, *after))
-    return builder.tensor(builder.reshape(blocks, shape))
+    if node.symbols.is_symbolic(shape[axis]):
+        node.symbols.require_equal(shape[axis], value.shape[axis] * block)
+    before, count, after = value.shape[:axis], value.shape[axis], value.shape[axis + 1 :]
+    if not 0 <= count * block - shape[axis] < block:
+        raise Unsupported(f"its input {index} does not have one element for each block of {block}")
+    blocks = builder.expand(builder.reshape(value, (*before, count, 1, *after)), (block, *after))
+    # The last block may be short.
+    return builder.tensor(
+        builder.slice(builder.reshape(blocks, (*before, count * block, *after)), axis, 0, shape[axis])
+    )
 
 
 def _quantize_linear(node: Node) -> list[Value]:
@@ -32,7 +36,8 @@ def _quantize_linear(node: Node) -> list[Value]:
     scaled = node.tensor(0) / _parameter(node, 1)
     offset = _parameter(node, 2) if zero_point else 0
     if dtype in NARROW_INTEGERS:
-        return [Value(node[0].shape, dtype, graph.clamp(graph.round(scaled) + offset, *NARROW_INTEGERS[dtype]))]
+        y = graph.clamp(graph.round(scaled) + offset, *NARROW_INTEGERS[dtype])
+        return [Value(node[0].shape, dtype, graph.declare(y, dtype) if dtype in DTYPES else y)]
     return [converted(node, node.like_input(scaled + offset), dtype)]
 
 

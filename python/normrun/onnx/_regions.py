@@ -10,9 +10,10 @@ from ._builder import DTYPES, FLOATS, Array
 from ._model import Model, op_of, tensors_read
 from ._norms import NORMS
 from ._pointwise import POINTWISE
+from ._rotary import ROTARY
 from ._views import VIEWS
 
-_NEIGHBOURS = {*POINTWISE, *VIEWS, "Expand"}
+_NEIGHBOURS = {*POINTWISE, *ROTARY, *VIEWS, "Concat", "Expand"}
 _SUMS = {"ReduceMean", "ReduceSum"}
 _SUMS_OF_SQUARES = {"ReduceL2", "ReduceSumSquare"}
 
@@ -62,7 +63,9 @@ class RegionFinder:
             members = self._with_epilogue(self._with_prologue(core, sizes), sizes)
             nodes = [index for index in self._order if index in members]
             produced = [name for index in nodes for name in self._model.nodes[index].output if name]
-            yield Region(norm, nodes, [name for name in produced if self._readers[name] - members])
+            read = [name for name in produced if self._readers[name] - members]
+            # EmbedLayerNormalization also counts a mask's tokens, and no output can be a computed integer.
+            yield Region(norm, nodes, [name for name in read if self._values[name].dtype.kind != "i"])
 
     def _size(self, name: str) -> int | None:
         return self._values[name].size if name in self._values else None

@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 
-from ._errors import SizeFound, Unsupported
+from ._errors import SizeFound
 
 
 class Symbols:
@@ -36,12 +36,14 @@ class Symbols:
                 return [name, *self.factors(size // prime)]
         return [] if size == 1 else [size]
 
+    def product(self, size: int) -> int | str:
+        """As a graph writes it: a number, a symbol, or factors with * between."""
+        return "*".join(map(str, self.factors(size))) if self.is_symbolic(size) else size
+
     def spelled(self, shape: Sequence[int]) -> list[int | str]:
-        """As a graph writes it: numbers, symbols, and -1 for a product."""
-        products = [self.factors(size) or [1] for size in shape]
-        if sum(len(factors) > 1 for factors in products) > 1:
-            raise Unsupported("two of its sizes are products of symbolic sizes")
-        return [factors[0] if len(factors) == 1 else -1 for factors in products]
+        """For a reshape, with -1 for a lone product."""
+        products = [len(self.factors(size)) > 1 for size in shape]
+        return [-1 if products[axis] and sum(products) == 1 else self.product(size) for axis, size in enumerate(shape)]
 
     def broadcast(self, *shapes: Sequence[int]) -> tuple[int, ...]:
         result = []
