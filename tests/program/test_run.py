@@ -99,11 +99,11 @@ def test_check_and_bench(normrun, graph):
 def test_the_examples_fit_the_schema_and_run(normrun):
     schema = json.loads((ROOT / "graphs/schema.json").read_text())
     validator = jsonschema.Draft202012Validator(schema)
-    for file in (ROOT / "graphs/examples").glob("*.json"):
+    for file in (ROOT / "graphs/examples").rglob("*.json"):
         document = json.loads(file.read_text())
         validator.validate(document)
         assert all(output["nans"] == 0 for output in normrun.json("run", file)["outputs"].values())
-        document["nodes"][0]["axis"] = 1
+        document["nodes"][0]["no_attribute"] = 1
         assert not validator.is_valid(document)
 
 
