@@ -16,6 +16,7 @@ import torch
 
 from . import report
 from .batch import divide_batch
+from .blocks import block_graphs
 from .cliffs import cliff_graphs
 from .subject import Json
 from .worker import work
@@ -59,7 +60,10 @@ def parse_options() -> argparse.Namespace:
         "--workers", type=positive, help="processes that compile at once; default: 1 on a CPU, up to 12 on a GPU"
     )
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    parser.add_argument("--peers", nargs="*", choices=list(report.PEERS), help="default: all that the device has")
+    parser.add_argument(
+        "--peers", nargs="*", choices=list(report.PEERS), help="default: all that the device has but FlashInfer"
+    )
+    parser.add_argument("--blocks", action="store_true", help="time the cookbook's blocks at the sizes of real models")
     parser.add_argument(
         "--cliffs", action="store_true", help="also time many sizes of batchnorm and layernorm, without peers"
     )
@@ -71,7 +75,7 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if options.peers is None:
         options.peers = ["eager", "compile", "cudnn" if options.device == "cuda" else "onednn"]
-    if not options.graphs and not options.regions:
+    if not (options.graphs or options.regions or options.blocks):
         options.graphs, options.regions = [Path("graphs/bench")], [Path("graphs/regions")]
     on_cpu = options.device == "cpu"
     options.batch_divisor = options.batch_divisor or (8 if on_cpu else 1)
@@ -110,6 +114,7 @@ def publish(figures: report.Figures, options: argparse.Namespace) -> None:
 def main() -> None:
     options = parse_options()
     graphs = [(file.stem, load(file, options), options.peers) for file in files_in(options.graphs)]
+    graphs += [(*block, options.peers) for block in block_graphs(options.batch_divisor)] if options.blocks else []
     # A region is written in primitives, so only a compiler is a fair peer.
     compilers = [peer for peer in options.peers if peer == "compile"]
     graphs += [(f"regions/{file.stem}", load(file, options), compilers) for file in files_in(options.regions)]

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .storage import draw_inputs
 from .subject import NoFigure, Step, Subject, Tensors
 
 _MOST_PLANS = 10
@@ -40,7 +41,7 @@ class _Translation:
         self._numbers: dict[Any, Tensor] = {}
         self._outputs = outputs
         self._inputs = {
-            name: self._declare(name, _in_four_dimensions(tensor)) for name, tensor in subject.draw().items()
+            name: self._declare(name, _in_four_dimensions(tensor)) for name, tensor in draw_inputs(subject).items()
         }
         self._values = dict(self._inputs)
         for node in subject.nodes:

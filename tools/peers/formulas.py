@@ -8,10 +8,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .subject import rounded
+
 #: By output port, in port order.
 Results: TypeAlias = dict[str, Any]
 Op: TypeAlias = Callable[..., Results]
 COMPARISONS = ("lt", "le", "gt", "ge")
+#: They only move elements, so a table or a cache need not be converted first.
+MOVES = ("slice", "gather", "scatter")
+#: Their first output follows from their second, which is `settled` where normrun's is judged.
+SETTLING = ("quantize", "dropout")
 
 
 def _channels(parameter: Tensor | None, like: Tensor) -> Tensor | None:
@@ -89,9 +95,8 @@ def batchnorm(
     results = _standardize(x, _channels(scale, x), _channels(bias, x), epsilon, all_but_channel(x))
     if running_mean is None or running_variance is None:
         return results
-    return results | _running(
-        results["mean"], results["variance"], x.numel() // x.shape[1], running_mean, running_variance
-    )
+    variance = results.pop("variance")  # It is no port.
+    return results | _running(results["mean"], variance, x.numel() // x.shape[1], running_mean, running_variance)
 
 
 def batchnorm_inference(
@@ -172,6 +177,50 @@ def groupnorm_backward(
     }
 
 
+def rope(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool = False) -> Results:
+    turned, rest = x.tensor_split([2 * cos.shape[-1]], -1)
+    u, v = (turned[..., ::2], turned[..., 1::2]) if interleaved else turned.chunk(2, -1)
+    y = torch.stack([u * cos - v * sin, v * cos + u * sin], -1 if interleaved else -2).flatten(-2)
+    return {"y": torch.cat([y, rest], -1) if rest.shape[-1] else y}
+
+
+def quantize(
+    x: Tensor,
+    global_scale: Any = 1,
+    *,
+    dtype: str,
+    block: int | None = None,
+    scale_dtype: str = "float32",
+    power_of_two: bool = False,
+    min_amax: float = 0,
+    settled: Tensor | None = None,
+) -> Results:
+    """Along the last axis. y is divided by the `settled` scale, if there is one."""
+    blocks = (x * global_scale).unflatten(-1, (-1, block or x.shape[-1]))
+    largest = {"float8_e4m3fn": 448, "float8_e5m2": 57344, "int8": 127, "float4_e2m1fn": 6}[dtype]
+    scale = (blocks.abs().amax(-1).clamp(min=min_amax) / largest).float()
+    if power_of_two or scale_dtype == "float8_e8m0fnu":
+        scale = ((scale.view(torch.int32) + 0x7FFFFF) & 0x7F800000).view(torch.float32).clamp(min=2.0**-127)
+    else:
+        scale = rounded(scale, scale_dtype).float()
+    divisor = (scale if settled is None else settled.float())[..., None]
+    return {"y": torch.where(divisor == 0, 0, blocks / divisor).flatten(-2), "scale": scale}
+
+
+def dropout(x: Tensor, seed: Tensor, offset: Tensor, p: float, settled: Tensor | None = None) -> Results:
+    """With PyTorch's own generator, unless the mask is `settled`."""
+    y, mask = torch.native_dropout(x, p, True) if settled is None else (x * settled / (1 - p), settled)
+    return {"y": y, "mask": mask, "next_offset": offset + 1}
+
+
+def _sliced(x: Tensor, axis: int, start: int = 0, stop: int | None = None, step: int = 1) -> Any:
+    return torch.ops.aten.slice(x, axis, start, stop, step)
+
+
+def _gathered(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+    return x.index_select(axis, indices.flatten()).unflatten(axis, indices.shape)
+
+
 def _single(function: Callable[..., Tensor]) -> Op:
     return lambda *ports, **keys: {"y": function(*ports, **keys)}
 
@@ -200,12 +249,19 @@ FORMULAS: dict[str, Op] = {
     "where": _single(lambda condition, a, b: torch.where(condition != 0, a, b)),
     "transpose": _single(lambda x, perm: x.permute(perm)),
     "reshape": _single(lambda x, shape: x.reshape(shape)),
+    "slice": _single(_sliced),
+    "concat": _single(lambda *parts, axis: torch.cat(parts, axis)),
+    "gather": _single(_gathered),
+    "scatter": _single(lambda x, indices, values: x.index_put((indices,), values.to(x.dtype))),
+    "rope": rope,
+    "quantize": quantize,
+    "dropout": dropout,
     "identity": _single(lambda x: x),
     "div": _single(operator.truediv),
     **{name: _single(getattr(operator, name)) for name in ("add", "sub", "mul", "pow", "neg", *COMPARISONS)},
     **{
         name: _single(getattr(torch, name))
-        for name in ("abs", "rsqrt", "sqrt", "reciprocal", "relu", "tanh", "exp", "sigmoid")
+        for name in ("abs", "rsqrt", "sqrt", "reciprocal", "relu", "tanh", "exp", "sigmoid", "sin", "cos")
     },
     **{name: _single(getattr(F, name)) for name in ("gelu", "silu")},
 }

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .storage import draw_inputs
 from .subject import NoFigure, Step, Subject, Tensors
 
 # The numbers are those of dnnl_types.h.
@@ -56,7 +57,7 @@ def onednn(subject: Subject) -> list[Step]:
     family = _FAMILIES.get(node.op.removesuffix("_backward"))
     if family is None or len(subject.nodes) > 1:
         raise NoFigure("it is not one layernorm, batchnorm or groupnorm")
-    x = subject.draw()["x"]
+    x = draw_inputs(subject)["x"]
     is_backward = node.op.endswith("_backward")
     groups = node.attributes.get("groups", x.shape[1])
     engine = _create("engine_create", _CPU, ctypes.c_size_t(0))

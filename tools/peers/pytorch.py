@@ -1,14 +1,15 @@
 """PyTorch as a peer: its own fused kernels in eager mode, and torch.compile on the formulas."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .formulas import FORMULAS, Op, Results, all_but_channel
-from .subject import Step, Subject, Tensors, rounded, with_strides
+from .formulas import FORMULAS, MOVES, SETTLING, Op, Results, all_but_channel
+from .storage import stored, values_of
+from .subject import Node, Step, Subject, Tensors, rounded
 
 aten = torch.ops.aten
 _STATISTICS = ("y", "mean", "inv_variance")
@@ -20,6 +21,9 @@ def _ports(names: tuple[str, ...], results: Any) -> Results:
 
 
 def _layernorm(x: Tensor, scale: Tensor | None = None, bias: Tensor | None = None, epsilon: float = 1e-5) -> Results:
+    if scale is not None and scale.dim() > 1:  # One for each sample.
+        results = _layernorm(x, epsilon=epsilon)
+        return results | {"y": results["y"] * scale if bias is None else torch.addcmul(bias, results["y"], scale)}
     return _ports(_STATISTICS, aten.native_layer_norm(x, x.shape[-1:], scale, bias, epsilon))
 
 
@@ -102,6 +106,18 @@ _NATIVE: dict[str, Op] = FORMULAS | {
 }
 
 
+def _update(node: Node, target: Tensor, ports: list[Tensor], kept: Container[str]) -> Results:
+    """Writes only what changes, as one would by hand."""
+    if node.op == "scatter":
+        return {"y": target.index_put_((ports[1],), ports[2].to(target.dtype))}
+    axis, start = node.attributes["axis"], 0
+    for name, part in zip(node.reads(), ports, strict=True):
+        if name not in kept:
+            target.narrow(axis, start, part.shape[axis]).copy_(part)
+        start += part.shape[axis]
+    return {"y": target}
+
+
 def evaluate(
     subject: Subject,
     inputs: Tensors,
@@ -109,20 +125,32 @@ def evaluate(
     ops: Mapping[str, Op] = FORMULAS,
     given: Tensors | None = None,
 ) -> Tensors:
-    """With no precision, tensors keep their own. Below float64, so do the operands of a matmul.
+    """From arrays to values. With no precision, tensors keep their own. Below float64, so do the operands of a matmul.
 
-    Nodes read the `given` tensors in place of those computed here, which are then the result.
+    Nodes read the `given` arrays in place of those computed here. The result is then what was computed for them, and
+    `given` is left with their values.
     """
-    values, given = dict(inputs), given or {}
+    specs, given = subject.document["inputs"], given or {}
+    values = {name: values_of(inputs[name], spec, subject.shape(spec["shape"])) for name, spec in specs.items()}
     for node, spent in zip(subject.nodes, subject.spent, strict=True):
-        widens = precision is not None and (node.op != "matmul" or precision == torch.float64)
+        widens = precision is not None and node.op not in MOVES and (node.op != "matmul" or precision == torch.float64)
 
         def operand(port: Any, widens: bool = widens) -> Any:
             value = (given[port] if port in given else values[port]) if isinstance(port, str) else port
-            return value.to(precision) if widens and isinstance(value, Tensor) else value
+            is_number = isinstance(value, Tensor) and value.dtype not in (torch.int32, torch.int64)
+            return value.to(precision) if widens and is_number else value
 
         ports, keys = node.arguments(operand)
-        for name, result in node.named(ops[node.op](*ports, **keys)).items():
+        updated = None if given else subject.updated_by(node)
+        if updated:
+            results = node.named(_update(node, inputs[updated], ports, subject.slices_of(updated)))
+        else:
+            results = node.named(ops[node.op](*ports, **keys))
+        for name in results.keys() & given.keys() if given else ():
+            given[name] = values_of(given[name], subject.declared[name], list(results[name].shape))
+        if node.op in SETTLING and node.writes()[1] in given:
+            results = node.named(ops[node.op](*ports, **keys, settled=given[node.writes()[1]]))
+        for name, result in results.items():
             values[name] = rounded(result, subject.declared[name]["dtype"]) if name in subject.declared else result
         for name in spent:
             del values[name]
@@ -130,7 +158,12 @@ def evaluate(
 
 
 def eager(subject: Subject) -> list[Step]:
-    return [lambda inputs: evaluate(subject, inputs, None, _NATIVE)]
+    def step(inputs: Tensors) -> Tensors:
+        outputs = evaluate(subject, inputs, None, _NATIVE)
+        # Its kernels choose their own strides.
+        return {name: stored(outputs[name], subject.declared[name] | {"strides": None}) for name in outputs}
+
+    return [step]
 
 
 def compiled(subject: Subject) -> list[Step]:
@@ -139,9 +172,6 @@ def compiled(subject: Subject) -> list[Step]:
 
     def step(inputs: Tensors) -> Tensors:
         outputs = evaluate(subject, inputs, torch.float32)
-        for name, spec in subject.document["outputs"].items():
-            if "strides" in spec:
-                outputs[name] = with_strides(outputs[name], spec["strides"])
-        return outputs
+        return {name: stored(outputs[name], subject.spec(name)) for name in outputs}
 
     return [torch.compile(step, fullgraph=True, dynamic=False)]

@@ -7,7 +7,13 @@ from typing import TypeAlias
 
 #: Microseconds by graph and by column.
 Figures: TypeAlias = Mapping[str, Mapping[str, float]]
-PEERS = {"eager": "PyTorch eager", "compile": "torch.compile", "cudnn": "cuDNN", "onednn": "oneDNN"}
+PEERS = {
+    "eager": "PyTorch eager",
+    "compile": "torch.compile",
+    "cudnn": "cuDNN",
+    "onednn": "oneDNN",
+    "flashinfer": "FlashInfer",
+}
 
 
 def _fastest_peer(row: Mapping[str, float]) -> float | None:
@@ -53,7 +59,7 @@ def draw_chart(figures: Figures, title: str, file: Path) -> None:
     figure = Figure(figsize=(8, 1.2 + 0.2 * len(rows)), layout="tight")
     axes = figure.subplots()
     axes.barh(list(rows), [row["normrun"] / row["copy"] for row in rows.values()], color="#2a6fbb", label="normrun")
-    for (peer, label), marker in zip(PEERS.items(), "xDos", strict=True):
+    for (peer, label), marker in zip(PEERS.items(), "xDos^", strict=True):
         if ratios := {name: row[peer] / row["copy"] for name, row in rows.items() if peer in row}:
             axes.plot(list(ratios.values()), list(ratios), marker, markersize=4, label=label)
     axes.axvline(1, color="black", linewidth=0.8)

@@ -1,6 +1,7 @@
 """A graph to be timed, with its sizes fixed and its ports named."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -47,14 +48,19 @@ class Node:
 
 
 def rounded(tensor: Tensor, dtype_name: str) -> Tensor:
-    dtype = getattr(torch, dtype_name)
-    if dtype_name.startswith("float8"):
+    """float4 stays in float32, and a bit is a bool."""
+    if dtype_name == "float4_e2m1fn":
+        size = tensor.abs()
+        step = torch.where(size < 2, 0.5, torch.where(size < 4, 1, 2))
+        return ((tensor / step).round() * step).clamp(-6, 6).float()
+    dtype = getattr(torch, "bool" if dtype_name == "bit" else dtype_name)
+    if tensor.dtype == dtype:
+        return tensor
+    if dtype == torch.int8:
+        tensor = tensor.round().clamp(-128, 127)
+    elif dtype_name.startswith("float8"):
         tensor = tensor.clamp(-torch.finfo(dtype).max, torch.finfo(dtype).max)
     return tensor.to(dtype)
-
-
-def with_strides(tensor: Tensor, strides: list[int]) -> Tensor:
-    return torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
 
 
 class Subject:
@@ -76,19 +82,23 @@ class Subject:
     def shape(self, sizes: list[int | str]) -> list[int]:
         return [self.document["symbols"][size] if isinstance(size, str) else size for size in sizes]
 
-    def draw(self) -> Tensors:
-        inputs = {}
-        for name, spec in self.document["inputs"].items():
-            ((kind, numbers),) = spec.get("init", {"normal": [0, 1]}).items()
-            tensor = torch.empty(self.shape(spec["shape"]), device=self.device)
-            tensor = tensor.fill_(numbers) if kind == "constant" else getattr(tensor, kind + "_")(*numbers)
-            tensor = tensor > 0 if spec["dtype"] == "bool" else rounded(tensor, spec["dtype"])
-            if "strides" in spec:
-                tensor = with_strides(tensor, spec["strides"])
-            elif spec.get("layout") == "channels_last" and tensor.dim() > 2:
-                tensor = tensor.movedim(1, -1).contiguous().movedim(-1, 1)
-            inputs[name] = tensor
-        return inputs
+    def spec(self, name: str) -> Json:
+        """Of an input or an output, with numbers for its strides."""
+        spec: Json = (self.document["inputs"] | self.declared)[name]
+        return spec | {"strides": [self._stride(stride) for stride in spec["strides"]]} if "strides" in spec else spec
+
+    def updated_by(self, node: Node) -> str | None:
+        """The input that a scatter or a concat changes a part of."""
+        spec = self.document["outputs"].get(node.writes()[0], {}) if node.op in ("scatter", "concat") else {}
+        return spec.get("updates")
+
+    def slices_of(self, name: str | None) -> dict[str, Node]:
+        return {node.writes()[0]: node for node in self.nodes if node.op == "slice" and node.reads()[0] == name}
+
+    def _stride(self, stride: Any) -> int:
+        if isinstance(stride, dict):
+            return -(-self._stride(stride["round_up"]) // int(stride["multiple"])) * int(stride["multiple"])
+        return math.prod(map(self._stride, stride)) if isinstance(stride, list) else self.shape([stride])[0]
 
     def _node(self, keys: Json) -> Node:
         op, inputs, outputs = keys.pop("op"), keys.pop("inputs"), keys.pop("outputs")
