@@ -260,6 +260,11 @@ def test_a_short_axis_is_refused_where_onnx_would_cut_the_slice():
         normrun.compile(normrun.from_onnx(model))(x=np.ones(2, np.float32))
 
 
+def test_two_sizes_may_be_products_of_symbols():
+    body = "h = Flatten<axis = 2>(x) \n y = Softmax(h)"
+    assert_as_onnx_runtime(parse(f"m (float[n, t, 4, w] x) => (float[] y) {{ {body} }}"), (1, 1, 4, 1), (2, 3, 4, 5))
+
+
 def test_embed_layer_normalization():
     body = """m = Greater(x, b1) \n i = Cast<to = 6>(m) \n w = Concat<axis = 1>(table, table) \n p = Sigmoid(w)
         y, lengths = com.microsoft.EmbedLayerNormalization(i, i, w, p, p, g, b, i)"""

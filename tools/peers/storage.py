@@ -31,6 +31,8 @@ def stored(values: Tensor, spec: Json) -> Tensor:
         size = values.abs()
         codes = torch.where(size <= 2, 2 * size, (size + 2).clamp(max=6) + (size > 4)) + 8 * values.signbit()
         return (codes[..., ::2] + 16 * codes[..., 1::2]).to(torch.uint8)
+    if spec["dtype"] == "float8_e8m0fnu":
+        values = (values.view(torch.int32) >> 23).to(torch.uint8)
     if spec.get("layout") == "blocked_128x4":
         matrix = values.flatten(0, -2)
         matrix = matrix.view(torch.uint8) if values.element_size() == 1 else matrix

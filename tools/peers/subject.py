@@ -48,7 +48,9 @@ class Node:
 
 
 def rounded(tensor: Tensor, dtype_name: str) -> Tensor:
-    """float4 stays in float32, and a bit is a bool."""
+    """A bit is a bool. float4 and E8M0, which torch.compile cannot compute with, stay in float32."""
+    if dtype_name == "float8_e8m0fnu":
+        return tensor.float()  # Only a quantize gives it, as a power of two.
     if dtype_name == "float4_e2m1fn":
         size = tensor.abs()
         step = torch.where(size < 2, 0.5, torch.where(size < 4, 1, 2))
