@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/algorithms.hpp"
+#include "base/error.hpp"
 #include "cuda/launcher.hpp"
 #include "cuda/schedule/launch_grid.hpp"
 
@@ -33,6 +34,11 @@ class Launcher final : public Runner {
       announce(joins_.emplace_back(tails[stream]));
     }
     if (!joins_.empty()) fork_ = gpu_.create_event(false);
+    minds_green_contexts_ = fork_ || std::ranges::any_of(plan_.operations, [](const Operation& operation) {
+                              return std::ranges::any_of(variants_of(operation), [](const Variant& variant) {
+                                return variant.shape.cooperative;
+                              });
+                            });
   }
 
   void prepare_for_unaligned() override {
@@ -59,7 +65,8 @@ class Launcher final : public Runner {
 
  private:
   struct State {
-    LaunchParams params{};
+    /// One for each region of the launch.
+    std::vector<LaunchParams> params;
     /// The kernel's arguments.
     std::vector<std::uint64_t> words;
     int variant = 0;
@@ -71,9 +78,14 @@ class Launcher final : public Runner {
   };
 
   void prepare(const Operation& operation, State& state) const {
-    for (const Variant& variant : variants_of(operation))
-      state.words.resize(std::max(state.words.size(), params_words + variant.source.arguments.size()));
-    if (const Gemm* gemm = gemm_of(operation)) state.gemm_runner = gpu_.make_gemm_runner(*gemm, loaded_.largest_sizes);
+    for (const Variant& variant : variants_of(operation)) {
+      state.params.resize(variant.schedules.size());
+      // But for the first, each region's parameters are listed as one argument.
+      state.words.resize(
+          std::max(state.words.size(), 1 + state.params.size() * (params_words - 1) + variant.source.arguments.size()));
+    }
+    if (const Gemm* gemm = gemm_of(operation))
+      state.gemm_runner = gpu_.make_gemm_runner(*gemm, loaded_.largest_sizes, plan_.target.sm_limit());
   }
 
   void announce(int launch) {
@@ -82,8 +94,25 @@ class Launcher final : public Runner {
 
   template <class Mark>
   void run_with(const Call& call, Mark mark) {
-    const GpuScope scope(gpu_, "normrun execute");
-    if (!is_sized_ || !std::equal(call.sizes.begin(), call.sizes.end(), sizes_.begin())) resize(call.sizes);
+    const GpuScope scope(gpu_, "normrun execute", Context::callers);
+    const int sms = minds_green_contexts_ ? gpu_.green_context_sms(call.stream) : 0;
+    if (!is_sized_ || sms != green_sms_ || !std::equal(call.sizes.begin(), call.sizes.end(), sizes_.begin()))
+      resize(call.sizes, sms);
+    // Side streams would leave a green context.
+    sms != 0 ? start_in_order(call, mark) : start_on_streams(call, mark);
+  }
+
+  template <class Mark>
+  void start_in_order(const Call& call, Mark mark) {
+    for (int index = 0; index < count_of(states_); ++index) {
+      mark(index, false, call.stream);
+      start(index, call, call.stream, true);
+      mark(index, true, call.stream);
+    }
+  }
+
+  template <class Mark>
+  void start_on_streams(const Call& call, Mark mark) {
     if (fork_) gpu_.record(fork_.get(), call.stream);
     for (int index = 0; index < count_of(states_); ++index) {
       const Step& step = plan_.assignment.steps[index];
@@ -111,23 +140,40 @@ class Launcher final : public Runner {
     kernel.launch(state.blocks, state.words, stream, overlaps);
   }
 
-  void resize(SymbolValues sizes) {
+  /// All blocks of a cooperative launch must be resident at once, on the SMs of its green context.
+  std::int64_t cooperative_capacity(const Schedule& schedule) const {
+    const std::int64_t capacity = std::int64_t{green_sms_} * schedule.blocks_per_sm;
+    if (capacity < schedule.cooperation.size) {
+      fail("green context", "its {0} SMs cannot hold a team of {1} blocks; compile the plan in it, or with sms = {0}",
+           green_sms_, schedule.cooperation.size);
+    }
+    return capacity;
+  }
+
+  void resize(SymbolValues sizes, int green_sms) {
+    is_sized_ = false;
+    green_sms_ = green_sms;
     std::ranges::copy(sizes, sizes_.begin());
     for (int index = 0; index < count_of(states_); ++index) {
       if (!std::holds_alternative<Launch>(plan_.operations[index].work)) continue;
       const auto& launch = std::get<Launch>(plan_.operations[index].work);
       State& state = states_[index];
       state.variant = launch.variant_for(sizes_);
-      const Schedule& schedule = launch.variants[state.variant].schedule;
-      // Launch bounds give the unaligned build the same occupancy, so both builds get the same grid.
-      const std::int64_t capacity =
-          std::min(capacity_of(schedule, plan_.target), loaded_.kernels[index][state.variant]->capacity());
-      const LaunchGrid grid = grid_for(schedule, launch.workload, sizes_, capacity, launch.max_teams);
-      if (launch.partial_count) sizes_[*launch.partial_count] = grid.teams;
-      state.blocks = grid.blocks;
-      state.params = {grid.batches,        grid.length, grid.columns,
-                      grid.team_size,      grid.teams,  gpu_.target().cycles_to_move(grid.stagger_bytes),
-                      grid.resident_teams, nullptr};
+      const Variant& variant = launch.variants[state.variant];
+      state.blocks = 0;
+      for (int part = count_of(state.params) - 1; part >= 0; --part) {
+        const Schedule& schedule = variant.schedules[part];
+        // Launch bounds give the unaligned build the same occupancy, so both builds get the same grid.
+        std::int64_t capacity =
+            std::min(capacity_of(schedule, plan_.target), loaded_.kernels[index][state.variant]->capacity());
+        if (green_sms != 0 && variant.shape.cooperative) capacity = std::min(capacity, cooperative_capacity(schedule));
+        const LaunchGrid grid = grid_for(schedule, launch.workloads[part], sizes_, capacity, launch.max_teams);
+        if (launch.partial_count) sizes_[*launch.partial_count] = grid.teams;
+        state.params[part] = {grid.batches,        grid.length, grid.columns,
+                              grid.team_size,      grid.teams,  gpu_.target().cycles_to_move(grid.stagger_bytes),
+                              grid.resident_teams, nullptr,     state.blocks};
+        state.blocks += grid.blocks;
+      }
     }
     is_sized_ = true;
   }
@@ -138,8 +184,9 @@ class Launcher final : public Runner {
 
   /// Returns whether all pointers suit the aligned build.
   bool fill_arguments(const Operation& operation, State& state, const Call& call) const {
-    if (operation.scratch >= 0) state.params.mailboxes = plan_.address_of(operation.scratch, call, loaded_.constants);
-    std::memcpy(state.words.data(), &state.params, sizeof(LaunchParams));
+    if (operation.scratch >= 0)
+      state.params[0].mailboxes = plan_.address_of(operation.scratch, call, loaded_.constants);
+    std::memcpy(state.words.data(), state.params.data(), sizeof(LaunchParams));
     std::uint64_t misaligned = 0;
     auto word = state.words.begin() + params_words;
     for (const KernelArgument& argument : variants_of(operation)[state.variant].source.arguments) {
@@ -149,6 +196,10 @@ class Launcher final : public Runner {
           *word = std::bit_cast<std::uint64_t>(call.scalars[argument.index]);
           break;
         case KernelArgument::Kind::size: *word = argument.size.value(sizes_); break;
+        case KernelArgument::Kind::launch_params:
+          std::memcpy(&*word, &state.params[argument.index], sizeof(LaunchParams));
+          word += params_words - 1;
+          break;
       }
       misaligned |= *word++ & (argument.alignment - 1);
     }
@@ -162,6 +213,10 @@ class Launcher final : public Runner {
   /// The call's sizes, then the partial counts that follow from them.
   Extents sizes_;
   bool is_sized_ = false;
+  /// Only side streams and cooperative launches need care in a green context, so other plans do not ask.
+  bool minds_green_contexts_ = false;
+  /// The SMs of the green context that the grids are sized for; 0 for none.
+  int green_sms_ = 0;
   std::vector<State> states_;
   /// The first entry stands for the caller's stream, and is null.
   std::vector<Handle> streams_;
