@@ -38,8 +38,8 @@ bool is_uniform(const Region& region, const Guard& guard) {
   return pattern == AccessPattern::uniform || (pattern == AccessPattern::aligned && !guard.is_lookup());
 }
 
-AccessPattern pattern_of(const Region& region, const Access& access, DType dtype, bool is_store,
-                         const Size& partial_stride) {
+AccessPattern access_pattern(const Region& region, const Access& access, DType dtype, bool is_store,
+                             const Size& partial_stride) {
   if (!std::ranges::all_of(access.guards, [&](const Guard& guard) { return is_uniform(region, guard); }))
     return AccessPattern::scattered;
   const LoopNest& nest = region.nest;
@@ -67,13 +67,13 @@ AccessPattern pattern_of(const Region& region, const Access& access, DType dtype
 }  // namespace
 
 AccessPattern pattern_of(const Region& region, const Term& term) {
-  const AccessPattern first = pattern_of(region, term.access, term.dtype, false, 0);
-  const auto agrees = [&](const Access& other) { return pattern_of(region, other, term.dtype, false, 0) == first; };
+  const AccessPattern first = access_pattern(region, term.access, term.dtype, false, 0);
+  const auto agrees = [&](const Access& other) { return access_pattern(region, other, term.dtype, false, 0) == first; };
   return std::ranges::all_of(term.alternatives, agrees) ? first : AccessPattern::scattered;
 }
 
 AccessPattern pattern_of(const Region& region, const Store& store) {
-  return pattern_of(region, store.access, region.terms[store.term].dtype, true, store.partial_stride);
+  return access_pattern(region, store.access, region.terms[store.term].dtype, true, store.partial_stride);
 }
 
 int access_bytes(const Region& region, DType dtype, AccessPattern pattern) {
