@@ -67,6 +67,23 @@ NORMRUN_UNARY(increment_int64, bit_cast<double>(bit_cast<unsigned long long>(x) 
 NORMRUN_BINARY(compare_int64, true,
                (bit_cast<long long>(a) > bit_cast<long long>(b)) - (bit_cast<long long>(a) < bit_cast<long long>(b)))
 
+/// With one divisor for all lanes, a correction of the product with its reciprocal gives the same bits as a division
+/// (Brisebarre, Muller and Raina, 2004), unless something overflows or underflows.
+template <int Lanes>
+NORMRUN_INLINE inline Pack<float, Lanes> div_rn(const Pack<float, Lanes>& dividends, const float& divisor) {
+  const float reciprocal = 1 / divisor;
+  Pack<float, Lanes> quotients;
+  float residuals = 0;
+#pragma unroll
+  for (int lane = 0; lane < Lanes; ++lane) {
+    const float estimate = dividends.lane[lane] * reciprocal;
+    const float residual = ::fma(estimate, divisor, -dividends.lane[lane]);
+    quotients.lane[lane] = ::fma(-residual, reciprocal, estimate);
+    residuals += residual;
+  }
+  return ::fabs(residuals) < infinity() && divisor > 0x1p-64F ? quotients : dividends / divisor;
+}
+
 /// An explicit FMA. NVRTC's own contraction is off, so that a value rounds alike in all kernels and builds.
 template <class A, class B, class C>
 NORMRUN_INLINE inline auto fmadd(const A& as, const B& bs, const C& cs) {

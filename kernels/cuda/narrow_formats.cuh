@@ -38,11 +38,12 @@ NORMRUN_INLINE inline void widen_float8_e4m3(Word pair, float& first, float& sec
 /// Neither may be NaN.
 NORMRUN_INLINE inline Word narrow_float4(float first, float second) {
   const auto code = [](float x) {
-    const float size = min_of(::fabs(x), 6.0F);
-    // Adding a float whose ulp is the spacing at `size` leaves the count of such steps in the low bits.
-    const Word power = bit_cast<Word>(max_or_nan(size, 1.0F)) & 0x7f800000;
-    const Word steps = bit_cast<Word>(size + bit_cast<float>(power + (22 << 23))) & 7;
-    return (steps + (power >> 22) - 254) | (bit_cast<Word>(x) >> 28 & 8);
+    // The code is the least of three lines, one for each spacing, and 7. Adding 2^23 rounds each into the low bits.
+    const auto line = [&](float slope, float start) {
+      return bit_cast<Word>(::fma(::fabs(x), slope, 0x1p23F + start));
+    };
+    const Word size = min_of(min_of(line(2, 0), line(1, 2)), min_of(line(0.5F, 4), bit_cast<Word>(0x1p23F + 7)));
+    return (size & 7) | (bit_cast<Word>(x) >> 28 & 8);
   };
   return code(first) | code(second) << 4;
 }

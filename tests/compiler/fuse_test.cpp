@@ -36,6 +36,14 @@ TEST_CASE("the benchmark graphs fuse whole", "[compiler]") {
   }
 }
 
+TEST_CASE("the blocks of the cookbook fuse whole", "[compiler]") {
+  for (const Path& file : graphs_in("graphs/examples/blocks")) {
+    INFO(file);
+    // That one ends in a maximum over all rows.
+    CHECK(outline_for(Graph::load(file)).kernels.size() == (file.stem() == "padded_rows" ? 2 : 1));
+  }
+}
+
 TEST_CASE("a reduction over blocks of a row stays in the row's kernel", "[compiler]") {
   Graph graph;
   const Tensor blocks = graph.reshape(graph.rmsnorm(graph.input("x", {6, 512}, DType::bfloat16)).y, {6, -1, 128});

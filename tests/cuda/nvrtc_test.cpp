@@ -23,6 +23,16 @@ TEST_CASE("the examples compile for each architecture", "[nvrtc]") {
   }
 }
 
+TEST_CASE("the blocks compile with the card's conversions and without them", "[nvrtc]") {
+  require_nvrtc();
+  for (const Path& file : graphs_in("graphs/examples/blocks")) {
+    for (const char* arch : {"sm_80", "sm_100"}) {
+      INFO(file << " for " << arch);
+      CHECK(Internals::state_of(Plan::load(file, {.arch = arch, .cache = false})).compiled > 0);
+    }
+  }
+}
+
 TEST_CASE("no kernel of the benchmark suite spills", "[nvrtc]") {
   require_nvrtc();
   std::vector<std::string> reports;

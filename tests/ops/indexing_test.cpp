@@ -105,6 +105,15 @@ void check_block_scales(const Where& where) {
   CHECK(find_memory_fault(job, 1) == no_mismatch);
 }
 
+/// Scales of float8 leave many quotients on ties, and every device must round those alike.
+void check_ties(const Where& where) {
+  CHECK(mismatch(where.job(graph_of(R"(
+      'inputs': {'x': {'shape': [40, 256], 'dtype': 'float8_e4m3fn'}},
+      'nodes': [{'op': 'quantize', 'inputs': ['x'], 'outputs': ['y'], 'dtype': 'float4_e2m1fn', 'block': 16,
+                 'scale_dtype': 'float8_e4m3fn'}],
+      'outputs': {'y': {'dtype': 'float4_e2m1fn'}})"))) == no_mismatch);
+}
+
 /// Dropout between an input and a norm, as in a transformer.
 Graph dropout_graph(double p) {
   Graph graph;
@@ -161,8 +170,8 @@ void check_attention_prologue(const Where& where) {
 
 void check_all(const Where& where) {
   INFO(where.device);
-  for (const auto check : {check_moves, check_wide_integers, check_narrow_bytes, check_block_scales, check_dropout,
-                           check_attention_prologue})
+  for (const auto check : {check_moves, check_wide_integers, check_narrow_bytes, check_block_scales, check_ties,
+                           check_dropout, check_attention_prologue})
     check(where);
 }
 

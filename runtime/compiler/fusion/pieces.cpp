@@ -44,7 +44,7 @@ class PieceWriter {
   /// Writes the value's pieces, if it has any.
   bool split(ValueId value, const Location& to) {
     const Instruction instruction = state_.instructions[value];
-    if (state_.values[value].materialized) return false;
+    if (is_done(value)) return false;
     if (passes_values(instruction) || instruction.primitive == Primitive::reshape)
       return split(instruction.operands[0], to);
     if (instruction.primitive == Primitive::transpose) {
@@ -58,6 +58,12 @@ class PieceWriter {
   }
 
  private:
+  /// Whether an earlier root has computed it, for all its readers.
+  bool is_done(ValueId value) const {
+    const FusionState::ValueInfo& where = state_.values[value];
+    return where.materialized || (where.computed_once && where.computed_in >= 0);
+  }
+
   /// Whether it is a cast that changes nothing, given that the store rounds.
   bool passes_values(const Instruction& instruction) const {
     return instruction.primitive == Primitive::cast &&
@@ -95,6 +101,7 @@ class PieceWriter {
 
   bool holds_concat(ValueId value) const {
     const Instruction& instruction = state_.instructions[value];
+    if (is_done(value)) return false;
     return instruction.primitive == Primitive::concat ||
            ((instruction.is_view() || passes_values(instruction)) && holds_concat(instruction.operands[0]));
   }
@@ -118,7 +125,7 @@ class PieceWriter {
   /// Whether the value is the part of the updated input that it would overwrite.
   bool is_there(ValueId value, Location place) const {
     const Instruction& instruction = state_.instructions[value];
-    if (passes_values(instruction)) return is_there(instruction.operands[0], place);
+    if (passes_values(instruction) && !is_done(value)) return is_there(instruction.operands[0], place);
     const auto found = Locator(state_, count_of(state_.drafts)).locate(value, {}, Guards::for_zeros);
     place.buffer = *updated_;
     // A lookup's rows may hold what an earlier scatter has put there.
