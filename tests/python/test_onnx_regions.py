@@ -87,9 +87,11 @@ def test_norms_that_stay_behind_are_named(cut):
     text = f"""m (int32[1, 2] ids, bool choice) => (float[] y)
         <float[2, 2] table = {{1, 2, 3, 5}}, float[2] scale = {{1, 2}}> {{
         [embed] e, count = com.microsoft.EmbedLayerNormalization(ids, , table, table, , scale, scale)
+        [lost] unused, mean = com.microsoft.SkipSimplifiedLayerNormalization(e, e, scale)
+        z = Neg(mean)
         y = If<then_branch = {branch.format(0)}, else_branch = {branch.format(1)}>(choice)
     }}"""
     report = "\n".join(cut(text))
-    assert "0 cases hold 0 norms; 3 norms stayed behind" in report
+    assert "1 cases hold 1 norms; 3 norms stayed behind" in report
     assert '"hidden1" (LpNormalization) is inside a subgraph' in report
-    assert "com.microsoft.EmbedLayerNormalization is not supported" in report
+    assert "an RMS norm has no mean to give" in report

@@ -86,7 +86,7 @@ class RegionFinder:
 
     def _take(self, index: int, ops: set[str], sizes: set[int | None]) -> bool:
         node = self._model.nodes[index]
-        if index in self._taken or op_of(node) not in ops or self._size(node.output[0]) not in sizes:
+        if index in self._taken or op_of(node) not in ops or self._size(node.output[0]) not in sizes - {None}:
             return False
         dtypes = {self._values[name].dtype.name for name in node.input if name in self._values}
         if self._values[node.output[0]].dtype.name not in (*FLOATS, "bool") or not dtypes <= set(DTYPES):
