@@ -133,9 +133,10 @@ def test_there_is_a_method_for_every_op_with_its_ports_in_order():
         graph = normrun.Graph()
         method = getattr(graph, op)
         assert list(inspect.signature(method).parameters)[: len(names)] == names, op
-        extra = {"groups": 1, "shape": [1], "perm": [0]}
+        extra = {"groups": 1, "shape": [1], "perm": [0], "axis": 0, "dtype": "int8", "p": 0.5}
+        tensors = [graph.tensor(name) for name in names]
         method(
-            *map(graph.tensor, names),
+            *([tensors] if "(an array)" in ports else tensors),
             **{key: extra[key] for key in extra if key in inspect.signature(method).parameters},
         )
         (node,) = json.loads(json.dumps(graph.to_dict()))["nodes"]
