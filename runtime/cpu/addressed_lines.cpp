@@ -34,9 +34,23 @@ void AddressedLines::configure(const BoundRegion& bound, const Operand& operand,
   dtype_ = operand.dtype;
   staged_ = operand.staged;
   lines_ = lines;
+  packs_ = bound.program.region.packs;
+  run_length_ = lines.axes.empty() ? 1 : (*lines.extents)[lines.axes.back()];
+  for (int outer = count_of(lines.axes) - 2; outer >= 0 && continues_along(lines.axes[outer]); --outer)
+    run_length_ *= (*lines.extents)[lines.axes[outer]];
   if (!is_load || term_->kind != Term::Kind::random) return;
   seed_ = read_as<std::uint64_t>(tile_scratch + bound.tiling.terms[term_->operands[0]].array, 0);
   philox_offset_ = read_as<std::uint64_t>(tile_scratch + bound.tiling.terms[term_->operands[1]].array, 0);
+}
+
+/// Whether all addresses and guards go on evenly from the end of the run so far, at the next index of `axis`.
+bool AddressedLines::continues_along(int axis) const {
+  const auto continues = [&](const Extents& strides) {
+    return strides[axis] == strides[lines_.axes.back()] * run_length_;
+  };
+  return std::ranges::all_of(tensors_, [&](const BoundTensor& tensor) {
+    return continues(tensor.strides) && std::ranges::all_of(tensor.guards, continues, &BoundGuard::strides);
+  });
 }
 
 std::int64_t AddressedLines::offset_at(const Extents& strides, std::int64_t line, std::int64_t element) const {
@@ -48,7 +62,7 @@ std::int64_t AddressedLines::offset_at(const Extents& strides, std::int64_t line
   return offset;
 }
 
-/// Visits the part of a run along the last axis in which the guards hold.
+/// Visits the part of a run in which the guards hold.
 template <class Visit>
 void AddressedLines::visit_guarded(const BoundTensor& tensor, std::int64_t line, std::int64_t element, Run run,
                                    Visit visit) const {
@@ -88,19 +102,19 @@ void AddressedLines::visit_guarded(const BoundTensor& tensor, std::int64_t line,
 template <class Visit>
 void AddressedLines::for_each_run(const BoundTensor& tensor, const std::byte* line, std::int64_t first, int count,
                                   Visit visit) const {
-  const std::int64_t run_length = lines_.axes.empty() ? 1 : (*lines_.extents)[lines_.axes.back()];
   for (std::int64_t done = 0, length = 0; done < count; done += length) {
-    length = std::min(count - done, run_length - (first + done) % run_length);
+    length = std::min(count - done, run_length_ - (first + done) % run_length_);
     visit_guarded(tensor, line - lines_.first, first + done, {done, length, 0, 0}, visit);
   }
 }
 
 void AddressedLines::draw(const Run& run, std::byte* slot) const {
   PhiloxWords words{};
+  const auto threshold = static_cast<unsigned>(term_->number);
   for (std::int64_t index = 0, counter = -1; index < run.count; ++index) {
     const std::int64_t place = run.offset + index * run.step;
-    if (std::exchange(counter, place / 4) != place / 4) words = philox(counter, philox_offset_, seed_);
-    const bool is_kept = words.word[place % 4] >= term_->number;
+    if (std::exchange(counter, place >> 2) != place >> 2) words = philox(counter, philox_offset_, seed_);
+    const bool is_kept = words.word[place & 3] >= threshold;
     if (staged_ == DType::float32) {
       reinterpret_cast<float*>(slot)[run.index + index] = static_cast<float>(is_kept);
     } else {
@@ -123,22 +137,16 @@ void AddressedLines::gather(const std::byte* line, std::int64_t first, int count
   }
 }
 
-/// A packed run starts a byte, and what its last byte has beside it is unused.
-void AddressedLines::pack(const Run& run, const std::byte* slot) const {
-  const int bits = bits_of(dtype_);
-  std::byte* to = tensors_[0].memory + run.offset * bits / 8;
-  for (std::int64_t index = 0; index < run.count; ++to) {
-    unsigned byte = 0;
-    for (int shift = 0; shift < 8 && index < run.count; shift += bits)
-      byte |= packed_code(dtype_, load_element(staged_, slot, run.index + index++)) << shift;
-    *to = static_cast<std::byte>(byte);
-  }
-}
-
 void AddressedLines::scatter(std::byte* line, std::int64_t first, int count, const std::byte* slot) const {
+  std::byte* const memory = tensors_[0].memory;
   for_each_run(tensors_[0], line, first, count, [&](const Run& run) {
-    if (is_packed(dtype_)) return pack(run, slot);
-    copy_run({staged_, slot, run.index, 1}, {dtype_, tensors_[0].memory, run.offset, run.step}, run.count);
+    // In a region that only packs, a run starts a byte, and the rest of its last byte is unused.
+    if (packs_) memory[(run.offset + run.count - 1) / elements_per_byte(dtype_)] = {};
+    const std::int64_t whole = run.count - run.count % elements_per_byte(dtype_);
+    copy_run({staged_, slot, run.index, 1}, {dtype_, memory, run.offset, run.step}, whole);
+    if (whole != run.count)
+      copy_run({staged_, slot, run.index + whole, 1}, {dtype_, memory, run.offset + whole * run.step, run.step},
+               run.count - whole);
   });
 }
 

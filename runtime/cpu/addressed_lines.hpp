@@ -37,19 +37,22 @@ class AddressedLines final : public GatherScatter {
     std::int64_t step;
   };
 
+  bool continues_along(int axis) const;
   std::int64_t offset_at(const Extents& strides, std::int64_t line, std::int64_t element) const;
   template <class Visit>
   void for_each_run(const BoundTensor& tensor, const std::byte* line, std::int64_t first, int count, Visit visit) const;
   template <class Visit>
   void visit_guarded(const BoundTensor& tensor, std::int64_t line, std::int64_t element, Run run, Visit visit) const;
   void draw(const Run& run, std::byte* slot) const;
-  void pack(const Run& run, const std::byte* slot) const;
 
   std::span<const BoundTensor> tensors_;
   const Term* term_ = nullptr;
   DType dtype_{};
   DType staged_{};
   Lines lines_{};
+  /// Elements of a line that are evenly spaced.
+  std::int64_t run_length_ = 1;
+  bool packs_ = false;
   std::uint64_t seed_ = 0;
   std::uint64_t philox_offset_ = 0;
 };

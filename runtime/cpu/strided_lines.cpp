@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/dtype.hpp"
+#include "cpu/narrow_runs.hpp"
 
 namespace normrun::cpu {
 namespace {
@@ -28,6 +29,7 @@ void copy_run(const ElementRun<const std::byte>& from, const ElementRun<std::byt
     case 8: return copy_same<8>(from, to, count);
     default: break;
   }
+  if (convert_narrow_run(from, to, count)) return;
   for (std::int64_t index = 0; index < count; ++index) {
     store_element(to.dtype, to.memory, to.first + index * to.step,
                   load_element(from.dtype, from.memory, from.first + index * from.step));

@@ -50,6 +50,16 @@ void widen_lines(Region& region) {
   nest.outer_fold *= static_cast<int>(best);
 }
 
+/// Lines of single pairs, as in interleaved RoPE, cost far more than strided ones along the axis before.
+void avoid_lines_of_pairs(Region& region) {
+  const int last = count_of(region.extents) - 1;
+  if (last < 1 || region.nest.has_columns() || region.packs || region.extents[last] != 2 ||
+      region.extents[last - 1].nominal() < 8)
+    return;
+  if (std::ranges::none_of(region.terms, [](const Term& term) { return !term.access.is_affine(); })) return;
+  if (region.reduced == 0 || (region.reduced >> (last - 1)) == 3) exchange_last_axes(region);
+}
+
 std::vector<bool> find_read_once(const Region& region, SymbolValues largest) {
   auto once = map_to_vector(region.terms, [&](const Term& term) {
     return term.kind == Term::Kind::load && region.reduced != 0 && term.axes == region.reduced &&
@@ -164,6 +174,7 @@ OutputsByLoop assign_outputs(TileProgram& program) {
 
 TileProgram::TileProgram(Region whole, SymbolValues largest) : region(std::move(whole)) {
   widen_lines(region);
+  avoid_lines_of_pairs(region);
   is_read_once = find_read_once(region, largest);
   columns = axis_set(region.nest.columns);
   for (const Term& term : region.terms) {

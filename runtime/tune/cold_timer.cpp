@@ -4,6 +4,7 @@
 
 #include "base/dtype.hpp"
 #include "base/error.hpp"
+#include "tune/touched_bytes.hpp"
 
 namespace normrun {
 namespace {
@@ -30,16 +31,21 @@ double draw_element(const Draw& draw, std::mt19937& random, std::int64_t index) 
 }  // namespace
 
 ColdTimer::ColdTimer(const Plan& plan, Extents sizes)
-    : plan_(plan), sizes_(std::move(sizes)), device_(runnable_device(plan)) {
+    : plan_(plan),
+      sizes_(std::move(sizes)),
+      device_(runnable_device(plan)),
+      bytes_(touched_bytes(Internals::state_of(plan).program(), sizes_)) {
   constexpr std::int64_t cold_bytes = std::int64_t{256} << 20;
   std::map<Slot, std::int64_t> spans;
   std::int64_t set_bytes = plan.workspace_bytes();
   for (const Slot slot : all_slots(plan)) {
     const TensorInfo info = Internals::state_of(plan).tensor(slot, sizes_);
-    bytes_ += bytes_of(info.dtype, element_count(info.shape));
     if (!info.host && !info.updates) set_bytes += spans[slot] = info.bytes;
   }
-  sets_.resize(std::clamp<std::int64_t>(divide_up(cold_bytes, std::max<std::int64_t>(bytes_, 1)), 2, 64));
+  // A cache takes far more memory than a run touches of it.
+  constexpr std::int64_t most_bytes = std::int64_t{4} << 30;
+  const std::int64_t wanted = divide_up(cold_bytes, std::max<std::int64_t>(bytes_, 1));
+  sets_.resize(std::clamp<std::int64_t>(std::min(wanted, most_bytes / std::max<std::int64_t>(set_bytes, 1)), 2, 64));
   device_.require_memory(set_bytes * sets() + Internals::state_of(plan).prepared->executable->scratch_bytes());
   for (const auto& [slot, bytes] : spans) {
     for (auto& set : sets_) set[slot] = device_.allocate(std::max<std::int64_t>(bytes, 1));

@@ -13,7 +13,7 @@ class ColdTimer {
   /// `sizes` are by symbol. Inputs are filled with random numbers, since zeros can move faster.
   ColdTimer(const Plan& plan, Extents sizes);
 
-  /// Of all inputs and outputs.
+  /// Of all inputs and outputs, as far as a run touches them.
   std::int64_t bytes() const { return bytes_; }
   int sets() const { return count_of(sets_); }
   double microseconds(const Plan& plan, int repeats = thorough_repeats) const;
@@ -32,7 +32,7 @@ class ColdTimer {
   Plan plan_;
   Extents sizes_;
   const Device& device_;
-  std::int64_t bytes_ = 0;
+  std::int64_t bytes_;
   std::vector<std::map<Slot, Allocation>> sets_;
 };
 

@@ -112,7 +112,9 @@ TEST_CASE("a graph has a method for every op", "[api]") {
   Graph g;
   const Tensor x = g.input("x", {2, 4, 3}, DType::float32);
   const Tensor c = g.input("c", {4}, DType::float32, {.value = std::vector<double>{1, 2, 3, 4}});
+  const Tensor i = g.input("i", {1}, DType::int64);
   const Sums sums = g.genstats(x);
+  const QuantizeResult narrow = g.quantize(x, DType::int8);
   const std::vector<Tensor> results{g.layernorm(x).y,
                                     g.layernorm_backward(x, x).dx,
                                     g.rmsnorm(x).y,
@@ -181,6 +183,12 @@ TEST_CASE("a graph has a method for every op", "[api]") {
                                     g.reduce_min(x),
                                     g.moments(x, {.axes = {0, 2}, .correction = 1}).variance,
                                     g.reshape(x, {-1}),
+                                    g.concat({x, g.slice(x, 1, {.stop = 2})}, 1),
+                                    g.expand(c, {2, 4}),
+                                    g.scatter(x, i, g.gather(x, i)),
+                                    g.rope(c, g.slice(c, 0, {2}), g.slice(c, 0, {0, 2})),
+                                    g.dequantize(narrow.y, narrow.scale),
+                                    g.dropout(x, i, i, 0.5).y,
                                     g.declare(g.transpose(x, {2, 1, 0}), DType::float16)};
   for (const Tensor& result : results) g.output("y" + std::to_string(result.id), result, DType::float32);
   CHECK_NOTHROW(Graph::parse(g.to_json()).validate());

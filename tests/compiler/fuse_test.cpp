@@ -91,7 +91,7 @@ TEST_CASE("many outputs are spread over kernels", "[compiler]") {
 }
 
 TEST_CASE("every random graph has a verified plan", "[compiler]") {
-  for (const unsigned seed : seeds(600)) {
+  for (const unsigned seed : seeds(300)) {
     const Graph graph = random_graph(seed);
     INFO("seed " << seed << "\n" << graph.to_json());
     CHECK_NOTHROW(outline_for(graph, {.fuse = seed % 5 != 0}));

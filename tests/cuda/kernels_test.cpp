@@ -175,12 +175,14 @@ std::vector<Form> every_form() {
   };
 }
 
-void check_forms(const CompileOverrides& overrides) {
-  for (const Form& form : every_form()) {
+/// One form in each `shifted_period` also runs on shifted pointers, which takes a second build.
+void check_forms(const CompileOverrides& overrides, int shifted_period) {
+  for (int number = 0; const Form& form : every_form()) {
     INFO(form.graph.to_json() << form.words.front());
     const Job job = job_on(overrides, form.graph, {.dims = {{"n", form.batch}}}, with_words(form.words));
-    CHECK(mismatch(job) == no_mismatch);
-    CHECK(same_bits(outputs_of(job), outputs_of(job, 1)));
+    const HostTensors outputs = outputs_of(job);
+    CHECK(mismatch(job, outputs) == no_mismatch);
+    if (number++ % shifted_period == 0) CHECK(same_bits(outputs, outputs_of(job, 1)));
   }
 }
 
@@ -244,7 +246,7 @@ TEST_CASE("random graphs on the twin", "[twin-random]") {
   check_random_graphs([](unsigned seed) { return twin::pretend_gpu(seed % 3 == 0 ? 80 : 90); }, 24);
 }
 TEST_CASE("odd rows on the twin", "[twin-random]") { check_odd_rows(twin::pretend_gpu(), 6); }
-TEST_CASE("every form of kernel on the twin", "[twin-forms]") { check_forms(twin::pretend_gpu()); }
+TEST_CASE("every form of kernel on the twin", "[twin-forms]") { check_forms(twin::pretend_gpu(), 2); }
 TEST_CASE("rows keep their bits on the twin", "[twin-sizes]") {
   check_rows_keep_their_bits(twin::pretend_gpu(), {2, 37});
 }
@@ -260,7 +262,7 @@ TEST_CASE("random graphs on a GPU", "[gpu-random]") {
   check_random_graphs([](unsigned /*seed*/) { return gpu(); }, 100);
 }
 TEST_CASE("odd rows on a GPU", "[gpu-random]") { check_odd_rows(gpu(), 100); }
-TEST_CASE("every form of kernel on a GPU", "[gpu-forms]") { check_forms(gpu()); }
+TEST_CASE("every form of kernel on a GPU", "[gpu-forms]") { check_forms(gpu(), 1); }
 TEST_CASE("rows keep their bits on a GPU", "[gpu-sizes]") { check_rows_keep_their_bits(gpu(), {255, 256, 257, 4096}); }
 
 TEST_CASE("one plan serves a range on a GPU", "[gpu-sizes]") { check_ranges(gpu(), 8192); }

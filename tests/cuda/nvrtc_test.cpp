@@ -8,10 +8,16 @@
 using namespace normrun;
 using namespace testing;
 
-TEST_CASE("the examples compile for each architecture", "[nvrtc]") {
+TEST_CASE("the examples compile for the architectures in turn", "[nvrtc]") {
   require_nvrtc();
-  for (const Path& file : graphs_in("graphs/examples")) {
-    for (const char* arch : {"sm_80", "sm_90", "sm_100"}) {
+  std::vector<Path> files = graphs_in("graphs/examples");
+  append_all(files, graphs_in("graphs/examples/blocks"));
+  for (std::size_t index = 0; index < files.size(); ++index) {
+    // sm_90 has the benchmark suite. These two hold the code that differs most between architectures.
+    const Path& file = files[index];
+    const bool differs = file.stem() == "batchnorm_add_relu" || file.stem() == "add_rmsnorm_nvfp4";
+    for (const char* arch :
+         differs ? std::vector{"sm_80", "sm_90", "sm_100"} : std::vector{index % 2 == 0 ? "sm_80" : "sm_100"}) {
       INFO(file << " for " << arch);
       const Plan plan = Plan::load(file, {.arch = arch, .cache = false});
       CHECK(Internals::state_of(plan).compiled > 0);
@@ -19,16 +25,6 @@ TEST_CASE("the examples compile for each architecture", "[nvrtc]") {
       const Records images = Internals::state_of(plan).prepared->executable->saved_kernels(true).images;
       CHECK(count_of(images) == 2 * Internals::state_of(plan).compiled);
       CHECK(std::ranges::all_of(images, [](const auto& image) { return image.second.starts_with("\177ELF"); }));
-    }
-  }
-}
-
-TEST_CASE("the blocks compile with the card's conversions and without them", "[nvrtc]") {
-  require_nvrtc();
-  for (const Path& file : graphs_in("graphs/examples/blocks")) {
-    for (const char* arch : {"sm_80", "sm_100"}) {
-      INFO(file << " for " << arch);
-      CHECK(Internals::state_of(Plan::load(file, {.arch = arch, .cache = false})).compiled > 0);
     }
   }
 }

@@ -5,6 +5,7 @@
 #include "harness/paranoid.hpp"
 #include "support/catch.hpp"
 #include "support/checks.hpp"
+#include "tune/touched_bytes.hpp"
 #include "twin/gpu.hpp"
 
 using namespace normrun;
@@ -232,6 +233,8 @@ TEST_CASE("serving and training blocks are one kernel, and updates touch only wh
     const std::int64_t tensors = 6 * 2 * (256 + 192 + 2 * 64 + 2 * 32);
     const std::int64_t indices = 6 * 8 * 3;
     CHECK(outline_of(job).kernels[0].bytes == tensors + indices);
+    const Internals::PlanState& state = Internals::state_of(job.plan());
+    CHECK(touched_bytes(state.program(), Extents{6}) == 6 * 2 * (256 + 192 + 2 * 64) + 8 * 32 * 2);
   }
 }
 

@@ -107,8 +107,12 @@ HostTensors outputs_of(const Job& job, int misalignment, int steps) {
 }
 
 std::string mismatch(const Job& job, int misalignment, int steps) {
+  return mismatch(job, outputs_of(job, misalignment, steps), steps);
+}
+
+std::string mismatch(const Job& job, const HostTensors& outputs, int steps) {
   std::string failures;
-  for (const Comparison& comparison : compare_all(outputs_of(job, misalignment, steps), job.run_reference(steps), {})) {
+  for (const Comparison& comparison : compare_all(outputs, job.run_reference(steps), {})) {
     if (!comparison.failure.empty()) failures += comparison.name + ": " + comparison.failure + "\n";
   }
   for (const PlanSummary::Kernel& kernel : summary_of(job.plan()).kernels) {

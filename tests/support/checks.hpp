@@ -45,6 +45,7 @@ bool mentions(const std::string& message, std::initializer_list<std::string_view
 normrun::HostTensors outputs_of(const normrun::Job& job, int misalignment = 0, int steps = 1);
 /// How the outputs differ from the reference device's; empty if they do not.
 std::string mismatch(const normrun::Job& job, int misalignment = 0, int steps = 1);
+std::string mismatch(const normrun::Job& job, const normrun::HostTensors& outputs, int steps = 1);
 /// Comparing with this makes a failed check print the mismatch.
 inline constexpr const char* no_mismatch = "";
 bool same_bits(const normrun::HostTensors& left, const normrun::HostTensors& right);

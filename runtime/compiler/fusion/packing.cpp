@@ -31,6 +31,14 @@ bool vectors_fill_bytes(const Region& region, const Store& store) {
          moves_by_multiples(store.access, run, nest.vector);
 }
 
+bool uses_all_bits(const Region& region, const Store& store) {
+  std::vector<int> axes = indices(0, count_of(region.extents));
+  std::ranges::sort(axes, {}, [&](int axis) { return store.access.strides[axis].nominal(); });
+  Size run;
+  for (const int axis : axes) run = store.access.strides[axis] == run ? run * region.extents[axis] : run;
+  return Size(elements_per_byte(region.terms[store.term].dtype)).divides(run);
+}
+
 /// Loops over the packed tensor's runs of adjacent elements, each of which starts a byte.
 void nest_by_runs(Region& copy) {
   merge_axes(copy);
@@ -102,7 +110,7 @@ void pack_apart(Fusion& fusion, const Capabilities& capabilities) {
     for (int index = 0; region != nullptr && !region->packs && index < count_of(region->stores); ++index) {
       const Store& store = region->stores[index];
       if (!is_packed(region->terms[store.term].dtype) ||
-          (capabilities.packs_vectors && vectors_fill_bytes(*region, store)))
+          (capabilities.packs_vectors ? vectors_fill_bytes : uses_all_bits)(*region, store))
         continue;
       packers.push_back(divert_store(*region, index, fusion.buffers));
       packers.back().cut_reason = "it packs elements that share bytes";

@@ -7,8 +7,8 @@ namespace normrun {
 /// Sends a region's store to a new piece of the workspace, and returns the region that copies it to its place.
 Region divert_store(Region& region, int store, std::vector<Buffer>& buffers);
 
-/// No two threads may write one byte. So where a kernel's vectors do not fill whole bytes of a packed tensor, it
-/// stores a byte for each element, and a second kernel packs those.
+/// Where a kernel cannot write whole bytes of a packed tensor, it stores a byte for each element, and a second kernel
+/// packs those.
 void pack_apart(Fusion& fusion, const Capabilities& capabilities);
 
 }  // namespace normrun

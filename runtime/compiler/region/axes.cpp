@@ -72,6 +72,14 @@ void add_row_axis(Region& region) {
   }
 }
 
+void exchange_last_axes(Region& region) {
+  const PerAxis all(region);
+  const int last = count_of(region.extents) - 1;
+  std::swap(region.extents[last], region.extents[last - 1]);
+  for (Shape* strides : all.strides) std::swap((*strides)[last], (*strides)[last - 1]);
+  for (AxisSet* set : all.sets) *set ^= has_axis(*set, last) != has_axis(*set, last - 1) ? AxisSet{3} << (last - 1) : 0;
+}
+
 void split_axis(Region& region, int axis, std::int64_t inner) {
   const PerAxis all(region);
   region.extents.insert(region.extents.begin() + axis, region.extents[axis].over(inner).value());

@@ -11,6 +11,9 @@ void merge_axes(Region& region);
 /// The region then gets the same schedule as one with many rows, and so the same bits.
 void add_row_axis(Region& region);
 
+/// Exchanges the last two axes. The loop nest is left as it is.
+void exchange_last_axes(Region& region);
+
 /// Makes `axis` two axes, of which the second has extent `inner`.
 void split_axis(Region& region, int axis, std::int64_t inner);
 

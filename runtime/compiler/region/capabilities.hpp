@@ -17,7 +17,8 @@ struct Capabilities {
   bool folds_columns = false;
   /// Its kernels support `Term::Kind::swap`.
   bool swaps_neighbours = false;
-  /// A kernel can store a packed dtype beside its other work, where each vector fills whole bytes.
+  /// Its threads store packed elements a vector at a time, and cannot share bytes. Otherwise they can, but cannot
+  /// tell which bits of a byte are unused.
   bool packs_vectors = false;
   /// Its row kernels support `Store::waits_for_grid`.
   bool has_grid_barrier = false;
