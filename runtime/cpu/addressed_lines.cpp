@@ -62,6 +62,23 @@ std::int64_t AddressedLines::offset_at(const Extents& strides, std::int64_t line
   return offset;
 }
 
+/// How far the lookups move an element. Nothing if an index lies outside its axis.
+std::optional<std::int64_t> AddressedLines::looked_up_offset(const BoundTensor& tensor, std::int64_t line,
+                                                             std::int64_t element) const {
+  std::int64_t offset = 0;
+  for (std::size_t number = 0; number < tensor.guards.size(); ++number) {
+    const BoundGuard& guard = tensor.guards[number];
+    if (guard.table == nullptr) continue;
+    const std::int64_t place = guard.offset + offset_at(guard.strides, line, element);
+    const bool is_wide = tensor.access->guards[number].index_dtype == DType::int64;
+    const std::int64_t index =
+        is_wide ? read_as<std::int64_t>(guard.table, place) : read_as<std::int32_t>(guard.table, place);
+    if (index < 0 || index >= guard.extent) return std::nullopt;
+    offset += index * guard.stride;
+  }
+  return offset;
+}
+
 /// Visits the part of a run in which the guards hold.
 template <class Visit>
 void AddressedLines::visit_guarded(const BoundTensor& tensor, std::int64_t line, std::int64_t element, Run run,
@@ -82,20 +99,11 @@ void AddressedLines::visit_guarded(const BoundTensor& tensor, std::int64_t line,
   run.step = step_of(tensor.strides);
   const std::int64_t start = tensor.offset + offset_at(tensor.strides, line, element);
   for (const std::int64_t count = is_even ? end - first : 1; first < end; first += count) {
-    std::int64_t offset = start + first * run.step;
-    bool is_inside = true;
-    for (std::size_t number = 0; number < tensor.guards.size() && is_inside; ++number) {
-      const BoundGuard& guard = tensor.guards[number];
-      if (guard.table == nullptr) continue;
-      const std::int64_t place = guard.offset + offset_at(guard.strides, line, element + first);
-      const bool is_wide = tensor.access->guards[number].index_dtype == DType::int64;
-      const std::int64_t index =
-          is_wide ? read_as<std::int64_t>(guard.table, place) : read_as<std::int32_t>(guard.table, place);
-      is_inside = index >= 0 && index < guard.extent;
-      offset += is_inside ? index * guard.stride : 0;
-    }
-    if (const std::int64_t pitch = tensor.access->blocked_pitch; pitch != 0) offset = blocked_offset(offset, pitch);
-    if (is_inside) visit(Run{run.index + first, count, offset, run.step});
+    const std::optional<std::int64_t> moved = looked_up_offset(tensor, line, element + first);
+    if (!moved) continue;
+    const std::int64_t offset = start + first * run.step + *moved;
+    const std::int64_t pitch = tensor.access->blocked_pitch;
+    visit(Run{run.index + first, count, pitch != 0 ? blocked_offset(offset, pitch) : offset, run.step});
   }
 }
 

@@ -38,6 +38,8 @@ class AddressedLines final : public GatherScatter {
   };
 
   bool continues_along(int axis) const;
+  std::optional<std::int64_t> looked_up_offset(const BoundTensor& tensor, std::int64_t line,
+                                               std::int64_t element) const;
   std::int64_t offset_at(const Extents& strides, std::int64_t line, std::int64_t element) const;
   template <class Visit>
   void for_each_run(const BoundTensor& tensor, const std::byte* line, std::int64_t first, int count, Visit visit) const;

@@ -41,8 +41,8 @@ HostTensor converted(const HostTensor& tensor, DType dtype, bool* lossy = nullpt
 /// Where a tensor's elements lie in memory.
 struct Arrangement {
   Arrangement(Extents steps) : strides(std::move(steps)) {}  // NOLINT(google-explicit-constructor)
-  Arrangement(const TensorInfo& info)
-      : strides(info.strides), blocked(info.blocked) {}  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  Arrangement(const TensorInfo& info) : strides(info.strides), blocked(info.blocked) {}
 
   bool is_contiguous(const Extents& shape) const { return !blocked && strides == contiguous_strides(shape); }
 

@@ -134,7 +134,7 @@ void check_dropout(const Where& where) {
                                    {{"seed", int64_tensor({1}, {seed})}, {"offset", int64_tensor({1}, {offset})}}, 2);
   CHECK(got.at("next").view() == int64_tensor({1}, {offset + 2}).view());
   const auto is_kept = [&](int index) -> double {
-    return philox(index / 4, offset + 1, seed).word[index % 4] >= 1U << 30;
+    return philox(index / 4, offset + 1, seed).word[index % 4] >= 1U << 30 ? 1 : 0;
   };
   CHECK(numbers_in(got.at("mask")) == map_to_vector(indices(0, 70 * 64), is_kept));
 }

@@ -45,7 +45,7 @@ class IndexingGenerator : RandomChoices {
     bool is_exact = true;
   };
 
-  static Operand with(Operand like, Tensor tensor, bool is_exact = true) {
+  static Operand with(const Operand& like, Tensor tensor, bool is_exact = true) {
     return {tensor, like.shape, like.batched, like.is_exact && is_exact};
   }
 
