@@ -63,14 +63,14 @@ TensorInfo Plan::State::tensor(Slot slot, SymbolValues sizes) const {
           bytes_of(bound.dtype, span_of(bound, sizes)),
           bound.uid,
           bound.host,
-          bound.updates ? std::optional(Slot{*bound.updates}) : std::nullopt,
-          bound.is_blocked};
+          bound.updates ? std::optional(Slot{*bound.updates}) : std::nullopt};
 }
 
 std::string Plan::device() const { return state_->backend->name(); }
 std::vector<Slot> Plan::inputs() const { return slots_of(state_->program(), Binding::Role::input); }
 std::vector<Slot> Plan::outputs() const { return slots_of(state_->program(), Binding::Role::output); }
 TensorInfo Plan::tensor(Slot slot) const { return state_->tensor(slot, state_->program().largest_sizes()); }
+bool Plan::is_blocked(Slot slot) const { return state_->binding(slot).is_blocked; }
 std::int64_t Plan::workspace_bytes() const { return state_->prepared->executable->summary().workspace_bytes; }
 
 Slot Plan::slot(std::string_view name) const {

@@ -36,11 +36,11 @@ class Fenced {
   void remember() { before_ = read(); }
 
   /// Whether all of an output's padding, and all unused bits of its bytes, are 0.
-  bool has_zero_padding(const TensorInfo& output) const {
-    if (!output.blocked && !is_packed(output.dtype)) return true;
+  bool has_zero_padding(const TensorInfo& output, bool is_blocked) const {
+    if (!is_blocked && !is_packed(output.dtype)) return true;
     Bytes after = read();
-    scatter(HostTensor(output.dtype, output.shape), &after[start_], output);
-    if (output.blocked) return std::count(&after[start_], &after[start_ + bytes_], std::byte{0}) == bytes_;
+    scatter(HostTensor(output.dtype, output.shape), &after[start_], {output.strides, is_blocked});
+    if (is_blocked) return std::count(&after[start_], &after[start_ + bytes_], std::byte{0}) == bytes_;
     bool is_zero = true;
     walk_strided<1>(output.shape, {output.strides}, 0, element_count(output.shape), [&](std::int64_t, const auto& at) {
       is_zero = is_zero && after[start_ + at[0] / elements_per_byte(output.dtype)] == std::byte{0};
@@ -51,7 +51,7 @@ class Fenced {
   /// Where something changed beside the elements of `written`, or anywhere inside if `is_scratch`.
   std::string stray_write(const TensorInfo* written, bool is_scratch) const {
     Bytes after = read();
-    if (is_scratch || (written != nullptr && written->blocked)) {
+    if (is_scratch) {
       std::copy_n(&before_[start_], bytes_, &after[start_]);
     } else if (written != nullptr) {
       const int size = bytes_of(written->dtype);
@@ -113,10 +113,12 @@ TrialResult run_trial(const Job& job, std::int64_t steps, const Trial& trial) {
   for (const Slot slot : plan.outputs())
     written.emplace(plan.tensor(slot).updates.value_or(slot), session.executor().tensor(slot));
   for (const auto& [slot, fence] : fences) {
-    const std::string fault = fence.stray_write(written.contains(slot) ? &written.at(slot) : nullptr, false);
+    const bool is_written = written.contains(slot);
+    const std::string fault =
+        fence.stray_write(is_written ? &written.at(slot) : nullptr, is_written && plan.is_blocked(slot));
     if (!fault.empty()) return {{}, quote(plan.tensor(slot).name) + " " + fault};
     // An update may leave parts of its buffer alone.
-    if (written.contains(slot) && !written.at(slot).updates && !fence.has_zero_padding(written.at(slot)))
+    if (is_written && !written.at(slot).updates && !fence.has_zero_padding(written.at(slot), plan.is_blocked(slot)))
       return {{}, quote(plan.tensor(slot).name) + " has padding that is not 0"};
   }
   return {session.outputs(), ""};

@@ -40,11 +40,12 @@ Session::Session(const Plan& plan, Sizes sizes, std::map<Slot, Allocation> memor
 
 void Session::upload(Slot slot, const HostTensor& tensor) {
   const TensorInfo info = executor_.tensor(slot);
+  const Arrangement arrangement(info.strides, plan_.is_blocked(slot));
   if (info.host) return executor_.set(slot, scalars_[slot] = tensor.at(0));
-  if (Arrangement(info).is_contiguous(info.shape))
+  if (arrangement.is_contiguous(info.shape))
     return device().upload(memory_.at(slot).get(), tensor.bytes.data(), info.bytes);
   std::vector<std::byte> laid_out(info.bytes);
-  scatter(tensor, laid_out.data(), info);
+  scatter(tensor, laid_out.data(), arrangement);
   device().upload(memory_.at(slot).get(), laid_out.data(), info.bytes);
 }
 
@@ -69,7 +70,8 @@ void Session::load(const Inputs& inputs) {
 
 void Session::load(Slot slot, const Inputs& inputs) {
   const TensorInfo info = executor_.tensor(slot);
-  const bool is_contiguous = Arrangement(info).is_contiguous(info.shape);
+  const Arrangement arrangement(info.strides, plan_.is_blocked(slot));
+  const bool is_contiguous = arrangement.is_contiguous(info.shape);
   const bool is_host = dynamic_cast<const Host*>(&device()) != nullptr;
   std::vector<std::byte> laid_out;
   inputs.feed(Internals::state_of(plan_).binding(slot), info.shape, [&](const TensorPiece& piece) {
@@ -79,7 +81,7 @@ void Session::load(Slot slot, const Inputs& inputs) {
       return device().upload(memory + bytes_of(info.dtype, piece.first), piece.values.bytes.data(),
                              std::ssize(piece.values.bytes));
     if (!is_host) laid_out.resize(info.bytes);
-    scatter(piece, info.shape, is_host ? memory : laid_out.data(), info);
+    scatter(piece, info.shape, is_host ? memory : laid_out.data(), arrangement);
   });
   if (!laid_out.empty()) device().upload(memory_.at(slot).get(), laid_out.data(), info.bytes);
 }
@@ -95,14 +97,15 @@ std::map<Slot, TensorInfo> Session::bound_tensors(const Plan& plan, const Sizes&
 
 HostTensor Session::download(Slot slot) const {
   const TensorInfo info = executor_.tensor(slot);
+  const Arrangement arrangement(info.strides, plan_.is_blocked(slot));
   const std::byte* memory = memory_.at(info.updates.value_or(slot)).get();
   HostTensor tensor(info.dtype, info.shape);
-  if (Arrangement(info).is_contiguous(info.shape)) {
+  if (arrangement.is_contiguous(info.shape)) {
     device().download(tensor.bytes.data(), memory, info.bytes);
   } else {
     std::vector<std::byte> laid_out(info.bytes);
     device().download(laid_out.data(), memory, info.bytes);
-    gather(tensor, laid_out.data(), info);
+    gather(tensor, laid_out.data(), arrangement);
   }
   return tensor;
 }

@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <map>
-#include <normrun/plan.hpp>
 #include <string>
 
 #include "base/dtype.hpp"
@@ -40,14 +39,13 @@ HostTensor converted(const HostTensor& tensor, DType dtype, bool* lossy = nullpt
 
 /// Where a tensor's elements lie in memory.
 struct Arrangement {
-  Arrangement(Extents steps) : strides(std::move(steps)) {}  // NOLINT(google-explicit-constructor)
-  // NOLINTNEXTLINE(google-explicit-constructor)
-  Arrangement(const TensorInfo& info) : strides(info.strides), blocked(info.blocked) {}
+  // NOLINTNEXTLINE(google-explicit-constructor): strides alone are an arrangement.
+  Arrangement(Extents steps, bool is_blocked = false) : strides(std::move(steps)), blocked(is_blocked) {}
 
   bool is_contiguous(const Extents& shape) const { return !blocked && strides == contiguous_strides(shape); }
 
   Extents strides;
-  bool blocked = false;
+  bool blocked;
 };
 
 /// Copies between a tensor and memory that holds the same elements in another arrangement.

@@ -103,6 +103,7 @@ void check_block_scales(const Where& where) {
   CHECK(numbers_in(got.at("y")) == Numbers{6, -1, 3, 1.5, 0, 0, 0, 0, 6, 0});
   CHECK(codes_in(got.at("scale")) == Codes{127, 128, 0, 255, 254});
   CHECK(job.plan().tensor(job.plan().slot("scale")).bytes == 1024);
+  CHECK(job.plan().is_blocked(job.plan().slot("scale")));
   CHECK(find_memory_fault(job, 1) == no_mismatch);
 }
 

@@ -72,8 +72,6 @@ struct TensorInfo {
   bool host;
   /// The input whose buffer this output is written into. It needs no binding of its own.
   std::optional<Slot> updates;
-  /// Its layout is blocked_128x4. `strides` are then those of rows padded to 4 columns, before they are permuted.
-  bool blocked = false;
 };
 
 /// A graph prepared for one device. It never changes; copies are cheap, and any number of threads may share one.
@@ -92,6 +90,9 @@ class NORMRUN_API Plan {
   SymbolSlot symbol(std::string_view name) const;
   /// At the largest sizes of the plan.
   TensorInfo tensor(Slot slot) const;
+  /// Whether its layout is blocked_128x4. Its strides are then those of rows padded to 4 columns, before they are
+  /// permuted.
+  bool is_blocked(Slot slot) const;
   std::int64_t workspace_bytes() const;
   /// Kernels, streams and memory as JSON: what `normrun plan --json` prints.
   std::string describe() const;
