@@ -51,6 +51,7 @@ int main(int count, char** words) {
   Plan::compile(graph, {"cpu", "", {{"rows", {1, 5}}}, true, true, 8, false, "", 1, {nullptr, 0}}).save("norm.plan");
   const Plan plan = Plan::load("norm.plan", {.device = "cpu"});
   const TensorInfo info = plan.tensor(plan.slot_of_uid(2));
+  [[maybe_unused]] const auto& [name, dtype, shape, strides, bytes, uid, host, updates] = info;
   std::printf("%d %s %s %zu %zu %ld %ld %ld\n", graph.hash() == loaded.hash(), plan.device().c_str(), info.name.c_str(),
               plan.inputs().size(), plan.outputs().size(), info.shape[0], info.strides[0], info.bytes);
 
