@@ -63,7 +63,8 @@ void time_case(const Job& job, const CaseSettings& settings, CaseResult& result)
   }
 }
 
-/// Outputs that the expected file lacks are compared with the reference device's.
+/// Outputs that the expected file lacks are compared with the reference device's. They can only warn, since the case's
+/// tolerances were chosen without them, and its author may have left them out as too sensitive.
 std::vector<Comparison> compare_outputs(const Job& job, HostTensors got, const std::optional<Path>& file,
                                         const CaseSpec& spec, CaseResult& result) {
   std::vector<Comparison> comparisons;
@@ -87,7 +88,12 @@ std::vector<Comparison> compare_outputs(const Job& job, HostTensors got, const s
   }
   result.compared_with += "the reference device";
   for (const Comparison& comparison : compare_with_reference(job, got, spec.steps, spec.tolerance)) {
-    if (got.contains(comparison.name)) comparisons.push_back(comparison);
+    if (!file) {
+      comparisons.push_back(comparison);
+    } else if (got.contains(comparison.name) && !comparison.failure.empty()) {
+      result.warnings.push_back(
+          fmt::format("{} differs from the reference device: {}", quote(comparison.name), comparison.failure));
+    }
   }
   return comparisons;
 }

@@ -162,6 +162,15 @@ def test_each_pass_says_what_it_was_compared_with(normrun, case, graph, tmp_path
     assert "compared with nothing" in alone.stdout and "warning" in alone.stderr
 
 
+def test_an_output_left_out_of_the_expected_file_only_warns(normrun, case, graph):
+    """Release 0.1 passed such a case. With no tolerance, the float32 norm differs from the reference's."""
+    graph["nodes"].append({"op": "neg", "inputs": ["x"], "outputs": ["exact"]})
+    folder = case("partial", graph | {"outputs": graph["outputs"] | {"exact": {"dtype": "float32"}}}, rtol=0, atol=0)
+    assert '"y"' in normrun("corpus", "cases", "--device=cpu", "--record", status=1).stdout
+    save_file({"exact": load_file(folder / "expected.safetensors")["exact"]}, folder / "expected.safetensors")
+    assert '"y" differs from the reference device' in normrun("corpus", "cases", "--device=cpu").stderr
+
+
 def test_expected_values_in_npy_are_compared(normrun, case):
     folder = case("one")
     normrun("run", folder / "graph.json", "--output", folder / "expected.npy")
