@@ -103,7 +103,12 @@ def write_matmul() -> None:
     write_case("linear_relu", graph, inputs, {"y": F.linear(*(tensor.double() for tensor in inputs.values())).relu()})
 
 
-def write_training(steps: int = 200) -> None:
+def write_training(steps: int = 100) -> None:
+    """The whole state after `steps`, and the losses of twice as many.
+
+    Later states are too sensitive to compare: in float32, PyTorch's own moments are off by 2e-7 after 100 steps, and by
+    5e-4 after 200.
+    """
     first, batchnorm, second, layernorm = (
         nn.Linear(16, 32, bias=False),
         nn.BatchNorm1d(32),
@@ -113,33 +118,42 @@ def write_training(steps: int = 200) -> None:
     model = nn.Sequential(first, batchnorm, nn.GELU(), second, layernorm).double()
     x, target = torch.randn(64, 16), torch.randn(64, 8)
     parameters = {
-        "w1": first.weight.T,
+        "w1": first.weight,
         "gamma1": batchnorm.weight,
         "beta1": batchnorm.bias,
-        "w2": second.weight.T,
+        "w2": second.weight,
         "b2": second.bias,
         "gamma2": layernorm.weight,
         "beta2": layernorm.bias,
     }
-    inputs = {"x": x, "target": target} | {name: tensor.float() for name, tensor in parameters.items()}
+    # PyTorch holds the matrices transposed.
+    inputs = {"x": x, "target": target} | {name: tensor.t().float() for name, tensor in parameters.items()}
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3, weight_decay=0.01)
-    losses = []
-    for _ in range(steps):
+
+    def train() -> Tensor:
         optimizer.zero_grad()
-        losses.append(F.mse_loss(model(x.double()), target.double()))
-        losses[-1].backward()
+        loss = F.mse_loss(model(x.double()), target.double())
+        loss.backward()
         optimizer.step()
+        return loss.detach()
+
+    losses = [train() for _ in range(steps)]
     expected = {
         "loss": losses[-1],
-        "losses": torch.stack(losses),
+        "next_step": torch.tensor(steps, dtype=torch.float64),
         "next_running_mean": batchnorm.running_mean,
         "next_running_variance": batchnorm.running_var,
     }
+    for name, parameter in parameters.items():
+        state = {f"{name}.{key}": optimizer.state[parameter][key] for key in ("exp_avg", "exp_avg_sq")}
+        expected |= {"next_" + key: tensor.t() for key, tensor in (state | {name: parameter}).items()}
     network = normrun.Graph.load(GRAPHS / "examples/mlp_with_norms.json")
     document = network.grad("loss", list(parameters), optimizer="adamw", weight_decay=0.01).to_dict()
     del document["$schema"], document["doc"]
-    expected |= {"next_" + name: tensor for name, tensor in parameters.items()}
-    write_case("mlp_training", normrun.Graph.from_dict(document), inputs, expected, steps=steps, rtol=1e-3, atol=1e-3)
+    write_case("mlp_training", normrun.Graph.from_dict(document), inputs, expected, steps=steps, rtol=1e-4, atol=1e-5)
+
+    losses += [train() for _ in range(steps)]
+    (GRAPHS / "corpus/pytorch/mlp_training/losses.json").write_text(json.dumps(torch.stack(losses).tolist()) + "\n")
 
 
 if __name__ == "__main__":
