@@ -37,6 +37,8 @@ def after():
         if DEVICE_TYPE == "cpu":
             patch.setattr(torch.cuda, "is_available", lambda: False)
             patch.setattr(torch, "_scaled_mm", scaled_mm_on_cpu)
+            # oneDNN's int8 products saturate on processors without VNNI.
+            patch.setattr(torch, "_int_mm", lambda a, b: a.int() @ b.int())
         for title, code in CODE.items():
             if DEVICE_TYPE == "cpu":
                 variables["sm"] = 9 if "sm == 9" in code else 10
