@@ -18,17 +18,50 @@ void with_precision(bool is_float64, Action action) {
   is_float64 ? action(double{}) : action(float{});
 }
 
+/// The columns that belong to one result: `outer` runs of `inner`, which start `period` apart.
+struct Fold {
+  Accumulator* first;
+  std::int64_t outer;
+  std::int64_t inner;
+  std::int64_t period;
+
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (std::int64_t run = 0; run < outer; ++run) std::for_each_n(first + run * period, inner, visit);
+  }
+};
+
+/// All columns have the same count, which saves the division of each `merge_moments`.
+Accumulator fold_moments(const Fold& fold) {
+  double gaps = 0;
+  double squared_gaps = 0;
+  double squares = 0;
+  fold.for_each([&, pivot = fold.first->value](const Accumulator& column) {
+    const double gap = column.value - pivot;
+    gaps += gap;
+    squared_gaps += gap * gap;
+    squares += column.squares;
+  });
+  const auto columns = static_cast<double>(fold.outer * fold.inner);
+  const double shift = gaps / columns;
+  return {fold.first->count * columns, fold.first->value + shift,
+          squares + fold.first->count * (squared_gaps - gaps * shift)};
+}
+
+Accumulator total_of(Reduction reduction, const Fold& fold) {
+  if (is_moment(reduction)) return fold_moments(fold);
+  Accumulator total{0, identity_of(reduction), 0};
+  fold.for_each([&](const Accumulator& column) { merge(reduction, total, column); });
+  return total;
+}
+
 /// Merges the columns that belong to one result, and writes it back to each of them.
 void fold_line(Reduction reduction, Accumulator* line, std::int64_t width, std::int64_t outer_fold,
                std::int64_t inner_fold) {
   const std::int64_t period = width / outer_fold;
   for (std::int64_t first = 0; first < period; first += inner_fold) {
-    Accumulator total = line[first];
-    for (std::int64_t start = first; start < width; start += period) {
-      for (std::int64_t column = std::max(start, first + 1); column < start + inner_fold; ++column)
-        merge(reduction, total, line[column]);
-    }
-    for (std::int64_t start = first; start < width; start += period) std::fill_n(line + start, inner_fold, total);
+    const Fold fold{line + first, outer_fold, inner_fold, period};
+    fold.for_each([total = total_of(reduction, fold)](Accumulator& column) { column = total; });
   }
 }
 

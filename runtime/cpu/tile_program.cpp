@@ -13,6 +13,7 @@ namespace {
 
 /// Starting a line costs about as much as this many of its elements.
 constexpr std::int64_t short_line = 128;
+constexpr std::int64_t min_plane_line = 16;
 constexpr std::int64_t max_widened_line = 1024;
 constexpr std::int64_t max_materialized_row = 32 << 10;
 
@@ -48,6 +49,18 @@ void widen_lines(Region& region) {
   split_axis(region, first - 1, best);
   nest.columns = indices(first, rank + 1);
   nest.outer_fold *= static_cast<int>(best);
+}
+
+/// Small planes come with a column for each pixel. If a plane has more pixels than there are lines, as in a small
+/// batch, a line for each plane costs less than the accumulators of so many columns.
+void prefer_planes_as_lines(Region& region) {
+  LoopNest& nest = region.nest;
+  const auto needs_columns = [](const Term& term) { return term.scope != ReductionScope::slab; };
+  if (region.reduced == 0 || nest.outer_fold != 1 || std::ranges::any_of(region.terms, needs_columns)) return;
+  const Size lines = extent_along(region, region.reduced & ~axis_set(nest.columns));
+  if (nest.inner_fold < min_plane_line || lines.nominal() >= nest.inner_fold) return;
+  nest.columns.clear();
+  nest.inner_fold = 1;
 }
 
 /// Lines of single pairs, as in interleaved RoPE, cost far more than strided ones along the axis before.
@@ -173,6 +186,7 @@ OutputsByLoop assign_outputs(TileProgram& program) {
 }  // namespace
 
 TileProgram::TileProgram(Region whole, SymbolValues largest) : region(std::move(whole)) {
+  prefer_planes_as_lines(region);
   widen_lines(region);
   avoid_lines_of_pairs(region);
   is_read_once = find_read_once(region, largest);

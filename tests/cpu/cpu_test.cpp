@@ -2,31 +2,13 @@
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
 #include "cpu/chain.hpp"
-#include "support/catch.hpp"
-#include "support/checks.hpp"
+#include "cpu/support.hpp"
 #include "support/random_graph.hpp"
 
 using namespace normrun;
 using namespace testing;
 
 namespace {
-
-void for_each_instruction_set(const std::function<void()>& test) {
-  std::string last;
-  for (const char* name : {"portable", "sse4", "avx2", "avx512"}) {
-    REQUIRE(cpu::limit_instruction_set(name));
-    if (std::exchange(last, cpu::instruction_set()) == cpu::instruction_set()) continue;
-    INFO(last);
-    test();
-  }
-}
-
-Job on_cpu(const Graph& graph, Options options = {}) {
-  options.device = "cpu";
-  // A cached plan would keep the microkernels of the instruction set before.
-  options.cache = false;
-  return job_on({}, graph, options);
-}
 
 HostTensor run_on(const char* device, const Graph& graph, const HostTensor& x) {
   const Plan plan = Plan::compile(graph, {.device = device, .cache = false});
@@ -99,6 +81,17 @@ TEST_CASE("lines of every length around a group and a strip", "[cpu]") {
       CHECK(mismatch(on_cpu(graph), 0, 2) == no_mismatch);
     }
   });
+}
+
+TEST_CASE("small planes in small and large batches", "[cpu]") {
+  for (const int batch : {3, 48, 49}) {
+    INFO(batch);
+    Graph graph;
+    const Tensor x = graph.add(graph.input("x", {batch, 72, 7, 7}, DType::float32), 100);
+    graph.output("y", graph.batchnorm(x).y, DType::float32);
+    graph.output("largest", graph.reduce_max(x, {{0, 2, 3}}), DType::float32);
+    CHECK(mismatch(on_cpu(graph)) == no_mismatch);
+  }
 }
 
 TEST_CASE("a row whose first value lies far out keeps its precision", "[cpu]") {
