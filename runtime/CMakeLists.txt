@@ -15,17 +15,17 @@ else()
   list(FILTER sources EXCLUDE REGEX "/(cublaslt|driver|driver_gpu|nvrtc|toolkit).cpp$")
 endif()
 
-set(cpu_kernel ${PROJECT_SOURCE_DIR}/kernels/cpu/loops.cpp)
-# Highway includes this file once for each instruction set. It alone decides where products are fused.
-set_source_files_properties(${cpu_kernel} PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON
-                                                     COMPILE_OPTIONS -ffp-contract=off)
+set(cpu_kernels ${PROJECT_SOURCE_DIR}/kernels/cpu/loops.cpp ${PROJECT_SOURCE_DIR}/kernels/cpu/moves.cpp)
+# Highway includes these files once for each instruction set. They alone decide where products are fused.
+set_source_files_properties(${cpu_kernels} PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON
+                                                      COMPILE_OPTIONS -ffp-contract=off)
 
 if(NORMRUN_FUZZERS)
-  # Clang would take half an hour to instrument it, and no reader reaches it.
-  set_property(SOURCE ${cpu_kernel} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=all)
+  # Clang would take half an hour to instrument them, and no reader reaches them.
+  set_property(SOURCE ${cpu_kernels} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=all)
 endif()
 
-add_library(normrun_core OBJECT ${sources} ${cpu_kernel} kernel_headers.cpp)
+add_library(normrun_core OBJECT ${sources} ${cpu_kernels} kernel_headers.cpp)
 target_include_directories(normrun_core PUBLIC . include ${PROJECT_SOURCE_DIR}/kernels)
 target_link_libraries(normrun_core PUBLIC hwy::hwy OpenMP::OpenMP_CXX)
 target_include_directories(normrun_core SYSTEM PRIVATE ${NORMRUN_XXHASH_INCLUDE})

@@ -7,11 +7,8 @@
 #include <utility>
 
 #include "cpu/catalog.hpp"
+#include "cpu/targets.hpp"
 
-// Stages have vector members, which rules out SVE's and RVV's sizeless types. Further variants of AVX-512 would only
-// add compile time.
-#define HWY_DISABLED_TARGETS \
-  (HWY_SSSE3 | (HWY_ARCH_X86 ? HWY_AVX3 - 1 : 0) | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/loops.cpp"
 #include <hwy/foreach_target.h>

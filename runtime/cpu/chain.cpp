@@ -4,12 +4,20 @@
 
 #include "base/algorithms.hpp"
 #include "base/size.hpp"
+#include "cpu/moves.hpp"
 
 namespace normrun::cpu {
 namespace {
 
 /// The prefetch distance that covers the latency of memory.
 constexpr std::int64_t prefetch_bytes = 4096;
+
+/// In a shorter line, the partial cache lines at its ends cost what non-temporal stores would save.
+constexpr std::int64_t min_realigned_bytes = 1024;
+
+bool is_aligned(const std::byte* line, std::int64_t line_stride) {
+  return (reinterpret_cast<std::intptr_t>(line) | line_stride) % cache_line == 0;
+}
 
 /// The lines and columns that each microkernel gets in one call.
 struct StripRange {
@@ -29,31 +37,39 @@ class StripMiner {
         strip_(groups_per_strip * group_),
         uses_slots_(chain.slots != 0 || length < group_) {
     for (const Stream& stream : buffers.streams) {
-      uses_slots_ |= stream.kind == Stream::Kind::indirect || stream.kind == Stream::Kind::discarded;
+      uses_slots_ |=
+          stream.kind == Stream::Kind::indirect || stream.kind == Stream::Kind::discarded || is_realigned(stream);
+      transposes_ |= stream.kind == Stream::Kind::indirect && stream.gather_scatter->transposes();
       shares_memory_ |= stream.kind != Stream::Kind::uniform && stream.line_stride == 0;
     }
+    if (transposes_) strip_ /= transposed_lines;
   }
 
   void run(std::int64_t lines) const {
     // A band of lines finishes each strip before the next, so that an operand which they share stays in L1.
-    const std::int64_t band = is_one_strip(length_) || shares_memory_ ? lines : 1;
-    const std::int64_t at_once =
-        !uses_slots_ || lines == 1 ? lines : std::max<std::int64_t>(strip_ / whole_groups(length_), 1);
+    const std::int64_t band = transposes_ ? lines_in_a_slot() : is_one_strip(length_) || shares_memory_ ? lines : 1;
+    const std::int64_t at_once = uses_slots_ ? lines_in_a_slot() : lines;
     for (int index = 0; index < count_of(buffers_.streams); ++index)
       buffers_.cursors[index].prefetch_offset = prefetch_offset_of(buffers_.streams[index], band);
 
     for (std::int64_t first = 0; first < lines; first += band) {
+      const std::int64_t end = std::min(first + band, lines);
       for (std::int64_t start = 0, length = 0; start < length_; start += length) {
         length = is_one_strip(length_ - start) ? length_ - start : strip_;
-        for (std::int64_t line = first; line < first + band; line += at_once)
-          run_strip({line, std::min(at_once, first + band - line), start, length});
+        for (std::int64_t line = first; line < end; line += at_once)
+          run_strip({line, std::min(at_once, end - line), start, length});
       }
     }
     for (Stream& stream : buffers_.streams) stream.line += lines * stream.line_stride;
   }
 
  private:
+  /// A line's last strip takes what would be too short for a group.
   bool is_one_strip(std::int64_t length) const { return length < strip_ + group_; }
+  std::int64_t lines_in_a_slot() const {
+    return std::max<std::int64_t>(groups_per_strip * group_ / whole_groups(length_),
+                                  transposes_ ? transposed_lines : 1);
+  }
   std::int64_t whole_groups(std::int64_t length) const { return (length + group_ - 1) & -group_; }
   std::byte* slot(int index) const { return buffers_.slots + index * slot_bytes; }
 
@@ -65,10 +81,17 @@ class StripMiner {
     return stream.line_stride * divide_up(prefetch_bytes, std::min(length_, strip_) * stream.element_bytes);
   }
 
+  /// Non-temporal stores need whole cache lines. Long lines that start or end within one go through the slot.
+  bool is_realigned(const Stream& stream) const {
+    return stream.kind == Stream::Kind::tensor && stream.non_temporal && !stream.reads &&
+           length_ * stream.element_bytes >= min_realigned_bytes &&
+           (length_ != whole_groups(length_) || !is_aligned(stream.line, stream.line_stride));
+  }
+
   bool is_staged(const Stream& stream, const StripRange& range) const {
     if (stream.kind != Stream::Kind::tensor)
       return stream.kind == Stream::Kind::indirect || stream.kind == Stream::Kind::discarded;
-    if (length_ >= group_) return false;
+    if (length_ >= group_) return is_realigned(stream);
     return stream.writes || stream.end - (stream.line + (range.first_line + range.lines - 1) * stream.line_stride) <
                                 group_ * stream.element_bytes;
   }
@@ -90,7 +113,7 @@ class StripMiner {
       cursor.start = stream.line + range.first_line * stream.line_stride + range.start * bytes;
       cursor.line_stride = stream.line_stride;
       cursor.non_temporal = stream.non_temporal && range.length == whole_groups(range.length) &&
-                            (reinterpret_cast<std::intptr_t>(cursor.start) | stream.line_stride) % cache_line == 0;
+                            is_aligned(cursor.start, stream.line_stride);
     }
     for (int index = streams; index < streams + chain_.slots; ++index)
       buffers_.cursors[index] = {slot(index), slot_stride, 0, false};
@@ -105,18 +128,24 @@ class StripMiner {
   }
 
   /// Copies from a stream's memory to its slot, or back if `outwards`.
-  static void move(const Stream& stream, const Cursor& cursor, const StripRange& range, bool outwards) {
+  void move(const Stream& stream, const Cursor& cursor, const StripRange& range, bool outwards) const {
     if (stream.kind == Stream::Kind::discarded) return;
-    const auto count = static_cast<int>(range.length);
-    for (std::int64_t index = 0; index < (stream.line_stride == 0 ? 1 : range.lines); ++index) {
-      std::byte* const line = stream.line + (range.first_line + index) * stream.line_stride;
-      std::byte* const staged = cursor.start + index * cursor.line_stride;
-      if (stream.kind == Stream::Kind::tensor) {
-        std::memcpy(outwards ? line : staged, outwards ? staged : line, range.length * stream.element_bytes);
-      } else if (outwards) {
-        stream.gather_scatter->scatter(line, range.start, count, staged);
+    const StagedLines staged{stream.line + range.first_line * stream.line_stride,
+                             stream.line_stride,
+                             cursor.start,
+                             cursor.line_stride,
+                             stream.line_stride == 0 ? 1 : range.lines,
+                             range.start,
+                             static_cast<int>(range.length)};
+    if (stream.kind == Stream::Kind::indirect) return stream.gather_scatter->move(staged, outwards);
+    const std::int64_t bytes = range.length * stream.element_bytes;
+    for (std::int64_t index = 0; index < staged.lines; ++index) {
+      std::byte* const line = staged.line + index * staged.line_stride + range.start * stream.element_bytes;
+      std::byte* const slot = staged.slot + index * staged.slot_stride;
+      if (is_realigned(stream)) {
+        copy_non_temporal(slot, line, bytes);
       } else {
-        stream.gather_scatter->gather(line, range.start, count, staged);
+        std::memcpy(outwards ? line : slot, outwards ? slot : line, bytes);
       }
     }
   }
@@ -125,12 +154,21 @@ class StripMiner {
   const ChainBuffers& buffers_;
   const std::int64_t length_;
   const std::int64_t group_;
-  const std::int64_t strip_;
+  std::int64_t strip_;
   bool uses_slots_;
   bool shares_memory_ = false;
+  bool transposes_ = false;
 };
 
 }  // namespace
+
+void GatherScatter::move(const StagedLines& staged, bool outwards) const {
+  for (std::int64_t index = 0; index < staged.lines; ++index) {
+    std::byte* const line = staged.line + index * staged.line_stride;
+    std::byte* const slot = staged.slot + index * staged.slot_stride;
+    outwards ? scatter(line, staged.first, staged.count, slot) : gather(line, staged.first, staged.count, slot);
+  }
+}
 
 void run_chain(const Chain& chain, const ChainBuffers& buffers, std::int64_t lines, std::int64_t length) {
   StripMiner(chain, buffers, length).run(lines);

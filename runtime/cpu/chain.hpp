@@ -10,13 +10,33 @@ namespace normrun::cpu {
 
 /// The length of a strip. It also bounds the rounding error, since horizontal sums move to float64 after each strip.
 constexpr int groups_per_strip = 64;
-/// A slot is a staging buffer for one strip. A line's last strip may be longer by a group.
-constexpr int slot_bytes = (groups_per_strip + 1) * max_group_bytes;
+/// A transposed tensor is moved this many lines at a time, in strips that are as many times shorter.
+constexpr int transposed_lines = 16;
+/// A slot is a staging buffer for one strip. A line's last strip may be longer by a group. One group more keeps slots
+/// from sharing cache sets.
+constexpr int slot_bytes = (groups_per_strip + transposed_lines + 1) * max_group_bytes;
+
+/// The same columns of several lines, in memory and in a slot. Strides are in bytes.
+struct StagedLines {
+  std::byte* line;
+  std::int64_t line_stride;
+  std::byte* slot;
+  std::int64_t slot_stride;
+  std::int64_t lines;
+  std::int64_t first;
+  int count;
+};
 
 /// Copies between memory and a slot where vector loads cannot: strided elements, or a dtype without an opcode.
 class GatherScatter {
  public:
   virtual ~GatherScatter() = default;
+  /// Copies to the slot, or back if `outwards`.
+  virtual void move(const StagedLines& staged, bool outwards) const;
+  /// Whether neighbouring lines share cache lines, so that it should get many at once.
+  virtual bool transposes() const { return false; }
+
+ private:
   virtual void gather(const std::byte* line, std::int64_t first, int count, std::byte* slot) const = 0;
   virtual void scatter(std::byte* line, std::int64_t first, int count, const std::byte* slot) const = 0;
 };
@@ -26,7 +46,7 @@ struct Stream {
   enum class Kind : std::uint8_t {
     array,      ///< Padded scratch memory, so a group may run past the end of a line.
     uniform,    ///< One element a line.
-    tensor,     ///< Contiguous lines. Those shorter than a group are staged in the slot.
+    tensor,     ///< Contiguous lines. They are staged in the slot if they are shorter than a group, or to align stores.
     indirect,   ///< Always staged in the slot, by `gather_scatter`.
     discarded,  ///< Written to the slot only, because another tile stores the same elements.
   };

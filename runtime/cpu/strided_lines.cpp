@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/dtype.hpp"
+#include "cpu/moves.hpp"
 #include "cpu/narrow_runs.hpp"
 
 namespace normrun::cpu {
@@ -37,29 +38,46 @@ void copy_run(const ElementRun<const std::byte>& from, const ElementRun<std::byt
 }
 
 void StridedLines::configure(const Operand& operand, std::span<const int> axes, std::span<const std::int64_t> extents,
-                             std::span<const std::int64_t> strides, std::int64_t step) {
+                             std::span<const std::int64_t> strides, std::int64_t step, int lines_axis) {
   dtype_ = operand.dtype;
   staged_ = operand.staged;
   axes_ = axes;
   extents_ = extents;
   strides_ = strides;
   step_ = axes.empty() ? step : strides[axes.back()];
+  run_length_ = 1;
+  auto axis = axes.rbegin();
+  for (; axis != axes.rend() && strides[*axis] == step_ * run_length_; ++axis) run_length_ *= extents[*axis];
+  if (axis == axes.rend()) run_length_ = 0;
+  transposes_ =
+      dtype_ == staged_ && step_ > 1 && lines_axis >= 0 && strides[lines_axis] == 1 && extents[lines_axis] > 1;
 }
 
-/// Calls `run(index in the slot, offset in memory, count)` for each run along the last axis.
+/// Calls `run(index in the slot, offset in memory, count)` for each evenly spaced run.
 template <class Run>
 void StridedLines::for_each_run(std::int64_t first, int count, Run run) const {
-  if (axes_.size() <= 1) return run(0, first * step_, count);
-  const std::int64_t run_length = extents_[axes_.back()];
+  if (run_length_ == 0) return run(0, first * step_, count);
   for (std::int64_t done = 0; done < count;) {
     std::int64_t offset = 0;
     std::int64_t rest = first + done;
     for (auto axis = axes_.rbegin(); axis != axes_.rend(); rest /= extents_[*axis++])
       offset += rest % extents_[*axis] * strides_[*axis];
-    const std::int64_t length = std::min(count - done, run_length - (first + done) % run_length);
+    const std::int64_t length = std::min(count - done, run_length_ - (first + done) % run_length_);
     run(done, offset, length);
     done += length;
   }
+}
+
+void StridedLines::move(const StagedLines& staged, bool outwards) const {
+  if (!transposes_) return GatherScatter::move(staged, outwards);
+  const int bytes = bytes_of(dtype_);
+  for_each_run(staged.first, staged.count, [&](std::int64_t index, std::int64_t offset, std::int64_t length) {
+    std::byte* const memory = staged.line + offset * bytes;
+    std::byte* const slot = staged.slot + index * bytes;
+    transpose(outwards ? Transposition{slot, staged.slot_stride, memory, step_ * bytes, staged.lines, length}
+                       : Transposition{memory, step_ * bytes, slot, staged.slot_stride, length, staged.lines},
+              bytes);
+  });
 }
 
 void StridedLines::gather(const std::byte* line, std::int64_t first, int count, std::byte* slot) const {

@@ -141,7 +141,7 @@ void Worker::run(const BoundRegion& bound, const TileLoop& loop, std::byte* tile
     const bool is_array = operand.kind == Operand::Kind::array;
     strided_lines_[index].configure(operand, is_array ? std::span<const int>() : loop.line, view_.extents,
                                     *place.strides,
-                                    is_array && (bound.program.axes_of(operand.index) & line) != 0 ? 1 : 0);
+                                    is_array && (bound.program.axes_of(operand.index) & line) != 0 ? 1 : 0, lines_axis);
     stream.gather_scatter = &strided_lines_[index];
   }
 
