@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(normrun VERSION 0.1.0 DESCRIPTION "Normalization graphs as fused CUDA kernels" LANGUAGES C CXX)
 
 option(NORMRUN_CUDA "Build the cuda device where the CUDA Toolkit is found" ON)
+option(NORMRUN_JIT "Generate x86-64 code for the cpu device where Xbyak is found" ON)
 option(NORMRUN_PROGRAM "Build the normrun program" ${PROJECT_IS_TOP_LEVEL})
 option(NORMRUN_PYTHON "Build the Python module, which needs nanobind" OFF)
 option(NORMRUN_PORTABLE_WHEEL "Prepare the wheel for other machines, as tools/wheel does" OFF)

@@ -44,6 +44,17 @@ if(NOT NORMRUN_XXHASH_INCLUDE)
   FetchContent_GetProperties(xxhash SOURCE_DIR NORMRUN_XXHASH_INCLUDE)
 endif()
 
+# It only makes the cpu device faster, so it is never fetched.
+set(NORMRUN_HAS_XBYAK OFF)
+if(NORMRUN_JIT AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  find_path(NORMRUN_XBYAK_INCLUDE xbyak/xbyak.h)
+  if(NORMRUN_XBYAK_INCLUDE)
+    set(NORMRUN_HAS_XBYAK ON)
+  else()
+    message(NOTICE "Xbyak is not installed, so the cpu device is built without its JIT.")
+  endif()
+endif()
+
 # Only the toolkit's headers are needed to build. The driver and NVRTC are loaded when a run needs them.
 set(NORMRUN_HAS_CUDA OFF)
 if(NORMRUN_CUDA)

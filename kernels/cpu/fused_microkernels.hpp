@@ -1,5 +1,5 @@
 // Fused microkernels for the expressions that are common in norms. They only save time: an expression that none of them
-// matches runs one opcode at a time.
+// matches gets a generated microkernel, or runs one opcode at a time.
 #pragma once
 
 #include "cpu/microkernel_builder.hpp"

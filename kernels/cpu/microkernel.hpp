@@ -1,5 +1,5 @@
-// A microkernel is a SIMD loop that was compiled ahead of time. Its body is a few steps, each one opcode, that pass
-// their values in registers. This file describes microkernels; loops.cpp compiles them.
+// A microkernel is a SIMD loop. Its body is a few steps, each one opcode, that pass their values in registers. This
+// file describes microkernels; loops.cpp compiles those of the catalog ahead of time.
 #pragma once
 
 #include <array>

@@ -2,6 +2,7 @@
 // values that pass between them stay in L1.
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "cpu/loops.hpp"
@@ -69,6 +70,8 @@ struct Chain {
   struct Link {
     MicrokernelFunction function;
     std::vector<StepArguments> arguments;
+    /// Owns a function that was generated.
+    std::shared_ptr<const void> code{};
   };
 
   CompiledMicrokernels compiled{};

@@ -32,7 +32,8 @@ class Emitter {
     std::for_each(in_place, stores.end(), [&](int index) { value_of(stored_term(region_.stores[index])); });
     std::for_each(in_place, stores.end(), [&](int index) { store(index); });
 
-    loop_.chain = select_microkernels(statements_, count_of(loop_.operands), microkernels_for(loop_.is_float64));
+    loop_.chain = select_microkernels(statements_, count_of(loop_.operands), microkernels_for(loop_.is_float64),
+                                      region_.is_full(loop_.axes));
   }
 
  private:

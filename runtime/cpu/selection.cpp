@@ -1,7 +1,10 @@
 #include "cpu/selection.hpp"
 
+#include <utility>
+
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
+#include "cpu/jit/jit.hpp"
 
 namespace normrun::cpu {
 namespace {
@@ -20,9 +23,10 @@ Step step_of(const Statement& statement, int first, bool has_target) {
 
 class Selector {
  public:
-  Selector(const std::vector<Statement>& statements, int streams, const CompiledMicrokernels& compiled)
+  Selector(const std::vector<Statement>& statements, int streams, const CompiledMicrokernels& compiled, bool is_hot)
       : statements_(statements),
         streams_(streams),
+        generates_(is_hot && jit::is_available(compiled)),
         last_readers_(statements.size(), -1),
         locations_(statements.size()),
         chain_{compiled, {}} {
@@ -34,13 +38,23 @@ class Selector {
   }
 
   Chain chain() && {
-    const std::vector<int> choices = choose();
-    for (int first = 0; first < count_of(statements_); first += microkernels_[choices[first]].length)
-      add_link(choices[first], first);
+    const std::vector<Choice> choices = choose();
+    for (int first = 0; first < count_of(statements_); first = choices[first].end) add_link(choices[first], first);
     return std::move(chain_);
   }
 
  private:
+  /// The microkernel for the statements from some first one up to `end`.
+  struct Choice {
+    int end = 0;
+    /// Its place in the catalog. Without one, it is generated.
+    std::optional<int> number;
+    /// Calls and memory writes, to the end of the chain.
+    int cost = INT32_MAX;
+  };
+
+  bool has_target(int index, int end) const { return statements_[index].target >= 0 || last_readers_[index] >= end; }
+
   bool fits(const Microkernel& candidate, int first) const {
     const int end = first + candidate.length;
     for (int index = first; index < end; ++index) {
@@ -48,43 +62,69 @@ class Selector {
       const Statement& statement = statements_[index];
       const Step& step = candidate.steps[index - first];
       if (step.opcode != statement.opcode || (statement.is_unfusable && candidate.length > 1)) return false;
-      if (step != step_of(statement, first, statement.target >= 0 || last_readers_[index] >= end)) return false;
+      if (step != step_of(statement, first, has_target(index, end))) return false;
     }
     return true;
   }
 
+  /// The end of the longest run from `first` that one generated microkernel can take.
+  int generated_end(int first) const {
+    int sums = 0;
+    int most_results = 0;
+    bool stores = false;
+    int end = first;
+    for (; end < std::min(count_of(statements_), first + jit::max_steps); ++end) {
+      const Statement& statement = statements_[end];
+      sums += role_of(statement.opcode) == Role::horizontal ? 1 : 0;
+      const auto live =
+          std::count_if(&last_readers_[first], &last_readers_[end], [&](int last) { return last >= end; });
+      most_results = std::max(most_results, static_cast<int>(live) + 1);
+      if (!jit::supports(statement.opcode) || statement.is_unfusable || sums + most_results > jit::max_values) break;
+      // Non-temporal stores that take turns leave their cache lines half written, which takes three times as long.
+      if (role_of(statement.opcode) == Role::store && std::exchange(stores, true)) break;
+    }
+    return end;
+  }
+
   /// Dynamic programming from the end: for each statement, the first microkernel of the cheapest cover from there on.
-  std::vector<int> choose() const {
-    std::vector<int> choices(statements_.size(), -1);
-    std::vector<int> costs(statements_.size() + 1);
+  std::vector<Choice> choose() const {
+    std::vector<Choice> choices(statements_.size() + 1);
+    choices.back().cost = 0;
     for (int first = count_of(statements_) - 1; first >= 0; --first) {
+      const auto consider = [&](int end, std::optional<int> number) {
+        int cost = 1 + choices[end].cost;
+        for (int index = first; index < end; ++index) cost += has_target(index, end) ? 1 : 0;
+        if (cost < choices[first].cost) choices[first] = {end, number, cost};
+      };
       for (int number = 0; number < count_of(chain_.compiled.functions); ++number) {
-        const Microkernel& candidate = microkernels_[number];
-        if (!fits(candidate, first)) continue;
-        const auto targets = std::ranges::count(candidate.steps, true, &Step::has_target);
-        const int cost = 1 + static_cast<int>(targets) + costs[first + candidate.length];
-        if (choices[first] >= 0 && cost >= costs[first]) continue;
-        choices[first] = number;
-        costs[first] = cost;
+        if (fits(microkernels_[number], first)) consider(first + microkernels_[number].length, number);
       }
-      ensure(choices[first] >= 0, "no microkernel fits a statement");
+      ensure(choices[first].number.has_value(), "no microkernel fits a statement");
+      if (const int end = generates_ ? generated_end(first) : first; end > first) consider(end, std::nullopt);
     }
     return choices;
   }
 
-  void add_link(int number, int first) {
-    const int end = first + microkernels_[number].length;
-    Chain::Link link{chain_.compiled.functions[number], {}};
-    for (int index = first; index < end; ++index) {
+  void add_link(const Choice& choice, int first) {
+    std::vector<Step> steps;
+    Chain::Link link{};
+    for (int index = first; index < choice.end; ++index) {
       const Statement& statement = statements_[index];
-      locations_[index] = statement.target >= 0         ? statement.target
-                          : last_readers_[index] >= end ? take_slot(first, last_readers_[index])
-                                                        : 0;
+      locations_[index] = statement.target >= 0                ? statement.target
+                          : last_readers_[index] >= choice.end ? take_slot(first, last_readers_[index])
+                                                               : 0;
       StepArguments step{{}, locations_[index], statement.function};
       std::ranges::transform(statement.arguments, step.operands.begin(), [&](const Argument& argument) {
         return argument.kind == Argument::Kind::result ? locations_[argument.index] : argument.index;
       });
       link.arguments.push_back(step);
+      steps.push_back(step_of(statement, first, has_target(index, choice.end)));
+    }
+    if (choice.number) {
+      link.function = chain_.compiled.functions[*choice.number];
+    } else {
+      const auto [function, code] = jit::generate(steps, link.arguments, chain_.compiled.group);
+      link = {function, {}, code};
     }
     chain_.links.push_back(std::move(link));
   }
@@ -101,6 +141,7 @@ class Selector {
   const std::span<const Microkernel> microkernels_ = all_microkernels();
   const std::vector<Statement>& statements_;
   const int streams_;
+  const bool generates_;
   /// By statement.
   std::vector<int> last_readers_;
   std::vector<int> locations_;
@@ -118,8 +159,9 @@ bool has_microkernel(const Statement& statement) {
   });
 }
 
-Chain select_microkernels(const std::vector<Statement>& statements, int streams, const CompiledMicrokernels& compiled) {
-  return Selector(statements, streams, compiled).chain();
+Chain select_microkernels(const std::vector<Statement>& statements, int streams, const CompiledMicrokernels& compiled,
+                          bool is_hot) {
+  return Selector(statements, streams, compiled, is_hot).chain();
 }
 
 }  // namespace normrun::cpu

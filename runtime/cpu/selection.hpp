@@ -29,7 +29,8 @@ struct Statement {
 bool has_microkernel(const Statement& statement);
 
 /// Instruction selection: covers the statements with the microkernels that make the fewest calls and memory writes. The
-/// statements use `streams` streams.
-Chain select_microkernels(const std::vector<Statement>& statements, int streams, const CompiledMicrokernels& compiled);
+/// statements use `streams` streams. Only a hot loop is worth generating code for.
+Chain select_microkernels(const std::vector<Statement>& statements, int streams, const CompiledMicrokernels& compiled,
+                          bool is_hot);
 
 }  // namespace normrun::cpu
