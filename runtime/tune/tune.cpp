@@ -124,9 +124,14 @@ class Tuner {
       choice.choose_schedule = [=, at_largest = std::map<int, std::vector<std::string>>()](
                                    int kernel, const std::vector<std::string>& candidates) mutable {
         if (at_largest.try_emplace(kernel, candidates).first->second != candidates) return candidates.front();
-        if (kernel == tuned_kernel) return candidates[rank];
         // A kernel that adds up partial sums has other candidates when their number changes.
         const std::string& before = kept.schedules[kernel].front();
+        if (kernel == tuned_kernel) {
+          // The base's schedule has been timed, and need not be the first.
+          std::vector<std::string> untried = candidates;
+          std::erase(untried, before);
+          return untried[rank - 1];
+        }
         return contains(candidates, before) ? before : candidates.front();
       };
       return choice;

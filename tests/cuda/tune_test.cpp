@@ -97,6 +97,8 @@ TEST_CASE("tuning is on request, once for each size, and never in execute", "[ap
 }
 
 TEST_CASE("each trial is another plan, and is reported", "[api]") {
+  const int fastest_trial = GENERATE(range(1, 7));
+  const auto timings = [&](int trial) { return trial == fastest_trial ? 1.0 : 2.0; };
   for (const Range& rows : {Range(1024), Range(1, 1024)}) {
     std::vector<int> reported;
     const auto progress = [&](int done, int known) {
@@ -104,7 +106,7 @@ TEST_CASE("each trial is another plan, and is reported", "[api]") {
       reported.push_back(done);
     };
     const Tuning tuning = tune(row_norm_with_column_sums(), {.dims = {{"rows", rows}}, .cache = false},
-                               twin::idle_gpu(), {.candidates = 6, .progress = progress});
+                               twin::idle_gpu(timings), {.candidates = 6, .progress = progress});
     CHECK(reported == indices(1, count_of(tuning.trials) + 1));
     std::set<std::vector<std::vector<std::string>>> distinct;
     for (const Trial& trial : tuning.trials) distinct.insert(trial.choices.schedules);

@@ -98,7 +98,8 @@ class IdleKernel final : public Kernel {
 /// Launches run at once, in order, whatever their stream.
 class PretendGpu final : public Gpu {
  public:
-  PretendGpu(const Target& target, bool runs) : target_(target), runs_(runs) {}
+  PretendGpu(const Target& target, bool runs, Timings timings)
+      : target_(target), runs_(runs), timings_(std::move(timings)) {}
 
   std::string name() const override { return runs_ ? "twin" : "idle"; }
   std::string description() const override { return name(); }
@@ -109,7 +110,10 @@ class PretendGpu final : public Gpu {
     host_.copy(to, from, bytes, stream);
   }
   std::vector<double> time(const std::function<void(void*)>& work, int repeats) const override {
-    return host_.time(work, repeats);
+    if (runs_) return host_.time(work, repeats);
+    work(nullptr);
+    std::vector<double> microseconds(repeats, timings_(timed_++));
+    return microseconds;
   }
 
   /// Full of NaN, so that what is read before it is written shows.
@@ -143,11 +147,13 @@ class PretendGpu final : public Gpu {
   Host host_{"twin"};
   Target target_;
   bool runs_;
+  Timings timings_;
+  mutable std::atomic<int> timed_ = 0;
 };
 
-CompileOverrides overrides_for(const Target& target, bool runs) {
+CompileOverrides overrides_for(const Target& target, bool runs, const Timings& timings = {}) {
   static const SourceToolchain toolchain;
-  return {.backend = std::make_shared<CudaBackend>(std::make_shared<PretendGpu>(target, runs), toolchain)};
+  return {.backend = std::make_shared<CudaBackend>(std::make_shared<PretendGpu>(target, runs, timings), toolchain)};
 }
 
 }  // namespace
@@ -159,7 +165,7 @@ void* green_stream() {
   static int stream = 0;
   return &stream;
 }
-CompileOverrides idle_gpu() { return overrides_for(typical_target("sm_90"), false); }
+CompileOverrides idle_gpu(const Timings& timings) { return overrides_for(typical_target("sm_90"), false, timings); }
 std::int64_t idle_launches() { return idle_count(); }
 
 }  // namespace twin

@@ -14,8 +14,12 @@ normrun::CompileOverrides pretend_h100();
 void* green_stream();
 constexpr int green_stream_sms = 2;
 
+/// The microseconds of a GPU's nth timing, so that no clock decides a test.
+using Timings = std::function<double(int)>;
+inline double ever_shorter(int timing) { return 1e3 / (1 + timing); }
+
 /// A GPU that compiles nothing and only counts its launches, for tests of planning, caching and the launch path.
-normrun::CompileOverrides idle_gpu();
+normrun::CompileOverrides idle_gpu(const Timings& timings = ever_shorter);
 std::int64_t idle_launches();
 
 }  // namespace twin
