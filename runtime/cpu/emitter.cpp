@@ -70,16 +70,7 @@ class Emitter {
     return count_of(loop_.operands) - 1;
   }
 
-  Argument emit(Statement statement) {
-    std::array<Argument, 3>& arguments = statement.arguments;
-    if (commutes(statement.opcode) && arguments[0] < arguments[1]) std::swap(arguments[0], arguments[1]);
-    for (Argument& argument : arguments) {
-      if (argument.kind == Argument::Kind::uniform && !has_microkernel(statement))
-        argument = emit({Opcode::copy, {argument}});
-    }
-    statements_.push_back(statement);
-    return {Argument::Kind::result, count_of(statements_) - 1};
-  }
+  Argument emit(const Statement& statement) { return append_statement(statements_, statement); }
 
   /// The microkernel takes three vectors, so the first argument also stands in for those that the function lacks.
   Argument emit_scalar_call(ScalarFunction function, std::array<Argument, 3> arguments) {

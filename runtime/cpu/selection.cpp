@@ -107,7 +107,7 @@ class Selector {
 
   void add_link(const Choice& choice, int first) {
     std::vector<Step> steps;
-    Chain::Link link{};
+    std::vector<StepArguments> arguments;
     for (int index = first; index < choice.end; ++index) {
       const Statement& statement = statements_[index];
       locations_[index] = statement.target >= 0                ? statement.target
@@ -117,16 +117,11 @@ class Selector {
       std::ranges::transform(statement.arguments, step.operands.begin(), [&](const Argument& argument) {
         return argument.kind == Argument::Kind::result ? locations_[argument.index] : argument.index;
       });
-      link.arguments.push_back(step);
+      arguments.push_back(step);
       steps.push_back(step_of(statement, first, has_target(index, choice.end)));
     }
-    if (choice.number) {
-      link.function = chain_.compiled.functions[*choice.number];
-    } else {
-      const auto [function, code] = jit::generate(steps, link.arguments, chain_.compiled.group);
-      link = {function, {}, code};
-    }
-    chain_.links.push_back(std::move(link));
+    chain_.links.push_back(choice.number ? Chain::Link{chain_.compiled.functions[*choice.number], std::move(arguments)}
+                                         : jit::generate(steps, arguments, chain_.compiled.group));
   }
 
   /// Linear-scan allocation: reuses a slot whose last reader comes before the call that starts at `first`.
@@ -150,13 +145,25 @@ class Selector {
   Chain chain_;
 };
 
-}  // namespace
-
+/// Whether a single-step microkernel takes the statement with its uniform arguments as they are.
 bool has_microkernel(const Statement& statement) {
   const Step step = step_of(statement, INT32_MAX, true);
   return std::ranges::any_of(all_microkernels(), [&](const Microkernel& candidate) {
     return candidate.length == 1 && candidate.steps[0] == step;
   });
+}
+
+}  // namespace
+
+Argument append_statement(std::vector<Statement>& statements, Statement statement) {
+  std::array<Argument, 3>& arguments = statement.arguments;
+  if (commutes(statement.opcode) && arguments[0] < arguments[1]) std::swap(arguments[0], arguments[1]);
+  for (Argument& argument : arguments) {
+    if (argument.kind == Argument::Kind::uniform && !has_microkernel(statement))
+      argument = append_statement(statements, {Opcode::copy, {argument}});
+  }
+  statements.push_back(statement);
+  return {Argument::Kind::result, count_of(statements) - 1};
 }
 
 Chain select_microkernels(const std::vector<Statement>& statements, int streams, const CompiledMicrokernels& compiled,

@@ -25,8 +25,8 @@ struct Statement {
   bool is_unfusable = false;
 };
 
-/// Whether a single-step microkernel takes the statement with its uniform arguments as they are.
-bool has_microkernel(const Statement& statement);
+/// Appends the statement in a form that the catalog has, after any copies that this takes. Gives its result.
+Argument append_statement(std::vector<Statement>& statements, Statement statement);
 
 /// Instruction selection: covers the statements with the microkernels that make the fewest calls and memory writes. The
 /// statements use `streams` streams. Only a hot loop is worth generating code for.

@@ -2,9 +2,7 @@
 // results IEEE 754 fixes. The others outweigh a call of their own.
 #pragma once
 
-#include <memory>
-
-#include "cpu/loops.hpp"
+#include "cpu/chain.hpp"
 
 namespace normrun::cpu::jit {
 
@@ -17,12 +15,7 @@ constexpr int max_values = 10;
 bool is_available(const CompiledMicrokernels& compiled);
 bool supports(Opcode opcode);
 
-struct GeneratedMicrokernel {
-  MicrokernelFunction function;
-  std::shared_ptr<const void> code;
-};
-
 /// The arguments are built into the code.
-GeneratedMicrokernel generate(std::span<const Step> steps, std::span<const StepArguments> arguments, int group);
+Chain::Link generate(std::span<const Step> steps, std::span<const StepArguments> arguments, int group);
 
 }  // namespace normrun::cpu::jit

@@ -68,17 +68,12 @@ class LoopGenerator final : public VectorAssembler {
       for (int operand = 0; operand < 3; ++operand) {
         const Source source = sources_of(step)[operand];
         if (source == Source::vector || source == Source::uniform)
-          (source == Source::vector ? pointers_ : rare).push_back({arguments.operands[operand]});
+          append_once(source == Source::vector ? pointers_ : rare, {arguments.operands[operand]});
       }
-      if (step.has_target) (role_of(step.opcode) == Role::horizontal ? rare : pointers_).push_back({arguments.target});
+      if (step.has_target) append_once(role_of(step.opcode) == Role::horizontal ? rare : pointers_, {arguments.target});
       if (role_of(step.opcode) == Role::load) rare.push_back({arguments.operands[0], true});
     }
-    append_all(pointers_, rare);
-    std::vector<Pointer> distinct;
-    for (const Pointer& pointer : pointers_) {
-      if (std::ranges::find(distinct, pointer) == distinct.end()) distinct.push_back(pointer);
-    }
-    pointers_ = distinct;
+    for (const Pointer& pointer : rare) append_once(pointers_, pointer);
   }
 
   /// Linear scan. A horizontal sum keeps its register throughout, and a result until its last reader is done.
@@ -292,10 +287,10 @@ bool is_available(const CompiledMicrokernels& compiled) {
   return is_allowed && compiled.element_bytes == sizeof(float) && compiled.group >= avx2_group;
 }
 
-GeneratedMicrokernel generate(std::span<const Step> steps, std::span<const StepArguments> arguments, int group) {
+Chain::Link generate(std::span<const Step> steps, std::span<const StepArguments> arguments, int group) {
   try {
     const auto generator = std::make_shared<const LoopGenerator>(steps, arguments, group);
-    return {generator->getCode<MicrokernelFunction>(), generator};
+    return {generator->getCode<MicrokernelFunction>(), {}, generator};
   } catch (const Xbyak::Error& error) {
     if (error == Xbyak::ERR_CANT_ALLOC || error == Xbyak::ERR_CANT_PROTECT) throw std::bad_alloc();
     throw;

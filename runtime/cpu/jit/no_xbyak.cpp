@@ -7,8 +7,7 @@ namespace normrun::cpu::jit {
 bool is_available(const CompiledMicrokernels& /*compiled*/) { return false; }
 bool supports(Opcode /*opcode*/) { return false; }
 
-GeneratedMicrokernel generate(std::span<const Step> /*steps*/, std::span<const StepArguments> /*arguments*/,
-                              int /*group*/) {
+Chain::Link generate(std::span<const Step> /*steps*/, std::span<const StepArguments> /*arguments*/, int /*group*/) {
   ensure(false, "this build generates no microkernels");
   return {};
 }

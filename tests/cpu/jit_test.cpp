@@ -24,7 +24,7 @@ class RandomLoop {
   RandomLoop(unsigned seed, int length, bool only_exact) : random_(seed), length_(length), only_exact_(only_exact) {
     for (int count = 1 + pick(60); count > 0; --count) add_statement();
     for (const int result : results_) {
-      if (!is_read(result)) emit({Opcode::store, {result_of(result)}, add_tensor(4, false)});
+      if (!is_read(result)) append_statement(statements_, {Opcode::store, {result_of(result)}, add_tensor(4, false)});
     }
   }
 
@@ -131,20 +131,8 @@ class RandomLoop {
     }
     if (role == cpu::Role::store) statement.target = add_tensor(bytes, false);
     if (role >= cpu::Role::horizontal) statement.target = add_array(role == cpu::Role::horizontal, true);
-    const int index = emit(statement);
+    const int index = append_statement(statements_, statement).index;
     if (statement.target < 0) results_.push_back(index);
-  }
-
-  /// Brings the statement into a form that the catalog has, as the emitter does.
-  int emit(cpu::Statement statement) {
-    std::array<cpu::Argument, 3>& arguments = statement.arguments;
-    if (commutes(statement.opcode) && arguments[0] < arguments[1]) std::swap(arguments[0], arguments[1]);
-    for (cpu::Argument& argument : arguments) {
-      if (argument.kind == cpu::Argument::Kind::uniform && !cpu::has_microkernel(statement))
-        argument = result_of(emit({Opcode::copy, {argument}}));
-    }
-    statements_.push_back(statement);
-    return count_of(statements_) - 1;
   }
 
   std::mt19937 random_;
