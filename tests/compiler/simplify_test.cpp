@@ -67,6 +67,11 @@ TEST_CASE("a quotient by a power of two is a product", "[compiler]") {
   check_rewrite([](Graph& g, Tensor x) { return g.div(x, -1024); }, {"mul"});
 }
 
+TEST_CASE("a pooled gradient is not divided at each element, and a sum's quotient stays exact", "[compiler]") {
+  check_rewrite([](Graph& g, Tensor x) { return g.div(g.reshape(x, {-1, 1}), 49); }, {"mul"});
+  check_rewrite([](Graph& g, Tensor x) { return g.div(g.reduce_sum(g.reshape(x, {-1, 1}), {{0}}), 49); }, {"div"});
+}
+
 TEST_CASE("a sigmoid that is written out is recognized", "[compiler]") {
   check_rewrite([](Graph& g, Tensor x) { return g.div(x, g.add(g.exp(g.neg(x)), 1)); }, {"sigmoid", "mul"});
   check_rewrite([](Graph& g, Tensor x) { return g.reciprocal(g.add(1, g.exp(x))); }, {"neg", "sigmoid"});

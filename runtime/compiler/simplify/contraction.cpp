@@ -16,9 +16,21 @@ std::int64_t elements_per_sample(Value x, const Instruction& reader) {
   return element_count(shape).nominal();
 }
 
+/// As in the gradient of a mean over each image. However small that input is, a kernel divides at each element that it
+/// is broadcast to. A reduction's result is divided only once, and keeps its exact quotient.
+bool divides_an_input_by_a_count(Value dividend, Value divisor) {
+  const Instruction* source = &dividend.builder()[dividend.id()];
+  while (source->is_view() || source->primitive == Primitive::cast) source = &dividend.builder()[source->operands[0]];
+  const double count = divisor.literal().value_or(0);
+  return source->primitive == Primitive::input && count > 1 && count < 0x1p63;
+}
+
 std::optional<Value> hoist_reciprocal(Rewriter& rewriter, const Instruction& quotient) {
-  if (!quotient.computes(Function::div) || !serves_a_row(rewriter.operand(quotient, 1), quotient)) return std::nullopt;
-  return rewriter.operand(quotient, 0) * (1 / rewriter.operand(quotient, 1)).named("reciprocal");
+  if (!quotient.computes(Function::div)) return std::nullopt;
+  const Value dividend = rewriter.operand(quotient, 0);
+  const Value divisor = rewriter.operand(quotient, 1);
+  if (!serves_a_row(divisor, quotient) && !divides_an_input_by_a_count(dividend, divisor)) return std::nullopt;
+  return dividend * (1 / divisor).named("reciprocal");
 }
 
 std::optional<Value> contract(Rewriter& rewriter, const Instruction& sum) {
