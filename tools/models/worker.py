@@ -119,7 +119,9 @@ def work(job: Job) -> dict[str, Any]:
     figures["disturbed"] = job.barrier.broken
     try:
         with job.gpu:
-            figures |= measure(step) if step else {}
+            if step:
+                figures |= measure(step)
+                print(f"{job.model} {job.way}: {figures['gpu']:.2f} ms, {figures['wall']:.2f} by the clock", flush=True)
             step = None
             torch.cuda.empty_cache()
     except Exception:
