@@ -19,12 +19,17 @@ enum class Team {
 
 /// How the elements of a vector lie in memory.
 enum class AccessPattern {
-  aligned,    ///< Side by side, starting at a multiple of the vector's size.
-  shifted,    ///< Side by side, starting anywhere.
-  uniform,    ///< One element, broadcast to all.
-  scattered,  ///< Anywhere: each is gathered or scattered by itself.
-  paired,     ///< Half an aligned vector, of which each element serves two lanes.
+  aligned,     ///< Side by side, starting at a multiple of the vector's size.
+  shifted,     ///< Side by side, starting anywhere.
+  uniform,     ///< One element, broadcast to all.
+  scattered,   ///< Anywhere: each is gathered or scattered by itself.
+  paired,      ///< Half an aligned vector, of which each element serves two lanes.
+  transposed,  ///< Each beside the same column's next steps, as in an NCHW tensor that is looped as NHWC.
 };
+
+/// In a kernel that transposes, so many consecutive steps of a thread are neighbours along the loop. With its vector's
+/// columns they form a tile, which it can access by rows or by columns.
+constexpr int transposed_steps = 4;
 
 /// Where one input's vectors stay between the passes that read them.
 enum class Storage {

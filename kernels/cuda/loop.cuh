@@ -4,6 +4,7 @@
 #include "positions.cuh"
 #include "reader.cuh"
 #include "teams.cuh"
+#include "transposed.cuh"
 #include "warp_tiles.cuh"
 #include "writer.cuh"
 
@@ -24,7 +25,11 @@ class Loop {
 
   template <AccessPattern Pattern, Storage Stored, class T, class Offset>
   NORMRUN_INLINE static auto reader(const T* base, Offset offset, int ring = 0, Index span = 0) {
-    return Reader<Config, T, Pattern, Stored, Offset>(base, offset, ring, span);
+    if constexpr (Pattern == AccessPattern::transposed) {
+      return TransposedReader<Config, T, Stored, Offset>(base, offset, ring);
+    } else {
+      return Reader<Config, T, Pattern, Stored, Offset>(base, offset, ring, span);
+    }
   }
 
   template <class T, class Offset>
@@ -44,7 +49,11 @@ class Loop {
 
   template <AccessPattern Pattern, class T, class Offset>
   NORMRUN_INLINE auto writer(T* base, Offset offset) const {
-    return writer<Pattern>(base, offset, [](Coordinates<Index> /*at*/) { return true; });
+    if constexpr (Pattern == AccessPattern::transposed) {
+      return TransposedWriter<Config, T, Offset>(base, offset);
+    } else {
+      return writer<Pattern>(base, offset, [](Coordinates<Index> /*at*/) { return true; });
+    }
   }
 
   template <class T, class Offset>

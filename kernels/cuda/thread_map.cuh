@@ -74,6 +74,9 @@ struct ThreadMap {
   /// Elements of the loop in one vector.
   static constexpr int elements_per_step = Config::has_columns ? 1 : Config::vector;
 
+  /// The consecutive steps of a thread that are neighbours along the loop.
+  static constexpr int run = Config::transposes ? transposed_steps : 1;
+
   /// Threads of one warp that hold a row's vectors side by side.
   static constexpr int row_lanes = min_of(Config::reduce_threads, 32);
 
@@ -105,7 +108,7 @@ struct ThreadMap {
     section = Config::has_sections ? quotient(team, teams) : 0;
     steps = Config::steps != at_run_time
                 ? Config::steps
-                : quotient(length - 1, Index{team_size} * Config::reduce_threads * elements_per_step) + 1;
+                : (quotient(length - 1, Index{team_size} * Config::reduce_threads * elements_per_step * run) + 1) * run;
   }
 
   NORMRUN_INLINE Index tiles() const { return Config::has_columns ? quotient(columns - 1, width) + 1 : 1; }
@@ -134,10 +137,11 @@ struct ThreadMap {
   }
 
   NORMRUN_INLINE Position<Index> position(const Slab& slab, int step, int slot) const {
-    // In an unrolled loop each block takes one contiguous part of the slab. Otherwise the blocks alternate by step.
-    const Index turn =
-        Config::steps != at_run_time ? Index{member} * Config::steps + step : Index{step} * team_size + member;
-    const Index loop = (turn * Config::reduce_threads + reduce_thread) * elements_per_step;
+    // In an unrolled loop each block takes one contiguous part of the slab. Otherwise the blocks take turns.
+    const int own_turn = unsigned_div(step, run);
+    const Index turn = Config::steps != at_run_time ? Index{member} * (Config::steps / run) + own_turn
+                                                    : Index{own_turn} * team_size + member;
+    const Index loop = (turn * Config::reduce_threads + reduce_thread) * (elements_per_step * run) + modulo(step, run);
     const bool inside =
         (is_surely_inside(step) || loop < length) && (Config::threads == active_threads || thread < active_threads);
     const int rest = may_be_near_end(step, 2) ? static_cast<int>(min_of<Index>(length - loop, 2 * elements_per_step))
@@ -155,9 +159,14 @@ struct ThreadMap {
     return first;
   }
 
+  /// In a kernel that transposes: the first step of `at`'s run, in the vector's column `lane`.
+  NORMRUN_INLINE static Coordinates<Index> run_start(const Position<Index>& at, int lane) {
+    return {at.batch, at.loop - modulo(at.step, run), at.column + lane};
+  }
+
   static constexpr int active_threads = Config::rows * Config::reduce_threads * Config::column_threads;
   static constexpr bool is_fixed =
-      Config::steps != at_run_time && Config::length != at_run_time && Config::team_size != at_run_time;
+      Config::steps != at_run_time && Config::length != at_run_time && Config::team_size != at_run_time && run == 1;
 
   NORMRUN_INLINE static bool is_surely_inside(int step) {
     return is_fixed &&

@@ -15,7 +15,8 @@ constexpr Capabilities capabilities{.gemms = GemmSupport::fused,
                                     .folds_columns = true,
                                     .swaps_neighbours = true,
                                     .packs_vectors = true,
-                                    .has_grid_barrier = true};
+                                    .has_grid_barrier = true,
+                                    .transposed_vector = transposed_steps};
 
 /// A launch's kernel under one choice of schedules.
 struct Variant {

@@ -52,6 +52,20 @@ void check_odd_rows(const CompileOverrides& overrides, int count) {
   }
 }
 
+/// Each kernel transposes if it can.
+void check_two_layouts(const CompileOverrides& overrides, int count) {
+  for (const unsigned seed : seeds(count)) {
+    const Graph graph = random_graph_of_two_layouts(seed);
+    INFO("seed " << seed << "\n" << graph.to_json());
+    const auto choose = [&](int /*kernel*/, std::vector<std::string> candidates) {
+      const auto is_plain = [](const std::string& text) { return !mentions(text, {"transposes"}); };
+      if (!std::ranges::all_of(candidates, is_plain)) std::erase_if(candidates, is_plain);
+      return candidates[seed * 37 % candidates.size()];
+    };
+    CHECK(mismatch(job_on(overrides, graph, {}, choose), seed % 5 == 0 ? 1 : 0) == no_mismatch);
+  }
+}
+
 Graph two_merges_and_no_map() {
   Graph graph;
   const Tensor x = graph.input("x", {graph.symbol("n", 1), 64}, DType::float32);
@@ -124,6 +138,27 @@ Graph embedded_rows() {
   return graph;
 }
 
+/// With `transposes_outputs`, it also writes two tensors in its input's layout.
+Graph batchnorm_of_two_layouts(DType dtype, bool transposes_outputs) {
+  Graph graph;
+  const std::vector<Dim> shape{graph.symbol("n", 1), 40, 18, 18};
+  const Tensor x = graph.input("x", shape, dtype);
+  const Tensor skip = graph.input("skip", shape, DType::float16, {.layout = Layout::channels_last});
+  const Tensor y = graph.add(graph.batchnorm(graph.where(graph.input("mask", shape, DType::boolean), x, 0)).y, skip);
+  graph.output("y", y, DType::float16, {.layout = Layout::channels_last});
+  if (!transposes_outputs) return graph;
+  graph.output("twice", graph.add(y, y), dtype, {.layout = Layout::contiguous});
+  graph.output("signs", graph.gt(x, 0), DType::boolean, {.layout = Layout::contiguous});
+  return graph;
+}
+
+Graph change_of_layout(Layout from, Layout to) {
+  Graph graph;
+  const Tensor x = graph.input("x", {graph.symbol("n", 1), 24, 10, 10}, DType::float16, {.layout = from});
+  graph.output("y", graph.mul(x, graph.input("scale", {24, 1, 1}, DType::float32)), DType::bfloat16, {.layout = to});
+  return graph;
+}
+
 struct Form {
   Graph graph;
   std::int64_t batch;
@@ -165,6 +200,11 @@ std::vector<Form> every_form() {
       {norm_graph("instancenorm", "72, 40, 40", last), 9, {"cluster", "resident", "persistent"}},
       {norm_graph("batchnorm", "5, 32, 32", plain), 30, {"resident", "persistent"}},
       {joined_and_masked_batchnorm(), 20, {"grid", "resident"}},
+      {batchnorm_of_two_layouts(DType::float16, true), 9, {"transposes", "unroll=8", "cluster", "!depth"}},
+      {batchnorm_of_two_layouts(DType::float32, false), 31, {"transposes", "queue", "depth", "grid"}},
+      {batchnorm_of_two_layouts(DType::float16, false), 31, {"transposes", "resident"}},
+      {change_of_layout(Layout::contiguous, Layout::channels_last), 7, {"transposes", "steps=4"}},
+      {change_of_layout(Layout::channels_last, Layout::contiguous), 7, {"transposes", "steps=8"}},
       {embedded_rows(), 150, {"ring", "persistent"}},
       {sums_in_two_levels(), 5, {"column_threads", "depth", "cluster"}},
       {moments_of_channels_and_groups(), 3, {"column_threads"}},
@@ -176,7 +216,8 @@ std::vector<Form> every_form() {
 }
 
 /// One form in each `shifted_period` also runs on shifted pointers, which takes a second build.
-void check_forms(const CompileOverrides& overrides, int shifted_period) {
+void check_forms(CompileOverrides overrides, int shifted_period) {
+  overrides.cuts.emplace();
   for (int number = 0; const Form& form : every_form()) {
     INFO(form.graph.to_json() << form.words.front());
     const Job job = job_on(overrides, form.graph, {.dims = {{"n", form.batch}}}, with_words(form.words));
@@ -246,6 +287,7 @@ TEST_CASE("random graphs on the twin", "[twin-random]") {
   check_random_graphs([](unsigned seed) { return twin::pretend_gpu(seed % 3 == 0 ? 80 : 90); }, 24);
 }
 TEST_CASE("odd rows on the twin", "[twin-random]") { check_odd_rows(twin::pretend_gpu(), 6); }
+TEST_CASE("two layouts on the twin", "[twin-random]") { check_two_layouts(twin::pretend_gpu(), 4); }
 TEST_CASE("every form of kernel on the twin", "[twin-forms]") { check_forms(twin::pretend_gpu(), 2); }
 TEST_CASE("rows keep their bits on the twin", "[twin-sizes]") {
   check_rows_keep_their_bits(twin::pretend_gpu(), {2, 37});
@@ -262,6 +304,7 @@ TEST_CASE("random graphs on a GPU", "[gpu-random]") {
   check_random_graphs([](unsigned /*seed*/) { return gpu(); }, 100);
 }
 TEST_CASE("odd rows on a GPU", "[gpu-random]") { check_odd_rows(gpu(), 100); }
+TEST_CASE("two layouts on a GPU", "[gpu-random]") { check_two_layouts(gpu(), 100); }
 TEST_CASE("every form of kernel on a GPU", "[gpu-forms]") { check_forms(gpu(), 1); }
 TEST_CASE("rows keep their bits on a GPU", "[gpu-sizes]") { check_rows_keep_their_bits(gpu(), {255, 256, 257, 4096}); }
 

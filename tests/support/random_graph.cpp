@@ -24,10 +24,14 @@ struct Known {
 
 class Generator : RandomChoices {
  public:
-  Generator(unsigned seed, bool large) : RandomChoices(seed), large_(large) {}
+  enum class Kind { small, large, two_layouts };
+
+  Generator(unsigned seed, Kind kind) : RandomChoices(seed), kind_(kind) {}
 
   Graph generate() && {
-    const Extents shape = large_ ? large_shape() : random_shape();
+    const Extents shape = kind_ == Kind::large         ? large_shape()
+                          : kind_ == Kind::two_layouts ? even_shape()
+                                                       : random_shape();
     const bool batched = chance(2);
     if (batched) graph_.symbol("batch", shape[0]);
     dtype_ = pick({DType::float16, DType::bfloat16, DType::float32, DType::float32, DType::float16});
@@ -96,6 +100,10 @@ class Generator : RandomChoices {
     }
   }
 
+  Extents even_shape() { return {pick({1, 3, 8}), pick({8, 12, 40, 64}), pick({2, 7, 14}), pick({4, 14, 28})}; }
+
+  Layout any_layout() { return chance(2) ? Layout::channels_last : Layout::contiguous; }
+
   static Dims dims_of(const Known& like) {
     Dims dims(like.shape.begin(), like.shape.end());
     if (like.batched) dims[0] = "batch";
@@ -115,6 +123,7 @@ class Generator : RandomChoices {
   }
 
   Tensor plain_input(const Known& like) {
+    if (kind_ == Kind::two_layouts) return graph_.input(fresh("in"), dims_of(like), dtype_, {.layout = any_layout()});
     return graph_.input(fresh("in"), dims_of(like), dtype_,
                         {.layout = channels_last_ ? Layout::channels_last : Layout::contiguous});
   }
@@ -130,6 +139,7 @@ class Generator : RandomChoices {
   void output(Tensor tensor, const Extents& shape = {}) {
     OutputOptions options;
     if (!shape.empty() && chance(8)) options.strides = random_strides(shape);
+    if (kind_ == Kind::two_layouts && !options.strides) options.layout = any_layout();
     graph_.output(fresh("out"), graph_.identity(tensor), chance(3) ? DType::float32 : dtype_, options);
   }
 
@@ -305,7 +315,7 @@ class Generator : RandomChoices {
     return finish(graph_.add(graph_.mul(x.tensor, result.eq_scale), result.eq_bias), result.next_running_variance);
   }
 
-  bool large_;
+  Kind kind_;
   Graph graph_;
   std::vector<Known> known_;
   DType dtype_ = DType::float32;
@@ -317,7 +327,10 @@ class Generator : RandomChoices {
 
 Graph random_graph(unsigned seed, bool large) {
   if (seed % 3 == 2 && !large) return random_indexing_graph(seed);
-  return seed % 4 == 1 && !large ? Generator(seed, large).generate_gradient() : Generator(seed, large).generate();
+  Generator generator(seed, large ? Generator::Kind::large : Generator::Kind::small);
+  return seed % 4 == 1 && !large ? std::move(generator).generate_gradient() : std::move(generator).generate();
 }
+
+Graph random_graph_of_two_layouts(unsigned seed) { return Generator(seed, Generator::Kind::two_layouts).generate(); }
 
 }  // namespace testing

@@ -9,6 +9,9 @@ namespace testing {
 /// A large one has up to a few million elements in a tensor, which several threads share.
 normrun::Graph random_graph(unsigned seed, bool large = false);
 
+/// Each tensor is NCHW or NHWC by itself, and most planes and channel counts hold whole vectors.
+normrun::Graph random_graph_of_two_layouts(unsigned seed);
+
 /// A third of those that are not large: slices, joins, lookups, rotations, dropout and narrow dtypes around norms.
 normrun::Graph random_indexing_graph(unsigned seed);
 

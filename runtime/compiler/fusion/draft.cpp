@@ -166,7 +166,7 @@ std::optional<Region> finish(const Draft& draft) {
     // Under repeated indices, several values go to one element.
     store.axes = axes_of(store.access) | (store.access.has_lookup() ? region.terms[store.term].axes : 0);
   }
-  std::optional<Region> nested = with_loop_nest(std::move(region), draft.segments);
+  std::optional<Region> nested = with_loop_nest(std::move(region), draft.capabilities);
   if (nested && nested->nest.has_columns() && !draft.in_any_layout) nested->batch_invariant = false;
   return nested;
 }

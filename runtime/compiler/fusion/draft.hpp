@@ -24,7 +24,7 @@ struct Draft {
 
   /// The shape of the root that opened it; for a reduction, that of its operand.
   Shape shape;
-  SegmentSupport segments = SegmentSupport::within_warps;
+  Capabilities capabilities{};
   std::vector<Entry> entries{};
   std::vector<Write> writes{};
   /// The term of each value that it loads or computes.

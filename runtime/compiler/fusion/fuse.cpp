@@ -12,6 +12,7 @@
 #include "compiler/fusion/reductions.hpp"
 #include "compiler/fusion/updates.hpp"
 #include "compiler/region/hoist_factors.hpp"
+#include "compiler/region/loop_nest.hpp"
 #include "compiler/region/share_terms.hpp"
 #include "compiler/simplify/nested_sums.hpp"
 #include "compiler/simplify/simplify.hpp"
@@ -48,6 +49,13 @@ bool is_too_large(const Region& region) {
   const auto stores = std::ranges::count_if(region.stores, &Store::shapes_nest);
   return count_of(region.terms) > max_terms || full_loads > max_full_loads || stores > max_stores ||
          count_of(Passes(region).passes) > max_passes;
+}
+
+/// Such a kernel would move a tensor an element at a time, which takes longer than a pass of its own. The planner cuts
+/// other regions where it expects a gain, but a batch-invariant one needs a rule that ignores the number of rows.
+bool transposes_within_rows(const Region& region, const Capabilities& capabilities) {
+  return region.batch_invariant && !region.nest.has_columns() && has_transposed_tensor(region, capabilities) &&
+         contains(region.nest.loop, count_of(region.extents) - 2);
 }
 
 /// Calls `visit(value, term)` for all that the draft loads or computes, whole or in part.
@@ -164,8 +172,7 @@ class Fuser {
     while (true) {
       const Shape shape =
           state_.instructions[reduces(root) ? state_.instructions[root.value].operands[0] : root.value].shape;
-      Attempt alone =
-          attempt(root, {shape, capabilities_.segments}, count_of(state_.drafts), whole(element_count(shape)));
+      Attempt alone = attempt(root, {shape, capabilities_}, count_of(state_.drafts), whole(element_count(shape)));
       if (alone.obstacle.empty()) return alone;
       for (const ValueId swap : alone.swaps) state_.values[swap].is_swapped_in_memory = true;
       if (!alone.swaps.empty()) continue;
@@ -204,6 +211,8 @@ class Fuser {
     if (!region) result.obstacle = "its axes or layout do not suit the kernel before";
     if (region && position < count_of(state_.drafts) && is_too_large(*region))
       result.obstacle = "the kernel before is full";
+    if (region && position < count_of(state_.drafts) && transposes_within_rows(*region, capabilities_))
+      result.obstacle = "it transposes the rows of the kernel before";
     return result;
   }
 

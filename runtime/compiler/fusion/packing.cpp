@@ -96,7 +96,7 @@ Region divert_store(Region& region, int store, std::vector<Buffer>& buffers) {
                   .access = *respelled<Shape>(original.access, reordered),
                   .axes = copy.all_axes(),
                   .is_piece = original.is_piece}};
-  if (!is_packed(dtype)) return with_loop_nest(std::move(copy), SegmentSupport::any).value();
+  if (!is_packed(dtype)) return with_loop_nest(std::move(copy), {}).value();
   nest_by_runs(copy);
   copy.packs = true;
   return copy;

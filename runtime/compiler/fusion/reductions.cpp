@@ -39,7 +39,8 @@ std::vector<IndexMap> partial_reductions(const Draft& draft, const IndexMap& wan
     options.push_back(as_set(without(draft.reduced, innermost_run(*order, draft.reduced))));
   } else {
     const IndexMap shared = without(wanted, without(wanted, draft.reduced));
-    if (const auto segment = segment_of(innermost_run(*order, shared), region->nest.vector, draft.segments))
+    if (const auto segment =
+            segment_of(innermost_run(*order, shared), region->nest.vector, draft.capabilities.segments))
       options.push_back(*segment);
   }
   std::erase_if(options, [&](const IndexMap& option) { return option.empty() || !without(option, wanted).empty(); });

@@ -9,8 +9,8 @@ enum class SegmentSupport { within_warps, any };
 
 /// What a back end supports in one kernel or library call.
 struct Capabilities {
-  GemmSupport gemms;
-  SegmentSupport segments;
+  GemmSupport gemms = GemmSupport::plain;
+  SegmentSupport segments = SegmentSupport::any;
   /// A division costs as much as many multiplications, so multiplying by a reciprocal pays.
   bool divides_slowly = false;
   /// Its kernels support `ReductionScope::fold`.
@@ -22,6 +22,8 @@ struct Capabilities {
   bool packs_vectors = false;
   /// Its row kernels support `Store::waits_for_grid`.
   bool has_grid_barrier = false;
+  /// Its kernels with columns access a tensor that is contiguous along the loop so many elements at a time.
+  int transposed_vector = 1;
 };
 
 }  // namespace normrun

@@ -12,6 +12,8 @@ namespace {
 
 /// If the innermost reduced axes span fewer bytes than this, looping them as rows wastes most of each cache line.
 constexpr std::int64_t short_run_bytes = 128;
+/// Elementwise work in columns would leave threads idle on a shorter loop.
+constexpr std::int64_t shortest_map_loop = 64;
 /// Sums over the batch stay in registers, one for each element of a row.
 constexpr std::int64_t max_batch_accumulators = 1 << 19;
 /// The number of sections is unbounded, so one section's sums must fit the registers of a single block.
@@ -48,6 +50,10 @@ int least_vector(const Region& region) {
     if (region.is_full(store.axes)) least = std::max(least, elements_per_byte(region.terms[store.term].dtype));
   }
   return least;
+}
+
+int widest_vector_of(const Region& region) {
+  return std::max(vector_bytes / widest_element(region), least_vector(region));
 }
 
 bool has_swaps(const Region& region) {
@@ -129,7 +135,7 @@ void nest_as_map(Region& region, int vector) {
   const bool is_odd = last > 0 && !Size(vector).divides(region.extents[last]);
   const AxisSet repeated = region.all_axes() & ~parameter_axes;
   const bool wants_columns = is_odd || (parameters >= 3 && has_axis(parameter_axes, last));
-  if (wants_columns && !has_swaps(region) && extent_along(region, repeated).nominal() >= 64) {
+  if (wants_columns && !has_swaps(region) && extent_along(region, repeated).nominal() >= shortest_map_loop) {
     Region trial = region;
     if (nest_as_columns(trial, repeated, vector) &&
         (trial.nest.vector == vector || region.extents[last].nominal() < 64)) {
@@ -138,6 +144,15 @@ void nest_as_map(Region& region, int vector) {
     }
   }
   nest_as_rows(region, is_odd && region.extents[last].nominal() >= 64 ? axis_set({last}) : region.all_axes(), vector);
+}
+
+/// For elementwise work on tensors of two layouts: one is contiguous along the columns, and the other along the loop.
+bool nest_as_transpose(Region& region, int vector) {
+  const int last = count_of(region.extents) - 1;
+  const std::vector<int> loop = indices(0, last);
+  if (has_swaps(region) || extent_along(region, axis_set(loop)).nominal() < shortest_map_loop) return false;
+  region.nest = {{}, loop, {last}, largest_vector_in(region.extents[last], vector)};
+  return true;
 }
 
 bool fit_segment(Region& region, const Term& term, SegmentSupport segments) {
@@ -206,16 +221,31 @@ bool assign_scopes(Region& region, SegmentSupport segments) {
 
 }  // namespace
 
-std::optional<Region> with_loop_nest(Region region, SegmentSupport segments) {
+bool has_transposed_tensor(const Region& region, const Capabilities& capabilities) {
+  const int last = count_of(region.extents) - 1;
+  const int run = capabilities.transposed_vector;
+  if (run == 1 || last < 1 || !Size(run).divides(region.extents[last - 1]) ||
+      largest_vector_in(region.extents[last], widest_vector_of(region)) < std::max(run, least_vector(region)))
+    return false;
+  const auto is_transposed = [&](const Access& access) {
+    return access.is_affine() && region.is_full(axes_of(access)) && access.strides[last - 1] == 1;
+  };
+  return std::ranges::any_of(region.terms,
+                             [&](const Term& term) { return term.is_affine_load() && is_transposed(term.access); }) ||
+         std::ranges::any_of(region.stores,
+                             [&](const Store& store) { return store.shapes_nest && is_transposed(store.access); });
+}
+
+std::optional<Region> with_loop_nest(Region region, const Capabilities& capabilities) {
   merge_axes(region);
   if (region.batch_invariant && region.is_full(region.reduced)) add_row_axis(region);
-  const int vector = std::max(vector_bytes / widest_element(region), least_vector(region));
+  const int vector = widest_vector_of(region);
   if (region.reduced == 0) {
-    nest_as_map(region, vector);
+    if (!has_transposed_tensor(region, capabilities) || !nest_as_transpose(region, vector)) nest_as_map(region, vector);
   } else if (!nest_as_columns(region, region.reduced, vector)) {
     nest_as_rows(region, region.reduced, vector);
   }
-  return assign_scopes(region, segments) ? std::optional(std::move(region)) : std::nullopt;
+  return assign_scopes(region, capabilities.segments) ? std::optional(std::move(region)) : std::nullopt;
 }
 
 }  // namespace normrun

@@ -15,7 +15,7 @@ namespace {
 /// Leaves room for the steps that threads take past the end of the loop.
 constexpr std::int64_t max_32_bit_index = INT32_MAX - (1 << 27);
 
-constexpr std::array pattern_names{"aligned", "shifted", "uniform", "scattered", "paired"};
+constexpr std::array pattern_names{"aligned", "shifted", "uniform", "scattered", "paired", "transposed"};
 constexpr std::array storage_names{"none", "slab_registers", "kernel_registers", "shared"};
 constexpr std::array team_names{"block", "split", "cluster", "grid"};
 
@@ -97,7 +97,8 @@ struct Arguments {{
            fmt::format("Team team = Team::{}", name_in(team_names, schedule_.team())),
            fmt::format("int team_size = {}, blocks_per_sm = {}", count(schedule_.cooperation.size),
                        schedule_.blocks_per_sm),
-           fmt::format("bool persistent = {}, shares_launch = {}", schedule_.persistent, shares_launch)});
+           fmt::format("bool persistent = {}, transposes = {}, shares_launch = {}", schedule_.persistent,
+                       schedule_.transposes, shares_launch)});
     Lines staging{fmt::format("StagingKind staging = StagingKind::{}",
                               std::visit([](const auto& kind) { return kind.name; }, schedule_.staging)),
                   fmt::format("int steps = {}, unroll = {}, shared_steps = {}", count(loop.steps), loop.unroll,
@@ -166,7 +167,7 @@ struct Arguments {{
 
   /// The elements of an interleaved thread's vector are not adjacent, so only warp tiles use vector accesses.
   AccessPattern as_mapped(AccessPattern pattern, bool full) const {
-    return moves_warp_tiles_ && !full ? AccessPattern::scattered : pattern;
+    return moves_warp_tiles_ && !full ? AccessPattern::scattered : schedule_.as_run(pattern);
   }
 
   /// Loads each index that serves a whole row when the row begins, so that no later load or store waits for it.

@@ -64,16 +64,28 @@ AccessPattern access_pattern(const Region& region, const Access& access, DType d
              : AccessPattern::scattered;
 }
 
+/// Whether a thread's run of steps in one column is an aligned vector of this tensor.
+bool is_transposed(const Region& region, const Access& access, DType dtype) {
+  const LoopNest& nest = region.nest;
+  const Size run = transposed_steps;
+  return nest.has_columns() && nest.vector % transposed_steps == 0 && access.is_affine() && !is_packed(dtype) &&
+         region.is_full(axes_of(access)) && run.divides(extent_along(region, axis_set(nest.loop))) &&
+         pattern_along(region, nest.loop, run, access.strides, access.offsets) == AccessPattern::aligned;
+}
+
 }  // namespace
 
 AccessPattern pattern_of(const Region& region, const Term& term) {
+  if (term.is_affine_load() && is_transposed(region, term.access, term.dtype)) return AccessPattern::transposed;
   const AccessPattern first = access_pattern(region, term.access, term.dtype, false, 0);
   const auto agrees = [&](const Access& other) { return access_pattern(region, other, term.dtype, false, 0) == first; };
   return std::ranges::all_of(term.alternatives, agrees) ? first : AccessPattern::scattered;
 }
 
 AccessPattern pattern_of(const Region& region, const Store& store) {
-  return access_pattern(region, store.access, region.terms[store.term].dtype, true, store.partial_stride);
+  const DType dtype = region.terms[store.term].dtype;
+  if (is_transposed(region, store.access, dtype)) return AccessPattern::transposed;
+  return access_pattern(region, store.access, dtype, true, store.partial_stride);
 }
 
 int access_bytes(const Region& region, DType dtype, AccessPattern pattern) {

@@ -25,7 +25,7 @@ auto sort_key(const Schedule& schedule) {
   const LoopShape loop = schedule.loop();
   return std::tuple(schedule.block.rows, schedule.block.reduce_threads, schedule.block.column_threads, loop.steps,
                     loop.unroll, loop.shared_steps, schedule.kind() == StagingKind::resident, schedule.team(),
-                    schedule.cooperation.size, schedule.blocks_per_sm, schedule.persistent);
+                    schedule.cooperation.size, schedule.blocks_per_sm, schedule.persistent, schedule.transposes);
 }
 
 }  // namespace
@@ -50,6 +50,7 @@ std::vector<Schedule> CandidateList::take() && {
 }
 
 bool CandidateList::add(Schedule schedule, int blocks_per_sm) {
+  if (schedule.transposes && schedule.loop().unroll % transposed_steps != 0) return false;
   if (workload_.waits_for_grid) {
     schedule.persistent |= schedule.kind() == StagingKind::registers;
     if (!schedule.persistent || schedule.team() != Team::block) return false;
@@ -142,10 +143,10 @@ std::vector<Schedule> CandidateList::open_loop_teams() {
   if (!workload_.reduces || workload_.sums_over_batch()) return {};
   std::vector<Schedule> teams;
   const auto add_teams = [&](const BlockShape& block, bool in_clusters, bool in_grids) {
-    teams.push_back({block});
-    if (in_grids) teams.push_back({block, {}, Cooperation::grid(), true});
+    append_all(teams, transposing_choices({block}));
+    if (in_grids) append_all(teams, transposing_choices({block, {}, Cooperation::grid(), true}));
     for (int size = 2; in_clusters && size <= target_.largest_cluster(); size *= 2)
-      teams.push_back({block, {}, Cooperation::cluster(size)});
+      append_all(teams, transposing_choices({block, {}, Cooperation::cluster(size)}));
   };
   if (workload_.nest.has_columns()) {
     for (const int threads : {128, 256, 512, 1024}) {
@@ -169,6 +170,13 @@ std::vector<Schedule> CandidateList::persistence_choices(Schedule schedule, int 
   std::vector choices{schedule};
   schedule.persistent = false;
   if (workload_.nest.has_columns() && schedule.team() != Team::grid) choices.push_back(schedule);
+  return choices;
+}
+
+std::vector<Schedule> CandidateList::transposing_choices(Schedule schedule) const {
+  std::vector choices{schedule};
+  schedule.transposes = true;
+  if (workload_.can_transpose()) choices.push_back(schedule);
   return choices;
 }
 

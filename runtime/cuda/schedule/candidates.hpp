@@ -49,6 +49,7 @@ class CandidateList {
   /// Blocks and teams for loops whose length is decided at run time, with no staging yet.
   std::vector<Schedule> open_loop_teams();
   std::vector<Schedule> persistence_choices(Schedule schedule, int blocks_per_sm) const;
+  std::vector<Schedule> transposing_choices(Schedule schedule) const;
 
  private:
   void add_row_shapes(int team_size, int steps, std::vector<RowShape>& shapes) const;

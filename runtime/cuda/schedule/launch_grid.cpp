@@ -38,8 +38,9 @@ LaunchGrid grid_for(const Schedule& schedule, const Workload& workload, SymbolVa
   const int fixed_steps = schedule.loop().steps;
   const std::int64_t sections = workload.sections.value(sizes);
   LaunchGrid grid{workload.batches.value(sizes), workload.length.value(sizes), workload.columns.value(sizes)};
+  const int run = schedule.transposes ? transposed_steps : 1;
   const std::int64_t block_steps =
-      divide_up(grid.length, std::int64_t{block.reduce_threads} * workload.elements_per_step());
+      round_up(divide_up(grid.length, std::int64_t{block.reduce_threads} * workload.elements_per_step()), run);
   grid.slabs = workload.nest.has_columns()
                    ? grid.batches * divide_up(grid.columns, std::int64_t{block.column_threads} * workload.nest.vector)
                    : divide_up(grid.batches, block.rows);
@@ -47,7 +48,7 @@ LaunchGrid grid_for(const Schedule& schedule, const Workload& workload, SymbolVa
                    : schedule.team() == Team::split
                        ? divide_up(block_steps, fixed_steps)
                        : grid_team_size(schedule, workload, block_steps, grid.slabs, capacity);
-  grid.steps = fixed_steps != 0 ? fixed_steps : divide_up(block_steps, grid.team_size);
+  grid.steps = fixed_steps != 0 ? fixed_steps : round_up(divide_up(block_steps, grid.team_size), run);
   const std::int64_t teams_per_wave = std::clamp<std::int64_t>(capacity / grid.team_size / sections, 1, max_teams);
   grid.teams = schedule.persistent ? std::min(grid.slabs, teams_per_wave) : grid.slabs;
   grid.blocks = sections * grid.teams * grid.team_size;

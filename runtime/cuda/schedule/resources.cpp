@@ -67,7 +67,8 @@ int warp_tile_bytes(const Schedule& schedule, const Workload& workload, int byte
 
 bool copies_through_l1(const Schedule& schedule, const Workload& workload) {
   return std::ranges::any_of(workload.inputs, [&](const LoopInput& input) {
-    return storage_of(schedule, input) == Storage::shared && input.bytes < vector_bytes;
+    const int copies = input.pattern == AccessPattern::transposed ? workload.nest.vector / transposed_steps : 1;
+    return storage_of(schedule, input) == Storage::shared && input.bytes / copies < vector_bytes;
   });
 }
 
@@ -91,8 +92,12 @@ int estimated_registers(const Schedule& schedule, const Workload& workload) {
     if (storage == Storage::slab_registers && input.reads > 1 && input.pattern != AccessPattern::shifted)
       registers += (vector - input.words()) * loop.steps / 3;
     registers += rules_of(schedule).step_registers(workload, input) * (is_held ? loop.steps : loop.unroll);
-    registers += input.pattern == AccessPattern::aligned ? 2 : 8;
+    const AccessPattern pattern = schedule.as_run(input.pattern);
+    registers += pattern == AccessPattern::aligned ? 2 : pattern == AccessPattern::transposed ? 4 : 8;
   }
+  // A transposed output waits for the end of its run.
+  for (const ScatteredAccess& access : workload.scattered)
+    registers += access.is_store ? (access.width(schedule) - 1) * access.element_bytes * vector / 4 : 0;
   if (workload.nest.segment > 1) registers += 8;
   if (workload.nest.has_columns()) registers += vector * (workload.broadcast_words + workload.accumulator_words);
   return registers + workload.batch_sum_words * rules_of(schedule).elements_per_thread(schedule, workload);

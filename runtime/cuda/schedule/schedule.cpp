@@ -25,6 +25,7 @@ void for_each_field(Schedule& schedule, auto&& field) {
     field(name, size, true);
     if (size != 0) schedule.cooperation = {team, size == 1 ? 0 : size};
   }
+  field("transposes", schedule.transposes);
   field("persistent", schedule.persistent);
   field("blocks_per_sm", schedule.blocks_per_sm);
 }

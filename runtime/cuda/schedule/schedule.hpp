@@ -126,7 +126,13 @@ struct Schedule {
   bool persistent = false;
   /// The occupancy that its launch bounds ask for.
   int blocks_per_sm = 1;
+  /// Threads take runs of steps, so that they can access tensors of the other layout in vectors too.
+  bool transposes = false;
 
+  /// Without `transposes`, such a tensor moves an element at a time.
+  AccessPattern as_run(AccessPattern pattern) const {
+    return pattern == AccessPattern::transposed && !transposes ? AccessPattern::scattered : pattern;
+  }
   LoopShape loop() const {
     return std::visit([](const auto& kind) { return kind.loop(); }, staging);
   }

@@ -95,6 +95,7 @@ void note_if_scattered(const Region& region, const Access& access, AccessPattern
   if (is_along && pattern != AccessPattern::scattered) return;
   using enum ScatteredAccess::Neighbour;
   scattered.neighbour = is_along ? along : is_dense_along(nest.has_columns() ? nest.loop : nest.batch) ? across : none;
+  scattered.pattern = pattern;
   workload.scattered.push_back(scattered);
 }
 
@@ -164,6 +165,10 @@ Workload::Workload(const Region& region)
     }
   }
   classify_rows(region, *this);
+}
+
+bool Workload::can_transpose() const {
+  return std::ranges::count(scattered, AccessPattern::transposed, &ScatteredAccess::pattern) != 0;
 }
 
 int Workload::loaded_bytes() const {

@@ -2,6 +2,7 @@
 
 #include "compiler/region/loop_nest.hpp"
 #include "cuda/schedule/access_patterns.hpp"
+#include "cuda/schedule/schedule.hpp"
 
 namespace normrun::cuda {
 
@@ -17,12 +18,13 @@ struct LoopInput {
   bool same_for_all_slabs;
 
   int words() const { return (bytes + 3) / 4; }
-  bool can_copy_async() const {
-    return full && (pattern == AccessPattern::aligned || pattern == AccessPattern::shifted) && bytes >= 4;
+  bool can_copy_async(const Schedule& schedule) const {
+    using enum AccessPattern;
+    return full && (pattern == aligned || pattern == shifted || schedule.as_run(pattern) == transposed) && bytes >= 4;
   }
 };
 
-/// A full-size tensor that is accessed an element at a time.
+/// A full-size tensor that is not contiguous along a thread's vector.
 struct ScatteredAccess {
   /// Who accesses the next element in memory: the same vector, the next row or step, or nothing nearby.
   enum class Neighbour { along, across, none };
@@ -30,6 +32,12 @@ struct ScatteredAccess {
   int element_bytes = 0;
   bool is_store = false;
   int passes = 1;
+  AccessPattern pattern = AccessPattern::scattered;
+
+  /// The elements that one instruction moves.
+  int width(const Schedule& schedule) const {
+    return schedule.as_run(pattern) == AccessPattern::transposed ? transposed_steps : 1;
+  }
 };
 
 /// Instructions for one element.
@@ -94,6 +102,7 @@ struct Workload {
   int elements_per_step() const { return nest.has_columns() ? 1 : nest.vector; }
   /// Bytes of one vector of all full-size inputs.
   int loaded_bytes() const;
+  bool can_transpose() const;
   bool sums_over_batch() const { return batch_sum_words != 0; }
 };
 

@@ -35,11 +35,15 @@ void add_issue_costs(CostSheet& sheet) {
   sheet.add_instructions("issue.float64", elements * mix.float64);
   sheet.add_instructions("issue.conversions", elements * mix.conversions);
   double accesses = workload.full_stores;
-  double gathers = real(std::ranges::count_if(workload.scattered, &ScatteredAccess::is_store));
+  double gathers = 0;
+  for (const ScatteredAccess& access : workload.scattered)
+    gathers += if_so(access.is_store) / access.width(sheet.schedule);
   double shifts = if_so(workload.shifts_stores);
   for (const LoopInput& input : workload.inputs) {
     accesses += input.reads;
-    gathers += if_so(input.pattern == AccessPattern::scattered) * input.reads;
+    const AccessPattern pattern = sheet.schedule.as_run(input.pattern);
+    gathers += if_so(pattern == AccessPattern::scattered) * input.reads;
+    gathers += if_so(pattern == AccessPattern::transposed) * input.reads / transposed_steps;
     shifts += if_so(input.pattern == AccessPattern::shifted) * input.reads;
   }
   sheet.add_instructions("issue.accesses", steps * accesses);

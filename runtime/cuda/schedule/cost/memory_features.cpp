@@ -76,8 +76,10 @@ void add_parameter_loads(CostSheet& sheet) {
 /// A warp's request costs by the sectors and the lines that it touches.
 void add_scattered(CostSheet& sheet, const ScatteredAccess& access) {
   const BlockShape& block = sheet.schedule.block;
-  const double elements = sheet.vectors * sheet.workload.nest.vector * access.passes;
-  const double useful = sheet.target.microseconds_to_move(elements * access.element_bytes);
+  const int width = access.width(sheet.schedule);
+  const int access_bytes = access.element_bytes * width;
+  const double accesses = sheet.vectors * sheet.workload.nest.vector * access.passes / width;
+  const double useful = sheet.target.microseconds_to_move(accesses * access_bytes);
   if (access.neighbour == ScatteredAccess::Neighbour::along) {
     sheet.add(access.is_store ? "memory.unaligned_stores" : "memory.unaligned_loads", useful);
     return;
@@ -87,18 +89,18 @@ void add_scattered(CostSheet& sheet, const ScatteredAccess& access) {
                        : has_columns                                        ? block.reduce_threads
                                                                             : block.rows;
   const int in_warp = std::clamp(warp_size / (has_columns ? block.column_threads : block.reduce_threads), 1, in_block);
-  const auto waste = [&](int neighbours) { return useful * (32.0 / (neighbours * access.element_bytes) - 1); };
-  sheet.add(access.is_store ? "memory.scattered_stores" : "memory.scattered_loads", useful);
+  const auto waste = [&](int neighbours) { return useful * (32.0 / (neighbours * access_bytes) - 1); };
+  sheet.add(access.is_store ? "memory.scattered_stores" : "memory.scattered_loads", useful / width);
   sheet.add(access.is_store ? "memory.partial_sectors_stored_by_warp" : "memory.partial_sectors_loaded_by_warp",
             waste(in_warp));
   sheet.add(access.is_store ? "memory.partial_sectors_stored_by_block" : "memory.partial_sectors_loaded_by_block",
             waste(in_block));
   // Threads that loop for long drift apart, and L2 evicts a sector before its other parts arrive.
-  if (access.is_store && sheet.loop.steps == 0 && elements * access.element_bytes > sheet.target.l2_bytes / 2.0) {
+  if (access.is_store && sheet.loop.steps == 0 && accesses * access_bytes > sheet.target.l2_bytes / 2.0) {
     sheet.add("memory.partial_sectors_evicted", std::min(waste(in_warp), useful));
-    sheet.add("memory.scattered_stores_beyond_l2", useful);
+    sheet.add("memory.scattered_stores_beyond_l2", useful / width);
   }
-  sheet.add(access.is_store ? "issue.lines_stored" : "issue.lines_loaded", elements / in_warp / sheet.busy_sms / 1700);
+  sheet.add(access.is_store ? "issue.lines_stored" : "issue.lines_loaded", accesses / in_warp / sheet.busy_sms / 1700);
 }
 
 }  // namespace

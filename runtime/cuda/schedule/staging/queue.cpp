@@ -41,7 +41,8 @@ class QueueRules final : public StagingRules {
 
   Storage storage_of(const Schedule& schedule, const LoopInput& input) const override {
     const auto& queue = std::get<QueueStaging>(schedule.staging);
-    const bool is_queued = queue.depth != 0 && input.can_copy_async() && (input.reads > 1 || queue.prefetches_all);
+    const bool is_queued =
+        queue.depth != 0 && input.can_copy_async(schedule) && (input.reads > 1 || queue.prefetches_all);
     return is_queued ? Storage::shared : Storage::none;
   }
 

@@ -51,8 +51,11 @@ class RegisterRules final : public StagingRules {
   static void add_maps(CandidateList& list) {
     for (const int steps : {1, 2, 4, 8}) {
       for (const int threads : {128, 256, 512}) {
-        for (const BlockShape& block : map_blocks(list, steps, threads))
-          list.add({block, RegisterStaging{steps, steps, true}, Cooperation::split()});
+        for (const BlockShape& block : map_blocks(list, steps, threads)) {
+          for (const Schedule& schedule :
+               list.transposing_choices({block, RegisterStaging{steps, steps, true}, Cooperation::split()}))
+            list.add(schedule);
+        }
       }
     }
   }

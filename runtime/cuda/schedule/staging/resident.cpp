@@ -28,8 +28,8 @@ class ResidentRules final : public StagingRules {
     sheet.add_per_wave("serial.resident_turnaround", 1);
   }
 
-  Storage storage_of(const Schedule& /*schedule*/, const LoopInput& input) const override {
-    return input.can_copy_async() && input.reads > 1 ? Storage::shared : Storage::none;
+  Storage storage_of(const Schedule& schedule, const LoopInput& input) const override {
+    return input.can_copy_async(schedule) && input.reads > 1 ? Storage::shared : Storage::none;
   }
 
   std::vector<ConfigConstant> constants(const Schedule& schedule, const Workload& /*workload*/) const override {

@@ -34,7 +34,7 @@ int StagingRules::elements_per_thread(const Schedule& schedule, const Workload& 
 }
 
 Storage unrolled_storage(const Schedule& schedule, const LoopInput& input, bool holds_parameters, Storage full_size) {
-  if (input.full) return input.can_copy_async() ? full_size : Storage::slab_registers;
+  if (input.full) return input.can_copy_async(schedule) ? full_size : Storage::slab_registers;
   if (!holds_parameters) return Storage::none;
   return input.same_for_all_slabs && schedule.persistent ? Storage::kernel_registers : Storage::slab_registers;
 }
