@@ -152,6 +152,13 @@ Graph batchnorm_of_two_layouts(DType dtype, bool transposes_outputs) {
   return graph;
 }
 
+Graph batchnorm_into_channels_last() {
+  Graph graph;
+  const Tensor x = graph.input("x", {graph.symbol("n", 1), 32, 32, 32}, DType::float32);
+  graph.output("y", graph.batchnorm(x).y, DType::float16, {.layout = Layout::channels_last});
+  return graph;
+}
+
 Graph change_of_layout(Layout from, Layout to) {
   Graph graph;
   const Tensor x = graph.input("x", {graph.symbol("n", 1), 24, 10, 10}, DType::float16, {.layout = from});
@@ -202,7 +209,7 @@ std::vector<Form> every_form() {
       {joined_and_masked_batchnorm(), 20, {"grid", "resident"}},
       {batchnorm_of_two_layouts(DType::float16, true), 9, {"transposes", "unroll=8", "cluster", "!depth"}},
       {batchnorm_of_two_layouts(DType::float32, false), 31, {"transposes", "queue", "depth", "grid"}},
-      {batchnorm_of_two_layouts(DType::float16, false), 31, {"transposes", "resident"}},
+      {batchnorm_into_channels_last(), 40, {"transposes", "resident"}},
       {change_of_layout(Layout::contiguous, Layout::channels_last), 7, {"transposes", "steps=4"}},
       {change_of_layout(Layout::channels_last, Layout::contiguous), 7, {"transposes", "steps=8"}},
       {embedded_rows(), 150, {"ring", "persistent"}},
