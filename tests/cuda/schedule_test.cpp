@@ -69,3 +69,20 @@ TEST_CASE("a plan file keeps its schedules", "[compiler]") {
   CHECK(summary_of(source.compile()).kernels.at(0).schedules == chosen);
   CHECK(summary_of(job_on(twin::idle_gpu(), source.graph).plan()).kernels.at(0).schedules != chosen);
 }
+
+TEST_CASE("a norm that changes the layout moves both tensors in vectors", "[compiler]") {
+  const auto schedules_of = [](int batch, const std::function<Tensor(Graph&, Tensor)>& norm) {
+    Graph graph;
+    graph.output("y", norm(graph, graph.input("x", {batch, 64, 56, 56}, DType::bfloat16)), DType::bfloat16,
+                 {.layout = Layout::channels_last});
+    const Plan plan = Internals::compile(graph, {.arch = "sm_90"}, {.is_dry_run = true});
+    return map_to_vector(summary_of(plan).kernels, [](const auto& kernel) { return kernel.schedules.front(); });
+  };
+  for (const int groups : {1, 8})
+    CHECK(mentions(schedules_of(64, [&](Graph& g, Tensor x) { return g.groupnorm(x, groups).y; }).back(),
+                   {"transposes"}));
+  const auto layernorm = [](Graph& g, Tensor x) { return g.layernorm(x, {}, {}, {.axes = {{1, 2, 3}}}).y; };
+  CHECK(mentions(schedules_of(64, layernorm).back(), {"transposes"}));
+  // A row's statistics keep their bits only under one schedule.
+  CHECK(schedules_of(1, layernorm).front() == schedules_of(64, layernorm).front());
+}
