@@ -145,7 +145,7 @@ NORMRUN_INLINE inline Word narrow_pair(float first, float second) {
   } else if constexpr (same_type<T, float8_e8m0fnu>) {
     return narrow_float8_e8m0(first) | narrow_float8_e8m0(second) << 8;
   } else if constexpr (same_type<T, float4_e2m1fn>) {
-    return narrow_float4(zero_if_nan(first), zero_if_nan(second));
+    return narrow_float4(first, second);
   } else if constexpr (same_type<T, int8>) {
     return narrow_int8(zero_if_nan(first)) | narrow_int8(zero_if_nan(second)) << 8;
   } else {

@@ -247,12 +247,12 @@ NORMRUN_INLINE inline void widen_float8_e4m3(Word pair, float& first, float& sec
 #endif
 
 #if NORMRUN_HAS_FLOAT4
-/// Neither may be NaN.
+/// NaN gives 0.
 NORMRUN_INLINE inline Word narrow_float4(float first, float second) {
   Word pair;
   asm("{ .reg .b8 codes; cvt.rn.satfinite.e2m1x2.f32 codes, %2, %1; cvt.u32.u8 %0, codes; }"
       : "=r"(pair)
-      : "f"(first), "f"(second));
+      : "f"(first == first ? first : 0), "f"(second == second ? second : 0));
   return pair;
 }
 #endif
@@ -282,6 +282,9 @@ NORMRUN_INLINE inline float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
+
+/// Clamps to [0, 1], and NaN gives 0. The instruction before it does this for free.
+NORMRUN_INLINE inline float saturate(float x) { return __saturatef(x); }
 
 NORMRUN_INLINE inline float max_or_nan(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));

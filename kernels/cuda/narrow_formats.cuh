@@ -35,17 +35,16 @@ NORMRUN_INLINE inline void widen_float8_e4m3(Word pair, float& first, float& sec
 #endif
 
 #if !NORMRUN_HAS_FLOAT4
-/// Neither may be NaN.
+/// NaN gives 0. This uses FMAs, since comparisons and bit operations run at half their rate.
 NORMRUN_INLINE inline Word narrow_float4(float first, float second) {
   const auto code = [](float x) {
-    // The code is the least of three lines, one for each spacing, and 7. Adding 2^23 rounds each into the low bits.
-    const auto line = [&](float slope, float start) {
-      return bit_cast<Word>(::fma(::fabs(x), slope, 0x1p23F + start));
-    };
-    const Word size = min_of(min_of(line(2, 0), line(1, 2)), min_of(line(0.5F, 4), bit_cast<Word>(0x1p23F + 7)));
-    return (size & 7) | (bit_cast<Word>(x) >> 28 & 8);
+    // The code rises by 4 up to 2, by 2 more up to 4, and by 1 more up to 6. Adding 2^23 rounds it into the low bits.
+    const auto ramp = [&](float start) { return saturate(::fma(::fabs(x), 0.5F, -start / 2)); };
+    const bool is_negative = bit_cast<int>(x) <= static_cast<int>(0xff800000);  // From -0 to -inf, and no NaN.
+    const float sign = is_negative ? 0x1p23F + 8 : 0x1p23F;
+    return bit_cast<Word>(ramp(4) + ::fma(ramp(2), 2.0F, ::fma(ramp(0), 4.0F, sign)));
   };
-  return code(first) | code(second) << 4;
+  return (code(first) + code(second) * 16) & 0xff;
 }
 #endif
 

@@ -1,4 +1,5 @@
 // Slices, lookups, dropout and the narrow dtypes, against values and bytes that were worked out from their definitions.
+#include <cmath>
 #include <cstring>
 
 #include "base/blocked_layout.hpp"
@@ -92,6 +93,21 @@ void check_narrow_bytes(const Where& where) {
   CHECK(codes_in(got.at("bits")) == Codes{0b00111100, 0b010});
 }
 
+/// Each tie between its two neighbours in float32, then the signs of a zero, a NaN and an infinity.
+void check_float4_edges(const Where& where) {
+  std::vector<float> values;
+  for (const float tie : {0.25F, 0.75F, 1.25F, 1.75F, 2.5F, 3.5F, 5.0F})
+    append_all(values, std::vector{std::nextafter(tie, 0.0F), tie, std::nextafter(tie, 6.0F)});
+  append_all(values, std::vector{-0.0F, -NAN, -INFINITY});
+  HostTensor x(DType::float32, {24});
+  std::memcpy(x.bytes.data(), values.data(), x.bytes.size());
+  const Job job = where.job(graph_of(R"(
+      'inputs': {'x': {'shape': [24], 'dtype': 'float32'}}, 'nodes': [{'op': 'identity', 'inputs': ['x'], 'outputs': ['y']}],
+      'outputs': {'y': {'dtype': 'float4_e2m1fn'}})"));
+  CHECK(codes_in(run_with(job, {{"x", x}}).at("y")) ==
+        Codes{0x00, 0x11, 0x22, 0x22, 0x33, 0x44, 0x44, 0x55, 0x66, 0x66, 0x87, 0xf0});
+}
+
 void check_block_scales(const Where& where) {
   const Job job = where.job(graph_of(R"(
       'inputs': {'x': {'shape': [1, 10], 'dtype': 'float32',
@@ -172,8 +188,8 @@ void check_attention_prologue(const Where& where) {
 
 void check_all(const Where& where) {
   INFO(where.device);
-  for (const auto check : {check_moves, check_wide_integers, check_narrow_bytes, check_block_scales, check_ties,
-                           check_dropout, check_attention_prologue})
+  for (const auto check : {check_moves, check_wide_integers, check_narrow_bytes, check_float4_edges, check_block_scales,
+                           check_ties, check_dropout, check_attention_prologue})
     check(where);
 }
 

@@ -154,6 +154,7 @@ inline Word funnel_right(Word low, Word high, int bits) {
 }
 inline float fast_reciprocal(float x) { return 1 / x; }
 inline float fast_exp2(float x) { return __builtin_exp2f(x); }
+inline float saturate(float x) { return x > 0 ? x < 1 ? x : 1 : 0; }
 inline float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 inline float min_or_nan(float a, float b) { return a < b || a != a ? a : b; }
 
