@@ -161,7 +161,8 @@ class Launcher final : public Runner {
       state.variant = launch.variant_for(sizes_);
       const Variant& variant = launch.variants[state.variant];
       state.blocks = 0;
-      for (int part = count_of(state.params) - 1; part >= 0; --part) {
+      // The leader comes first, so that its blocks spread evenly over the SMs if they are persistent.
+      for (int part = 0; part < count_of(state.params); ++part) {
         const Schedule& schedule = variant.schedules[part];
         // Launch bounds give the unaligned build the same occupancy, so both builds get the same grid.
         std::int64_t capacity =

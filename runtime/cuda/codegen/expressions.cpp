@@ -62,7 +62,12 @@ Expressions::Expressions(const Region& region, Declarations& declarations, Lines
     const bool reads_in_loop = term.kind == Term::Kind::reduce || region.varies_along_loop(term.axes);
     for (const int operand : term.operands) read(operand, reads_in_loop);
   }
-  for (const Store& store : region.stores) read(store.term, region.varies_along_loop(store.axes));
+  for (const Store& store : region.stores) {
+    const bool in_loop = region.varies_along_loop(store.axes);
+    // A store does its own rounding, so it reads the operand of a cast again.
+    if (uses_[store.term] != 0 && unrounded(store.term) != store.term) read(unrounded(store.term), in_loop);
+    read(store.term, in_loop);
+  }
 }
 
 void Expressions::begin_pass() {

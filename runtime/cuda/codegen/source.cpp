@@ -32,7 +32,8 @@ KernelSource generate_source(const std::vector<ScheduledRegion>& regions, const 
     add(part, "NORMRUN_INLINE inline void run(const Arguments& args)", scope);
     source.text += fmt::format("}}  // namespace {}\n\n", scope);
     fields.push_back(fmt::format("{0}::Arguments {0};", scope));
-    calls.push_back(fmt::format("if (block_index() >= args.{0}.params.first_block) return {0}::run(args.{0});", scope));
+    calls.insert(calls.begin(),
+                 fmt::format("if (block_index() >= args.{0}.params.first_block) return {0}::run(args.{0});", scope));
     blocks_per_sm = std::min(blocks_per_sm, part.schedule.blocks_per_sm);
   }
   source.text +=
