@@ -115,7 +115,8 @@ Value Builder::pointwise(Function function, std::vector<Value> operands) {
 }
 
 Value Builder::cast(Value x, DType dtype) {
-  if (const auto literal = x.literal()) return constant(round_to(dtype, *literal), x.shape(), dtype);
+  if (const Instruction& source = (*this)[x.id()]; source.primitive == Primitive::constant)
+    return constant(round_to(dtype, source.number), x.shape(), dtype);
   // Arithmetic in float32 may be carried in something better, so its result is still rounded.
   if (x.dtype() == dtype && (dtype != DType::float32 || (*this)[x.id()].primitive == Primitive::input)) return x;
   if (dtype == DType::int64) return int64_function(Function::to_int64, dtype, {x});

@@ -80,6 +80,7 @@ class Builder {
   /// Marks the reduction behind a norm's inverse deviation as `in_any_layout`.
   void mark_row_norm(Value statistic);
 
+  const std::vector<Instruction>& instructions() const { return program_.instructions; }
   Instruction& operator[](ValueId id) { return program_.instructions[id]; }
   /// The sizes at the top of each symbol's range.
   Extents extents(const Shape& shape) const { return evaluate(shape, sizes_); }

@@ -19,4 +19,17 @@ std::vector<int> count_uses(const Program& program) {
   return uses;
 }
 
+std::optional<ValueId> swapped_value(const std::vector<Instruction>& instructions, const Instruction& concat) {
+  if (concat.operands.size() != 2) return std::nullopt;
+  const Instruction& second = instructions[concat.operands[0]];
+  const Instruction& first = instructions[concat.operands[1]];
+  const auto is_half = [&](const Instruction& part) {
+    return part.primitive == Primitive::slice && part.axes == concat.axes && part.step == 1 &&
+           part.shape == first.shape && part.operands == first.operands;
+  };
+  const bool swaps = is_half(first) && is_half(second) && instructions[first.operands[0]].shape == concat.shape &&
+                     first.start == 0 && first.shape[concat.axes[0]] == second.start;
+  return swaps ? std::optional(first.operands[0]) : std::nullopt;
+}
+
 }  // namespace normrun

@@ -148,5 +148,7 @@ struct Program {
 
 /// How often each value is read on the way to an output; 0 for dead work.
 std::vector<int> count_uses(const Program& program);
+/// If the concat is of a value's second half and then its first: that value.
+std::optional<ValueId> swapped_value(const std::vector<Instruction>& instructions, const Instruction& concat);
 
 }  // namespace normrun

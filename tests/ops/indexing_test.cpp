@@ -186,10 +186,32 @@ void check_attention_prologue(const Where& where) {
   CHECK(mismatch(where.job(attention_prologue(true)), 1) == no_mismatch);
 }
 
+/// A norm before RoPE's `rotate_half` as models write it, or after its gradient as autograd writes that.
+Graph written_rotation(bool is_gradient, DType dtype) {
+  Graph graph;
+  const auto normed = [&](Tensor x) { return graph.declare(graph.rmsnorm(x).y, dtype); };
+  const auto halves = [&](Tensor x) { return std::pair(graph.slice(x, -1, {0, 32}), graph.slice(x, -1, {32})); };
+  const Tensor x = graph.input("x", {5, 3, 64}, dtype);
+  const auto [front, back] = halves(is_gradient ? graph.declare(graph.mul(x, 3), dtype) : normed(x));
+  const Tensor zeros = graph.input("zeros", {5, 3, 32}, dtype, {.value = {{0.0}}});
+  const Tensor y = is_gradient ? normed(graph.add(graph.concat({zeros, graph.declare(graph.neg(front), dtype)}, -1),
+                                                  graph.concat({back, zeros}, -1)))
+                               : graph.add(graph.concat({graph.neg(back), front}, -1), x);
+  graph.output("y", y, dtype);
+  return graph;
+}
+
+void check_written_rotations(const Where& where) {
+  for (const DType dtype : {DType::bfloat16, DType::float32}) {
+    for (const bool is_gradient : {false, true})
+      CHECK(mismatch(where.job(written_rotation(is_gradient, dtype))) == no_mismatch);
+  }
+}
+
 void check_all(const Where& where) {
   INFO(where.device);
   for (const auto check : {check_moves, check_wide_integers, check_narrow_bytes, check_float4_edges, check_block_scales,
-                           check_ties, check_dropout, check_attention_prologue})
+                           check_ties, check_dropout, check_attention_prologue, check_written_rotations})
     check(where);
 }
 
@@ -212,6 +234,14 @@ TEST_CASE("indexing on the host", "[cpu]") {
 }
 TEST_CASE("indexing on the twin", "[twin-forms]") { check_all({twin::pretend_gpu()}); }
 TEST_CASE("indexing on a GPU", "[gpu-indexing]") { check_all({gpu()}); }
+
+TEST_CASE("a rotation that is written out is a swap among threads", "[compiler]") {
+  for (const bool is_gradient : {false, true}) {
+    const Job job = Where{twin::idle_gpu()}.job(written_rotation(is_gradient, DType::bfloat16));
+    REQUIRE(outline_of(job).kernels.size() == 1);
+    CHECK(outline_of(job).kernels[0].sources.at(0).find("tile.swap<32>") != std::string::npos);
+  }
+}
 
 TEST_CASE("Philox gives Random123's known answers", "[base]") {
   const auto words = [](const PhiloxWords& drawn) { return std::vector(std::begin(drawn.word), std::end(drawn.word)); };

@@ -38,6 +38,37 @@ class Residual(nn.Module):
         return self.convolutions[2](self.activation(self.norms[1](self.convolutions[1](h)) + x))
 
 
+def by_slices(x):
+    return torch.cat((-x[..., x.shape[-1] // 2 :], x[..., : x.shape[-1] // 2]), dim=-1)
+
+
+def by_chunks(x):
+    front, back = x.chunk(2, -1)
+    return torch.cat((-back, front), -1)
+
+
+class Attention(nn.Module):
+    """Two layers of normed and rotated heads, with one key for each two queries, as Hugging Face writes them."""
+
+    def __init__(self, rotate_half):
+        super().__init__()
+        self.norms, self.rotate_half = nn.ModuleList(HandWrittenNorm(16) for _ in range(4)), rotate_half
+        self.mixers = nn.ModuleList(nn.Linear(64, width, bias=False) for width in (64, 32) * 2)
+
+    def forward(self, x):
+        angles = torch.arange(x.shape[1], device=x.device)[:, None] * x.new_tensor(range(16)) / 16
+        cos, sin = ((table * 0.5).to(x.dtype)[None, None] for table in (angles.cos(), angles.sin()))
+
+        def heads(index):
+            y = self.norms[index](self.mixers[index](x).unflatten(-1, (-1, 16))).transpose(1, 2)
+            return y * cos + self.rotate_half(y) * sin
+
+        for layer in 0, 2:
+            q, k = heads(layer), heads(layer + 1)[:, :, None].expand(-1, -1, 2, -1, -1).flatten(1, 2)
+            x = (q @ k.mT @ k).transpose(1, 2).flatten(2)
+        return x
+
+
 NETWORKS = {
     "layernorm": lambda: Transformer(nn.LayerNorm),
     "rmsnorm": lambda: Transformer(lambda width: nn.RMSNorm(width, eps=1e-6)),

@@ -7,10 +7,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from interpreter import Interpreted
-from networks import NETWORKS, input_for, network
+from networks import NETWORKS, Attention, by_chunks, by_slices, input_for, network
 from normrun.torch._aten import TRANSLATIONS, op_of
 from normrun.torch._pass import take_regions
-from support import DEVICE, DEVICE_TYPE, assert_same, channels_last, draw, error, step
+from support import DEVICE, DEVICE_TYPE, assert_same, channels_last, draw, error, shuffled, step
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -96,6 +96,40 @@ def test_autocast_is_as_accurate_as_eager(name):
     assert len(taken(compiled)) == 2 * len(model.norms)
     assert error(got["result"], exact["result"]) < 2 * error(eager["result"], exact["result"])
     assert error(got["inputs"][0], exact["inputs"][0]) < 2 * error(eager["inputs"][0], exact["inputs"][0])
+
+
+@pytest.mark.parametrize("dynamic", [False, None])
+@pytest.mark.parametrize("rotate_half", [by_slices, by_chunks])
+def test_rope_and_repeated_keys_join_the_norm_of_their_heads(rotate_half, dynamic, monkeypatch):
+    monkeypatch.setattr("normrun.torch._pass.reason_to_leave", lambda *given: None)
+    model, x = shuffled(Attention(rotate_half).double()), draw(3, 5, 64, dtype=torch.float64)
+    compiled, eager = Interpreted(model, dynamic=dynamic), copy.deepcopy(model)
+
+    def run(x):
+        torch._dynamo.maybe_mark_dynamic(x, 1) if dynamic is None else None
+        return compiled(x)
+
+    assert_same(step(run, x, module=model), step(eager, x))
+    assert len(taken(compiled)) == 2 * len(model.norms)
+    assert not compiled.remaining() & {"mean", "neg", "cat", "slice_scatter"}
+
+
+@pytest.mark.parametrize(
+    "moved",
+    [
+        lambda y: torch.cat((-y[:, :8], y[:, 8:]), -1),
+        lambda y: torch.cat((-y[:, 6:], y[:, :6]), -1),
+        lambda y: torch.cat((-y[:, 8:], y[:, :8]), 0),
+        lambda y: torch.cat((-y[2:], y[:2]), -1),
+        lambda y: torch.cat((-y[:, 1::2], y[:, ::2]), -1),
+        lambda y: torch.cat((-y[:, 8:], (y * 2)[:, :8]), -1),
+        lambda y: torch.cat(y.chunk(2, 0)[::-1], -1),
+    ],
+)
+def test_other_slices_and_joins_stay_outside(moved, monkeypatch):
+    monkeypatch.setattr("normrun.torch._pass.reason_to_leave", lambda *given: None)
+    _, reasons, calls = in_one_region(lambda x: moved(x - x.mean(1, True)), draw(4, 16, dtype=torch.float64))
+    assert reasons == [None] and "aten.cat" in calls
 
 
 def test_dynamic_sizes_that_depend_on_each_other_are_left():
@@ -232,7 +266,7 @@ def test_as_strided_sees_the_traced_layout():
     ("model", "reason"),
     [
         (lambda x: x.sum(0), "it is no part of a norm"),
-        (lambda x: torch.cat(F.layer_norm(x, [16]).chunk(2, 1)[::-1], 1), "fuses it with its neighbours (aten.cat)"),
+        (lambda x: torch.cat(F.layer_norm(x, [16]).chunk(4, 1)[::-1], 1), "fuses it with its neighbours (aten.cat)"),
         (lambda x: x.long() - x.long().sum(1, True), "torch.int64"),
     ],
 )

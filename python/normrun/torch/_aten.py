@@ -5,6 +5,7 @@ that it does not list makes the op unsupported, and so does raising `Unsupported
 """
 
 import enum
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +13,8 @@ from typing import Any, NamedTuple
 import torch
 
 from .._document import Tensor
-from ._writer import Unsupported, Writer
+from ._rotations import is_in_rotation
+from ._writer import Unsupported, Writer, hint
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
@@ -57,6 +59,29 @@ def _convert(graph: Writer, x: Tensor, dtype: Any = None, **placement: Any) -> T
     return graph.ne(x, 0) if dtype == torch.bool else graph.identity(x)
 
 
+def _is_short(tensor: torch.Tensor, axis: int) -> bool:
+    """Like the axis along which attention repeats keys for a group of heads: short, and inside no row."""
+    size = tensor.shape[axis]
+    return 0 < axis < tensor.dim() - 2 and isinstance(size, int) and 1 < size <= 8 and hint(tensor.stride(-1)) == 1
+
+
+def _layers(graph: Writer, x: Tensor, axis: int) -> list[Tensor]:
+    return [graph.slice(x, axis=axis, start=index, stop=index + 1) for index in range(graph.operand.shape[axis])]
+
+
+def _clone(graph: Writer, x: Tensor, **placement: Any) -> Tensor:
+    """As a join, a short broadcast is written by the kernel that computes it."""
+    repeats = [
+        axis
+        for axis, size in enumerate(graph.operand.shape)
+        if hint(size) > 1 and hint(graph.operand.stride(axis)) == 0
+    ]
+    if len(repeats) != 1 or not _is_short(graph.operand, repeats[0]):
+        return graph.identity(x)
+    layers = _layers(graph, x, repeats[0])
+    return graph.concat(layers[:1] * len(layers), axis=repeats[0])
+
+
 def _axes(x_rank: int, dims: int | Sequence[int] | None) -> list[int]:
     if x_rank == 0:
         raise Unsupported("a reduction of a scalar")
@@ -71,6 +96,14 @@ def _reduction(op: str) -> Row:
         return getattr(graph, op)(x, axes=_axes(graph.operand.dim(), dim), keepdims=keepdim)
 
     return Row(Kind.REDUCTION, write)
+
+
+def _sum(graph: Writer, x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+    """As additions, a short sum joins the kernel that reads it."""
+    axes = _axes(graph.operand.dim(), dim)
+    if len(axes) == 1 and keepdim and dtype is None and _is_short(graph.operand, axes[0]):
+        return functools.reduce(graph.add, _layers(graph, x, axes[0]))
+    return _reduction("reduce_sum").write(graph, x, dim, keepdim, dtype)
 
 
 def _var_mean(
@@ -101,6 +134,23 @@ def _fill(graph: Writer, number: Any, **placement: Any) -> Tensor:
     if isinstance(number, Tensor):
         return number * graph.constant(1, graph.result.shape)
     return graph.constant(number, graph.result.shape)
+
+
+def _slice(graph: Writer, x: Tensor, dim: int, start: int | None, end: int | None = None, step: int = 1) -> Tensor:
+    start, end, _ = slice(start, end).indices(graph.operand.shape[-1])
+    return graph.slice(x, axis=-1, start=start, stop=end)
+
+
+def _split(graph: Writer, x: Tensor, sizes: Any, dim: int) -> tuple[Tensor, Tensor]:
+    half = graph.operand.shape[-1] // 2
+    return graph.slice(x, axis=-1, stop=half), graph.slice(x, axis=-1, start=half)
+
+
+def _replace_half(graph: Writer, x: Tensor, part: Tensor, dim: int, start: int | None, *end_and_step: Any) -> Tensor:
+    length = graph.result.shape[-1]
+    parts = list(_split(graph, x, length // 2, dim))
+    parts[bool((start or 0) % length)] = part
+    return graph.concat(parts, axis=-1)
 
 
 def _logical(write: Callable[..., Any]) -> Row:
@@ -157,10 +207,10 @@ TRANSLATIONS: dict[Any, Row] = {
     aten.bitwise_or: _logical(Writer.max),
     aten.logical_not: _logical(lambda graph, x: graph.eq(x, 0)),
     aten.bitwise_not: _logical(lambda graph, x: graph.eq(x, 0)),
-    aten.clone: _pointwise(_convert),
+    aten.clone: _pointwise(_clone),
     aten._to_copy: _pointwise(_convert),
     prims.convert_element_type: _pointwise(_convert),
-    aten.sum: _reduction("reduce_sum"),
+    aten.sum: Row(Kind.REDUCTION, _sum),
     aten.mean: _reduction("reduce_mean"),
     aten.amax: _reduction("reduce_max"),
     aten.amin: _reduction("reduce_min"),
@@ -177,6 +227,15 @@ TRANSLATIONS: dict[Any, Row] = {
     aten.expand: Row(Kind.VIEW, _expand),
     aten.full.default: Row(Kind.CONSTANT, lambda graph, shape, number, **placement: _fill(graph, number)),
     aten.scalar_tensor: Row(Kind.CONSTANT, _fill),
+}
+
+#: These serve only as parts of `rotate_half`, and so deal in halves of the last axis.
+ROTATION_TRANSLATIONS: dict[Any, Row] = {
+    aten.slice.Tensor: Row(Kind.VIEW, _slice),
+    aten.split.Tensor: _pointwise(_split),
+    aten.split_with_sizes.default: _pointwise(_split),
+    aten.cat.default: _pointwise(lambda graph, parts, dim: graph.concat(parts, axis=-1)),
+    aten.slice_scatter.default: _pointwise(_replace_half),
 }
 
 #: Arithmetic on dynamic numbers, such as a mean's 1 / count. PyTorch does some of it in tensors on the host.
@@ -202,7 +261,11 @@ def op_of(node: object) -> Any:
 
 
 def row_of(node: torch.fx.Node) -> Row | None:
-    return TRANSLATIONS.get(node.target) or TRANSLATIONS.get(op_of(node)) if node.op == "call_function" else None
+    if node.op != "call_function":
+        return None
+    if node.target in ROTATION_TRANSLATIONS:
+        return ROTATION_TRANSLATIONS[node.target] if is_in_rotation(node) else None
+    return TRANSLATIONS.get(node.target) or TRANSLATIONS.get(op_of(node))
 
 
 def kind_of(node: torch.fx.Node) -> Kind | None:

@@ -6,7 +6,7 @@ import torch
 from torch._inductor import inductor_prims
 from torch.fx import Node
 
-from ._aten import Kind, aten, kind_of, op_of
+from ._aten import ROTATION_TRANSLATIONS, Kind, aten, kind_of, op_of
 from ._convolutions import Layouts
 from ._fx import reach, tensor_of
 from ._regions import Region, base_of
@@ -17,6 +17,8 @@ _LONGEST_ROW = 16384
 #: How much longer Inductor takes than normrun on the benchmark suite, in copies of the region's bytes: for a row
 #: norm's backward with its parameter gradients, and for any norm that is not along rows.
 _GAIN_WITH_COLUMN_SUMS, _GAIN_ON_CHANNELS = 1 / 3, 1
+#: The same for a norm with RoPE. Inductor reads each half of a row again under a mask.
+_GAIN_WITH_ROTATION = 1
 #: A smaller workspace holds partial sums, or stays in the cache.
 _FREE_WORKSPACE = 4 << 20
 #: Inductor computes these, as it does pointwise ops, inside the kernel that reads them.
@@ -73,7 +75,11 @@ def reason_to_leave(region: Region, taken: set[Node], layouts: Layouts, workspac
     # Traced strides make rows of what lies across a channels-last tensor.
     has_images = any(map(layouts.is_channels_last, region.inputs))
     along_rows = [_is_along_rows(node) and not has_images for node in region.reductions]
-    saved = sum(sizes) * (0 if all(along_rows) else _GAIN_WITH_COLUMN_SUMS if any(along_rows) else _GAIN_ON_CHANNELS)
+    gain = 0 if all(along_rows) else _GAIN_WITH_COLUMN_SUMS if any(along_rows) else _GAIN_ON_CHANNELS
+    rotates = any(node.target in ROTATION_TRANSLATIONS for node in region.nodes)
+    if rotates and tensor_of(region.outputs[0]).is_cpu:
+        return "it has RoPE, at which Inductor is faster on the CPU"
+    saved = sum(sizes) * (_GAIN_WITH_ROTATION if rotates else gain)
     # With no rows to stay within, Inductor cannot fuse with the neighbours either without computing them twice.
     cuts = [node for node in _cuts(region, taken) if 4 * size_in_bytes(tensor_of(node)) >= max(sizes)] * any(along_rows)
     # A cut is written and read. Inductor would spill some of the same values, so a spill counts once.

@@ -41,6 +41,12 @@ def base_of(node: Node) -> Node:
     return node
 
 
+def readers_of(node: Node) -> set[Node]:
+    """Its users, and those of its views."""
+    views = reach([node], lambda at: [user for user in at.users if kind_of(user) is Kind.VIEW])
+    return {user for view in views for user in view.users}
+
+
 def _mutates(node: Node) -> bool:
     schema = getattr(node.target, "_schema", None)
     return bool(schema and schema.is_mutable)
@@ -67,6 +73,7 @@ class RegionFinder:
         self._levels: dict[Node, int] = {}
         self._epochs: dict[Node, int] = {}
         self._assign_levels()
+        self._working -= self._shared_tables()
 
     def _check(self, node: Node) -> bool:
         try:
@@ -100,6 +107,16 @@ class RegionFinder:
 
     def _ancestors(self, nodes: Iterable[Node]) -> set[Node]:
         return reach(nodes, lambda at: self._peers(at, at.all_input_nodes))
+
+    def _shared_tables(self) -> set[Node]:
+        """Work that regions of several levels broadcast, such as RoPE's angles. It would tie the first ones together."""
+        tables: set[Node] = set()
+        for node in self._working:
+            readers = [user for user in readers_of(node) & self._working if kind_of(user) is Kind.POINTWISE]
+            levels = {self._levels[user] for user in readers if count(tensor_of(user)) > count(tensor_of(node))}
+            work = self._ancestors([node]) if len(levels) > 1 else set()
+            tables |= set() if any(kind_of(step) is Kind.REDUCTION for step in work) else work
+        return tables
 
     def _is_norm(self, reduction: Node) -> bool:
         """Its result is spread over a tensor as large as the one that it reduced."""
@@ -200,4 +217,4 @@ class RegionFinder:
             return False
         added = sum(size_in_bytes(tensor_of(operand)) for operand in operands if operand not in have)
         # A little more pays for a bias or a scale.
-        return have.issuperset(node.users) or added <= 1.25 * size_in_bytes(tensor_of(node))
+        return have.issuperset(readers_of(node)) or added <= 1.25 * size_in_bytes(tensor_of(node))

@@ -84,7 +84,12 @@ class _Translator:
 
     def _arguments(self, arguments: Sequence[Any]) -> list[Any]:
         """A list of sizes is passed as it is: the result's shape says the same."""
-        return [self.value(given) if isinstance(given, Node) else given for given in arguments]
+        return [self._argument(given) for given in arguments]
+
+    def _argument(self, given: Any) -> Any:
+        if isinstance(given, list) and given and all(isinstance(part, Node) and not is_number(part) for part in given):
+            return self._arguments(given)
+        return self.value(given) if isinstance(given, Node) else given
 
     def write(self, node: Node) -> None:
         row, graph, operands = row_of(node), self.graph, list(map(tensor_of, tensor_operands(node)))

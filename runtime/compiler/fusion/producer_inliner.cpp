@@ -17,20 +17,6 @@ Location numbered(const Shape& shape, const Size& stride = 1) {
   return {.strides = layout_of({element_count(shape)}, {stride})};
 }
 
-/// If the concat is of a value's second half and then its first: that value.
-std::optional<ValueId> swapped_value(const std::vector<Instruction>& instructions, const Instruction& concat) {
-  if (concat.operands.size() != 2) return std::nullopt;
-  const Instruction& second = instructions[concat.operands[0]];
-  const Instruction& first = instructions[concat.operands[1]];
-  const auto is_half = [&](const Instruction& part) {
-    return part.primitive == Primitive::slice && part.axes == concat.axes && part.step == 1 &&
-           part.shape == first.shape && part.operands == first.operands;
-  };
-  const bool swaps = is_half(first) && is_half(second) && instructions[first.operands[0]].shape == concat.shape &&
-                     first.start == 0 && first.shape[concat.axes[0]] == second.start;
-  return swaps ? std::optional(first.operands[0]) : std::nullopt;
-}
-
 }  // namespace
 
 std::optional<ValueId> ProducerInliner::to_materialize() const {
