@@ -23,6 +23,8 @@ using SymbolSizes = std::map<std::string, std::int64_t>;
 /// For each output: its name; the name of the given array that it is written into, or else the function that gives an
 /// array for it; the function that gives that array's address; and None, or what must be done with it after the run.
 using Results = std::vector<std::tuple<nb::str, nb::object, nb::object, nb::object>>;
+/// For each input of a run: an array's address, or the bits of a number.
+using Values = std::vector<std::uintptr_t>;
 
 /// A plan's run on arrays of given layouts.
 class ArrayCall {
@@ -50,9 +52,9 @@ class ArrayCall {
   ArrayCall& operator=(const ArrayCall&) = delete;
 
   /// Whether the bytes that a written array spans hold another array too. Only its elements can tell for sure.
-  bool may_overlap(const std::vector<nb::object>& values) const {
+  bool may_overlap(const Values& values) const {
     const auto start = [&](const Span& span) {
-      return span.given >= 0 ? nb::cast<std::uintptr_t>(values[span.given]) : span.address;
+      return span.given >= 0 ? values[span.given] : span.address;
     };
     for (const Span& written : spans_) {
       if (!written.is_written) break;
@@ -64,15 +66,15 @@ class ArrayCall {
     return false;
   }
 
-  /// `values` has the address or the number of each input.
-  nb::object run(const std::vector<nb::object>& values, const nb::dict& inputs) {
+  nb::object run(const Values& values, const nb::dict& inputs) {
     // A run takes an executor for itself, so that threads can share the call.
     if (idle_.empty()) idle_.push_back(make_executor());
     Executor executor = std::move(idle_.back());
     idle_.pop_back();
     for (std::size_t index = 0; index < inputs_.size(); ++index) {
       const auto [slot, is_host] = inputs_[index];
-      is_host ? executor.set(slot, nb::cast<double>(values[index])) : executor.bind(slot, as_pointer(values[index]));
+      is_host ? executor.set(slot, std::bit_cast<double>(values[index]))
+              : executor.bind(slot, std::bit_cast<void*>(values[index]));
     }
     nb::dict results;
     for (std::size_t index = 0; index < outputs_.size(); ++index) {
@@ -149,13 +151,13 @@ class ArrayCall {
 /// A plan's calls, by the layouts of their inputs.
 class CallTable {
  public:
-  /// For each type, `readers` has the function that gives a value's address or number, then those that tell its layout.
+  /// For each type, `readers` has the function that gives an array's address, then those that tell its layout.
   /// The capsule of DLPack's exchange interface may stand first: it gives the address and the layout at once.
   explicit CallTable(nb::dict readers) : readers_(std::move(readers)) {}
 
   /// None if no call has been added for such inputs, or if they may overlap and are not known to be `apart`.
   nb::object run(const nb::dict& inputs, bool apart) {
-    std::vector<nb::object> values;
+    Values values;
     const nb::object found = calls_.get(key_of(inputs, values), nb::none());
     if (found.is_none()) return nb::none();
     auto& call = nb::cast<ArrayCall&>(found);
@@ -165,7 +167,7 @@ class CallTable {
   nb::object add_and_run(const nb::dict& inputs, const nb::object& call) {
     constexpr std::size_t most_calls = 256;
     if (calls_.size() >= most_calls) calls_.clear();
-    std::vector<nb::object> values;
+    Values values;
     const nb::object key = key_of(inputs, values);
     if (key.is_none()) refuse("", "an array could not be read through DLPack");
     calls_[key] = call;
@@ -174,31 +176,36 @@ class CallTable {
 
  private:
   /// Arrays that are misaligned or have no memory must not pass for others of their layout.
-  static std::uintptr_t address_class(std::uintptr_t address) {
+  static std::int64_t address_class(std::uintptr_t address) {
     constexpr int widest_element = 8;
-    return address == 0 ? widest_element : address % widest_element;
+    return address == 0 ? widest_element : static_cast<std::int64_t>(address % widest_element);
   }
 
-  nb::object key_of(const nb::dict& inputs, std::vector<nb::object>& values) const {
+  nb::object key_of(const nb::dict& inputs, Values& values) const {
+    constexpr std::size_t usual_words = 12;
     values.reserve(inputs.size());
+    std::vector<std::int64_t> words;
+    words.reserve(usual_words * inputs.size());
     nb::list key;
     for (const auto& [name, value] : inputs) {
+      key.append(name);
+      if (PyFloat_CheckExact(value.ptr())) {
+        values.push_back(std::bit_cast<std::uintptr_t>(nb::cast<double>(value)));
+        words.push_back(-1);
+        continue;
+      }
       const nb::object readers = readers_.get(value.type(), nb::none());
       if (readers.is_none()) return nb::none();
-      key.append(name);
       const auto functions = nb::borrow<nb::tuple>(readers);
-      if (nb::isinstance<nb::capsule>(functions[0])) {
-        const std::optional<ExchangedArray> array = read_exchanged(nb::borrow<nb::capsule>(functions[0]), value);
-        if (!array) return nb::none();
-        values.push_back(nb::int_(array->address));
-        key.append(array->layout);
-      } else {
-        values.push_back(functions[0](value));
-      }
-      if (!nb::isinstance<nb::float_>(values.back()))
-        key.append(address_class(nb::cast<std::uintptr_t>(values.back())));
+      const std::optional<std::uintptr_t> address = nb::isinstance<nb::capsule>(functions[0])
+                                                        ? read_exchanged(functions[0], value, words)
+                                                        : nb::cast<std::uintptr_t>(functions[0](value));
+      if (!address) return nb::none();
+      values.push_back(*address);
+      words.push_back(address_class(*address));
       for (std::size_t index = 1; index < functions.size(); ++index) key.append(functions[index](value));
     }
+    key.append(nb::bytes(words.data(), words.size() * sizeof(std::int64_t)));
     return nb::tuple(key);
   }
 

@@ -198,8 +198,8 @@ class DLPack(Library):
 
 
 _LIBRARIES: dict[type, Library] = {}
-#: By the type of an input: what gives its address or its number, then its library's probes.
-READERS: dict[type, tuple[object, ...]] = {float: (float,)}
+#: By the type of an input: what gives its address, then its library's probes.
+READERS: dict[type, tuple[object, ...]] = {}
 
 
 def library_of(name: str, array: Any) -> Library:

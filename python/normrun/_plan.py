@@ -174,7 +174,10 @@ class Plan:
             if isinstance(array, np.generic) and name not in self._written:
                 copies[name] = np.asarray(array)
                 continue
-            layout = library_of(name, array).layout(array)
+            try:
+                layout = library_of(name, array).layout(array)
+            except RuntimeError as error:
+                raise BadInput(f"{self._place(name)}: its memory cannot be read: {error}") from None
             can_be_followed = layout.is_plain and min(layout.strides, default=0) >= 0
             if name in self._written and not (can_be_followed and layout.is_writable):
                 raise BadInput(

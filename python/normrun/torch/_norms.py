@@ -136,10 +136,12 @@ def normalize(
         x = torch.empty_permuted(x.shape, layer.spec.y_order, dtype=x.dtype, device=x.device).copy_(x)
     arrays = {"x": x, "epsilon": layer.default_epsilon if epsilon is None else float(epsilon)}
     differentiates = x.requires_grad
-    for name, tensor in ("scale", scale), ("bias", bias), ("residual", residual):
-        if tensor is not None:
-            arrays[name] = tensor
-            differentiates = differentiates or tensor.requires_grad
+    if scale is not None:
+        arrays["scale"], differentiates = scale, differentiates or scale.requires_grad
+    if bias is not None:
+        arrays["bias"], differentiates = bias, differentiates or bias.requires_grad
+    if residual is not None:
+        arrays["residual"], differentiates = residual, differentiates or residual.requires_grad
     if running is not None:
         if running[0].requires_grad or running[1].requires_grad:
             return None
@@ -148,7 +150,7 @@ def normalize(
             arrays["momentum"] = float(momentum)
     try:
         if differentiates and torch.is_grad_enabled():
-            return None if in_place else _Norm.apply(x, scale, bias, residual, layer, arrays)
+            return None if in_place else _apply_norm(x, scale, bias, residual, layer, arrays)
         results = (layer.in_place if in_place else layer.inference).run_named(arrays)
     except Error as error:
         if sync is not None:
@@ -204,6 +206,10 @@ class _Norm(torch.autograd.Function):
         if wanted[3] and dresidual is None:
             dresidual = dx if spec.adds_first else dy
         return dx, dscale, dbias, dresidual, None, None
+
+
+# `_Norm.apply` would first prepare for `torch.func`, which `is_servable` has ruled out.
+_apply_norm = super(torch.autograd.Function, _Norm).apply
 
 
 def _gradients_in_torch(

@@ -109,7 +109,7 @@ class RegionFinder:
         return reach(nodes, lambda at: self._peers(at, at.all_input_nodes))
 
     def _shared_tables(self) -> set[Node]:
-        """Work that regions of several levels broadcast, such as RoPE's angles. It would tie the first ones together."""
+        """Work that regions of several levels broadcast, as RoPE's angles are. It would join the first regions."""
         tables: set[Node] = set()
         for node in self._working:
             readers = [user for user in readers_of(node) & self._working if kind_of(user) is Kind.POINTWISE]
