@@ -5,7 +5,6 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "compiler/fusion/fuse.hpp"
-#include "compiler/region/siblings.hpp"
 #include "cuda/driver/cublaslt.hpp"
 #include "cuda/schedule/cost/cost_model.hpp"
 #include "cuda/schedule/launch_grid.hpp"
@@ -67,7 +66,9 @@ class Planner {
 
   LaunchPlan plan() && {
     for (int first = 0; first < count_of(fusion_.stages);) {
-      const std::vector<Stage> stages = next_launch(first);
+      const std::vector<Stage> stages = request_.options.fuse
+                                            ? next_launch(fusion_, first, *request_.program, target_, samples_.front())
+                                            : std::vector{fusion_.stages[first]};
       schedules_.emplace_back();
       operations_.push_back(std::holds_alternative<Region>(stages[0]) ? plan_launch(stages) : plan_call(stages[0]));
       first += count_of(stages);
@@ -87,26 +88,6 @@ class Planner {
     summary.expected_microseconds = expected_microseconds(call, samples_.front());
     return {call, planner_.add({&stage, 1}, summary, samples_.front(),
                                gemm != nullptr ? gemm_scratch_bytes(*gemm, samples_.front()) : 0)};
-  }
-
-  static std::vector<Stage> leader_first(std::span<const Stage> siblings) {
-    std::vector<Stage> stages(siblings.begin(), siblings.end());
-    std::swap(stages[0], stages[choose_leader(siblings)]);
-    return stages;
-  }
-
-  static std::vector<Workload> workloads_of(const std::vector<Stage>& stages) {
-    return map_to_vector(stages, [](const Stage& stage) { return Workload(std::get<Region>(stage)); });
-  }
-
-  /// The regions from `first` on that share one launch.
-  std::vector<Stage> next_launch(int first) const {
-    const bool may_share = request_.options.fuse && !target_.is_limited;
-    for (int count = may_share ? count_siblings(fusion_, first, *request_.program) : 1; count > 1; --count) {
-      std::vector<Stage> stages = leader_first(std::span(fusion_.stages).subspan(first, count));
-      if (SharedLaunch(workloads_of(stages), target_, samples_.front()).pays()) return stages;
-    }
-    return {fusion_.stages[first]};
   }
 
   Operation plan_launch(const std::vector<Stage>& stages) {

@@ -10,6 +10,14 @@ auto with_threads(const std::vector<Schedule>& ranked, int threads) {
   return std::ranges::find(ranked, threads, &Schedule::threads);
 }
 
+/// A region whose bits may not depend on the batch must not follow one that has no such rule.
+int choose_leader(std::span<const Stage> siblings) {
+  return std::ranges::max(indices(0, count_of(siblings)), {}, [&](int index) {
+    const auto& region = std::get<Region>(siblings[index]);
+    return std::pair(region.batch_invariant, element_count(region.extents).nominal());
+  });
+}
+
 }  // namespace
 
 SharedLaunch::SharedLaunch(std::span<const Workload> workloads, const Target& target, SymbolValues sizes) {
@@ -35,11 +43,18 @@ std::vector<Schedule> SharedLaunch::following(const Schedule& leader) const {
   return schedules;
 }
 
-int choose_leader(std::span<const Stage> siblings) {
-  return std::ranges::max(indices(0, count_of(siblings)), {}, [&](int index) {
-    const auto& region = std::get<Region>(siblings[index]);
-    return std::pair(region.batch_invariant, element_count(region.extents).nominal());
-  });
+std::vector<Stage> next_launch(const Fusion& fusion, int first, const Program& program, const Target& target,
+                               SymbolValues sizes) {
+  for (int count = target.is_limited ? 1 : count_siblings(fusion, first, program); count > 1; --count) {
+    std::vector<Stage> stages(fusion.stages.begin() + first, fusion.stages.begin() + first + count);
+    std::swap(stages[0], stages[choose_leader(stages)]);
+    if (SharedLaunch(workloads_of(stages), target, sizes).pays()) return stages;
+  }
+  return {fusion.stages[first]};
+}
+
+std::vector<Workload> workloads_of(const std::vector<Stage>& regions) {
+  return map_to_vector(regions, [](const Stage& stage) { return Workload(std::get<Region>(stage)); });
 }
 
 }  // namespace normrun::cuda

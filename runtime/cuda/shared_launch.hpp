@@ -1,6 +1,7 @@
 // Sibling regions in one launch. One leads: it is ranked and tuned as usual, and the others take its block size.
 #pragma once
 
+#include "compiler/region/siblings.hpp"
 #include "cuda/schedule/resources.hpp"
 
 namespace normrun::cuda {
@@ -23,7 +24,9 @@ class SharedLaunch {
   bool pays_ = true;
 };
 
-/// The region that leads. One whose bits may not depend on the batch must not follow one that has no such rule.
-int choose_leader(std::span<const Stage> siblings);
+/// The stages from `first` on that share one launch, with the leader first.
+std::vector<Stage> next_launch(const Fusion& fusion, int first, const Program& program, const Target& target,
+                               SymbolValues sizes);
+std::vector<Workload> workloads_of(const std::vector<Stage>& regions);
 
 }  // namespace normrun::cuda

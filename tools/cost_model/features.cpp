@@ -7,6 +7,7 @@
 #include "cuda/launch_plan.hpp"
 #include "cuda/schedule/candidates.hpp"
 #include "cuda/schedule/cost/cost_sheet.hpp"
+#include "cuda/shared_launch.hpp"
 
 namespace {
 
@@ -20,30 +21,53 @@ cuda::Target target_of(const Json& numbers) {
   return target;
 }
 
-/// A fusion's regions with their candidates, which many trials share.
-struct Regions {
-  Fusion fusion;
-  std::map<std::size_t, std::vector<cuda::Schedule>> candidates{};
+/// One launch of a fusion, with its leader's candidates, which many trials share.
+struct Choices {
+  /// The leader first. A library call has none.
+  std::vector<cuda::Workload> workloads;
+  std::optional<int> partial_count{};
+  std::optional<cuda::SharedLaunch> shared{};
+  std::vector<cuda::Schedule> candidates{};
+};
+
+struct Launches {
+  std::vector<Choices> all;
+  Extents sizes;
+
+  Launches(const Program& program, const Cuts& cuts, const cuda::Target& target) : sizes(program.largest_sizes()) {
+    const Fusion fusion = fuse(program, true, cuda::capabilities, cuts);
+    sizes.resize(fusion.symbol_count, 1);
+    for (int first = 0; first < count_of(fusion.stages);) {
+      const std::vector<Stage> stages = cuda::next_launch(fusion, first, program, target, sizes);
+      first += count_of(stages);
+      Choices& launch = all.emplace_back();
+      const auto* leader = std::get_if<Region>(stages.data());
+      if (leader == nullptr) continue;
+      launch = {cuda::workloads_of(stages), leader->partial_count};
+      if (stages.size() > 1) launch.shared.emplace(launch.workloads, target, sizes);
+      launch.candidates = launch.shared ? launch.shared->ranked() : candidate_schedules(launch.workloads[0], target);
+    }
+  }
 };
 
 /// Null for a trial that today's compiler would not offer, or that has a library call.
-Json features_of(const Json& schedules, Regions& regions, Extents sizes, const cuda::Target& target) {
-  const Fusion& fusion = regions.fusion;
-  if (schedules.size() != fusion.stages.size()) return nullptr;
-  sizes.resize(fusion.symbol_count, 1);
+Json features_of(const Json& schedules, const Launches& launches, const cuda::Target& target) {
+  if (schedules.size() != launches.all.size()) return nullptr;
+  Extents sizes = launches.sizes;
   Json kernels = Json::array();
   for (std::size_t index = 0; index < schedules.size(); ++index) {
-    const auto* region = std::get_if<Region>(&fusion.stages[index]);
-    if (region == nullptr) return nullptr;
-    const cuda::Workload workload(*region);
-    const cuda::Schedule schedule = cuda::parse_schedule(schedules[index]);
-    if (!regions.candidates.contains(index)) regions.candidates[index] = candidate_schedules(workload, target);
-    if (!contains(regions.candidates[index], schedule)) return nullptr;
-    Json& amounts = kernels.emplace_back(Json::object());
-    for (const auto& [name, amount] : cost_features(schedule, workload, target, sizes))
-      amounts[std::string(name)] = amount;
-    if (region->partial_count)
-      sizes[*region->partial_count] = grid_for(schedule, workload, sizes, capacity_of(schedule, target)).teams;
+    const Choices& launch = launches.all[index];
+    if (launch.workloads.empty()) return nullptr;
+    const cuda::Schedule leader = cuda::parse_schedule(schedules[index]);
+    if (!contains(launch.candidates, leader)) return nullptr;
+    const std::vector<cuda::Schedule> parts = launch.shared ? launch.shared->following(leader) : std::vector{leader};
+    for (std::size_t part = 0; part < parts.size(); ++part) {
+      Json& amounts = kernels.emplace_back(Json::object());
+      for (const auto& [name, amount] : cost_features(parts[part], launch.workloads[part], target, sizes))
+        amounts[std::string(name)] = amount;
+    }
+    if (launch.partial_count)
+      sizes[*launch.partial_count] = grid_for(leader, launch.workloads[0], sizes, capacity_of(leader, target)).teams;
   }
   return kernels;
 }
@@ -54,12 +78,11 @@ int main() {  // NOLINT(bugprone-exception-escape)
   for (std::string line; std::getline(std::cin, line);) {
     const Json record = Json::parse(line);
     const Program program = lower(*Internals::model_of(Graph::parse(to_text(record.at("graph")))), Options{});
-    std::map<Cuts, Regions> fusions;
+    const cuda::Target target = target_of(record.at("target"));
+    std::map<Cuts, Launches> fusions;
     const auto features = [&](const Json& trial) {
       const Cuts cuts = trial.at("cuts");
-      if (!fusions.contains(cuts)) fusions.emplace(cuts, Regions{fuse(program, true, cuda::capabilities, cuts)});
-      return features_of(trial.at("schedules"), fusions.at(cuts), program.largest_sizes(),
-                         target_of(record.at("target")));
+      return features_of(trial.at("schedules"), fusions.try_emplace(cuts, program, cuts, target).first->second, target);
     };
     std::cout << to_text(map_to_vector(record.at("trials"), features)) << '\n';
   }

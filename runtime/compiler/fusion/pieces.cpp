@@ -191,8 +191,13 @@ std::vector<Root> padding_of(FusionState& state, const Binding& output, int buff
   if (pitch != output.shape.back())
     add({rows, pitch.factor() - output.shape.back().factor()}, {pitch, 1}, output.shape.back());
   // Also where the rows need no padding, so that a row's kernel does not depend on their number.
-  Location& below = add({pitch * (blocked_rows - 1)}, {1}, rows * pitch);
-  below.guards = {{below.strides, below.offsets, blocked_elements(output.shape)}};
+  // The last band of 128 rows is walked as it lies in memory, so that a warp's stores are adjacent.
+  const Shape band{pitch.factor() / blocked_columns, 32, blocked_rows / 32, blocked_columns};
+  Location& below = add(band, contiguous_strides(band), blocked_elements(output.shape));
+  below.offsets.push_back(pitch * -blocked_rows);
+  below.blocked_pitch = 0;
+  const Shape past_last_row{rows.rounded_up(blocked_rows), -blocked_rows, rows * -1};
+  below.guards = {{layout_of(band, {0, 1, 32, 0}), past_last_row, blocked_rows}};
   return roots;
 }
 
