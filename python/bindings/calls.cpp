@@ -53,9 +53,7 @@ class ArrayCall {
 
   /// Whether the bytes that a written array spans hold another array too. Only its elements can tell for sure.
   bool may_overlap(const Values& values) const {
-    const auto start = [&](const Span& span) {
-      return span.given >= 0 ? values[span.given] : span.address;
-    };
+    const auto start = [&](const Span& span) { return span.given >= 0 ? values[span.given] : span.address; };
     for (const Span& written : spans_) {
       if (!written.is_written) break;
       const auto meets = [&, first = start(written)](const Span& other) {

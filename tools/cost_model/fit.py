@@ -16,12 +16,13 @@ FOLDS = 4
 
 
 def report(title: str, graphs: list[Graph], predictions: list[Floats]) -> None:
-    pairs = [(np.array(graph.microseconds), times) for graph, times in zip(graphs, predictions, strict=True)]
-    regrets = [measured[expected.argmin()] / measured.min() for measured, expected in pairs]
-    errors = [abs(expected.min() / measured[expected.argmin()] - 1) for measured, expected in pairs]
+    # A graph with one trial helps to fit absolute times, but has no pick to judge.
+    judged = [(graph, times) for graph, times in zip(graphs, predictions, strict=True) if len(times) > 1]
+    regrets = [graph.microseconds[times.argmin()] / min(graph.microseconds) for graph, times in judged]
+    errors = [abs(times.min() / graph.microseconds[times.argmin()] - 1) for graph, times in judged]
     print(
-        f"{title}: over {len(graphs)} graphs the pick takes {statistics.geometric_mean(regrets):.3f} times the best"
-        f" trial (worst {max(regrets):.2f}, {graphs[np.argmax(regrets)].name}),"
+        f"{title}: over {len(judged)} graphs the pick takes {statistics.geometric_mean(regrets):.3f} times the best"
+        f" trial (worst {max(regrets):.2f}, {judged[np.argmax(regrets)][0].name}),"
         f" and its expected time is off by {statistics.median(errors):.1%} in the median"
     )
 

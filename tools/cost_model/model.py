@@ -45,7 +45,7 @@ class Graph:
         for record, line in zip(records, lines.splitlines(), strict=True):
             pairs = zip(record["trials"], json.loads(line), strict=True)
             known = [(trial["median_us"], kernels) for trial, kernels in pairs if kernels]
-            if len(known) > 1:
+            if known:
                 graphs.append(cls(record["name"], family_of(record), *map(list, zip(*known, strict=True))))
         return graphs
 

@@ -41,6 +41,25 @@ def _wrapped(model: torch.nn.Module, way: str) -> Any:
     return torch.compile(model, backend=way) if way in _COMPILERS else model
 
 
+@contextlib.contextmanager
+def _lock_once_compiled(gpu: "threading.Lock") -> Iterator[None]:
+    """Compiles both passes beside the other jobs, and takes the lock when the first of them is about to run."""
+    from torch._inductor.output_code import CompiledFxGraph
+
+    torch._inductor.config.compile_threads = 1
+    torch._functorch.config.force_non_lazy_backward_lowering = True
+    call = CompiledFxGraph.__call__
+    with contextlib.ExitStack() as held:
+
+        def lock_and_call(*arguments: Any) -> Any:
+            CompiledFxGraph.__call__ = call
+            held.enter_context(gpu)
+            return call(*arguments)
+
+        CompiledFxGraph.__call__ = lock_and_call
+        yield
+
+
 def _prepare(job: Job) -> tuple[Callable[[], Tensor], dict[str, Any]]:
     """The step, and what its first run gave."""
     model, inputs, trains = make_workload(job.model, job.device == "cpu")
@@ -69,8 +88,8 @@ def _prepare(job: Job) -> tuple[Callable[[], Tensor], dict[str, Any]]:
             result.backward(seeds[0])
         return result.detach()
 
-    # Eager steps take the most memory, so they go one at a time. Compiling goes side by side.
-    with contextlib.nullcontext() if job.way in _COMPILERS else job.gpu:
+    # Steps go one at a time: they take much memory, and Inductor chooses among its kernels by timing them.
+    with _lock_once_compiled(job.gpu) if job.way in _COMPILERS else job.gpu:
         start = time.perf_counter()
         first: dict[str, Any] = {"result": step().flatten()[:_SAMPLE].float().cpu().numpy()}
         first["first_step_s"] = time.perf_counter() - start
@@ -88,26 +107,10 @@ def _prepare(job: Job) -> tuple[Callable[[], Tensor], dict[str, Any]]:
     return step, first
 
 
-def _tune_alone(gpu: "threading.Lock") -> None:
-    """Inductor chooses among its kernels by timing them, which other jobs would disturb."""
-    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
-
-    tune = CachingAutotuner.benchmark_all_configs
-
-    def tune_alone(*arguments: Any, **keys: Any) -> Any:
-        with gpu:
-            return tune(*arguments, **keys)
-
-    CachingAutotuner.benchmark_all_configs = tune_alone
-    torch._inductor.config.compile_threads = 1
-
-
 def work(job: Job) -> dict[str, Any]:
     figures: dict[str, Any] = {}
     step = None
     try:
-        if job.way in _COMPILERS:
-            _tune_alone(job.gpu)
         step, figures = _prepare(job)
         step = None if job.way == "float32" or job.device == "cpu" else step
         torch.cuda.empty_cache()

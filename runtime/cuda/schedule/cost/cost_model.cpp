@@ -33,6 +33,20 @@ double soft_maximum(std::initializer_list<double> times) {
   return std::pow(sum, 1 / power);
 }
 
+using WeightedWorkload = std::pair<Workload, double>;
+
+/// A row's bits may not depend on how many rows there are, so neither may the choice. It is made for a large batch,
+/// with some weight on a small one and on the few rows of a decoding step.
+std::vector<WeightedWorkload> cases_to_rank_for(Workload workload) {
+  if (!workload.batch_invariant || workload.sums_over_batch()) return {{workload, 1}};
+  if (!workload.columns.is_static()) workload.columns = 4096;
+  const auto with = [&](std::int64_t elements, double weight) {
+    workload.batches = divide_up(elements, workload.length.factor() * workload.columns.factor());
+    return WeightedWorkload(workload, weight);
+  };
+  return {with(1 << 26, 1), with(1 << 22, 0.1), with(1 << 18, 0.05)};
+}
+
 }  // namespace
 
 double expected_microseconds(const Schedule& schedule, const Workload& workload, const Target& target,
@@ -55,21 +69,12 @@ double expected_microseconds(const Schedule& schedule, const Workload& workload,
 }
 
 std::vector<Schedule> rank_schedules(const Workload& workload, const Target& target, SymbolValues sizes) {
-  // A row's bits may not depend on how many rows there are, so neither may the choice. It is made for a large batch,
-  // with some weight on the few rows of a decoding step.
-  constexpr double decode_weight = 2;
-  const bool is_invariant = workload.batch_invariant && workload.batch_sum_words == 0;
-  Workload many = workload;
-  if (is_invariant) {
-    if (!workload.columns.is_static()) many.columns = 4096;
-    many.batches = divide_up(std::int64_t{1} << 26, workload.length.factor() * many.columns.factor());
-  }
-  Workload few = many;
-  if (is_invariant) few.batches = divide_up(std::int64_t{1} << 18, workload.length.factor() * many.columns.factor());
+  const std::vector<WeightedWorkload> cases = cases_to_rank_for(workload);
   auto ranked = map_to_vector(candidate_schedules(workload, target), [&](const Schedule& schedule) {
-    return std::pair(expected_microseconds(schedule, many, target, sizes) +
-                         (is_invariant ? decode_weight * expected_microseconds(schedule, few, target, sizes) : 0),
-                     schedule);
+    double score = 0;
+    for (const auto& [one, weight] : cases)
+      score += weight * std::log(expected_microseconds(schedule, one, target, sizes));
+    return std::pair(score, schedule);
   });
   std::ranges::stable_sort(ranked, {}, &std::pair<double, Schedule>::first);
   return map_to_vector(ranked, [](const auto& entry) { return entry.second; });
