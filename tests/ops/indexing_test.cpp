@@ -243,6 +243,16 @@ TEST_CASE("a rotation that is written out is a swap among threads", "[compiler]"
   }
 }
 
+TEST_CASE("a norm's kernel writes all repeats of its result", "[twin-forms]") {
+  Graph graph;
+  Tensor y = graph.rmsnorm(graph.input("x", {5, 1, 64}, DType::float32)).y;
+  for (int step = 0; step < 20; ++step) y = graph.declare(graph.add(y, 1), DType::float32);
+  graph.output("y", graph.concat(std::vector(8, y), 1), DType::float32);
+  const Job job = Where{twin::pretend_gpu()}.job(graph);
+  CHECK(outline_of(job).kernels.size() == 1);
+  CHECK(mismatch(job) == no_mismatch);
+}
+
 TEST_CASE("Philox gives Random123's known answers", "[base]") {
   const auto words = [](const PhiloxWords& drawn) { return std::vector(std::begin(drawn.word), std::end(drawn.word)); };
   CHECK(words(philox(0, 0, 0)) == std::vector<unsigned>{0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8});

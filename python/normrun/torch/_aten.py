@@ -65,8 +65,8 @@ def _is_short(tensor: torch.Tensor, axis: int) -> bool:
     return 0 < axis < tensor.dim() - 2 and isinstance(size, int) and 1 < size <= 8 and hint(tensor.stride(-1)) == 1
 
 
-def _layers(graph: Writer, x: Tensor, axis: int) -> list[Tensor]:
-    return [graph.slice(x, axis=axis, start=index, stop=index + 1) for index in range(graph.operand.shape[axis])]
+def _layer(graph: Writer, x: Tensor, axis: int, index: int) -> Tensor:
+    return graph.slice(x, axis=axis, start=index, stop=index + 1)
 
 
 def _clone(graph: Writer, x: Tensor, **placement: Any) -> Tensor:
@@ -78,8 +78,8 @@ def _clone(graph: Writer, x: Tensor, **placement: Any) -> Tensor:
     ]
     if len(repeats) != 1 or not _is_short(graph.operand, repeats[0]):
         return graph.identity(x)
-    layers = _layers(graph, x, repeats[0])
-    return graph.concat(layers[:1] * len(layers), axis=repeats[0])
+    axis = repeats[0]
+    return graph.concat([_layer(graph, x, axis, 0)] * graph.operand.shape[axis], axis=axis)
 
 
 def _axes(x_rank: int, dims: int | Sequence[int] | None) -> list[int]:
@@ -102,7 +102,8 @@ def _sum(graph: Writer, x: Tensor, dim: Any = None, keepdim: bool = False, dtype
     """As additions, a short sum joins the kernel that reads it."""
     axes = _axes(graph.operand.dim(), dim)
     if len(axes) == 1 and keepdim and dtype is None and _is_short(graph.operand, axes[0]):
-        return functools.reduce(graph.add, _layers(graph, x, axes[0]))
+        layers = [_layer(graph, x, axes[0], index) for index in range(graph.operand.shape[axes[0]])]
+        return functools.reduce(graph.add, layers)
     return _reduction("reduce_sum").write(graph, x, dim, keepdim, dtype)
 
 

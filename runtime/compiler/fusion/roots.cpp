@@ -20,7 +20,12 @@ std::vector<bool> find_computed_once(const Program& program, bool fuse) {
   std::vector<int> weights;
   for (const Instruction& instruction : program.instructions) {
     int weight = instruction.primitive == Primitive::input ? load_weight : 1;
-    for (const ValueId operand : instruction.operands) weight += weights[operand];
+    // A part that a concat repeats is computed once, and stored in each place.
+    const bool repeats =
+        instruction.primitive == Primitive::concat &&
+        std::ranges::count(instruction.operands, instruction.operands[0]) == count_of(instruction.operands);
+    for (const ValueId operand : std::span(instruction.operands).first(repeats ? 1 : instruction.operands.size()))
+      weight += weights[operand];
     const ValueId value = count_of(weights);
     if (instruction.primitive == Primitive::reduce || instruction.is_library_call() || weight > max_expression_weight)
       once[value] = true;
