@@ -132,6 +132,16 @@ def test_other_slices_and_joins_stay_outside(moved, monkeypatch):
     assert reasons == [None] and "aten.cat" in calls
 
 
+@pytest.mark.parametrize("rotate_half", [by_slices, by_chunks])
+def test_a_slice_before_a_rotation_is_no_part_of_it(rotate_half, monkeypatch):
+    def model(x):
+        y = x - x.mean(1, True)
+        return [rotate_half(part) for part in (y[1:], y[:, ::2], y[:, :8], *y.chunk(2, 0))]
+
+    monkeypatch.setattr("normrun.torch._pass.reason_to_leave", lambda *given: None)
+    assert in_one_region(model, draw(4, 16, dtype=torch.float64))[1] == [None]
+
+
 def test_dynamic_sizes_that_depend_on_each_other_are_left():
     norm, x = torch.nn.InstanceNorm1d(4, affine=True, device=DEVICE), draw(3, 4, 5)
     compiled = Interpreted(norm, dynamic=None)

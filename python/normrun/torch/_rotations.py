@@ -57,6 +57,6 @@ def _swaps_halves(node: Node) -> bool:
 
 def is_in_rotation(node: Node) -> bool:
     """Whether it puts halves in each other's place, or takes them for nothing else."""
-    if node.target in (aten.slice.Tensor, *_SPLITS, operator.getitem, aten.neg.default):
+    if node.target in _SPLITS or _half_of(node) is not None:
         return bool(node.users) and all(map(is_in_rotation, node.users))
     return _swaps_halves(node)
