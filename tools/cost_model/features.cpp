@@ -21,34 +21,39 @@ cuda::Target target_of(const Json& numbers) {
   return target;
 }
 
-/// One launch of a fusion, with its leader's candidates, which many trials share.
-struct Choices {
-  /// The leader first. A library call has none.
-  std::vector<cuda::Workload> workloads;
-  std::optional<int> partial_count{};
-  std::optional<cuda::SharedLaunch> shared{};
-  std::vector<cuda::Schedule> candidates{};
+/// A region with its candidates, which many trials share.
+struct Part {
+  cuda::Workload workload;
+  std::vector<cuda::Schedule> candidates;
+  std::optional<int> partial_count;
 };
 
 struct Launches {
-  std::vector<Choices> all;
+  /// Each launch has its leader first. A library call has no parts.
+  std::vector<std::vector<Part>> all;
   Extents sizes;
 
   Launches(const Program& program, const Cuts& cuts, const cuda::Target& target) : sizes(program.largest_sizes()) {
     const Fusion fusion = fuse(program, true, cuda::capabilities, cuts);
     sizes.resize(fusion.symbol_count, 1);
     for (int first = 0; first < count_of(fusion.stages);) {
-      const std::vector<Stage> stages = cuda::next_launch(fusion, first, program, target, sizes);
-      first += count_of(stages);
-      Choices& launch = all.emplace_back();
-      const auto* leader = std::get_if<Region>(stages.data());
-      if (leader == nullptr) continue;
-      launch = {cuda::workloads_of(stages), leader->partial_count};
-      if (stages.size() > 1) launch.shared.emplace(launch.workloads, target, sizes);
-      launch.candidates = launch.shared ? launch.shared->ranked() : candidate_schedules(launch.workloads[0], target);
+      std::vector<Part>& parts = all.emplace_back();
+      for (const Stage& stage : cuda::next_launch(fusion, first, program, target, sizes)) {
+        ++first;
+        if (const auto* region = std::get_if<Region>(&stage)) {
+          const cuda::Workload workload(*region);
+          parts.push_back({workload, candidate_schedules(workload, target), region->partial_count});
+        }
+      }
     }
   }
 };
+
+/// A trial names only the leader's schedule. A follower's is guessed without the weights, which are being fitted.
+cuda::Schedule schedule_beside(const cuda::Schedule& leader, const Part& part) {
+  const auto alike = std::ranges::find(part.candidates, leader.threads(), &cuda::Schedule::threads);
+  return contains(part.candidates, leader) || alike == part.candidates.end() ? leader : *alike;
+}
 
 /// Null for a trial that today's compiler would not offer, or that has a library call.
 Json features_of(const Json& schedules, const Launches& launches, const cuda::Target& target) {
@@ -56,18 +61,18 @@ Json features_of(const Json& schedules, const Launches& launches, const cuda::Ta
   Extents sizes = launches.sizes;
   Json kernels = Json::array();
   for (std::size_t index = 0; index < schedules.size(); ++index) {
-    const Choices& launch = launches.all[index];
-    if (launch.workloads.empty()) return nullptr;
+    const std::vector<Part>& parts = launches.all[index];
+    if (parts.empty()) return nullptr;
     const cuda::Schedule leader = cuda::parse_schedule(schedules[index]);
-    if (!contains(launch.candidates, leader)) return nullptr;
-    const std::vector<cuda::Schedule> parts = launch.shared ? launch.shared->following(leader) : std::vector{leader};
-    for (std::size_t part = 0; part < parts.size(); ++part) {
+    for (const Part& part : parts) {
+      const cuda::Schedule schedule = &part == parts.data() ? leader : schedule_beside(leader, part);
+      if (!contains(part.candidates, schedule)) return nullptr;
       Json& amounts = kernels.emplace_back(Json::object());
-      for (const auto& [name, amount] : cost_features(parts[part], launch.workloads[part], target, sizes))
+      for (const auto& [name, amount] : cost_features(schedule, part.workload, target, sizes))
         amounts[std::string(name)] = amount;
+      if (part.partial_count)
+        sizes[*part.partial_count] = grid_for(schedule, part.workload, sizes, capacity_of(schedule, target)).teams;
     }
-    if (launch.partial_count)
-      sizes[*launch.partial_count] = grid_for(leader, launch.workloads[0], sizes, capacity_of(leader, target)).teams;
   }
   return kernels;
 }
