@@ -228,13 +228,13 @@ def test_tracers_see_pytorchs_own_ops(layer):
     assert ours.to("meta")(x.to("meta")).shape == x.shape
 
 
-@pytest.mark.filterwarnings("ignore:.*nested tensors")
 def test_a_tensor_that_escaped_from_a_transform():
     escaped, x = [], draw(4, 8)
     torch.func.grad(lambda x: escaped.append(x * 2) or x.sum())(x)
     assert_close(normrun.torch.functional.layer_norm(escaped[0], [8]), F.layer_norm(x * 2, [8]))
 
 
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
 def test_nested_tensors():
     ours, theirs, _ = pair(("LayerNorm", [8], {}, (8,)), torch.float32)
     for layout in torch.strided, torch.jagged:

@@ -136,12 +136,10 @@ def normalize(
         x = torch.empty_permuted(x.shape, layer.spec.y_order, dtype=x.dtype, device=x.device).copy_(x)
     arrays = {"x": x, "epsilon": layer.default_epsilon if epsilon is None else float(epsilon)}
     differentiates = x.requires_grad
-    if scale is not None:
-        arrays["scale"], differentiates = scale, differentiates or scale.requires_grad
-    if bias is not None:
-        arrays["bias"], differentiates = bias, differentiates or bias.requires_grad
-    if residual is not None:
-        arrays["residual"], differentiates = residual, differentiates or residual.requires_grad
+    for name, tensor in ("scale", scale), ("bias", bias), ("residual", residual):
+        if tensor is not None:
+            arrays[name] = tensor
+            differentiates = differentiates or tensor.requires_grad
     if running is not None:
         if running[0].requires_grad or running[1].requires_grad:
             return None

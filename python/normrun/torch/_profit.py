@@ -8,8 +8,8 @@ from torch.fx import Node
 
 from ._aten import ROTATION_TRANSLATIONS, Kind, aten, kind_of, op_of
 from ._convolutions import Layouts
-from ._fx import reach, tensor_of
-from ._regions import Region, base_of
+from ._fx import tensor_of
+from ._regions import Region, base_of, readers_of
 from ._writer import count, hint, size_in_bytes
 
 #: Inductor reads a row up to this long from memory once: it holds it in registers, or finds it in the cache again.
@@ -41,8 +41,7 @@ def _readers(node: Node) -> list[Node]:
     def is_view(user: Node) -> bool:
         return kind_of(user) is Kind.VIEW or op_of(user) in _SLICES or op_of(user) is operator.getitem
 
-    views = reach([node], lambda at: filter(is_view, at.users))
-    return [user for view in views for user in view.users if user not in views]
+    return [user for user in readers_of(node, is_view) if not is_view(user)]
 
 
 def _cuts(region: Region, taken: set[Node]) -> list[Node]:

@@ -41,9 +41,9 @@ def base_of(node: Node) -> Node:
     return node
 
 
-def readers_of(node: Node) -> set[Node]:
+def readers_of(node: Node, is_view: Callable[[Node], bool] = lambda user: kind_of(user) is Kind.VIEW) -> set[Node]:
     """Its users, and those of its views."""
-    views = reach([node], lambda at: [user for user in at.users if kind_of(user) is Kind.VIEW])
+    views = reach([node], lambda at: filter(is_view, at.users))
     return {user for view in views for user in view.users}
 
 
