@@ -51,6 +51,27 @@ TEST_CASE("a reduction over blocks of a row stays in the row's kernel", "[compil
   CHECK(outline_for(graph).kernels.size() == 1);
 }
 
+TEST_CASE("pooling after a groupnorm stays in its kernel, however wide the groups", "[compiler]") {
+  for (const int groups : {2, 32}) {
+    Graph graph;
+    const Tensor x = graph.input("x", {3, 128, 5, 7}, DType::bfloat16, {.layout = Layout::channels_last});
+    graph.output("y", graph.reduce_mean(graph.relu(graph.groupnorm(x, groups).y), {{2, 3}}), DType::float32);
+    CHECK(outline_for(graph).kernels.size() == 1);
+    CHECK(mismatch(job_on(twin::pretend_gpu(), graph)) == no_mismatch);
+    CHECK(mismatch(job_on({}, graph, {.device = "cpu"})) == no_mismatch);
+  }
+}
+
+TEST_CASE("long work on a few parameters is no reason to store a large tensor", "[compiler]") {
+  Graph graph;
+  Tensor scale = graph.input("scale", {256}, DType::float32);
+  for (int step = 0; step < 30; ++step) scale = graph.tanh(scale);
+  const Tensor y = graph.mul(graph.input("x", {4096, 256}, DType::bfloat16), scale);
+  graph.output("rows", graph.reduce_max(y, {{1}}), DType::float32);
+  graph.output("y", graph.batchnorm(y).y, DType::bfloat16);
+  CHECK(outline_for(graph).workspace_bytes < 4096 * 256);
+}
+
 TEST_CASE("a cut says why it was made", "[compiler]") {
   Graph graph;
   graph.output("y", graph.batchnorm(graph.layernorm(graph.input("x", {64, 64}, DType::float32)).y).y, DType::float32);

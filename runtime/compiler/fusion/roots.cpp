@@ -34,6 +34,11 @@ std::vector<bool> find_computed_once(const Program& program, bool fuse) {
   return once;
 }
 
+bool broadcasts(const Instruction& reader, const Instruction& operand) {
+  return (reader.primitive == Primitive::pointwise || reader.primitive == Primitive::expand) &&
+         element_count(operand.shape) != element_count(reader.shape);
+}
+
 std::vector<bool> find_worth_storing(const Program& program, const std::vector<bool>& once,
                                      const std::multimap<ValueId, int>& outputs) {
   struct Recomputation {
@@ -44,10 +49,11 @@ std::vector<bool> find_worth_storing(const Program& program, const std::vector<b
   std::vector<bool> worth;
   for (const Instruction& instruction : program.instructions) {
     const ValueId value = count_of(recomputations);
-    Recomputation recomputation{{}, 1};
+    Recomputation recomputation{{}, instruction.is_view() ? 0 : 1};
     for (const ValueId operand : instruction.operands) {
       for (const ValueId load : recomputations[operand].loads) append_once(recomputation.loads, load);
-      recomputation.steps += recomputations[operand].steps;
+      // Work on a broadcast operand is hoisted out of the loop.
+      if (!broadcasts(instruction, program[operand])) recomputation.steps += recomputations[operand].steps;
     }
     double loaded_bytes = 0;
     for (const ValueId load : recomputation.loads) loaded_bytes += static_cast<double>(nominal_bytes(program[load]));

@@ -60,8 +60,12 @@ bool has_swaps(const Region& region) {
   return std::ranges::any_of(region.terms, [](const Term& term) { return term.kind == Term::Kind::swap; });
 }
 
-bool has_folds(const Region& region) {
-  return std::ranges::any_of(region.terms, [](const Term& term) { return term.scope == ReductionScope::fold; });
+/// Rows can neither fold, nor reduce the `looped` axes alone, as pooling after a groupnorm does.
+bool needs_columns(const Region& region, AxisSet looped) {
+  return std::ranges::any_of(region.terms, [&](const Term& term) {
+    return term.scope == ReductionScope::fold ||
+           (term.kind == Term::Kind::reduce && term.reduced == looped && looped != region.reduced);
+  });
 }
 
 int largest_vector_in(const Size& extent, int vector) {
@@ -104,7 +108,7 @@ bool nest_as_columns(Region& region, AxisSet reduced, int widest_vector) {
     if ((outer_fold > 1 && !can_fold) || std::lcm<std::int64_t>(inner.factor(), vector) > max_slab_columns) continue;
     const bool is_short = inner.factor() * vector_bytes < short_run_bytes * widest_vector;
     // Prefer rows, even with vectors of half the size, to making each pixel of a plane a column.
-    if (!is_short && !has_folds(region) && vector <= 2 * largest_vector_in(inner, widest_vector)) return false;
+    if (!is_short && !needs_columns(region, looped) && vector <= 2 * largest_vector_in(inner, widest_vector)) return false;
 
     LoopNest& nest = region.nest;
     nest = {axes_in(region, ~reduced & axis_set(indices(0, kept_start))),
