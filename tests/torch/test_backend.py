@@ -11,6 +11,7 @@ import normrun.torch
 import pytest
 import torch
 from networks import NETWORKS, input_for, network
+from normrun.torch._step import Step
 from support import DEVICE, assert_same, channels_last, draw, run_script, shuffled, step
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch.testing import assert_close
@@ -53,6 +54,19 @@ def test_a_relus_mask_is_computed_again_and_not_read():
     (backward,) = normrun.torch.explain(model, x).passes["backward"]
     assert [tensor["shape"] for tensor in backward.graph["inputs"].values()].count(list(x.shape)) == 2
     assert_same(step(torch.compile(model, backend="normrun"), x, module=model), step(model, x))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_table_of_transposed_angles_comes_contiguous(dynamic, monkeypatch):
+    def model(x, angles):
+        table = torch.cat([angles.T] * 2, -1).cos()
+        return torch.nn.functional.batch_norm(x * table, None, None, training=True)
+
+    layouts, run = [], Step.run
+    monkeypatch.setattr(Step, "run", lambda *given: layouts.extend(map(torch.Tensor.stride, given[1])) or run(*given))
+    x, angles = draw(3, 6, 16), draw(8, 6)
+    assert_close(torch.compile(model, backend="normrun", dynamic=dynamic)(x, angles), model(x, angles))
+    assert sorted(layouts) == [(16, 1), (96, 16, 1)]
 
 
 def test_dynamic_shapes_and_the_callers_strides():

@@ -19,11 +19,13 @@ from . import _operators
 from ._aten import NUMBER_ARITHMETIC, Kind, aten, kind_of, op_of
 from ._convolutions import Layouts, split_biases
 from ._fx import is_number, reach, tensor_of, tensor_operands, value_of
+from ._input_layouts import prefer_orders
 from ._profit import reason_to_leave
 from ._regions import Region, RegionFinder
 from ._saving import choose_saved
 from ._step import Step, step_for, step_key
 from ._strided import pin_strided_reads, rewrite_strided_views
+from ._strides import Order
 from ._translate import Translation, translate
 from ._writer import Unsupported, hint
 
@@ -52,6 +54,8 @@ class _Candidate:
     translation: Translation
     step: Step
     device: str
+    #: How its plan expects each input to lie.
+    orders: dict[Node, Order]
     layouts: dict[str, ArrayLayout]
     #: Fake tensors, with the strides that normrun gives.
     results: list[torch.Tensor]
@@ -88,13 +92,14 @@ def _prepare(region: Region, decision: Decision, layouts: Layouts) -> _Candidate
         raise Unsupported("its dynamic sizes depend on each other, so each would need a plan of its own")
     device = str(tensor_of(region.outputs[0]).device)
     inputs = {name: translation.nodes[name] for name in step.inputs}
-    expected = {name: _expected_layout(node, layouts.order_of(node), device) for name, node in inputs.items()}
+    orders = {node: layouts.order_of(node) for node in inputs.values()}
+    expected = {name: _expected_layout(node, orders[node], device) for name, node in inputs.items()}
     with value_of(region.outputs[0]).fake_mode:
         results = step.empty_results([value_of(node) for node in inputs.values()])
     for name, result in zip(step.outputs, results, strict=True):
         if list(map(hint, result.shape)) != list(map(hint, tensor_of(translation.nodes[name]).shape)):
             raise Unsupported(f"normrun gives {translation.nodes[name].name} the shape {list(result.shape)}")
-    return _Candidate(region, decision, translation, step, device, expected, results)
+    return _Candidate(region, decision, translation, step, device, orders, expected, results)
 
 
 def _compile_all(candidates: list[_Candidate]) -> dict[tuple[Step, str], int | Error]:
@@ -162,6 +167,8 @@ def _replace(graph: Graph, candidates: list[_Candidate]) -> None:
         if not node.users:
             graph.erase_node(node)
     stable_topological_sort(graph)
+    orders = {node: order for candidate in candidates for node, order in candidate.orders.items()}
+    prefer_orders(graph, {node: order for node, order in orders.items() if node not in results})
 
 
 def _read_sizes_early(graph: Graph) -> None:
