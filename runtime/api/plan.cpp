@@ -28,6 +28,7 @@ Json describe_kernel(const PlanSummary::Kernel& kernel, const Model& model) {
           {"schedules", kernel.schedules},
           {"tilings", kernel.schedules},
           {"expected_us", kernel.expected_microseconds},
+          {"roofline_us", kernel.roofline_microseconds},
           {"candidates", kernel.candidates},
           {"blocks", kernel.blocks},
           {"threads", kernel.threads},

@@ -50,6 +50,8 @@ struct PlanSummary {
     std::vector<std::string> schedules{};
     std::vector<std::string> sources{};
     double expected_microseconds = 0;
+    /// For its bytes alone, at the device's peak bandwidth.
+    double roofline_microseconds = 0;
     int candidates = 0;
     std::int64_t blocks = 0;
     int threads = 0;

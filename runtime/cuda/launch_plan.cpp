@@ -76,6 +76,8 @@ class Planner {
     LaunchPlan plan{std::move(planner_).finish(request_.options.streams, request_.options.reuse), target_,
                     std::move(operations_), fusion_.symbol_count, std::move(schedules_)};
     plan.summary.cuts = cuts_;
+    for (PlanSummary::Kernel& kernel : plan.summary.kernels)
+      kernel.roofline_microseconds = target_.microseconds_to_move(static_cast<double>(kernel.bytes));
     return plan;
   }
 
@@ -202,7 +204,7 @@ Cuts cuts_of_slow_kernels(const LaunchPlan& plan) {
   constexpr double short_kernel = 8;
   Cuts cuts;
   for (const PlanSummary::Kernel& kernel : plan.summary.kernels) {
-    const double moving = plan.target.microseconds_to_move(static_cast<double>(kernel.bytes));
+    const double moving = kernel.roofline_microseconds;
     // A short kernel's time is mostly fixed costs, which the model knows less well.
     const double allowed = moving < short_kernel ? 2 * moving + short_kernel : 1.2 * moving + short_kernel / 2;
     if (kernel.expected_microseconds > allowed) append_all(cuts, kernel.possible_cuts);

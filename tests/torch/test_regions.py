@@ -1,6 +1,7 @@
 """The backend's pass, without Inductor's code generation."""
 
 import copy
+import json
 
 import normrun
 import pytest
@@ -299,9 +300,12 @@ def test_a_failure_in_normrun_does_not_fail_the_model(monkeypatch, place, failur
     assert "broken on purpose" in compiled.reasons[0]
 
 
-@pytest.mark.parametrize(("workspace", "is_taken"), [(1 << 20, True), (1 << 30, False)])
-def test_a_plan_that_spills_is_left(monkeypatch, workspace, is_taken):
-    monkeypatch.setattr(normrun._core.Plan, "workspace_bytes", lambda plan: workspace)
+@pytest.mark.parametrize(
+    ("workspace", "expected_us", "reason"), [(1 << 20, 130, None), (1 << 23, 130, "through memory"), (0, 310, "3.0 times")]
+)
+def test_a_plan_that_spills_or_is_expected_to_be_slow_is_left(workspace, expected_us, reason, monkeypatch):
+    plan = {"workspace_bytes": workspace, "launches": [{"expected_us": expected_us, "roofline_us": 100}]}
+    monkeypatch.setattr(normrun._core.Plan, "describe", lambda _: json.dumps(plan))
     compiled, x = Interpreted(lambda x: F.layer_norm(x, [16])), draw(4, 16)
     assert_close(compiled(x), F.layer_norm(x, [16]))
-    assert compiled.reasons == [None] if is_taken else "through memory" in compiled.reasons[0]
+    assert reason in compiled.reasons[0] if reason else compiled.reasons == [None]

@@ -1,6 +1,7 @@
 """The pass over Inductor's forward and backward graphs that replaces regions with calls of normrun."""
 
 import dataclasses
+import json
 import logging
 import operator
 import os
@@ -102,12 +103,12 @@ def _prepare(region: Region, decision: Decision, layouts: Layouts) -> _Candidate
     return _Candidate(region, decision, translation, step, device, orders, expected, results)
 
 
-def _compile_all(candidates: list[_Candidate]) -> dict[tuple[Step, str], int | Error]:
-    """Compiles side by side, and gives each plan's workspace in bytes, or its failure."""
+def _compile_all(candidates: list[_Candidate]) -> dict[tuple[Step, str], Json | Error]:
+    """Compiles side by side, and gives each plan's description, or its failure."""
 
-    def compile_one(candidate: _Candidate) -> int | Error:
+    def compile_one(candidate: _Candidate) -> Json | Error:
         try:
-            return candidate.step.plan._specialize(candidate.layouts, candidate.device)[0].workspace_bytes()
+            return dict(json.loads(candidate.step.plan._specialize(candidate.layouts, candidate.device)[0].describe()))
         except Error as error:
             return error
 
@@ -128,14 +129,14 @@ def _choose(graph: Graph) -> tuple[list[_Candidate], list[Decision]]:
         except (Unsupported, Error) as refusal:
             decisions[-1].reason = str(refusal)
     decisions += [_describe([node], node, finder.refusals.get(node, "it is no part of a norm")) for node in others]
-    workspaces = _compile_all(candidates)
+    plans = _compile_all(candidates)
     taken = {node for candidate in candidates for node in candidate.region.nodes}
     for candidate in candidates:
-        workspace = workspaces[candidate.step, candidate.device]
-        if isinstance(workspace, Error):
-            candidate.decision.reason = str(workspace)
+        plan = plans[candidate.step, candidate.device]
+        if isinstance(plan, Error):
+            candidate.decision.reason = str(plan)
         else:
-            candidate.decision.reason = reason_to_leave(candidate.region, taken, layouts, workspace)
+            candidate.decision.reason = reason_to_leave(candidate.region, taken, layouts, plan)
     return [candidate for candidate in candidates if candidate.decision.reason is None], decisions
 
 

@@ -1,6 +1,7 @@
 """Whether a region is expected to run faster in normrun than in Inductor, by the bytes that each would move."""
 
 import operator
+from typing import Any
 
 import torch
 from torch._inductor import inductor_prims
@@ -19,6 +20,10 @@ _LONGEST_ROW = 16384
 _GAIN_WITH_COLUMN_SUMS, _GAIN_ON_CHANNELS = 1 / 3, 1
 #: The same for a norm with RoPE. Inductor reads each half of a row again under a mask.
 _GAIN_WITH_ROTATION = 1
+#: The slowdown at which Inductor is likely to win: with no gain, and on top for each unit of gain.
+_MOST_SLOWDOWN, _MOST_SLOWDOWN_BY_GAIN = 1.7, 3.3
+#: Inductor has fixed costs too, so they do not count against a plan.
+_LAUNCH_MICROSECONDS = 5
 #: A smaller workspace holds partial sums, or stays in the cache.
 _FREE_WORKSPACE = 4 << 20
 #: Inductor computes these, as it does pointwise ops, inside the kernel that reads them.
@@ -68,8 +73,14 @@ def _is_along_rows(reduction: Node) -> bool:
     return length <= _LONGEST_ROW and len(axes) <= 1 and all(hint(operand.stride(axis)) <= 1 for axis in axes)
 
 
-def reason_to_leave(region: Region, taken: set[Node], layouts: Layouts, workspace_bytes: int) -> str | None:
-    """`taken` has the nodes of all regions."""
+def _slowdown(launches: list[dict[str, Any]]) -> float:
+    """Their expected time as a multiple of their roofline. The CPU has no cost model, and gives 0."""
+    expected, roofline = (sum(launch[key] for launch in launches) for key in ("expected_us", "roofline_us"))
+    return float((expected - _LAUNCH_MICROSECONDS * (len(launches) + 1)) / roofline) if roofline else 0
+
+
+def reason_to_leave(region: Region, taken: set[Node], layouts: Layouts, plan: dict[str, Any]) -> str | None:
+    """`taken` has the nodes of all regions. `plan` is as `Plan.describe` gives it."""
     sizes = [size_in_bytes(tensor_of(node)) for node in (*map(base_of, region.inputs), *region.outputs)]
     # Traced strides make rows of what lies across a channels-last tensor.
     has_images = any(map(layouts.is_channels_last, region.inputs))
@@ -78,7 +89,10 @@ def reason_to_leave(region: Region, taken: set[Node], layouts: Layouts, workspac
     rotates = any(node.target in ROTATION_TRANSLATIONS for node in region.nodes)
     if rotates and tensor_of(region.outputs[0]).is_cpu:
         return "it has RoPE, at which Inductor is faster on the CPU"
-    saved = sum(sizes) * (_GAIN_WITH_ROTATION if rotates else gain)
+    gain = _GAIN_WITH_ROTATION if rotates else gain
+    if (slowdown := _slowdown(plan["launches"])) > _MOST_SLOWDOWN + _MOST_SLOWDOWN_BY_GAIN * gain:
+        return f"normrun's plan is expected to take {slowdown:.1f} times as long as moving its bytes"
+    saved, workspace_bytes = sum(sizes) * gain, plan["workspace_bytes"]
     # With no rows to stay within, Inductor cannot fuse with the neighbours either without computing them twice.
     cuts = [node for node in _cuts(region, taken) if 4 * size_in_bytes(tensor_of(node)) >= max(sizes)] * any(along_rows)
     # A cut is written and read. Inductor would spill some of the same values, so a spill counts once.
