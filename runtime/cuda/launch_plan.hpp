@@ -12,6 +12,7 @@ namespace normrun::cuda {
 constexpr Capabilities capabilities{.gemms = GemmSupport::fused,
                                     .segments = SegmentSupport::within_warps,
                                     .divides_slowly = true,
+                                    .has_flat_loops = true,
                                     .folds_columns = true,
                                     .swaps_neighbours = true,
                                     .packs_vectors = true,

@@ -72,6 +72,31 @@ TEST_CASE("long work on a few parameters is no reason to store a large tensor", 
   CHECK(outline_for(graph).workspace_bytes < 4096 * 256);
 }
 
+TEST_CASE("a gate for each image and channel is computed before the batchnorm that reads it", "[compiler]") {
+  for (const bool is_before_norm : {true, false}) {
+    Graph graph;
+    const Dim batch = graph.symbol("batch", 3);
+    const Tensor x = graph.input("x", {batch, 64, graph.symbol("height", 6), 128}, DType::bfloat16,
+                                 {.layout = Layout::channels_last});
+    const Tensor gate = graph.tanh(graph.input("gate", {batch, 64, 1, 1}, DType::float32));
+    const Tensor y = is_before_norm ? graph.batchnorm(graph.mul(x, gate)).y : graph.mul(graph.batchnorm(x).y, gate);
+    graph.output("y", y, DType::float32);
+    // After the norm, it would part the statistics from their use.
+    CHECK(outline_for(graph).kernels.size() == (is_before_norm ? 2 : 1));
+    CHECK(mismatch(job_on(twin::pretend_gpu(), graph)) == no_mismatch);
+  }
+}
+
+TEST_CASE("a row norm leaves a transposed store to a kernel that moves vectors", "[compiler]") {
+  Graph graph;
+  const Tensor y = graph.layernorm(graph.input("x", {2, 68, 64}, DType::bfloat16)).y;
+  graph.output("y", graph.transpose(y, {0, 2, 1}), DType::bfloat16, {.layout = Layout::contiguous});
+  const PlanSummary summary = outline_for(graph);
+  REQUIRE(summary.kernels.size() == 2);
+  CHECK(mentions(summary.kernels[1].cut_reason, {"transposes"}));
+  CHECK(mismatch(job_on(twin::pretend_gpu(), graph)) == no_mismatch);
+}
+
 TEST_CASE("a cut says why it was made", "[compiler]") {
   Graph graph;
   graph.output("y", graph.batchnorm(graph.layernorm(graph.input("x", {64, 64}, DType::float32)).y).y, DType::float32);

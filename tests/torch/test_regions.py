@@ -301,7 +301,8 @@ def test_a_failure_in_normrun_does_not_fail_the_model(monkeypatch, place, failur
 
 
 @pytest.mark.parametrize(
-    ("workspace", "expected_us", "reason"), [(1 << 20, 130, None), (1 << 23, 130, "through memory"), (0, 310, "3.0 times")]
+    ("workspace", "expected_us", "reason"),
+    [(1 << 20, 130, None), (1 << 23, 130, "through memory"), (0, 310, "3.0 times")],
 )
 def test_a_plan_that_spills_or_is_expected_to_be_slow_is_left(workspace, expected_us, reason, monkeypatch):
     plan = {"workspace_bytes": workspace, "launches": [{"expected_us": expected_us, "roofline_us": 100}]}

@@ -13,6 +13,8 @@ struct Capabilities {
   SegmentSupport segments = SegmentSupport::any;
   /// A division costs as much as many multiplications, so multiplying by a reciprocal pays.
   bool divides_slowly = false;
+  /// Its loops are flat, so a value that varies along only some of their axes is still computed for each element.
+  bool has_flat_loops = false;
   /// Its kernels support `ReductionScope::fold`.
   bool folds_columns = false;
   /// Its kernels support `Term::Kind::swap`.

@@ -108,7 +108,8 @@ bool nest_as_columns(Region& region, AxisSet reduced, int widest_vector) {
     if ((outer_fold > 1 && !can_fold) || std::lcm<std::int64_t>(inner.factor(), vector) > max_slab_columns) continue;
     const bool is_short = inner.factor() * vector_bytes < short_run_bytes * widest_vector;
     // Prefer rows, even with vectors of half the size, to making each pixel of a plane a column.
-    if (!is_short && !needs_columns(region, looped) && vector <= 2 * largest_vector_in(inner, widest_vector)) return false;
+    if (!is_short && !needs_columns(region, looped) && vector <= 2 * largest_vector_in(inner, widest_vector))
+      return false;
 
     LoopNest& nest = region.nest;
     nest = {axes_in(region, ~reduced & axis_set(indices(0, kept_start))),
@@ -223,21 +224,26 @@ bool assign_scopes(Region& region, SegmentSupport segments) {
   return fit_batch_sums(region);
 }
 
-}  // namespace
-
-bool has_transposed_tensor(const Region& region, const Capabilities& capabilities) {
+bool is_transposed(const Region& region, const Access& access, const Capabilities& capabilities) {
   const int last = count_of(region.extents) - 1;
   const int run = capabilities.transposed_vector;
-  if (run == 1 || last < 1 || !Size(run).divides(region.extents[last - 1]) ||
-      largest_vector_in(region.extents[last], widest_vector_of(region)) < std::max(run, least_vector(region)))
-    return false;
-  const auto is_transposed = [&](const Access& access) {
-    return access.is_affine() && region.is_full(axes_of(access)) && access.strides[last - 1] == 1;
-  };
-  return std::ranges::any_of(region.terms,
-                             [&](const Term& term) { return term.is_affine_load() && is_transposed(term.access); }) ||
-         std::ranges::any_of(region.stores,
-                             [&](const Store& store) { return store.shapes_nest && is_transposed(store.access); });
+  return run > 1 && last >= 1 && access.is_affine() && region.is_full(axes_of(access)) &&
+         access.strides[last - 1] == 1 && Size(run).divides(region.extents[last - 1]) &&
+         largest_vector_in(region.extents[last], widest_vector_of(region)) >= std::max(run, least_vector(region));
+}
+
+}  // namespace
+
+bool has_transposed_load(const Region& region, const Capabilities& capabilities) {
+  return std::ranges::any_of(region.terms, [&](const Term& term) {
+    return term.is_affine_load() && is_transposed(region, term.access, capabilities);
+  });
+}
+
+bool has_transposed_store(const Region& region, const Capabilities& capabilities) {
+  return std::ranges::any_of(region.stores, [&](const Store& store) {
+    return store.shapes_nest && is_transposed(region, store.access, capabilities);
+  });
 }
 
 std::optional<Region> with_loop_nest(Region region, const Capabilities& capabilities) {
@@ -245,7 +251,9 @@ std::optional<Region> with_loop_nest(Region region, const Capabilities& capabili
   if (region.batch_invariant && region.is_full(region.reduced)) add_row_axis(region);
   const int vector = widest_vector_of(region);
   if (region.reduced == 0) {
-    if (!has_transposed_tensor(region, capabilities) || !nest_as_transpose(region, vector)) nest_as_map(region, vector);
+    const bool has_two_layouts =
+        has_transposed_load(region, capabilities) || has_transposed_store(region, capabilities);
+    if (!has_two_layouts || !nest_as_transpose(region, vector)) nest_as_map(region, vector);
   } else if (!nest_as_columns(region, region.reduced, vector)) {
     nest_as_rows(region, region.reduced, vector);
   }

@@ -14,8 +14,9 @@ constexpr int max_slab_columns = 1024;
 /// Gives a region its loop nest and each reduction its scope. Nothing if its reductions do not fit one loop nest.
 std::optional<Region> with_loop_nest(Region region, const Capabilities& capabilities);
 
-/// Whether some full-size tensor has the two innermost axes the other way round, in a way that the back end can move in
-/// vectors.
-bool has_transposed_tensor(const Region& region, const Capabilities& capabilities);
+/// Whether a full-size tensor that it loads, or stores, has the two innermost axes the other way round, in a way that
+/// the back end can move in vectors.
+bool has_transposed_load(const Region& region, const Capabilities& capabilities);
+bool has_transposed_store(const Region& region, const Capabilities& capabilities);
 
 }  // namespace normrun
