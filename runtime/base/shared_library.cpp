@@ -20,6 +20,11 @@ std::optional<SharedLibrary> SharedLibrary::open(const std::string& what, const 
   return handle != nullptr ? std::optional(SharedLibrary(what, handle)) : std::nullopt;
 }
 
+std::optional<SharedLibrary> SharedLibrary::containing(const std::string& what, const void* address) {
+  Dl_info info;
+  return dladdr(address, &info) != 0 ? open(what, info.dli_fname) : std::nullopt;
+}
+
 std::string SharedLibrary::file() const {
   link_map* entry = nullptr;
   return dlinfo(handle_, RTLD_DI_LINKMAP, &entry) == 0 ? entry->l_name : "";

@@ -24,6 +24,8 @@ class SharedLibrary {
 
   /// Nothing if the file does not load.
   static std::optional<SharedLibrary> open(const std::string& what, const std::string& file);
+  /// The loaded library that this address lies in.
+  static std::optional<SharedLibrary> containing(const std::string& what, const void* address);
   static bool is_loaded(const std::string& file);
   /// The path that the loader found.
   std::string file() const;

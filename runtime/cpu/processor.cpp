@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/error.hpp"
+#include "base/shared_library.hpp"
 #include "base/text.hpp"
 #include "cpu/chain.hpp"
 #include "cpu/cpu.hpp"
@@ -13,10 +14,17 @@ namespace normrun::cpu {
 namespace {
 
 /// A forked child has none of its parent's threads, and GNU OpenMP would wait for them forever. So the pool ends before
-/// each fork, and both processes start a new one when they need it. Other libraries share the pool, which is why this
-/// does not wait for the first plan.
-[[maybe_unused]] const int fork_handler =
-    pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+/// each fork, and both processes start a new one when they need it. The OpenMP that PyTorch 2.6 brings cannot end its
+/// pool, so there the child runs on one thread.
+int prepare_for_forks() noexcept {
+  const auto openmp = SharedLibrary::containing("OpenMP", reinterpret_cast<void*>(omp_get_max_threads));
+  static auto* const end_pool = openmp ? openmp->find<int(omp_pause_resource_t)>("omp_pause_resource_all") : nullptr;
+  return end_pool != nullptr ? pthread_atfork([] { end_pool(omp_pause_soft); }, nullptr, nullptr)
+                             : pthread_atfork(nullptr, nullptr, [] { omp_set_max_active_levels(0); });
+}
+
+/// Other libraries share the pool, so this does not wait for the first plan.
+[[maybe_unused]] const int fork_handler = prepare_for_forks();
 
 }  // namespace
 

@@ -3,9 +3,11 @@
 import copy
 import os
 import pickle
+import re
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import normrun
 import numpy as np
@@ -75,6 +77,11 @@ def test_forked_workers_run_a_plan_that_has_used_its_threads():
             print(before, *pool.map_async(total, [-2, 4]).get(60), total(-1))
     """
     assert run_script(source).stdout == "256 -256 256 -256\n"
+
+
+def test_the_module_loads_after_the_old_openmp_of_pytorch_2_6():
+    versions = set(re.findall(rb"\0G?OMP_(\d)\.\d", Path(normrun._core.__file__).read_bytes()))
+    assert max(versions) == b"4"
 
 
 def test_auto_looks_for_no_gpu_while_the_arrays_are_on_the_cpu():
