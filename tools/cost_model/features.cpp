@@ -6,6 +6,7 @@
 #include "base/json.hpp"
 #include "cuda/launch_plan.hpp"
 #include "cuda/schedule/candidates.hpp"
+#include "cuda/schedule/cost/cost_model.hpp"
 #include "cuda/schedule/cost/cost_sheet.hpp"
 #include "cuda/shared_launch.hpp"
 
@@ -55,6 +56,20 @@ cuda::Schedule schedule_beside(const cuda::Schedule& leader, const Part& part) {
   return contains(part.candidates, leader) || alike == part.candidates.end() ? leader : *alike;
 }
 
+/// Its features as it was timed, and in each of the weighted cases by which it is ranked.
+Json describe_kernel(const cuda::Schedule& schedule, const cuda::Workload& workload, const cuda::Target& target,
+                     SymbolValues sizes) {
+  const auto amounts_for = [&](const cuda::Workload& one) {
+    Json amounts = Json::object();
+    for (const auto& [name, amount] : cost_features(schedule, one, target, sizes)) amounts[std::string(name)] = amount;
+    return amounts;
+  };
+  Json cases = Json::array();
+  for (const auto& [one, weight] : cases_to_rank_for(workload))
+    cases.push_back(Json::array({amounts_for(one), weight}));
+  return {{"timed", amounts_for(workload)}, {"ranked", cases}};
+}
+
 /// Null for a trial that today's compiler would not offer, or that has a library call.
 Json features_of(const Json& schedules, const Launches& launches, const cuda::Target& target) {
   if (schedules.size() != launches.all.size()) return nullptr;
@@ -67,9 +82,7 @@ Json features_of(const Json& schedules, const Launches& launches, const cuda::Ta
     for (const Part& part : parts) {
       const cuda::Schedule schedule = &part == parts.data() ? leader : schedule_beside(leader, part);
       if (!contains(part.candidates, schedule)) return nullptr;
-      Json& amounts = kernels.emplace_back(Json::object());
-      for (const auto& [name, amount] : cost_features(schedule, part.workload, target, sizes))
-        amounts[std::string(name)] = amount;
+      kernels.push_back(describe_kernel(schedule, part.workload, target, sizes));
       if (part.partial_count)
         sizes[*part.partial_count] = grid_for(schedule, part.workload, sizes, capacity_of(schedule, target)).teams;
     }

@@ -5,6 +5,7 @@ import re
 import statistics
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,35 +14,54 @@ from .model import Floats, Graph, Trials, feature_names
 
 TABLES = Path(__file__).parents[2] / "runtime/cuda/schedule/cost/parameters"
 FOLDS = 4
+#: The project's own graphs are the commonest norms, so each counts this many times.
+EMPHASIS = dict.fromkeys(("row", "chan", "block"), 4)
 
 
-def report(title: str, graphs: list[Graph], predictions: list[Floats]) -> None:
+class Pick(NamedTuple):
+    graph: str
+    #: Its time as a multiple of the best trial's, and how far its expected time is off.
+    regret: float
+    error: float
+
+
+def count_of(graph: Graph) -> int:
+    return EMPHASIS.get(graph.family, 1) if len(graph.microseconds) > 1 else 1
+
+
+def fit(graphs: list[Graph], names: list[str]) -> Floats:
+    return Trials([graph for graph in graphs for _ in range(count_of(graph))], names).fit()
+
+
+def picks(graphs: list[Graph], names: list[str], weights: Floats) -> list[Pick]:
     # A graph with one trial helps to fit absolute times, but has no pick to judge.
-    judged = [(graph, times) for graph, times in zip(graphs, predictions, strict=True) if len(times) > 1]
-    regrets = [graph.microseconds[times.argmin()] / min(graph.microseconds) for graph, times in judged]
-    errors = [abs(times.min() / graph.microseconds[times.argmin()] - 1) for graph, times in judged]
-    print(
-        f"{title}: over {len(judged)} graphs the pick takes {statistics.geometric_mean(regrets):.3f} times the best"
-        f" trial (worst {max(regrets):.2f}, {judged[np.argmax(regrets)][0].name}),"
-        f" and its expected time is off by {statistics.median(errors):.1%} in the median"
-    )
+    graphs = [graph for graph in graphs if len(graph.microseconds) > 1]
+    trials, found = Trials(graphs, names), []
+    times, scores = trials.by_graph(trials.predict(weights)[0]), trials.by_graph(trials.score(weights)[0])
+    for graph, expected, best in zip(graphs, times, map(np.argmin, scores), strict=True):
+        measured = graph.microseconds[best]
+        found.append(Pick(graph.name, measured / min(graph.microseconds), abs(expected[best] / measured - 1)))
+    return found
 
 
-def predictions(graphs: list[Graph], names: list[str], weights: Floats) -> list[Floats]:
-    trials = Trials(graphs, names)
-    return trials.by_graph(trials.predict(weights)[0])
-
-
-def report_held_out(graphs: list[Graph], names: list[str]) -> None:
-    """Predicts each model's graphs from a fit that saw none of them."""
-    families = sorted({graph.family for graph in graphs})
-    tested, expected = [], []
+def held_out_picks(graphs: list[Graph], names: list[str]) -> list[Pick]:
+    """For each model's graphs, from a fit that saw none of them."""
+    families, found = sorted({graph.family for graph in graphs}), []
     for fold in range(FOLDS):
         held_out = [graph for graph in graphs if graph.family in families[fold::FOLDS]]
         others = [graph for graph in graphs if graph.family not in families[fold::FOLDS]]
-        tested += held_out
-        expected += predictions(held_out, names, Trials(others, names).fit())
-    report("held out", tested, expected)
+        found += picks(held_out, names, fit(others, names))
+    return found
+
+
+def report(title: str, found: list[Pick]) -> None:
+    worst = max(found, key=lambda pick: pick.regret)
+    print(
+        f"{title}: over {len(found)} graphs the pick takes {statistics.geometric_mean(p.regret for p in found):.3f} times"
+        f" the best trial (worst {worst.regret:.2f}, {worst.graph}),"
+        f" and its expected time is off by {statistics.median(p.error for p in found):.1%} in the median",
+        flush=True,
+    )
 
 
 def table_text(arch: str, names: list[str], weights: Floats) -> str:
@@ -66,12 +86,12 @@ def main() -> None:
 
     graphs = Graph.all_of(timings.read(timings.FOLDER / f"{options.arch}.jsonl.xz"), options.features)
     names = feature_names(graphs)
-    weights = Trials(graphs, names).fit()
-    report("fitted", graphs, predictions(graphs, names, weights))
+    weights = fit(graphs, names)
+    report("fitted", picks(graphs, names, weights))
     file, text = TABLES / f"{options.arch}.inc", table_text(options.arch, names, weights)
     if not options.check:
         file.write_text(text)
-        report_held_out(graphs, names)
+        report("held out", held_out_picks(graphs, names))
     elif not agree(text, file.read_text()):
         sys.exit(f"{file} does not follow from the stored timings: run `make fit ARCH={options.arch}`")
 

@@ -3,7 +3,7 @@
 import json
 import subprocess
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import Self, TypeAlias, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from scipy.sparse import csr_array
 from .timings import Record, family_of
 
 Floats: TypeAlias = NDArray[np.float64]
+Features: TypeAlias = dict[str, float]
 
 OVERLAPPING_TERMS = ("memory", "issue", "latency")
 POWER = 6
@@ -23,10 +24,15 @@ ABSOLUTE_WEIGHT = 0.15
 #: A feature that few trials have is drawn towards this share of their time, so that it does not look free.
 PRIOR_SHARE = 0.03
 PRIOR_WEIGHT = 0.03
-#: The pick is smoothed into chances, which fall with this power of the expected time.
-SHARPNESS = 100
-#: The size of an outlier and the weight of wrong picks, for each fit in turn. Each starts from the one before.
-STAGES = ((1.0, 0.0), (0.03, 0.0), (0.03, 2.0))
+#: For each fit in turn: the size of an outlier, the weight of wrong picks, and the power of the expected time by which
+#: the chance of a pick falls. Each starts from the one before, since sharp picks have many local minima.
+STAGES = ((1.0, 0.0, 0), (0.03, 0.0, 0), (0.03, 2.0, 30), (0.03, 2.0, 100), (0.03, 3.0, 200))
+
+
+class Kernel(TypedDict):
+    timed: Features
+    #: With their weights in the geometric mean that ranks its schedule.
+    ranked: list[tuple[Features, float]]
 
 
 @dataclass
@@ -35,7 +41,7 @@ class Graph:
     family: str
     #: For each trial: its time, and the features of each of its kernels.
     microseconds: list[float]
-    kernels: list[list[dict[str, float]]]
+    kernels: list[list[Kernel]]
 
     @classmethod
     def all_of(cls, records: list[Record], program: str) -> list[Self]:
@@ -51,33 +57,50 @@ class Graph:
 
 
 def feature_names(graphs: list[Graph]) -> list[str]:
-    return sorted({name for graph in graphs for trial in graph.kernels for kernel in trial for name in kernel})
+    return sorted({name for graph in graphs for trial in graph.kernels for kernel in trial for name in kernel["timed"]})
 
 
-def membership(sizes: list[int]) -> csr_array:
+def membership(sizes: list[int], weights: list[float] | None = None) -> csr_array:
     """The matrix that sums consecutive groups of the given sizes."""
-    return csr_array((np.ones(sum(sizes)), np.arange(sum(sizes)), np.cumsum([0, *sizes])))
+    return csr_array((weights or np.ones(sum(sizes)), np.arange(sum(sizes)), np.cumsum([0, *sizes])))
 
 
 class Trials:
     """Every trial of some graphs, one after another."""
 
     def __init__(self, graphs: list[Graph], names: list[str]) -> None:
+        def matrix(rows: list[Features]) -> Floats:
+            return np.array([[row.get(name, 0.0) for name in names] for row in rows])
+
         trials = [trial for graph in graphs for trial in graph.kernels]
-        self.amounts = np.array([[kernel.get(name, 0.0) for name in names] for trial in trials for kernel in trial])
+        kernels = [kernel for trial in trials for kernel in trial]
+        cases = [case for kernel in kernels for case in kernel["ranked"]]
+        self.amounts = matrix([kernel["timed"] for kernel in kernels])
+        self.case_amounts = matrix([features for features, _ in cases])
         self.measured = np.concatenate([graph.microseconds for graph in graphs])
+        self.sum_cases = membership([len(kernel["ranked"]) for kernel in kernels], [weight for _, weight in cases])
         self.sum_kernels = membership([len(trial) for trial in trials])
         self.sum_trials = membership([len(graph.microseconds) for graph in graphs])
         self.terms = np.array([[name.startswith(term + ".") for name in names] for term in OVERLAPPING_TERMS])
         self.is_serial = ~self.terms.any(axis=0)
 
-    def predict(self, weights: Floats) -> tuple[Floats, Floats]:
-        """Each trial's microseconds, and their derivatives by the weights."""
-        terms = self.amounts @ (self.terms * weights).T
+    def kernel_times(self, amounts: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        terms = amounts @ (self.terms * weights).T
         overlapped = np.linalg.norm(terms, POWER, axis=1) + 1e-12
         slopes = (terms / overlapped[:, None]) ** (POWER - 1) @ self.terms + self.is_serial
-        kernels = overlapped + self.amounts @ (self.is_serial * weights)
-        return self.sum_kernels @ kernels, self.sum_kernels @ (self.amounts * slopes)
+        return overlapped + amounts @ (self.is_serial * weights), amounts * slopes
+
+    def predict(self, weights: Floats) -> tuple[Floats, Floats]:
+        """Each trial's microseconds, and their derivatives by the weights."""
+        times, slopes = self.kernel_times(self.amounts, weights)
+        return self.sum_kernels @ times, self.sum_kernels @ slopes
+
+    def score(self, weights: Floats) -> tuple[Floats, Floats]:
+        """The same for the times by which the planner picks."""
+        times, slopes = self.kernel_times(self.case_amounts, weights)
+        means = np.exp(self.sum_cases @ np.log(times))
+        slopes = means[:, None] * (self.sum_cases @ (slopes / times[:, None]))
+        return self.sum_kernels @ means, self.sum_kernels @ slopes
 
     def by_graph(self, values: Floats) -> list[Floats]:
         return np.split(values, self.sum_trials.indptr[1:-1])
@@ -96,14 +119,15 @@ class Trials:
         units[~shares.any(axis=0)] = 0
         scaled = np.full(len(units), 0.1)
         importance = self.relative_to_best(self.measured) ** -FOCUS
-        for outlier, regret_weight in STAGES:
-            scaled = self.solve(scaled, units, self.normalized(importance), outlier, regret_weight)
+        for stage in STAGES:
+            scaled = self.solve(scaled, units, self.normalized(importance), stage)
             # A slow trial matters too if the model would pick it.
-            importance = np.maximum(importance, self.relative_to_best(self.predict(scaled * units)[0]) ** -FOCUS)
+            importance = np.maximum(importance, self.relative_to_best(self.score(scaled * units)[0]) ** -FOCUS)
         return np.asarray(scaled * units)
 
-    def solve(self, start: Floats, units: Floats, importance: Floats, outlier: float, regret_weight: float) -> Floats:
+    def solve(self, start: Floats, units: Floats, importance: Floats, stage: tuple[float, float, int]) -> Floats:
         """Minimizes the errors, of which those above `outlier` count linearly, and the loss from wrong picks."""
+        outlier, regret_weight, sharpness = stage
         losses = np.log(self.relative_to_best(self.measured))
 
         def centered(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
@@ -115,20 +139,20 @@ class Trials:
             return np.concatenate([np.sqrt(importance)[:, None] * within, ABSOLUTE_WEIGHT * means])
 
         def chances(times: Floats) -> Floats:
-            return self.normalized(self.relative_to_best(times) ** -SHARPNESS)
+            return self.normalized(self.relative_to_best(times) ** -sharpness)
 
         def residuals(scaled: Floats) -> Floats:
             times = self.predict(scaled * units)[0]
             errors = weighted(np.log(times / self.measured)[:, None])[:, 0]
-            regrets = self.sum_trials @ (chances(times) * losses)
+            regrets = self.sum_trials @ (chances(self.score(scaled * units)[0]) * losses)
             return np.concatenate([errors, regret_weight * regrets, PRIOR_WEIGHT * (scaled - PRIOR_SHARE)])
 
         def jacobian(scaled: Floats) -> Floats:
-            times, slopes = self.predict(scaled * units)
-            slopes = slopes * units / times[:, None]
-            regrets = self.sum_trials @ ((chances(times) * losses)[:, None] * centered(slopes, chances(times))[0])
-            prior = PRIOR_WEIGHT * np.eye(len(units))
-            return np.concatenate([weighted(slopes), -SHARPNESS * regret_weight * regrets, prior])
+            (times, slopes), (scores, score_slopes) = self.predict(scaled * units), self.score(scaled * units)
+            errors = weighted(slopes * units / times[:, None])
+            gaps = centered(score_slopes * units / scores[:, None], chances(scores))[0]
+            regrets = -sharpness * self.sum_trials @ ((chances(scores) * losses)[:, None] * gaps)
+            return np.concatenate([errors, regret_weight * regrets, PRIOR_WEIGHT * np.eye(len(units))])
 
         result = least_squares(residuals, start, jacobian, (0, np.inf), loss="soft_l1", f_scale=outlier, max_nfev=80)
         return np.asarray(result.x)

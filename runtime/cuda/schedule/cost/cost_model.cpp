@@ -33,10 +33,8 @@ double soft_maximum(std::initializer_list<double> times) {
   return std::pow(sum, 1 / power);
 }
 
-using WeightedWorkload = std::pair<Workload, double>;
+}  // namespace
 
-/// A row's bits may not depend on how many rows there are, so neither may the choice. It is made for a large batch,
-/// with some weight on a small one and on the few rows of a decoding step.
 std::vector<WeightedWorkload> cases_to_rank_for(Workload workload) {
   if (!workload.batch_invariant || workload.sums_over_batch()) return {{workload, 1}};
   if (!workload.columns.is_static()) workload.columns = 4096;
@@ -44,10 +42,8 @@ std::vector<WeightedWorkload> cases_to_rank_for(Workload workload) {
     workload.batches = divide_up(elements, workload.length.factor() * workload.columns.factor());
     return WeightedWorkload(workload, weight);
   };
-  return {with(1 << 26, 1), with(1 << 22, 0.1), with(1 << 18, 0.05)};
+  return {with(1 << 26, 0.7), with(1 << 22, 0.12), with(1 << 18, 0.18)};
 }
-
-}  // namespace
 
 double expected_microseconds(const Schedule& schedule, const Workload& workload, const Target& target,
                              SymbolValues sizes) {

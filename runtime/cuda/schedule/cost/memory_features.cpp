@@ -43,8 +43,10 @@ void add_column_runs(CostSheet& sheet) {
   const bool splits_lines = sheet.grid.columns / sheet.workload.nest.vector % vectors_per_cache_line != 0;
   sheet.add_stretch("memory.runs_of_32_bytes", if_so(threads <= 2) * 2 / threads);
   sheet.add_stretch("memory.runs_of_64_bytes", if_so(threads > 2 && threads < 8) * 4 / threads);
-  sheet.add_stretch("memory.runs_of_128_bytes", if_so(threads >= 8) * 8 / threads);
-  sheet.add_stretch("memory.short_runs_of_all_teams", if_so(!covers_all_columns) * 2 / (threads * side_by_side));
+  sheet.add_stretch(covers_all_columns ? "memory.runs_of_128_bytes" : "memory.runs_of_128_bytes_in_turn",
+                    if_so(threads >= 8) * 8 / threads);
+  sheet.add_stretch(threads < 8 ? "memory.short_runs_of_all_teams" : "memory.long_runs_of_all_teams",
+                    if_so(!covers_all_columns) * 2 / (threads * side_by_side));
   sheet.add_stretch(
       "memory.runs_split_lines",
       if_so(splits_lines || vectors_per_cache_line % threads * (threads % vectors_per_cache_line) != 0) * 2 / threads);

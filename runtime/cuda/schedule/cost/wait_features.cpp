@@ -64,6 +64,10 @@ void add_launch_costs(CostSheet& sheet) {
                                                 sheet.target.shared_bytes_per_sm / 2));
   sheet.add("serial.persistent", if_so(schedule.persistent));
   sheet.add("serial.first_wave_steps", sheet.loop.steps);
+  // With few blocks, nothing runs beside a thread's own instructions.
+  if (sheet.loop.steps != 0)
+    sheet.add("serial.work_of_a_thread",
+              sheet.loop.steps * sheet.workload.nest.vector * sheet.workload.instructions.total() / 1000);
   sheet.add("latency.block_starts", real(sheet.grid.blocks) / 1000);
   sheet.add_per_wave("latency.wave", 1);
   // The last wave may have work for only some of the blocks.

@@ -49,9 +49,13 @@ class RingRules final : public StagingRules {
       sheet.add_stretch("memory.ring_persistent_blocks", schedule.blocks_per_sm);
       sheet.add_stretch("memory.ring_persistent_stages", ring.stages - 2);
       sheet.add_stretch("memory.ring_persistent_bytes", ring_bytes / 131072.0);
+      sheet.add_stretch("memory.ring_batch_sums_over_32_kib",
+                        if_so(sheet.workload.sums_over_batch()) * std::min(ring_bytes / 32768.0 - 1, 1.0));
       sheet.add_stretch("memory.ring_persistent_threads", schedule.threads() / 1024.0);
     } else {
-      sheet.add_stretch("memory.ring_one_stage", 1);
+      sheet.add("serial.ring_one_stage_steps", ring.steps);
+      sheet.add_stretch(schedule.team() == Team::block ? "memory.ring_one_stage" : "memory.ring_one_stage_in_cluster",
+                        1);
       sheet.add_stretch("memory.ring_one_stage_few_blocks", 1.0 / schedule.blocks_per_sm);
       sheet.add_stretch("memory.ring_one_stage_threads", schedule.threads() / 1024.0);
     }
