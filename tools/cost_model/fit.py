@@ -56,10 +56,11 @@ def held_out_picks(graphs: list[Graph], names: list[str]) -> list[Pick]:
 
 def report(title: str, found: list[Pick]) -> None:
     worst = max(found, key=lambda pick: pick.regret)
+    regret = statistics.geometric_mean(pick.regret for pick in found)
+    error = statistics.median(pick.error for pick in found)
     print(
-        f"{title}: over {len(found)} graphs the pick takes {statistics.geometric_mean(p.regret for p in found):.3f} times"
-        f" the best trial (worst {worst.regret:.2f}, {worst.graph}),"
-        f" and its expected time is off by {statistics.median(p.error for p in found):.1%} in the median",
+        f"{title}: over {len(found)} graphs the pick takes {regret:.3f} times the best trial"
+        f" (worst {worst.regret:.2f}, {worst.graph}), and its expected time is off by {error:.1%} in the median",
         flush=True,
     )
 

@@ -15,12 +15,12 @@ _RIVALS = {"normrun": "inductor", "layers": "eager", "layers_keeping_layout": "e
 
 
 def replace_arrays_by_distances(figures: Figures) -> None:
-    """Relative to the first way's."""
+    """Relative to the first way's, unless that is all zeros, as after a head whose weights start so."""
     for ways in figures.values():
         for key in _ARRAYS:
             base = next(iter(ways.values())).get(key)
             for own in ways.values():
-                if (array := own.pop(key, None)) is not None and base is not None:
+                if (array := own.pop(key, None)) is not None and base is not None and base.any():
                     own[key + "_distance"] = float(np.linalg.norm(array - base) / np.linalg.norm(base))
 
 

@@ -1,7 +1,7 @@
 """Asks Inductor to write a region's inputs in the layout that its plan expects.
 
 Left alone, Inductor lays a result out like the tensors that it reads, whatever the trace says. RoPE's tables then come
-transposed, and the gradient of pooling channels-first. Asking never costs a copy, as a layout tag on the operator would.
+transposed, and the gradient of pooling channels-first. A layout tag on the operator could cost a copy.
 """
 
 from typing import Any
