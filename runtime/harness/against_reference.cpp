@@ -4,8 +4,9 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "harness/rounding_leeway.hpp"
+#include "harness/rounding_trial.hpp"
 #include "harness/slicing.hpp"
-#include "reference/reference.hpp"
 
 namespace normrun {
 namespace {
@@ -48,21 +49,31 @@ class Sampler {
     const Binding& binding = program_.bindings[output];
     if (got.elements() == 0) return compare(binding.name, got, got, tolerance);
     const std::optional<Slicing> slicing = find_slicing(program_, output);
-    if (!slicing) return compare(binding.name, got, run({output, {}}, {}), tolerance);
+    if (!slicing) return compare_part({output, {}}, got, tolerance, nullptr);
     const int axis = slicing->axes.at(binding.value);
     const std::int64_t extent = got.shape[axis];
     const auto count = static_cast<std::int64_t>(share_ * static_cast<double>(extent));
     const Sample sample{axis, choose_places(extent, std::max<std::int64_t>(count, 3), seed_)};
-    Comparison result =
-        compare(binding.name, take_places(got, axis, sample.places), run(*slicing, sample.places), tolerance, &sample);
+    Comparison result = compare_part(*slicing, take_places(got, axis, sample.places), tolerance, &sample);
     result.sample = fmt::format("{} of the {} places along axis {}", sample.places.size(), extent, axis);
     return result;
   }
 
  private:
-  HostTensor run(const Slicing& slicing, const Extents& places) {
+  Comparison compare_part(const Slicing& slicing, const HostTensor& got, const Tolerance& tolerance,
+                          const Sample* sample) {
+    const std::string& name = program_.bindings[slicing.output].name;
+    const auto run_with = [&](reference::Evaluate evaluate) {
+      return HostTensors{{name, run(slicing, sample != nullptr ? sample->places : Extents{}, std::move(evaluate))}};
+    };
+    ReferenceTrials trials;
+    if (has_declared_rounding(program_)) trials.run = [&](int trial) { return run_with(rounding_trial(trial, 1)); };
+    return compare_with_leeway({{name, got}}, run_with({}), tolerance, trials, sample).at(0);
+  }
+
+  HostTensor run(const Slicing& slicing, const Extents& places, reference::Evaluate evaluate_value) {
     const auto part = std::make_shared<Program>(sliced(program_, slicing, std::ssize(places)));
-    const auto executable = reference::prepare(part);
+    const auto executable = reference::prepare(part, std::move(evaluate_value));
     Host("reference").require_memory(executable->scratch_bytes());
     std::map<int, HostTensor> taken;
     std::vector<void*> pointers;
@@ -90,23 +101,62 @@ class Sampler {
   std::vector<HostTensor> inputs_;
 };
 
+/// The steps that the reference must take for the outputs of `steps` steps: one, unless the graph carries state.
+std::int64_t steps_that_count(const Plan& plan, std::int64_t steps) {
+  const std::vector<Binding>& bindings = Internals::state_of(plan).program().bindings;
+  return std::ranges::any_of(bindings, [](const Binding& binding) { return binding.updates.has_value(); }) ? steps : 1;
+}
+
+/// Ranks run the reference together or not at all, since it may exchange values between them.
+bool holds_on_any_rank(const Plan& reference_plan, bool holds) {
+  const std::shared_ptr<const Ranks>& ranks = Internals::state_of(reference_plan).ranks;
+  const double own = holds ? 1 : 0;
+  double sum = own;
+  if (ranks) ranks->exchange(Collective::sum, DType::float64, &own, &sum, 1, nullptr);
+  return sum != 0;
+}
+
+ReferenceTrials whole_trials(const Job& job, const Plan& reference_plan, std::int64_t steps) {
+  if (!holds_on_any_rank(reference_plan, has_declared_rounding(Internals::state_of(reference_plan).program())))
+    return {};
+  return {[&job, steps](int trial) {
+            return run_steps(job.reference_plan(rounding_trial(trial, steps)), job.sizes(), job.inputs(), steps);
+          },
+          [reference_plan](bool holds) { return holds_on_any_rank(reference_plan, holds); }};
+}
+
 }  // namespace
 
 std::vector<Comparison> compare_with_reference(const Job& job, const HostTensors& outputs, std::int64_t steps,
                                                const Tolerance& tolerance, std::int64_t most_bytes) {
   const Plan plan = job.reference_plan();
+  if (!holds_on_any_rank(plan, !outputs.empty())) return {};
   const Internals::PlanState& state = Internals::state_of(plan);
   const std::int64_t bytes = state.prepared->executable->scratch_bytes();
-  const bool carries = steps > 1 && std::ranges::any_of(state.program().bindings, [](const Binding& binding) {
-                         return binding.updates.has_value();
-                       });
-  if (bytes <= most_bytes || carries || state.ranks)
-    return compare_all(outputs, run_steps(plan, job.sizes(), job.inputs(), carries ? steps : 1), tolerance);
+  steps = steps_that_count(plan, steps);
+  if (bytes <= most_bytes || steps > 1 || state.ranks) {
+    HostTensors want = run_steps(plan, job.sizes(), job.inputs(), steps);
+    std::erase_if(want, [&](const auto& output) { return !outputs.contains(output.first); });
+    return compare_with_leeway(outputs, want, tolerance, whole_trials(job, plan, steps));
+  }
 
   Sampler sampler(job, state.program(), static_cast<double>(most_bytes) / 4 / static_cast<double>(bytes));
   return map_to_vector(outputs, [&](const auto& output) {
     return sampler.compare_output(static_cast<int>(plan.slot(output.first)), output.second, tolerance);
   });
+}
+
+std::vector<Comparison> compare_with_expected(const Job& job, const HostTensors& outputs, const HostTensors& expected,
+                                              std::int64_t steps, const Tolerance& tolerance) {
+  const Plan plan = job.reference_plan();
+  steps = steps_that_count(plan, steps);
+  // Trials of a run that the reference cannot hold, or would take hours for, are not started.
+  constexpr std::int64_t most_work = std::int64_t{16} << 30;
+  const std::int64_t bytes = Session::bytes_for(plan, job.sizes());
+  const bool is_too_large = bytes > std::min(most_work / steps, Host("reference").free_bytes() / 2);
+  return compare_with_leeway(
+      outputs, expected, tolerance,
+      holds_on_any_rank(plan, is_too_large) ? ReferenceTrials{} : whole_trials(job, plan, steps));
 }
 
 }  // namespace normrun

@@ -5,9 +5,9 @@
 #include "base/error.hpp"
 #include "base/field.hpp"
 #include "base/text.hpp"
-#include "harness/against_reference.hpp"
 #include "harness/finite.hpp"
 #include "harness/paranoid.hpp"
+#include "harness/verdict.hpp"
 #include "tune/cold_timer.hpp"
 
 namespace normrun {
@@ -63,60 +63,32 @@ void time_case(const Job& job, const CaseSettings& settings, CaseResult& result)
   }
 }
 
-/// Outputs that the expected file lacks are compared with the reference device's. They can only warn, since the case's
-/// tolerances were chosen without them, and its author may have left them out as too sensitive.
-std::vector<Comparison> compare_outputs(const Job& job, HostTensors got, const std::optional<Path>& file,
-                                        const CaseSpec& spec, CaseResult& result) {
-  std::vector<Comparison> comparisons;
-  if (file) {
-    std::vector<std::string> unused;
-    const HostTensors expected = job.read_expected(*file, &unused);
-    comparisons = compare_all(got, expected, spec.tolerance);
-    std::erase_if(got, [&](const auto& output) { return expected.contains(output.first); });
-    result.compared_with = file->filename();
-    for (const std::string& name : unused)
-      result.warnings.push_back(fmt::format("{} holds {}, which is no output", result.compared_with, quote(name)));
-    for (const auto& [name, tensor] : got)
-      result.warnings.push_back(fmt::format("{} lacks the output {}", result.compared_with, quote(name)));
-    if (got.empty()) return comparisons;
-    result.compared_with += " and ";
-  }
-  if (job.plan().device() == "reference") {
-    result.compared_with += "nothing";
-    result.warnings.emplace_back("outputs with no expected values are not compared on the reference device");
-    return comparisons;
-  }
-  result.compared_with += "the reference device";
-  for (const Comparison& comparison : compare_with_reference(job, got, spec.steps, spec.tolerance)) {
-    if (!file) {
-      comparisons.push_back(comparison);
-    } else if (got.contains(comparison.name) && !comparison.failure.empty()) {
-      result.warnings.push_back(
-          fmt::format("{} differs from the reference device: {}", quote(comparison.name), comparison.failure));
-    }
-  }
-  return comparisons;
-}
-
 CaseResult judge_values(const Path& folder, const CaseSpec& spec, const CaseSettings& settings) {
   Source source = open_source(folder / "graph.json", settings.options);
   source.overrides = settings.overrides;
   InputSources inputs{.seed = spec.seed};
   if (const auto file = find_tensor_file(folder, "inputs")) inputs.specs = {file->string()};
   const Job job(source, inputs);
-  HostTensors got = job.run(spec.steps);
+  const HostTensors got = job.run(spec.steps);
   if (spec.error) return {Status::failed, "the graph should have been refused, and ran"};
 
   std::optional<Path> expected = find_tensor_file(folder, "expected");
   if (settings.record)
     write_tensor_file(expected.emplace(expected.value_or(folder / "expected.safetensors")),
                       job.run_reference(spec.steps));
-  CaseResult result;
-  std::vector<std::string> failures;
-  for (const Comparison& comparison : compare_outputs(job, std::move(got), expected, spec, result)) {
-    if (!comparison.failure.empty()) failures.push_back(quote(comparison.name) + ": " + comparison.failure);
-    if (comparison.zeros_would_pass) result.warnings.push_back(quote(comparison.name) + ": all zeros would pass too");
+  const std::optional<Expected> values =
+      expected ? std::optional<Expected>(std::in_place, job, *expected, expected->filename().string()) : std::nullopt;
+  const Verdict verdict = judge_outputs(job, got, values, false, spec.steps, spec.tolerance);
+  CaseResult result{.warnings = verdict.warnings};
+  std::vector<std::string> failures{verdict.failure};
+  std::vector<std::string> sources;
+  for (const auto& [against, comparisons] : verdict.groups) {
+    sources.push_back(against == Verdict::reference ? "the reference device" : against);
+    for (const Comparison& comparison : comparisons) {
+      if (!comparison.failure.empty()) failures.push_back(quote(comparison.name) + ": " + comparison.failure);
+    }
   }
+  result.compared_with = sources.empty() ? "nothing" : join(sources, " and ");
   if (settings.paranoid) failures.push_back(find_memory_fault(job, spec.steps));
   if (settings.check_finite) failures.push_back(find_non_finite(job, spec.steps));
   std::erase(failures, "");

@@ -9,14 +9,6 @@
 namespace normrun {
 namespace {
 
-/// SplitMix64's output at `counter`. The standard library's distributions differ between systems.
-std::uint64_t random_bits(std::uint64_t key, std::uint64_t counter) {
-  std::uint64_t bits = key + counter * 0x9e3779b97f4a7c15;
-  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-  return bits ^ bits >> 31;
-}
-
 double draw_one(const Draw& draw, std::uint64_t bits, std::int64_t index) {
   const double first = (static_cast<double>(bits >> 32) + 0.5) * 0x1p-32;
   const double second = static_cast<double>(bits & 0xffffffff) * 0x1p-32;
@@ -31,6 +23,13 @@ double draw_one(const Draw& draw, std::uint64_t bits, std::int64_t index) {
 }
 
 }  // namespace
+
+std::uint64_t random_bits(std::uint64_t key, std::uint64_t counter) {
+  std::uint64_t bits = key + counter * 0x9e3779b97f4a7c15;
+  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+  return bits ^ bits >> 31;
+}
 
 HostTensor draw_input(const Binding& input, const Extents& shape, std::uint64_t seed, std::int64_t first_index) {
   const std::uint64_t key = std::stoull(hash_of(std::to_string(seed) + " " + input.name).substr(0, 16), nullptr, 16);

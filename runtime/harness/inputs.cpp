@@ -48,7 +48,7 @@ Inputs::Inputs(const Model& model, const InputSources& sources) : model_(model),
   }
   for (const auto& [name, location] : named) add_named(name, location);
   if (!sources.resume.empty()) add_state(sources.resume);
-  for (const auto& [name, tensor] : stored_) tensor.check_readable_as(*model.inputs.at(name).dtype);
+  for (auto& [name, tensor] : stored_) tensor = tensor.viewed_as(*model.inputs.at(name).dtype);
   for (const auto& [name, input] : model.inputs) {
     if (specs.empty() || input.init || input.value || stored_.contains(name)) continue;
     refuse(input.place, R"(no --input gives it, and it has no "init" to be drawn from)");

@@ -32,10 +32,11 @@ Job::Job(Source source, const InputSources& sources)
       sizes_(inputs_.settle_sizes(source_)),
       plan_(compile_for_run(source_, sizes_)) {}
 
-Plan Job::reference_plan() const {
-  return Plan::compile(
+Plan Job::reference_plan(reference::Evaluate evaluate) const {
+  return Internals::compile(
       source_.graph,
-      {.device = "reference", .dims = {sizes_.begin(), sizes_.end()}, .communicator = source_.options.communicator});
+      {.device = "reference", .dims = {sizes_.begin(), sizes_.end()}, .communicator = source_.options.communicator},
+      {.backend = reference::make_backend(std::move(evaluate))});
 }
 
 HostTensors Job::read_expected(const Path& file, std::vector<std::string>* unused) const {
@@ -44,8 +45,7 @@ HostTensors Job::read_expected(const Path& file, std::vector<std::string>* unuse
     const std::string& name =
         is_npy(file) && model_->outputs.size() == 1 ? model_->outputs.begin()->first : tensor.name;
     if (model_->outputs.contains(name)) {
-      tensor.check_readable_as(*model_->outputs.at(name).dtype);
-      expected.emplace(name, tensor.read());
+      expected.emplace(name, tensor.viewed_as(*model_->outputs.at(name).dtype).read());
     } else if (unused != nullptr) {
       unused->push_back(name);
     }

@@ -2,6 +2,7 @@
 
 #include "harness/compare.hpp"
 #include "harness/session.hpp"
+#include "reference/reference.hpp"
 
 namespace normrun {
 
@@ -16,7 +17,7 @@ class Job {
   const Plan& plan() const { return plan_; }
 
   HostTensors run(std::int64_t steps) const { return run_steps(plan_, sizes_, inputs_, steps); }
-  Plan reference_plan() const;
+  Plan reference_plan(reference::Evaluate evaluate = {}) const;
   HostTensors run_reference(std::int64_t steps) const { return run_steps(reference_plan(), sizes_, inputs_, steps); }
   /// Those tensors of the file that are named like outputs. A file with none is refused.
   /// `unused` gets the names of the others.

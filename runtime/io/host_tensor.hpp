@@ -16,6 +16,8 @@ struct HostTensor {
 
   std::int64_t elements() const { return element_count(shape); }
   double at(std::int64_t index) const { return load_element(dtype, bytes.data(), index); }
+  /// The element with all its bits, where `at` rounds an int64 past 2^53.
+  long double exactly_at(std::int64_t index) const;
   void set(std::int64_t index, double value) { store_element(dtype, bytes.data(), index, value); }
   std::string_view view() const { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
 

@@ -9,14 +9,17 @@
 namespace normrun {
 namespace {
 
-HostTensor widened(const Extents& shape, std::string_view bytes, int signed_size) {
+HostTensor widened(const StoredTensor& stored, std::int64_t count, std::string_view bytes) {
+  const int signed_size = stored.other_integer;
   const int size = std::abs(signed_size);
   const int unused_bits = 64 - 8 * size;
-  HostTensor tensor(DType::int64, shape);
+  HostTensor tensor(DType::int64, {count});
   for (std::int64_t index = 0; index < tensor.elements(); ++index) {
     const std::uint64_t code = from_little_endian(bytes.substr(index * size, size));
     const std::int64_t number = signed_size < 0 ? static_cast<std::int64_t>(code << unused_bits) >> unused_bits
-                                                : static_cast<std::int64_t>(std::min<std::uint64_t>(code, INT64_MAX));
+                                                : static_cast<std::int64_t>(code);
+    if (signed_size > 0 && number < 0)
+      refuse(stored.place(), "it holds {}, which is past the largest int64; to keep its bits, save it as int64", code);
     copy_element(DType::int64, tensor.bytes.data(), index, &number, 0);
   }
   return tensor;
@@ -54,7 +57,7 @@ HostTensor read_elements(const StoredTensor& stored, PartReader& reader, std::in
   if (stored.other_integer != 0) {
     std::string bytes = reader.read(count * size);
     if (stored.big_endian) swap_bytes(bytes, size);
-    return widened({count}, bytes, stored.other_integer);
+    return widened(stored, count, bytes);
   }
   HostTensor tensor(*stored.dtype, {count});
   reader.read(std::ssize(tensor.bytes), tensor.bytes.data());
@@ -68,12 +71,27 @@ bool is_npz(const Path& path) { return lowercase(path.extension().string()) == "
 
 bool is_npy(const Path& path) { return lowercase(path.extension().string()) == ".npy"; }
 
-std::string StoredTensor::place() const { return part.file->name() + ", tensor " + quote(name); }
+std::string StoredTensor::place() const {
+  return part.file->name() + ", tensor " + quote(name) + (holds_pairs ? " (read as two float4 a byte)" : "");
+}
 
-void StoredTensor::check_readable_as(DType wanted) const {
+StoredTensor StoredTensor::viewed_as(DType wanted) const {
   open_elements(*this);
   if (dtype_is_a_guess && dtype != wanted)
     refuse(place(), "its dtype {} names no format, and is read only as {}", quote(dtype_name), name_of(*dtype));
+  if (dtype == DType::int8 && wanted == DType::float8_e8m0fnu)
+    refuse(place(), "signed bytes may be numbers or codes of {}; save codes as unsigned bytes", name_of(wanted));
+  StoredTensor view = *this;
+  if (other_integer != 1 || !is_float(wanted) || bits_of(wanted) > 8) return view;
+  view.dtype = wanted;
+  view.other_integer = 0;
+  if (is_packed(wanted)) {
+    if (shape.empty() || (column_major && shape.size() > 1))
+      refuse(place(), "bytes that hold pairs of {} need a last axis, and C order", name_of(wanted));
+    view.shape.back() = saturating_product(shape.back(), elements_per_byte(wanted));
+    view.holds_pairs = true;
+  }
+  return view;
 }
 
 void StoredTensor::for_each_piece(const TakePiece& take) const {

@@ -22,12 +22,15 @@ struct StoredTensor {
   bool column_major = false;
   /// The file says only that elements are one byte long, as for several kinds of float8.
   bool dtype_is_a_guess = false;
+  /// The file calls it bytes, and so gives its last axis half the size that `shape` has.
+  bool holds_pairs = false;
   /// Why its header cannot be read, which matters only if the tensor is used.
   std::exception_ptr fault{};
 
   std::string place() const;
-  /// Refuses a tensor that cannot serve as one of that dtype.
-  void check_readable_as(DType wanted) const;
+  /// The tensor as a source for one of dtype `wanted`, or a refusal if it cannot be one. Unsigned bytes are taken as
+  /// the codes of a float8 or of two float4, which is how checkpoints store those.
+  StoredTensor viewed_as(DType wanted) const;
   HostTensor read() const;
   void for_each_piece(const TakePiece& take) const;
 };

@@ -1,14 +1,14 @@
 #include "reference/reference.hpp"
 
-#include "reference/arrays.hpp"
-
 namespace normrun::reference {
 namespace {
 
 class Interpreter final : public Executable {
  public:
-  explicit Interpreter(std::shared_ptr<const Program> program)
-      : program_(std::move(program)), last_reader_(program_->instructions.size(), unused) {
+  Interpreter(std::shared_ptr<const Program> program, Evaluate evaluate)
+      : program_(std::move(program)),
+        evaluate_(std::move(evaluate)),
+        last_reader_(program_->instructions.size(), unused) {
     for (const ValueId collective : program_->collectives) last_reader_[collective] = collective;
     for (const Binding& binding : program_->bindings) {
       if (is_written(binding)) last_reader_[binding.value] = count_of(last_reader_);
@@ -62,9 +62,9 @@ class Interpreter final : public Executable {
     for (ValueId value = 0; value < count_of(values); ++value) {
       if (last_reader_[value] == unused) continue;
       const Instruction& instruction = program[value];
+      const auto operands = map_to_vector(instruction.operands, [&](ValueId operand) { return values[operand]; });
       values[value] =
-          compute(program, instruction,
-                  map_to_vector(instruction.operands, [&](ValueId operand) { return values[operand]; }), call);
+          evaluate_ ? evaluate_(program, value, operands, call) : compute(program, instruction, operands, call);
       for (const ValueId operand : instruction.operands) {
         if (last_reader_[operand] == value) values[operand] = {};
       }
@@ -79,26 +79,34 @@ class Interpreter final : public Executable {
   }
 
   std::shared_ptr<const Program> program_;
+  Evaluate evaluate_;
   std::vector<ValueId> last_reader_;
   PlanSummary summary_;
 };
 
 class ReferenceBackend final : public HostBackend {
  public:
+  explicit ReferenceBackend(Evaluate evaluate) : evaluate_(std::move(evaluate)) {}
+
   std::string name() const override { return "reference"; }
 
   CompileResult compile(const CompileRequest& request) const override {
     return {std::make_shared<Prepared>(
-        Prepared{request.program, std::make_shared<Host>(name()), prepare(request.program)})};
+        Prepared{request.program, std::make_shared<Host>(name()), prepare(request.program, evaluate_)})};
   }
+
+ private:
+  Evaluate evaluate_;
 };
 
 }  // namespace
 
-std::shared_ptr<const Backend> make_backend() { return std::make_shared<ReferenceBackend>(); }
+std::shared_ptr<const Backend> make_backend(Evaluate evaluate) {
+  return std::make_shared<ReferenceBackend>(std::move(evaluate));
+}
 
-std::shared_ptr<const Executable> prepare(std::shared_ptr<const Program> program) {
-  return std::make_shared<Interpreter>(std::move(program));
+std::shared_ptr<const Executable> prepare(std::shared_ptr<const Program> program, Evaluate evaluate) {
+  return std::make_shared<Interpreter>(std::move(program), std::move(evaluate));
 }
 
 }  // namespace normrun::reference

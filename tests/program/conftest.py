@@ -18,6 +18,22 @@ def build_program(source, folder, *flags):
     return folder / source.stem
 
 
+def node(op, inputs, outputs, **attributes):
+    return {"op": op, "inputs": inputs, "outputs": [outputs] if isinstance(outputs, str) else outputs, **attributes}
+
+
+def graph_of(inputs, nodes, outputs, **keys):
+    """`inputs` gives each input's shape, or a pair of its shape and a dtype other than float32."""
+    typed = {name: spec if spec and isinstance(spec[-1], str) else (spec, "float32") for name, spec in inputs.items()}
+    return {
+        "version": 1,
+        "inputs": {name: {"shape": shape, "dtype": dtype} for name, (shape, dtype) in typed.items()},
+        "nodes": nodes,
+        "outputs": {name: {"dtype": dtype} for name, dtype in outputs.items()},
+        **keys,
+    }
+
+
 class Normrun:
     """The program, with a folder and a cache of its own."""
 

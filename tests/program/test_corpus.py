@@ -158,17 +158,23 @@ def test_each_pass_says_what_it_was_compared_with(normrun, case, graph, tmp_path
     }
     assert 'lacks the output "h"' in report["cases"][1]["warnings"][0]
     assert "the refusal" in ElementTree.parse(tmp_path / "report.xml").findall("testcase/system-out")[3].text
-    alone = normrun("corpus", "cases/drawn", "--device=reference")
-    assert "compared with nothing" in alone.stdout and "warning" in alone.stderr
+    assert "nothing was compared" in normrun("corpus", "cases/drawn", "--device=reference", status=1).stdout
 
 
-def test_an_output_left_out_of_the_expected_file_only_warns(normrun, case, graph):
-    """Release 0.1 passed such a case. With no tolerance, the float32 norm differs from the reference's."""
+def test_an_output_left_out_of_the_expected_file_must_match_the_reference(normrun, case, graph):
+    """With no tolerance, the float32 norm differs from the reference's."""
     graph["nodes"].append({"op": "neg", "inputs": ["x"], "outputs": ["exact"]})
     folder = case("partial", graph | {"outputs": graph["outputs"] | {"exact": {"dtype": "float32"}}}, rtol=0, atol=0)
     assert '"y"' in normrun("corpus", "cases", "--device=cpu", "--record", status=1).stdout
     save_file({"exact": load_file(folder / "expected.safetensors")["exact"]}, folder / "expected.safetensors")
-    assert '"y" differs from the reference device' in normrun("corpus", "cases", "--device=cpu").stderr
+    assert '"y"' in normrun("corpus", "cases", "--device=cpu", status=1).stdout
+
+
+def test_an_expected_tensor_that_is_no_output_fails_its_case(normrun, case):
+    folder = case("one")
+    normrun("corpus", "cases", "--record")
+    save_file(load_file(folder / "expected.safetensors") | {"stray": np.zeros(1)}, folder / "expected.safetensors")
+    assert '"stray": no output' in normrun("corpus", "cases", status=1).stdout
 
 
 def test_expected_values_in_npy_are_compared(normrun, case):
@@ -182,14 +188,13 @@ def test_expected_values_in_npy_are_compared(normrun, case):
 def test_whatever_is_not_read_is_named(normrun, case, graph, tmp_path):
     folder = case("one")
     normrun("corpus", "cases", "--record")
-    save_file(load_file(folder / "expected.safetensors") | {"stray": np.zeros(1)}, folder / "expected.safetensors")
     strays = [folder / name for name in ("expected.npz", "Inputs.safetensors", "weights.npy", "case.json.txt")]
     strays += [case("refused", graph | {"version": 2}, error="version") / "expected.npy", folder.parent / "Graph.json"]
     for file in *strays, folder / "README.md":
         file.touch()
     os.symlink("gone", tmp_path / "cases/moved")
     warnings = normrun("corpus", "cases").stderr
-    assert all(name in warnings for name in ('"stray"', "moved", *(file.name for file in strays)))
+    assert all(name in warnings for name in ("moved", *(file.name for file in strays)))
     assert "README" not in warnings
 
 

@@ -110,6 +110,44 @@ def test_npy_of_bytes_is_not_guessed_at(normrun, tmp_path):
     )
 
 
+FLOAT4 = np.float32([0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6])
+CODES = np.arange(100, 124, dtype=np.uint8).reshape(4, 6)
+
+
+@pytest.mark.parametrize("file", ["in.safetensors", "in.npz"])
+@pytest.mark.parametrize(
+    ("dtype", "values"),
+    [
+        ("float8_e8m0fnu", 2 ** (CODES - 127.0)),
+        ("float8_e4m3fn", CODES.view(ml_dtypes.float8_e4m3fn).astype(np.float32)),
+        ("float4_e2m1fn", FLOAT4[np.stack([CODES & 15, CODES >> 4], -1)].reshape(4, 12)),
+        ("float16", CODES),
+    ],
+)
+def test_unsigned_bytes_are_the_codes_of_narrow_floats(normrun, tmp_path, file, dtype, values):
+    arrays = {"x": CODES}
+    np.savez(tmp_path / file, **arrays) if file.endswith("npz") else save_file(arrays, tmp_path / file)
+    graph = identity("x", shape=[4, "columns"], dtype=dtype) | {"symbols": {"columns": 2}}
+    normrun("run", normrun.write("g.json", graph), "--input", file, "--output=y.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), values)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "saved", "cause"),
+    [
+        ("float4_e2m1fn", CODES, "two float4 a byte"),
+        ("float4_e2m1fn", np.asfortranarray(CODES[:, :3]), "C order"),
+        ("float8_e8m0fnu", CODES.view(np.int8), "signed bytes"),
+        ("int64", np.full((4, 6), 2**63, np.uint64), "past the largest int64"),
+    ],
+)
+def test_integers_that_would_be_misread_are_refused(normrun, tmp_path, dtype, saved, cause):
+    np.save(tmp_path / "x.npy", saved)
+    assert cause in normrun.refusal(
+        "run", normrun.write("g.json", identity("x", shape=[4, 6], dtype=dtype)), "--input=x.npy"
+    )
+
+
 def test_safetensors_header_padded_in_front(normrun, tmp_path):
     header = b'\n  {"x": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}} '
     (tmp_path / "x.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + np.float32([4, 5]).tobytes())

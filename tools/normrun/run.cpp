@@ -4,7 +4,6 @@
 #include "commands.hpp"
 #include "harness/job.hpp"
 
-#include "harness/against_reference.hpp"
 #include "harness/finite.hpp"
 #include "harness/paranoid.hpp"
 #include "progress.hpp"
@@ -92,22 +91,17 @@ HostTensors execute(const Job& job, const Arguments& arguments, RunReport& repor
 ExitStatus run_rank(const Arguments& arguments, const World& world) {
   const Job job(open_source(arguments.paths[0], arguments.options), arguments.inputs);
   check_arguments(job, arguments);
-  std::vector<std::string> others;
-  const HostTensors expected = arguments.expect.empty() ? HostTensors{} : job.read_expected(arguments.expect, &others);
+  std::optional<Expected> expected;
+  if (!arguments.expect.empty()) expected.emplace(job, arguments.expect, arguments.expect.string());
   // Results that agree may renew the expected file, if that loses nothing else.
-  if (!others.empty()) check_not_overwritten(arguments.expect, arguments.output);
+  if (expected && !expected->strays.empty()) check_not_overwritten(arguments.expect, arguments.output);
   world.agree_on(job, arguments);
 
   RunReport report(job, world.rank(), world.count());
   const HostTensors outputs = execute(job, arguments, report);
-  for (const auto& [name, tensor] : outputs) {
-    report.add_output(name, tensor);
-    if (!expected.empty() && !expected.contains(name))
-      log(LogLevel::warning, quote(name) + " is not in the expected file, and is not compared");
-  }
-  report.add_comparisons(printable(arguments.expect.string()), compare_all(outputs, expected, arguments.tolerance));
-  if (arguments.verify)
-    report.add_comparisons("the reference", compare_with_reference(job, outputs, arguments.steps, arguments.tolerance));
+  for (const auto& [name, tensor] : outputs) report.add_output(name, tensor);
+  if (expected || arguments.verify)
+    report.add_verdict(judge_outputs(job, outputs, expected, arguments.verify, arguments.steps, arguments.tolerance));
   for (const auto& [name, is_asked, check] : {std::tuple("paranoid", arguments.paranoid, &find_memory_fault),
                                               {"check-finite", arguments.check_finite, &find_non_finite}}) {
     if (!is_asked) continue;

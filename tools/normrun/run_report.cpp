@@ -16,7 +16,8 @@ RunReport::RunReport(const Job& job, int rank, int ranks) {
            {"hash", state.hash},
            {"cache", state.cache_hit ? "hit" : "miss"},
            {"compiled", state.compiled},
-           {"comparisons", Json::array()}};
+           {"comparisons", Json::array()},
+           {"failures", Json::array()}};
 }
 
 void RunReport::add_output(const std::string& name, const HostTensor& tensor) {
@@ -37,24 +38,39 @@ void RunReport::add_output(const std::string& name, const HostTensor& tensor) {
   if (summary.infinities != 0) row.push_back(fmt::format("{} infinite", summary.infinities));
 }
 
-void RunReport::add_comparisons(const std::string& against, const std::vector<Comparison>& comparisons) {
-  for (const Comparison& comparison : comparisons) {
-    const bool passed = comparison.failure.empty();
-    passed_ = passed_ && passed;
-    json_["comparisons"].push_back({{"output", comparison.name},
-                                    {"against", against},
-                                    {"passed", passed},
-                                    {"failure", comparison.failure},
-                                    {"worst", comparison.worst},
-                                    {"sample", comparison.sample}});
-    const std::string other = against + (comparison.sample.empty() ? "" : " on a sample of " + comparison.sample);
-    verdicts_.push_back(
-        passed ? fmt::format("ok    {} matches {} (worst error {:.2f} of the tolerance)", quote(comparison.name), other,
-                             comparison.worst)
-               : fmt::format("FAIL  {} differs from {}: {}", quote(comparison.name), other, comparison.failure));
-    if (comparison.zeros_would_pass)
-      log(LogLevel::warning, quote(comparison.name) + " is so small that all zeros would pass; lower --atol");
+void RunReport::add_verdict(const Verdict& verdict) {
+  for (const auto& [against, comparisons] : verdict.groups) {
+    for (const Comparison& comparison : comparisons) add_comparison(against, comparison);
   }
+  if (!verdict.failure.empty()) add_failure(verdict.failure);
+  for (const std::string& warning : verdict.warnings) log(LogLevel::warning, warning);
+}
+
+void RunReport::add_failure(const std::string& failure) {
+  passed_ = false;
+  json_["failures"].push_back(failure);
+  verdicts_.push_back("FAIL  " + failure);
+}
+
+void RunReport::add_comparison(const std::string& against, const Comparison& comparison) {
+  const bool passed = comparison.failure.empty();
+  passed_ = passed_ && passed;
+  json_["comparisons"].push_back({{"output", comparison.name},
+                                  {"against", against},
+                                  {"passed", passed},
+                                  {"failure", comparison.failure},
+                                  {"worst", comparison.worst},
+                                  {"excused", comparison.excused},
+                                  {"sample", comparison.sample}});
+  const std::string other = against + (comparison.sample.empty() ? "" : " on a sample of " + comparison.sample);
+  const std::string excused =
+      comparison.excused == 0
+          ? ""
+          : fmt::format(", apart from {} where a declared rounding fell the other way", comparison.excused);
+  verdicts_.push_back(
+      passed ? fmt::format("ok    {} matches {} (worst error {:.2f} of the tolerance{})", quote(comparison.name), other,
+                           comparison.worst, excused)
+             : fmt::format("FAIL  {} differs from {}: {}", quote(comparison.name), other, comparison.failure));
 }
 
 void RunReport::add_check(const std::string& name, const std::string& failure) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "commands.hpp"
-#include "harness/job.hpp"
+#include "harness/verdict.hpp"
 #include "table.hpp"
 
 namespace normrun::tool {
@@ -13,7 +13,9 @@ class RunReport {
 
   void add_output(const std::string& name, const HostTensor& tensor);
   void add_watched(const std::string& name, double value) { json_["watched"][name].push_back(value); }
-  void add_comparisons(const std::string& against, const std::vector<Comparison>& comparisons);
+  void add_verdict(const Verdict& verdict);
+  /// A failure of the run as a whole, which belongs to no comparison or check.
+  void add_failure(const std::string& failure);
   /// `failure` is empty if the check passed.
   void add_check(const std::string& name, const std::string& failure);
 
@@ -21,6 +23,8 @@ class RunReport {
   ExitStatus print(bool as_json);
 
  private:
+  void add_comparison(const std::string& against, const Comparison& comparison);
+
   std::string device_;
   Json json_;
   std::vector<Row> rows_{{"output", "dtype", "shape", "min", "max", "mean", "std"}};

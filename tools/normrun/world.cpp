@@ -126,9 +126,9 @@ void World::agree_on(const Job& job, const Arguments& arguments) const {
   const Internals::PlanState& state = Internals::state_of(job.plan());
   const Program& program = state.program();
   agree_on("graph", state.hash);
-  agree_on("choice of --steps, --verify, --paranoid, --check-finite or --no-fuse",
-           fmt::format("{} {} {} {} {}", arguments.steps, arguments.verify, arguments.paranoid, arguments.check_finite,
-                       state.options.fuse));
+  agree_on("choice of --steps, --expect, --verify, --paranoid, --check-finite or --no-fuse",
+           fmt::format("{} {} {} {} {} {}", arguments.steps, arguments.expect.empty(), arguments.verify,
+                       arguments.paranoid, arguments.check_finite, state.options.fuse));
   const Extents sizes =
       map_to_vector(program.symbols, [&](const Symbol& symbol) { return job.sizes().at(symbol.name); });
   agree_on("size of a tensor that the ranks exchange; only the batch may differ",
