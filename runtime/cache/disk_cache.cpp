@@ -13,6 +13,7 @@
 #include "base/hash.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "cache/byte_tally.hpp"
 #include "cache/records.hpp"
 
 namespace normrun {
@@ -98,7 +99,9 @@ void DiskCache::put(EntryKind kind, const std::string& key, const std::string& l
     std::error_code ignored;
     fs::create_directories((folder_ / "").parent_path().parent_path(), ignored);
     mkdir(folder_.c_str(), S_IRWXU);
-    write_file(path_of(kind, key), seal({{"key", key}, {"label", label}, {"content", content}}));
+    const std::string entry = seal({{"key", key}, {"label", label}, {"content", content}});
+    write_file(path_of(kind, key), entry);
+    ByteTally(folder_).add(std::ssize(entry));
   } catch (const std::runtime_error& error) {
     static std::atomic_flag warned;
     log(warned.test_and_set() ? LogLevel::debug : LogLevel::warning,
@@ -128,18 +131,35 @@ Path DiskCache::path_of(EntryKind kind, const std::string& key) const {
   return folder_ / (key + (kind == EntryKind::plan ? ".plan" : ".kernel"));
 }
 
-void DiskCache::trim_to(std::int64_t limit) const {
-  std::error_code ignored;
-  const std::vector<Entry> all = entries();
-  std::int64_t kept = 0;
-  for (auto entry = all.rbegin(); entry != all.rend(); ++entry) {
-    kept += entry->bytes;
-    if (kept > limit) fs::remove(entry->path, ignored);
-  }
+void DiskCache::trim() const {
+  if (folder_.empty()) return;
+  const ByteTally tally(folder_);
+  // A folder with no tally to be had cannot be written, so nothing could be dropped from it.
+  if (tally.is_open() && tally.bytes().value_or(INT64_MAX) > limit_) tally.set(trim_to(limit_ - limit_ / 10));
+}
+
+void DiskCache::clear() const {
+  if (folder_.empty()) return;
+  trim_to(-1);
+  ByteTally::remove(folder_);
+}
+
+std::int64_t DiskCache::trim_to(std::int64_t limit) const {
+  std::vector<Entry> files = files_in(folder_);
+  std::ranges::sort(files, std::greater{}, &Entry::last_used);
   const auto long_ago = fs::file_time_type::clock::now() - std::chrono::hours(1);
-  for (const Entry& file : files_in(folder_)) {
-    if (OutputFile::is_temporary(file.path) && file.last_used < long_ago) fs::remove(file.path, ignored);
+  std::error_code ignored;
+  std::int64_t seen = 0;
+  std::int64_t kept = 0;
+  for (const Entry& file : files) {
+    if (is_entry(file.path)) {
+      seen += file.bytes;
+      if (seen <= limit || !fs::remove(file.path, ignored)) kept += file.bytes;
+    } else if (OutputFile::is_temporary(file.path) && file.last_used < long_ago) {
+      fs::remove(file.path, ignored);
+    }
   }
+  return kept;
 }
 
 }  // namespace normrun

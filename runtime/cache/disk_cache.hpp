@@ -36,13 +36,15 @@ class DiskCache {
   /// The least recently used first. Files that normrun did not write are not entries.
   std::vector<Entry> entries() const;
   static std::string label_of(const Entry& entry);
-  /// Drops the least recently used entries until the rest fit the limit, and what killed writers left behind.
-  void trim() const { trim_to(limit_); }
-  void clear() const { trim_to(-1); }
+  /// Once the entries pass the limit, drops the least recently used until a tenth of it is free, and what killed
+  /// writers left behind. The folder is listed only then, or if its tally of bytes is missing.
+  void trim() const;
+  void clear() const;
 
  private:
   Path path_of(EntryKind kind, const std::string& key) const;
-  void trim_to(std::int64_t limit) const;
+  /// Gives the bytes of the entries that stay.
+  std::int64_t trim_to(std::int64_t limit) const;
 
   Path folder_;
   std::int64_t limit_ = 0;

@@ -53,6 +53,33 @@ TEST_CASE("the cache drops what was used longest ago, and only its own files", "
   CHECK(read_file(folder / "notes.plan", 10) == "mine");
 }
 
+TEST_CASE("the folder is listed only when its tally is missing or passes the limit", "[cache]") {
+  const Folder folder;
+  const DiskCache cache(folder.path(), 2500);
+  const auto add = [&](int number) {
+    cache.put(EntryKind::plan, key_for(number), "", std::string(1000, 'x'));
+    cache.trim();
+  };
+  // Only a listing finds an entry that was not put.
+  const auto plant = [&] {
+    const Path file = folder / (key_for(9) + ".plan");
+    write_file(file, std::string(5000, 'x'));
+    std::filesystem::last_write_time(file, std::filesystem::last_write_time(file) - std::chrono::minutes(1));
+    return file;
+  };
+  const Path planted = plant();
+  add(0);
+  CHECK(!std::filesystem::exists(planted));
+  plant();
+  add(1);
+  CHECK(std::filesystem::exists(planted));
+  add(2);
+  CHECK(!std::filesystem::exists(planted));
+  CHECK(cache.entries().size() == 2);
+  cache.clear();
+  CHECK(std::filesystem::is_empty(folder.path()));
+}
+
 TEST_CASE("a folder that anyone can write is not trusted", "[cache]") {
   const Folder folder;
   DiskCache(folder.path()).put(EntryKind::kernel, key_for(0), "", "code");
