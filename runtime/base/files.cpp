@@ -52,6 +52,13 @@ FileHandle share_descriptor(const Path& path) {
   return FileHandle(descriptor < 0 ? nullptr : fdopen(descriptor, "wb"));
 }
 
+/// A rename would replace such a file without asking. root may write anything, so the file's own bits count too.
+bool is_read_only(const Path& path, const fs::file_status& status) {
+  constexpr fs::perms writing = fs::perms::owner_write | fs::perms::group_write | fs::perms::others_write;
+  return (status.permissions() & writing) == fs::perms::none ||
+         (faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0 && errno == EACCES);
+}
+
 FileHandle open_for_reading(const Path& path) {
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) refuse(printable(path.string()), "is a folder, not a file");
@@ -119,6 +126,8 @@ OutputFile::OutputFile(const Path& path) : target_(follow_links(path)) {
     if (!file_) fail_with_errno();
     return;
   }
+  if (fs::is_regular_file(old) && is_read_only(target_, old))
+    fail(printable(target_.string()), "cannot be written: it is read-only");
   if (fs::is_regular_file(old) || !fs::exists(old)) {
     std::random_device random;
     temporary_ = target_.parent_path() / fmt::format(".normrun-{:08x}{:08x}.part", random(), random());

@@ -40,6 +40,7 @@ class InputFile {
 };
 
 /// Writes beside the target and renames at `commit`, so that a failure leaves the old file whole.
+/// A read-only file is not replaced.
 class OutputFile {
  public:
   explicit OutputFile(const Path& path);

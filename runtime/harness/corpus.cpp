@@ -69,6 +69,11 @@ CaseResult judge_values(const Path& folder, const CaseSpec& spec, const CaseSett
   InputSources inputs{.seed = spec.seed};
   if (const auto file = find_tensor_file(folder, "inputs")) inputs.specs = {file->string()};
   const Job job(source, inputs);
+  const std::vector<std::string> unused = job.inputs().unused_names();
+  if (const std::vector<std::string> drawn = job.inputs().drawn_names(); !unused.empty() && !drawn.empty()) {
+    return {Status::failed, fmt::format("its inputs hold {}, which is no input, while {} is drawn{}", quote(unused[0]),
+                                        printable(join(drawn)), suggestion(unused[0], drawn))};
+  }
   const HostTensors got = job.run(spec.steps);
   if (spec.error) return {Status::failed, "the graph should have been refused, and ran"};
 
@@ -80,6 +85,8 @@ CaseResult judge_values(const Path& folder, const CaseSpec& spec, const CaseSett
       expected ? std::optional<Expected>(std::in_place, job, *expected, expected->filename().string()) : std::nullopt;
   const Verdict verdict = judge_outputs(job, got, values, false, spec.steps, spec.tolerance);
   CaseResult result{.warnings = verdict.warnings};
+  for (const std::string& name : unused)
+    result.warnings.push_back("its inputs hold " + quote(name) + ", which is no input");
   std::vector<std::string> failures{verdict.failure};
   std::vector<std::string> sources;
   for (const auto& [against, comparisons] : verdict.groups) {

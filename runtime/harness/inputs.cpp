@@ -1,5 +1,7 @@
 #include "harness/inputs.hpp"
 
+#include <set>
+
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
@@ -30,6 +32,12 @@ Extents without_ones(Extents shape) {
   return shape;
 }
 
+bool may_have_shape(const std::vector<Dim>& declared, const Extents& shape) {
+  return std::ranges::equal(declared, shape, [](const Dim& dim, std::int64_t size) {
+    return std::holds_alternative<std::string>(dim) || dim == Dim(size);
+  });
+}
+
 }  // namespace
 
 Inputs::Inputs(const Model& model, const InputSources& sources) : model_(model), seed_(sources.seed) {
@@ -47,16 +55,18 @@ Inputs::Inputs(const Model& model, const InputSources& sources) : model_(model),
     named.emplace_back(spec.substr(0, cut), spec.substr(cut + 1));
   }
   for (const auto& [name, location] : named) add_named(name, location);
-  if (!sources.resume.empty()) add_state(sources.resume);
+  if (!sources.resume.empty()) add_state(sources.resume, keys_of(named));
   for (auto& [name, tensor] : stored_) tensor = tensor.viewed_as(*model.inputs.at(name).dtype);
   for (const auto& [name, input] : model.inputs) {
     if (specs.empty() || input.init || input.value || stored_.contains(name)) continue;
-    refuse(input.place, R"(no --input gives it, and it has no "init" to be drawn from)");
+    refuse(input.place, R"(no --input gives it, and it has no "init" to be drawn from{})",
+           suggestion(name, unused_names()));
   }
 }
 
 void Inputs::add_file(const std::string& path) {
   const std::vector<StoredTensor>& tensors = files_[path] = open_tensor_file(path);
+  append_once(whole_files_, Path(path));
   bool is_used = false;
   for (const StoredTensor& tensor : tensors) {
     const auto input = model_.inputs.find(tensor.name);
@@ -75,9 +85,22 @@ void Inputs::add_file(const std::string& path) {
   log(LogLevel::warning, printable(path) + ": " + cause);
 }
 
-void Inputs::add_state(const Path& path) {
-  const std::vector<StoredTensor> tensors = open_tensor_file(path);
-  if (std::ranges::none_of(model_.outputs, [](const auto& output) { return output.second.updates.has_value(); }))
+void Inputs::add_state(const Path& path, const std::vector<std::string>& given_by_name) {
+  const std::vector<StoredTensor>& tensors = files_[path] = open_tensor_file(path);
+  resumed_.file = path;
+  if (!is_npy(path)) append_once(whole_files_, path);
+  for (const StoredTensor& tensor : tensors) {
+    if (is_npy(path) || model_.outputs.contains(tensor.name)) continue;
+    resumed_.unwritten.push_back(tensor);
+    // An optimizer's output next_NAME updates the input NAME.
+    constexpr std::string_view prefix = "next_";
+    const auto input = model_.inputs.find(tensor.name.starts_with(prefix) ? tensor.name.substr(prefix.size()) : "");
+    if (input == model_.inputs.end() || input->second.value || contains(given_by_name, input->first)) continue;
+    stored_.insert_or_assign(input->first, tensor);
+    resumed_.frozen.push_back(tensor.name);
+  }
+  if (resumed_.frozen.empty() &&
+      std::ranges::none_of(model_.outputs, [](const auto& output) { return output.second.updates.has_value(); }))
     refuse("--resume", R"(no output of {} has "updates", so there is nothing to resume)", model_.source);
   for (const auto& [name, output] : model_.outputs) {
     if (!output.updates) continue;
@@ -103,6 +126,48 @@ void Inputs::add_named(const std::string& name, const std::string& location) {
   stored_.insert_or_assign(name, *found);
 }
 
+bool Inputs::reads(const Path& file) const {
+  return std::ranges::any_of(files_, [&](const auto& entry) { return is_same_file(entry.first, file); });
+}
+
+std::vector<StoredTensor> Inputs::unused_tensors() const {
+  std::set<std::string> used;
+  for (const auto& [input, tensor] : stored_) used.insert({input, tensor.name});
+  std::vector<StoredTensor> unused;
+  for (const Path& path : whole_files_) {
+    std::ranges::copy_if(files_.at(path), std::back_inserter(unused),
+                         [&](const StoredTensor& tensor) { return !used.contains(tensor.name); });
+  }
+  return unused;
+}
+
+std::vector<std::string> Inputs::unused_names() const { return names_in(unused_tensors()); }
+
+std::vector<std::string> Inputs::drawn_names() const {
+  std::vector<std::string> names = keys_of(model_.inputs);
+  std::erase_if(names, [&](const std::string& name) { return stored_.contains(name) || model_.inputs.at(name).value; });
+  return names;
+}
+
+std::vector<std::string> Inputs::find_misnamed() const {
+  std::vector<StoredTensor> unused = unused_tensors();
+  // An earlier run's results, such as its loss, are expected to lie unused.
+  std::erase_if(unused, [&](const StoredTensor& tensor) { return model_.outputs.contains(tensor.name); });
+  const std::vector<std::string> names = names_in(unused);
+  std::vector<std::string> findings;
+  for (const std::string& name : drawn_names()) {
+    const auto fits = [&](const StoredTensor& tensor) {
+      return may_have_shape(*model_.inputs.at(name).shape, tensor.shape);
+    };
+    std::string hint = suggestion(name, names);
+    if (const auto alike = std::ranges::find_if(unused, fits); hint.empty() && alike != unused.end())
+      hint = fmt::format("; {} has its shape", alike->place());
+    if (!hint.empty())
+      findings.push_back(fmt::format("the input {} is drawn, since no file has that name{}", quote(name), hint));
+  }
+  return findings;
+}
+
 bool Inputs::is_renewed_by_a_run(const StoredTensor& tensor) const {
   return std::ranges::any_of(model_.outputs, [&](const auto& output) {
     const auto updated = stored_.find(output.second.updates.value_or(output.first));
@@ -114,9 +179,11 @@ bool Inputs::is_renewed_by_a_run(const StoredTensor& tensor) const {
 void Inputs::check_not_lost(const Path& file, bool takes_outputs) const {
   for (const auto& [path, tensors] : files_) {
     for (const StoredTensor& tensor : tensors) {
-      const bool is_inside =
-          is_same_file(path, file) || (tensor.part.file && is_same_file(tensor.part.file->path(), file));
-      if (is_inside && !(takes_outputs && tensor.part.file && is_renewed_by_a_run(tensor)))
+      // The tensors of a sharded checkpoint lie in other files than `path`, which is its index.
+      const bool is_inside = tensor.part.file && is_same_file(tensor.part.file->path(), file);
+      const bool survives =
+          is_inside && takes_outputs && (is_same_file(resumed_.file, file) || is_renewed_by_a_run(tensor));
+      if ((is_inside || is_same_file(path, file)) && !survives)
         refuse(printable(file.string()), "it is an input file, and writing it would lose {}", quote(tensor.name));
     }
   }

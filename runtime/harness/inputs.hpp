@@ -15,6 +15,15 @@ struct InputSources {
   Path resume{};
 };
 
+/// What a run knows of the file that it resumes from.
+struct ResumedFile {
+  Path file{};
+  /// The file's tensors that are no outputs of this graph.
+  std::vector<StoredTensor> unwritten{};
+  /// The names of those among them that give an input: weights that an earlier graph trained, and this one only reads.
+  std::vector<std::string> frozen{};
+};
+
 /// Where a run's inputs come from: files, or draws.
 class Inputs {
  public:
@@ -23,7 +32,18 @@ class Inputs {
 
   std::uint64_t seed() const { return seed_; }
 
-  /// Refuses to write an --input file, unless it `takes_outputs` and holds only state that those replace.
+  const ResumedFile& resumed() const { return resumed_; }
+  bool reads(const Path& file) const;
+
+  /// A sentence for each input that is drawn although a file seems to hold it under another name.
+  std::vector<std::string> find_misnamed() const;
+  /// The names of the tensors that give no input, in the files that were given whole.
+  std::vector<std::string> unused_names() const;
+  /// The names of the inputs that no file gives.
+  std::vector<std::string> drawn_names() const;
+
+  /// Refuses to write a file that is read, unless it `takes_outputs` and either is the resumed file or holds only state
+  /// that the outputs replace.
   void check_not_lost(const Path& file, bool takes_outputs) const;
 
   /// The size of each symbol for this run, from the files' shapes, the options and the defaults.
@@ -37,7 +57,8 @@ class Inputs {
 
  private:
   void add_file(const std::string& path);
-  void add_state(const Path& path);
+  void add_state(const Path& path, const std::vector<std::string>& given_by_name);
+  std::vector<StoredTensor> unused_tensors() const;
   void add_named(const std::string& name, const std::string& location);
   bool is_renewed_by_a_run(const StoredTensor& tensor) const;
 
@@ -45,8 +66,11 @@ class Inputs {
   std::uint64_t seed_;
   /// By input.
   std::map<std::string, StoredTensor> stored_;
-  /// All that the --input files hold.
+  /// All that the files hold.
   std::map<Path, std::vector<StoredTensor>> files_;
+  /// The files whose tensors go by their own names, and not by NAME=FILE.
+  std::vector<Path> whole_files_;
+  ResumedFile resumed_;
 };
 
 }  // namespace normrun

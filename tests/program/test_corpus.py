@@ -127,6 +127,39 @@ def test_a_baseline_flags_what_is_slower(normrun, case, graph, tmp_path):
     assert "was timed on" in normrun.refusal("corpus", "cases", "--device=reference", "--baseline=old.json")
 
 
+def test_a_case_that_has_vanished_since_the_baseline_fails(normrun, case):
+    case("stays")
+    graph = case("goes") / "graph.json"
+    normrun("corpus", "cases", "--device=cpu", "--report=old.json")
+    graph.unlink()
+    for words, names in ([], {"goes": "failed"}), (["--exclude=goes"], {}):
+        process = normrun.start("corpus", "cases", "--device=cpu", "--baseline=old.json", "--json", *words)
+        report = json.loads(process.communicate()[0])
+        assert statuses(report) == {"stays": "passed", **names}
+        assert process.returncode == int(bool(names or report["slower"]))
+
+
+def test_only_a_whole_run_that_passed_renews_its_baseline(normrun, case, graph, tmp_path):
+    for name in "one", "two":
+        case(name, graph | {"symbols": {"rows": 50_000}})
+    report = normrun.json("corpus", "cases", "--device=cpu")
+    for claimed, words, status, is_kept in (1e-3, [], 1, True), (1e9, ["--filter=one"], 0, True), (1e9, [], 0, False):
+        for entry in report["cases"]:
+            entry.update(median_us=claimed, spread_us=0)
+        normrun.write("old.json", report)
+        normrun("corpus", "cases", "--device=cpu", "--baseline=old.json", "--report=old.json", *words, status=status)
+        assert (json.loads((tmp_path / "old.json").read_text()) == report) == is_kept
+    assert "being read" in normrun.refusal("corpus", "cases", "--baseline=old.json", "--junit=old.json")
+
+
+def test_a_tensor_that_is_no_input_fails_a_case_that_draws_one(normrun, case):
+    file, x, scale = case("one") / "inputs.npz", np.ones((3, 8)), np.ones(8)
+    np.savez(file, x=x, scael=scale)
+    assert '"scael"' in normrun("corpus", "cases", status=1).stdout
+    np.savez(file, x=x, scale=scale, labels=scale)
+    assert '"labels"' in normrun("corpus", "cases").stderr
+
+
 def test_check_finite_names_the_first_node(normrun, graph, case):
     graph["nodes"] = [
         {"op": "log", "inputs": ["x"], "outputs": ["dead"]},

@@ -112,3 +112,13 @@ def test_a_failed_write_keeps_the_old_file(normrun, run, tmp_path, name, room):
     done = call(normrun, *run, "--no-cache", "--output", name, preexec_fn=limit)
     assert done.returncode == 3 and name.encode() in done.stderr
     assert {file.name for file in tmp_path.iterdir()} == {name, "g.json"} and (tmp_path / name).read_text() == "old"
+
+
+def test_a_read_only_file_is_not_replaced(normrun, run, tmp_path):
+    (tmp_path / "kept").write_text("old")
+    (tmp_path / "kept").chmod(0o444)
+    os.symlink("kept", tmp_path / "link")
+    for words in run, ["compile", *run[1:]], ["grad", "g.json", "--of=next", "--wrt=step"]:
+        for name in "kept", "link":
+            assert "read-only" in normrun(*words, "--output", name, status=3).stderr
+    assert (tmp_path / "kept").read_text() == "old"

@@ -60,6 +60,13 @@ def test_bad_inputs_are_refused_and_leave_the_output(normrun, graph, tmp_path):
     assert not list(tmp_path.glob(".normrun-*"))
 
 
+@pytest.mark.parametrize(("name", "size", "is_warned"), [("Scales", 2, True), ("gamma", 8, True), ("labels", 2, False)])
+def test_an_input_is_not_drawn_in_silence_beside_its_misnamed_tensor(normrun, graph, tmp_path, name, size, is_warned):
+    np.savez(tmp_path / "in.npz", x=X, **{name: np.ones(size)})
+    said = normrun("run", normrun.write("g.json", graph), "--input=in.npz").stderr
+    assert ('"scale" is drawn' in said and name in said) == is_warned
+
+
 def test_a_missing_gpu_is_no_fallback(normrun, graph):
     assert "cuda:99" in normrun("run", normrun.write("g.json", graph), "--device", "cuda:99", status=3).stderr
 

@@ -7,7 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from conftest import PROGRAM, ROOT
+import pytest
+from conftest import PROGRAM, ROOT, build_program
 
 PAGE = (ROOT / "docs/tutorial.md").read_text()
 
@@ -33,3 +34,38 @@ def test_the_tutorial_prints_what_it_shows(normrun, tmp_path):
             shown, result.stdout, doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
         )
         assert matches, f"{command}\n{result.stdout}"
+
+
+AROUND_THE_EXAMPLE = """#include <cstdio>
+#include <normrun/normrun.hpp>
+#include <vector>
+
+int main() {
+  std::vector<float> ones(37 * 768, 1), threes(768, 3), result(37 * 768);
+  const float *x = ones.data(), *residual = ones.data(), *weight = threes.data();
+  float* y = result.data();
+  void* stream = nullptr;
+  EXAMPLE
+  std::printf("%g", result.back());
+}"""
+
+
+def first_block(page, language):
+    return re.search(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL).group(1)
+
+
+def test_the_example_of_the_library_runs_the_tutorials_graph(normrun, tmp_path):
+    (tmp_path / "block.json").write_text(first_block("tutorial.md", "json"))
+    example = first_block("library.md", "cpp").replace('"cuda"', '"cpu"')
+    (tmp_path / "use.cpp").write_text(AROUND_THE_EXAMPLE.replace("EXAMPLE", example))
+    printed = subprocess.check_output(
+        build_program(tmp_path / "use.cpp", tmp_path), cwd=tmp_path, env=normrun.environment
+    )
+    assert float(printed) == pytest.approx(3)
+
+
+def test_the_example_of_training_keeps_all_its_steps(normrun, tmp_path):
+    (tmp_path / "graphs").symlink_to(ROOT / "graphs")
+    for command in first_block("training.md", "sh").splitlines():
+        normrun(*command.split()[1:])
+    assert normrun.json("run", "train.json", "--resume=state.safetensors")["outputs"]["next_step"]["max"] == 201

@@ -1,5 +1,6 @@
 #include <fnmatch.h>
 
+#include <set>
 #include <thread>
 
 #include "base/error.hpp"
@@ -20,19 +21,63 @@ bool matches_any(const std::vector<std::string>& patterns, const std::string& na
   });
 }
 
-std::vector<Case> select_cases(const Arguments& arguments) {
+bool is_filtered_out(const CorpusArguments& asked, const std::string& name) {
+  return (!asked.filters.empty() && !matches_any(asked.filters, name)) || matches_any(asked.excluded, name);
+}
+
+std::vector<Case> select_cases(const Arguments& arguments, std::vector<Case> cases) {
   const CorpusArguments& asked = arguments.corpus;
-  std::vector<Case> cases = find_cases(arguments.paths);
   const std::string place = printable(arguments.paths[0].string());
   const std::size_t found = cases.size();
   if (found == 0) refuse(place, "no folder at or below it holds a graph.json");
-  std::erase_if(cases, [&](const Case& one) {
-    return (!asked.filters.empty() && !matches_any(asked.filters, one.name)) || matches_any(asked.excluded, one.name);
-  });
+  std::erase_if(cases, [&](const Case& one) { return is_filtered_out(asked, one.name); });
   std::vector<Case> shard;
   for (int index = asked.shard - 1; index < count_of(cases); index += asked.shards) shard.push_back(cases[index]);
   if (shard.empty()) refuse(place, "the filters and the shard leave none of the {} cases", found);
   return shard;
+}
+
+/// Those of `names` that none of `cases` has.
+std::vector<std::string> names_missing_from(const std::vector<Case>& cases, std::vector<std::string> names) {
+  std::set<std::string> present;
+  for (const Case& one : cases) present.insert(one.name);
+  std::erase_if(names, [&](const std::string& name) { return present.contains(name); });
+  return names;
+}
+
+/// A failure for each case of the baseline that the filters select and that is gone. The first shard reports them.
+std::vector<CaseReport> vanished_cases(const CorpusArguments& asked, const Baseline& baseline,
+                                       const std::vector<Case>& found) {
+  std::vector<CaseReport> reports;
+  for (const std::string& name : names_missing_from(found, baseline.names())) {
+    if (asked.shard == 1 && !is_filtered_out(asked, name))
+      reports.push_back(
+          {{name, name},
+           {Status::failed, "the baseline has this case, and it is gone; --exclude it if that is meant"}});
+  }
+  return reports;
+}
+
+/// What can be refused is refused before the cases run.
+void check_report_files(const CorpusArguments& asked, const std::vector<Case>& found) {
+  for (const Path& file : {asked.junit, asked.report}) {
+    if (file.empty()) continue;
+    for (const Case& one : found) {
+      for (const Path& read : files_of_case(one.folder)) check_not_overwritten(read, file);
+    }
+    check_writable(file);
+  }
+  check_not_overwritten(asked.baseline, asked.junit);
+}
+
+void write_reports(const CorpusArguments& asked, const CorpusReport& report,
+                   const std::string& reason_to_keep_baseline) {
+  if (!asked.junit.empty()) write_file(asked.junit, report.junit());
+  if (is_same_file(asked.baseline, asked.report) && !reason_to_keep_baseline.empty()) {
+    log(LogLevel::warning, printable(asked.baseline.string()) + " is left as it was, since " + reason_to_keep_baseline);
+  } else if (!asked.report.empty()) {
+    write_file(asked.report, to_text(report.json()) + "\n");
+  }
 }
 
 struct ChosenDevice {
@@ -111,7 +156,8 @@ void print_case(const CaseReport& report) {
     fmt::print("SLOWER {}: {:.1f} us against {:.1f}\n", folder, result.microseconds, *report.slower_than);
   fmt::print("{} {}: {}\n", labels.at(static_cast<int>(result.status)), folder,
              result.status == Status::passed ? "compared with " + result.compared_with : result.message);
-  if (result.status != Status::passed && result.status != Status::skipped) fmt::print("  repeat: {}\n", report.repeat);
+  if (result.status != Status::passed && result.status != Status::skipped && !report.repeat.empty())
+    fmt::print("  repeat: {}\n", report.repeat);
   static_cast<void>(std::fflush(stdout));
 }
 
@@ -129,14 +175,9 @@ CaseSettings settings_for(const Arguments& arguments) {
 
 ExitStatus corpus(const Arguments& arguments) {
   const CorpusArguments& asked = arguments.corpus;
-  const std::vector<Case> cases = select_cases(arguments);
-  for (const Path& file : {asked.junit, asked.report}) {
-    if (file.empty()) continue;
-    for (const Case& one : cases) {
-      for (const Path& read : files_of_case(one.folder)) check_not_overwritten(read, file);
-    }
-    check_writable(file);
-  }
+  const std::vector<Case> found = find_cases(arguments.paths);
+  const std::vector<Case> cases = select_cases(arguments, found);
+  check_report_files(asked, found);
   CaseSettings settings = settings_for(arguments);
   const ChosenDevice device = settle_device(settings.options);
   settings.options.device = device.name;
@@ -170,13 +211,19 @@ ExitStatus corpus(const Arguments& arguments) {
   });
   progress.clear();
 
-  if (!asked.junit.empty()) write_file(asked.junit, report.junit());
-  if (!asked.report.empty()) write_file(asked.report, to_text(report.json()) + "\n");
-  fmt::print("{}\n", arguments.json ? to_text(report.json()) : report.summary());
+  for (const CaseReport& vanished : vanished_cases(asked, baseline, found)) {
+    report.cases.push_back(vanished);
+    if (!arguments.json) print_case(vanished);
+  }
+
   const bool ran_any = report.count(Status::skipped) < count_of(cases);
+  const bool passed = ran_any && report.count_slower() == 0 &&
+                      report.count(Status::passed) + report.count(Status::skipped) == count_of(report.cases);
+  const bool ran_all = names_missing_from(cases, baseline.names()) == names_missing_from(found, baseline.names());
+  write_reports(asked, report, !passed ? "the run failed" : !ran_all ? "only some of its cases ran" : "");
+  fmt::print("{}\n", arguments.json ? to_text(report.json()) : report.summary());
   if (!ran_any) log(LogLevel::warning, "every case was skipped, which counts as a failure");
-  const bool all_passed = report.count(Status::passed) + report.count(Status::skipped) == count_of(cases);
-  return ran_any && all_passed && report.count_slower() == 0 ? done : comparison_failed;
+  return passed ? done : comparison_failed;
 }
 
 }  // namespace normrun::tool

@@ -97,6 +97,7 @@ Baseline::Baseline(const Path& file, const std::string& device) {
   if (report.at("device").text() != device)
     report.refuse("it was timed on {}, and this run is on {}", quote(report.at("device").text()), quote(device));
   for (const Field& entry : report.at("cases").elements()) {
+    names_.push_back(entry.at("name").text());
     if (entry.find("median_us"))
       times_[entry.at("name").text()] = {entry.at("median_us").number(), entry.at("spread_us").number()};
   }

@@ -32,11 +32,14 @@ class Baseline {
   Baseline() = default;
   Baseline(const Path& file, const std::string& device);
 
+  /// Of all its cases, timed or not.
+  const std::vector<std::string>& names() const { return names_; }
   std::optional<double> microseconds(const std::string& name) const;
   /// The most that noise explains.
   std::optional<double> allowed_microseconds(const std::string& name) const;
 
  private:
+  std::vector<std::string> names_;
   /// The median and the spread.
   std::map<std::string, std::pair<double, double>> times_;
 };

@@ -105,7 +105,8 @@ void add_run_options(CLI::App& command, Arguments& arguments) {
       ->check(CLI::NonNegativeNumber);
   command.add_option("--steps", arguments.steps, "Repeat the run, carrying updates")
       ->check(CLI::Range(std::int64_t{1}, INT64_MAX));
-  command.add_option("--resume", arguments.inputs.resume, "Take the updated inputs from an earlier run's --output");
+  command.add_option("--resume", arguments.inputs.resume,
+                     "Take the trained and updated inputs from an earlier run's --output");
   command.add_option("--watch", arguments.watched, "Print this scalar output as the steps go")->allow_extra_args(false);
   command.add_option("--watch-every", arguments.watch_every, "Steps between two such lines (default 1)")
       ->check(CLI::Range(std::int64_t{1}, INT64_MAX));

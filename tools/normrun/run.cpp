@@ -4,6 +4,7 @@
 #include "commands.hpp"
 #include "harness/job.hpp"
 
+#include "harness/checkpoint.hpp"
 #include "harness/finite.hpp"
 #include "harness/paranoid.hpp"
 #include "progress.hpp"
@@ -48,7 +49,7 @@ void check_arguments(const Job& job, const Arguments& arguments) {
     job.inputs().check_not_lost(file, file == arguments.output);
     check_writable(file);
   }
-  for (const Path& read : {arguments.inputs.resume, arguments.expect}) check_not_overwritten(read, arguments.trace);
+  check_not_overwritten(arguments.expect, arguments.trace);
   const auto resolved = [](const Path& file) { return std::filesystem::weakly_canonical("." / file); };
   if (!arguments.trace.empty() && resolved(arguments.trace) == resolved(arguments.output))
     refuse("--trace", "it names the same file as --output");
@@ -91,6 +92,8 @@ HostTensors execute(const Job& job, const Arguments& arguments, RunReport& repor
 ExitStatus run_rank(const Arguments& arguments, const World& world) {
   const Job job(open_source(arguments.paths[0], arguments.options), arguments.inputs);
   check_arguments(job, arguments);
+  for (const std::string& finding : job.inputs().find_misnamed()) log(LogLevel::warning, finding);
+  HostTensors kept = arguments.output.empty() ? HostTensors{} : tensors_to_keep(job, arguments.output);
   std::optional<Expected> expected;
   if (!arguments.expect.empty()) expected.emplace(job, arguments.expect, arguments.expect.string());
   // Results that agree may renew the expected file, if that loses nothing else.
@@ -98,7 +101,7 @@ ExitStatus run_rank(const Arguments& arguments, const World& world) {
   world.agree_on(job, arguments);
 
   RunReport report(job, world.rank(), world.count());
-  const HostTensors outputs = execute(job, arguments, report);
+  HostTensors outputs = execute(job, arguments, report);
   for (const auto& [name, tensor] : outputs) report.add_output(name, tensor);
   if (expected || arguments.verify)
     report.add_verdict(judge_outputs(job, outputs, expected, arguments.verify, arguments.steps, arguments.tolerance));
@@ -111,10 +114,16 @@ ExitStatus run_rank(const Arguments& arguments, const World& world) {
     report.add_check(name, failure);
   }
 
+  if (replaces_state(job, arguments.output)) {
+    if (const std::string state = find_diverged_state(job, outputs); !state.empty())
+      report.add_failure("the run has diverged: " + state);
+  }
+
   // Results that failed are still worth a look, but must not replace a file that is there.
   if (!report.passed() && std::filesystem::is_regular_file(arguments.output)) {
-    log(LogLevel::warning, printable(arguments.output.string()) + " is left as it was, since a comparison failed");
+    log(LogLevel::warning, printable(arguments.output.string()) + " is left as it was, since the run failed");
   } else if (!arguments.output.empty()) {
+    outputs.merge(kept);
     write_tensor_file(arguments.output, outputs);
   }
   return report.print(arguments.json);
