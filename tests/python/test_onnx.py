@@ -13,15 +13,17 @@ import onnx.backend.test.loader
 import onnx.parser
 import onnxruntime
 import pytest
+from normrun.onnx._attributes import ATTRIBUTES, NEWEST_OPSETS
 from normrun.onnx._converter import OPS
 from onnx.reference import ReferenceEvaluator
+from safetensors.numpy import load_file, save_file
 
 #: Why ONNX's own cases are refused, by their names. docs/importing.md states each reason, and all other cases pass.
 REFUSALS = {
     r"(?i).*(uint|int2|int4|int16|fnuz|string|to_float8e8m0)": "do not have its dtype|cannot convert",
     r"(dynamic|de)?quantizelinear(?!.*(e4m3|e5m2|float4))": "uint8|an output cannot be int16",
     r"identity_(sequence|opt)": "is no tensor",
-    r"pow_types_int|div_int32|reduce_(max|min)_bool|(add|sub|mul|div)_int8": "graphs cannot compute",
+    r"pow_types_int|div_int32|reduce_(max|min)_.*bool|(add|sub|mul|div)_int8": "graphs cannot compute",
     r"cast(like)?_no_saturate_.*_to_FLOAT8E5M2": "always saturates",
     r"training_dropout(?!_zero_ratio)": "draws random numbers",
 }
@@ -161,6 +163,48 @@ def test_anything_else_is_refused_by_op_and_name(body, message):
         normrun.from_onnx(parse(f"g (float[n, 4] x) => (float[n, 4] y) {{ {body} }}"))
 
 
+@pytest.mark.parametrize(
+    ("opset", "body", "message"),
+    [
+        (21, "y = Relu<slope = 0.5>(x)", 'Relu.*attribute "slope" is unknown'),
+        (21, "y = Softmax<axes = [0]>(x)", 'attribute "axes" is unknown; Softmax has axis'),
+        (21, "y = com.microsoft.Gelu<approximate = 1>(x)", 'attribute "approximate"'),
+        (21, "c = Constant<value = float {1}>() \n s = Sign<flip = 1>(c) \n y = Mul(x, s)", 'Sign.*attribute "flip"'),
+        (99, "y = Relu(x)", "opset 99 of ai.onnx is unknown"),
+    ],
+)
+def test_unknown_attributes_and_opsets_are_refused_by_name(opset, body, message):
+    with pytest.raises(normrun.BadInput, match=message):
+        normrun.from_onnx(parse(f"g (float[n, 4] x) => (float[n, 4] y) {{ {body} }}", opset))
+
+
+def test_the_attributes_of_all_known_opsets_are_known():
+    for schema in onnx.defs.get_all_schemas_with_history():
+        if not schema.domain and schema.name in OPS and schema.since_version <= NEWEST_OPSETS["ai.onnx"]:
+            assert schema.attributes.keys() <= {*ATTRIBUTES.get(schema.name, []), "consumed_inputs"}, schema.name
+
+
+def test_the_command_replaces_only_what_it_wrote_or_is_told_to(tmp_path):
+    def imported(text, *words):
+        onnx.save(parse(text), tmp_path / "model.onnx")
+        command = [sys.executable, "-m", "normrun.onnx", "model.onnx", *words]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    weights, graph = tmp_path / "model.safetensors", tmp_path / "model.json"
+    retrained = BLOCK.replace("{1, 2, 3, 4}", "{4, 3, 2, 1}")
+    assert imported(BLOCK).returncode == imported(retrained).returncode == 0
+    assert load_file(weights)["scale"].tolist() == [4, 3, 2, 1]
+    graph.unlink()
+    assert imported(retrained).returncode == 0
+
+    save_file({name: 2 * array for name, array in load_file(weights).items()}, weights)
+    graph.write_text('{"format": "layers-model"}')
+    assert "--output" in imported(BLOCK).stderr
+    assert "--weights" in imported(BLOCK, "--output=model.json").stderr
+    assert load_file(weights)["scale"].tolist() == [8, 6, 4, 2] and "layers-model" in graph.read_text()
+    assert imported(BLOCK, "--output=model.json", "--weights=model.safetensors").returncode == 0
+
+
 def assert_as_onnx_runtime(model, *shapes):
     """With one plan, on an input x of each shape."""
     options = onnxruntime.SessionOptions()
@@ -295,6 +339,12 @@ def test_a_size_that_broadcasting_leaves_open_is_never_miscounted():
 
 def run(text, opset=21, **inputs):
     return normrun.compile(normrun.from_onnx(parse(text, opset)), "cpu")(inputs)["y"]
+
+
+def test_gemm_leaves_c_out_at_a_beta_of_0():
+    x, c = np.float32([[1, 2]]), np.float32([np.nan])
+    text = "m (float[1, 2] x, float[1] c) => (float[] y) { y = Gemm<transB = 1, beta = 0.0>(x, x, c) }"
+    assert run(text, x=x, c=c).tolist() == [[5]]
 
 
 def test_opset_6_broadcasts_from_an_axis():

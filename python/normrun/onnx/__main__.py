@@ -9,7 +9,7 @@ import numpy as np
 from .. import BadInput, Error, from_onnx
 from ._builder import Array
 from ._cases import write_cases
-from ._files import write_tensors
+from ._saving import save
 
 
 def named_shape(text: str) -> tuple[str, list[int | str]]:
@@ -57,15 +57,9 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def write_graph(arguments: argparse.Namespace) -> str:
-    output = arguments.output or arguments.model.with_suffix(".json")
-    weights = arguments.weights or output.with_suffix(".safetensors")
-    if len({file.resolve() for file in (arguments.model, output, weights)}) < 3:
-        raise BadInput("the model, --output and --weights must be three different files")
     graph = from_onnx(arguments.model, dict(arguments.shape))
-    if graph.weights:
-        write_tensors(weights, graph.weights)
-    graph.save(output)
-    return f"wrote {output}" + (f" and {weights}" if graph.weights else "; the model has no weights")
+    files = save(graph, arguments.model, arguments.output, arguments.weights)
+    return f"wrote {' and '.join(map(str, files))}" + ("" if graph.weights else "; the model has no weights")
 
 
 def main() -> int:

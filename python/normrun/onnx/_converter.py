@@ -9,6 +9,7 @@ import onnx
 from .._document import FilePath, Shape
 from .._graph import Graph
 from ..errors import BadInput
+from ._attributes import check_known
 from ._builder import DTYPES, FLOATS, INTEGERS, OUTPUT_DTYPES, Builder, Value, dtype_of
 from ._errors import SizeFound, Unsupported
 from ._folding import can_fold, fold
@@ -25,6 +26,7 @@ from ._symbols import Symbols
 from ._views import REPEATS, VIEWS
 
 OPS = INDEXING | NORMS | POINTWISE | PRODUCTS | QUANTIZATION | REDUCTIONS | REPEATS | ROTARY | VIEWS
+_CONVERTED = {*OPS, "Shape", "Size"}
 _ON_ANY_DTYPE = {
     *INDEXING,
     *REPEATS,
@@ -111,6 +113,7 @@ class _Converter:
         self._values[name] = Value(shape, dtype, graph.input(name, spelled, dtype))
 
     def _results_of(self, proto: onnx.NodeProto) -> list[Value]:
+        check_known(proto, self._model.opsets, _CONVERTED)
         op, inputs = op_of(proto), [self._find(name) if name else None for name in proto.input]
         node = Node(self._builder, proto, inputs, self._model.opset)
         if op in ("Shape", "Size"):

@@ -45,7 +45,8 @@ class Model:
         self.proto = onnx.inliner.inline_local_functions(model) if model.functions else model
         self.graph = self.proto.graph
         self.nodes = list(self.graph.node)
-        self.opset = next((entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS), 1)
+        self.opsets = {entry.domain or "ai.onnx": entry.version for entry in self.proto.opset_import}
+        self.opset = self.opsets.get("ai.onnx", 1)
         self.producers = {name: index for index, node in enumerate(self.nodes) for name in node.output if name}
         initializers = {tensor.name for tensor in self.graph.initializer}
         #: Those that the caller must give.

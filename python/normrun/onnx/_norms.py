@@ -144,11 +144,15 @@ def _lp_normalization(node: Node) -> list[Value]:
 
 
 def _mean_variance_normalization(node: Node) -> list[Value]:
-    graph, axes = node.graph, list(map(node.axis, node.attribute("axes", [0, 2, 3])))
+    graph, axes = node.graph, list(map(node.axis, node.attribute("axes", [0, 2, 3]) or range(len(node[0].shape))))
     if node.opset < 9:
         raise Unsupported("before opset 9 it was an experimental op with another meaning")
     centered = node.tensor(0) - graph.reduce_mean(node.tensor(0), axes=axes)
-    return [node.like_input(centered / (root(graph, graph.reduce_mean(centered * centered, axes=axes)) + 1e-9))]
+    return [
+        node.like_input(
+            centered / (root(graph, graph.reduce_mean(centered * centered, axes=axes)) + _epsilon(node, 1e-9))
+        )
+    ]
 
 
 def _local_response_normalization(node: Node) -> list[Value]:
