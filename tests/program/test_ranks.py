@@ -8,7 +8,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from conftest import PROGRAM, ROOT, build_program
+from conftest import PROGRAM, ROOT, build_program, graph_of, node
 from safetensors.numpy import load_file, save_file
 
 DEVICE = os.environ.get("NORMRUN_RANKS_DEVICE", "cpu")
@@ -165,3 +165,15 @@ def test_tasks_of_srun_never_take_local_statistics(normrun, graph):
     assert "srun --mpi=pmix" in normrun("run", synchronized, status=3).stderr
     assert "srun --mpi=pmix" in normrun("run", alone, "--output=out.{rank}.npz", status=3).stderr
     assert normrun.json("run", alone)["ranks"] == 1
+
+
+def test_ranks_agree_on_running_the_reference(normrun, launch, tmp_path):
+    """Only rank 0 has a value on a rounding boundary, and only rank 1 lacks an expected output."""
+    nodes = [node("all_reduce", ["x"], "total"), node("mul", ["x", 0.1], "q")]
+    normrun.write("g.json", graph_of({"x": [2]}, nodes, {"total": "float32", "q": "int8"}))
+    for rank, x in enumerate([[25, 10], [10, 10]]):
+        np.savez(tmp_path / f"in.{rank}.npz", x=np.float32(x))
+    np.savez(tmp_path / "want.1.npz", q=np.int8([1, 1]))
+    for first, status in (2, 0), (3, 0), (4, 1):
+        np.savez(tmp_path / "want.0.npz", q=np.int8([first, 1]), total=np.float32([35, 20]))
+        launch(2, "g.json", "--input=in.{rank}.npz", "--expect=want.{rank}.npz", status=status)
