@@ -20,7 +20,8 @@ class Interpreted:
         self.runner = lambda module: module.forward
         backend = aot_autograd(
             fw_compiler=self._compile,
-            inference_compiler=lambda module, inputs: prepare_joint(module.graph) or self._compile(module, inputs),
+            inference_compiler=lambda module, inputs: prepare_joint(module.graph)
+            or self._compile(module, inputs, True),
             decompositions=select_decomp_table(),
             partition_fn=partition,
         )
@@ -29,10 +30,10 @@ class Interpreted:
     def __call__(self, *inputs):
         return self._compiled(*inputs)
 
-    def _compile(self, module, inputs):
+    def _compile(self, module, inputs, is_inference=False):
         view_to_reshape(module)
         remove_noop_ops(module.graph)
-        self.decisions += take_regions(module.graph)
+        self.decisions += take_regions(module.graph, is_inference)
         module.graph.lint()
         module.recompile()
         self.graphs.append(module.graph)

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from normrun.torch import Function, _operators
 from support import DEVICE, DEVICE_TYPE, draw
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.jit._trace import trace as jit_trace
 from torch.testing import assert_close
 
 
@@ -106,7 +107,7 @@ def test_a_derived_graph_is_differentiable():
         torch.func.jacrev,
         torch.func.functionalize,
         lambda norm: make_fx(norm)(draw(2, 16, dtype=torch.float64)),
-        lambda norm: torch.jit.trace(norm, draw(3, 16, dtype=torch.float64)),
+        lambda norm: jit_trace(norm, draw(3, 16, dtype=torch.float64)),
     ],
     ids=["grad", "vmap", "per_sample", "jvp", "jacrev", "functionalize", "make_fx", "jit_trace"],
 )

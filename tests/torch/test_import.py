@@ -11,8 +11,8 @@ def run(source):
 @pytest.mark.parametrize(
     ("before", "message"),
     [
-        ("import sys; sys.modules['torch'] = None", "normrun.torch needs PyTorch 2.6 or later: "),
-        ("import torch; torch.__version__ = '2.5.1'", "normrun.torch needs PyTorch 2.6 or later, but this is 2.5.1"),
+        ("import sys; sys.modules['torch'] = None", "normrun.torch needs PyTorch 2.10 or later: "),
+        ("import torch; torch.__version__ = '2.5.1'", "normrun.torch needs PyTorch 2.10 or later, but this is 2.5.1"),
     ],
     ids=["missing", "old"],
 )

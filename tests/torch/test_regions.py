@@ -174,7 +174,7 @@ def in_one_region(function, *inputs):
     """Without decompositions, so that each op meets its own row."""
     module = make_fx(function, tracing_mode="fake")(*inputs)
     ops = {key for node in module.graph.nodes for key in (node.target, op_of(node))}
-    reasons = [decision.reason for decision in take_regions(module.graph)]
+    reasons = [decision.reason for decision in take_regions(module.graph, is_inference=True)]
     module.recompile()
     assert_close(module(*inputs), function(*inputs), equal_nan=True)
     return ops, reasons, {str(op_of(node)) for node in module.graph.nodes if node.op == "call_function"}
@@ -256,7 +256,7 @@ def test_no_read_moves_past_a_write():
 
     x = draw(4, 16)
     module = make_fx(model, tracing_mode="fake")(x)
-    take_regions(module.graph)
+    take_regions(module.graph, is_inference=True)
     module.recompile()
     assert_close(module(x.clone()), model(x.clone()))
 

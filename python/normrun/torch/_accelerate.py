@@ -16,11 +16,13 @@ from ..errors import BadInput
 from . import functional, nn
 from ._activations import of_module
 from ._modes import is_intercepting
+from ._private import AnyTrackingNorm, has_hooks
+from ._timm import has_timms_forward
 from ._traced import TracedForward
 from ._writer import Unsupported
 
 _LAYERS = {getattr(torch.nn, name): getattr(nn, name) for name in nn.__all__ if name != "functional"}
-_NORM_TYPES = *_LAYERS, torch.nn.modules.batchnorm._NormBase
+_NORM_TYPES = *_LAYERS, AnyTrackingNorm
 _FUNCTIONS = {
     getattr(torch.nn.functional, name): getattr(functional, name)
     for name in ("layer_norm", "rms_norm", "group_norm", "instance_norm", "batch_norm")
@@ -78,18 +80,12 @@ def _redirected(original: Callable[..., Any], keep_layout: bool) -> Callable[...
     return forward
 
 
-def _traced(original: Callable[..., Any], traced: TracedForward) -> Callable[..., Any]:
+def _traced(base: Any, traced: TracedForward) -> Callable[..., Any]:
     def forward(self: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
         y = None if torch.compiler.is_compiling() or kwargs or len(args) != 1 else traced(self, args[0])
-        return original(self, *args, **kwargs) if y is None else y
+        return base.forward(self, *args, **kwargs) if y is None else y
 
     return forward
-
-
-def _is_unwatched(module: torch.nn.Module) -> bool:
-    return not (
-        module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
-    )
 
 
 def _fused(original: Callable[..., Any], keep_layout: bool) -> Callable[..., Any]:
@@ -102,7 +98,7 @@ def _fused(original: Callable[..., Any], keep_layout: bool) -> Callable[..., Any
         act, drop = self.act, self.drop
         activation = of_module(act)
         is_known = type(drop) is torch.nn.Identity and (activation or type(act) is torch.nn.Identity)
-        if not (is_known and _is_unwatched(act) and _is_unwatched(drop)) or getattr(self, "_fast_norm", False):
+        if not is_known or has_hooks(act) or has_hooks(drop) or getattr(self, "_fast_norm", False):
             return redirected(self, x)
         if isinstance(self, torch.nn.BatchNorm2d):
             return nn.run_batch_norm(self, x, None, activation)
@@ -112,22 +108,16 @@ def _fused(original: Callable[..., Any], keep_layout: bool) -> Callable[..., Any
     return forward
 
 
-def _has_timms_forward(layer: type) -> bool:
-    timm = sys.modules.get("timm.layers")
-    known = [getattr(timm, name, None) for name in ("BatchNormAct2d", "GroupNormAct", "GroupNorm1Act")]
-    return any(other and layer.forward is other.forward for other in known)  # type: ignore[attr-defined]
-
-
 @functools.cache
 def _traced_forward(base: Any, names: tuple[tuple[str, ...], tuple[str, ...]]) -> TracedForward:
-    return TracedForward(base.forward, *names)
+    return TracedForward(base, *names)
 
 
 @functools.cache
 def _subclass(base: Any, how: str, detail: Any) -> type:
     """It keeps the base's name, by which libraries such as Transformers find their norms."""
     if how == _TRACED:
-        forward = _traced(base.forward, _traced_forward(base, detail))
+        forward = _traced(base, _traced_forward(base, detail))
     else:
         forward = (_fused if how == _FUSED else _redirected)(base.forward, detail)
 
@@ -199,7 +189,7 @@ def _convert(module: torch.nn.Module, keep_layout: bool, tried: dict[Any, Unsupp
     if isinstance(module, torch.nn.SyncBatchNorm):
         raise Unsupported("it is a subclass of SyncBatchNorm, which calls no functional norm")
     if isinstance(module, _NORM_TYPES) or _calls_functional_norm(module):
-        how = _FUSED if _has_timms_forward(base) else _REDIRECTED
+        how = _FUSED if has_timms_forward(base) else _REDIRECTED
         module.__class__ = _subclass(base, how, keep_layout)
         return how
     names = TracedForward.names_of(module)

@@ -1,46 +1,71 @@
 """The torch.compile backend "normrun": Inductor, with a pass that gives the norms to normrun."""
 
+import dataclasses
+import functools
 import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-import torch._inductor
-from torch._inductor.compile_fx import compile_fx
-from torch._inductor.custom_graph_pass import CustomGraphPass
+from torch.fx import Graph
 
 from .. import __version__
+from . import _private
 from ._pass import Decision, prepare_joint, take_regions
+from ._private import EXACT_DIVISION, CustomGraphPass, compile_fx, inductor_config, list_mode_options
+from ._quotients import make_decisive_quotients_exact
+
+_InferenceAwarePass = _private.inference_aware_pass()
+Record = Callable[[list[Decision]], None]
+
+
+@functools.cache
+def _digest_of_sources() -> str:
+    sources = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
+    return hashlib.sha256(sources).hexdigest()
 
 
 class _Pass(CustomGraphPass):
-    """Runs `work` after `earlier`, the program's own pass if it has one."""
+    """Takes the place of the program's own passes, and runs them first. `given` is None, a pass, or a list of them."""
 
-    def __init__(self, earlier: Any, work: Callable[[torch.fx.Graph], object], is_cached: bool) -> None:
-        self._earlier, self._work, self._is_cached = earlier, work, is_cached
-
-    def __call__(self, graph: torch.fx.Graph) -> None:
-        if self._earlier:
-            self._earlier(graph)
-        self._work(graph)
+    def __init__(self, given: Any, record: Record | None) -> None:
+        self._earlier = list(given) if isinstance(given, list | tuple) else [given] if given else []
+        self._record = record
 
     def uuid(self) -> Any:
         """Names the pass in Inductor's caches. None turns them off."""
-        earlier = self._earlier.uuid() if isinstance(self._earlier, CustomGraphPass) else None
-        if not self._is_cached or (self._earlier and earlier is None):
-            return None
-        sources = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
-        return __version__, hashlib.sha256(sources).hexdigest(), earlier
+        earlier = [other.uuid() if isinstance(other, CustomGraphPass) else None for other in self._earlier]
+        return None if self._record or not all(earlier) else (__version__, _digest_of_sources(), *earlier)
 
 
+class _JointPass(_Pass):
+    def __call__(self, graph: Graph) -> None:
+        for other in self._earlier:
+            other(graph)
+        prepare_joint(graph)
+
+
+class _RegionPass(_Pass, _InferenceAwarePass or CustomGraphPass):  # type: ignore[misc]
+    def __call__(self, graph: Graph, is_inference: bool | None = None) -> None:
+        is_inference = _private.is_tracing_inference() if is_inference is None else is_inference
+        for other in self._earlier:
+            is_aware = _InferenceAwarePass is not None and isinstance(other, _InferenceAwarePass)
+            other(graph, is_inference=is_inference) if is_aware else other(graph)
+        decisions = take_regions(graph, is_inference)
+        make_decisive_quotients_exact(graph)
+        if self._record:
+            self._record(decisions)
+
+
+@dataclasses.dataclass(frozen=True)
 class Backend:
-    """`mode` and `options` are Inductor's. `record` is told what became of each graph."""
+    """`mode`, `options` and `name` are as for Inductor. Dynamo reuses compiled code among backends that are equal."""
+
+    #: Is told what became of each graph.
+    record: Record | None = None
 
     __name__ = compiler_name = "normrun"
-
-    def __init__(self, record: Callable[[list[Decision]], None] | None = None) -> None:
-        self._record = record
 
     def __call__(
         self,
@@ -48,21 +73,22 @@ class Backend:
         example_inputs: Sequence[Any],
         mode: str | None = None,
         options: dict[str, Any] | None = None,
+        name: str | None = None,
     ) -> Any:
-        patches = dict(torch._inductor.list_mode_options(mode)) if mode else {}
-        patches |= {name.replace("-", "_"): value for name, value in (options or {}).items()}
-        record = self._record
-        take = (lambda graph: record(take_regions(graph))) if record else take_regions
-        for hook, work in ("joint_custom_post_pass", prepare_joint), ("post_grad_custom_post_pass", take):
-            patches[hook] = _Pass(patches.get(hook, getattr(torch._inductor.config, hook)), work, record is None)
-        return compile_fx(module, example_inputs, config_patches=patches)
+        patches = dict(list_mode_options(mode)) if mode else {}
+        patches |= {key.replace("-", "_"): value for key, value in (options or {}).items()}
+        for hook, kind in ("joint_custom_post_pass", _JointPass), ("post_grad_custom_post_pass", _RegionPass):
+            patches[hook] = kind(patches.get(hook, getattr(inductor_config, hook)), self.record)
+        # The pass may turn this option on for its graph. As a patch, it is put back afterwards.
+        patches.setdefault(EXACT_DIVISION, getattr(inductor_config, EXACT_DIVISION))
+        # Only a PyTorch whose `torch.compile` takes a name has this argument.
+        named = {"compile_region_name": name} if name else {}
+        return compile_fx(module, example_inputs, config_patches=patches, **named)
 
     def reset(self) -> None:
         """For `torch.compiler.reset`."""
         if torch.cuda.is_initialized():
-            from torch._inductor.cudagraph_trees import reset_cudagraph_trees
-
-            reset_cudagraph_trees()
+            _private.reset_cudagraph_trees()
 
 
 backend = Backend()

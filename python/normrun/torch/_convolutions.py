@@ -1,12 +1,13 @@
 """What the backend knows of convolutions: their layouts, and their biases."""
 
 import torch
-from torch._inductor.graph import GraphLowering
 from torch.fx import Graph, Node
 
 from ._aten import Kind, aten, kind_of, op_of, row_of
 from ._fx import insert, reach, tensor_of, value_of
+from ._private import decide_layout_opt
 from ._strides import CHANNELS_LAST, Order, channels_last_order, traced_order
+from ._views import handed_to_caller
 from ._writer import Unsupported
 
 
@@ -20,12 +21,10 @@ class Layouts:
     A tensor is better channels-last if a channels-last convolution reads or writes one of its shape.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, is_inference: bool) -> None:
         convolutions = [node for node in graph.nodes if op_of(node) in (aten.convolution, aten.convolution_backward)]
-        output = graph.find_nodes(op="output")[0]
-        results = output.args[0] if isinstance(output.args[0], tuple | list) else output.args
-        self._visible = {results[index] for index in output.meta.get("user_visible_output_idxs", ())}
-        is_forced = bool(convolutions) and _inductor_forces_channels_last(graph)
+        self._visible = handed_to_caller(graph)
+        is_forced = bool(convolutions) and decide_layout_opt(graph.owning_module, is_inference=is_inference)
         self._images: set[tuple[str, ...]] = set()
         for node in convolutions:
             is_forward = op_of(node) is aten.convolution
@@ -47,12 +46,6 @@ def _lies_channels_last(tensor: torch.Tensor) -> bool:
         return tensor.dim() in CHANNELS_LAST and traced_order(tensor) == channels_last_order(tensor.dim())
     except Unsupported:
         return False
-
-
-def _inductor_forces_channels_last(graph: Graph) -> bool:
-    metadata = getattr(torch._guards.TracingContext.try_get(), "fw_metadata", None)
-    is_inference = not getattr(metadata, "is_train", True)
-    return bool(GraphLowering.decide_layout_opt(graph.owning_module, is_inference=is_inference))
 
 
 def split_biases(graph: Graph) -> None:

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from .._document import FilePath
 from .._graph import Graph
 from ._backend import Backend
 from ._pass import Decision
+from ._private import dynamo_config, tree_leaves
 
 
 @dataclasses.dataclass
@@ -67,7 +67,7 @@ def explain(model: Callable[..., Any], *inputs: Any, **named_inputs: Any) -> Exp
     gpus = sorted({tensor.device.index for tensor in tensors if tensor.is_cuda})
     try:
         # Each backend is a new one to Dynamo, which would otherwise give up on the model after a few explanations.
-        limits = torch._dynamo.config.patch(cache_size_limit=torch._dynamo.config.accumulated_cache_size_limit)
+        limits = dynamo_config.patch(recompile_limit=dynamo_config.accumulated_recompile_limit)
         with torch.random.fork_rng(gpus), limits:
             backend = Backend(lambda decisions: current.extend(decisions))
             results = tree_leaves(torch.compile(model, backend=backend, dynamic=False)(*inputs, **named_inputs))

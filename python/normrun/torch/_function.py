@@ -9,9 +9,12 @@ from torch import Tensor
 from .._plan import Dims, GraphLike, as_graph, as_number, as_ranges, check_names
 from ..errors import BadInput
 from . import _operators
-from ._modes import is_any_autocast_enabled, is_transforming
+from ._checkpoints import recall_generator
+from ._modes import is_transforming
+from ._private import is_any_autocast_enabled
 from ._ranks import name_of_group
-from ._step import step_for, step_key
+from ._rewrite import generator_inputs
+from ._step import step_for, step_of
 
 
 class Function:
@@ -31,22 +34,32 @@ class Function:
         document, ranges = as_graph(graph).to_dict(), as_ranges(dims)
         for symbol in ranges.keys() & (document.get("symbols") or {}).keys():
             document["symbols"][symbol] = ranges[symbol][1]
-        key_with_updates = step_key(document, dims=ranges, group=name_of_group(process_group))
+        with_updates = step_of(document, dims=ranges, group=name_of_group(process_group))
         self._updates = {
             name: spec.pop("updates") for name, spec in sorted(document["outputs"].items()) if spec.get("updates")
         }
-        self._key = step_key(document, dims=ranges, group=name_of_group(process_group))
+        # torch.compile follows plain lists and strings, so the steps themselves are not kept.
+        self._key = step_of(document, dims=ranges, group=name_of_group(process_group)).handle
         # These ops can update a small part of a large input, such as a cache, which a copy would dwarf.
         has_parts = any(node["op"] in ("scatter", "concat") for node in document["nodes"])
-        self._in_place_key = key_with_updates if self._updates and has_parts else None
+        self._in_place_key = with_updates.handle if self._updates and has_parts else None
+        self._read_ports()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._key, self._updates = step_for(state["_key"]).handle, state["_updates"]
+        self._in_place_key = state["_in_place_key"] and step_for(state["_in_place_key"]).handle
+        self._read_ports()
+
+    def _read_ports(self) -> None:
         step = step_for(self._key)
         if not step.inputs:
             raise BadInput("graph: a PyTorch function needs at least one tensor as an input")
-        # torch.compile follows plain lists and strings, so the step itself is not kept.
         self._tensors, self._scalars, self._outputs = step.inputs, step.scalars, step.outputs
         self._dtypes = [step.dtypes[name] for name in step.inputs]
         self._names = {*self._tensors, *self._scalars}
         self._updated = list(self._updates.values())
+        #: The inputs that its seeds and offsets come from.
+        self._counters = [name for name in step.inputs if name in generator_inputs(step.document)]
 
     def __call__(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Tensor]:
         """`out={"y": tensor}` writes an output into that tensor. As in PyTorch, that has no gradient."""
@@ -55,6 +68,19 @@ class Function:
             named = {**inputs, **named}
         if named.keys() != self._names:
             check_names(list(named), self._tensors + self._scalars)
+        if not self._counters:
+            return self._run(named, out)
+        counters = [_tensor(name, named[name]) for name in self._counters]
+        if not torch.compiler.is_compiling():
+            return self._run(named | dict(zip(self._counters, recall_generator(counters), strict=True)), out)
+        copies = _operators.recall(counters)
+        outputs = self._run(named | {name: copies[index] for index, name in enumerate(self._counters)}, out)
+        for index, name in enumerate(self._counters):
+            if name in self._updated:
+                counters[index].copy_(_operators.advance(counters[index], copies[index]))
+        return outputs
+
+    def _run(self, named: dict[str, Any], out: Mapping[str, Tensor] | None) -> dict[str, Tensor]:
         tensors, scalars = self._tensors_of(named), [_number(name, named[name]) for name in self._scalars]
         if self._in_place_key and not out and self._can_update(named, tensors):
             return self._run_in_place(self._in_place_key, tensors, scalars)
@@ -79,11 +105,7 @@ class Function:
         return outputs
 
     def _tensors_of(self, named: Mapping[str, Any]) -> list[Tensor]:
-        tensors = []
-        for name in self._tensors:
-            if not isinstance(named[name], Tensor):
-                raise BadInput(f'input "{name}": expected a PyTorch tensor, found {type(named[name]).__name__}')
-            tensors.append(named[name])
+        tensors = [_tensor(name, named[name]) for name in self._tensors]
         if not is_any_autocast_enabled() or not torch.is_autocast_enabled(tensors[0].device.type):
             return tensors
         return [_autocast(tensor, dtype) for tensor, dtype in zip(tensors, self._dtypes, strict=True)]
@@ -121,6 +143,12 @@ class Function:
                 raise BadInput(f'output "{name}": the result is {outputs[name].dtype} of shape {outputs[name].shape}')
             outputs[name] = target.copy_(outputs[name])
         return outputs
+
+
+def _tensor(name: str, value: Any) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise BadInput(f'input "{name}": expected a PyTorch tensor, found {type(value).__name__}')
+    return value
 
 
 def _autocast(tensor: Tensor, dtype: torch.dtype) -> Tensor:

@@ -7,11 +7,10 @@ transposed, and the gradient of pooling channels-first. A layout tag on the oper
 from typing import Any
 
 import torch
-from torch._inductor import ir
-from torch._inductor.lowering import register_lowering
 from torch.fx import Graph, Node
 
 from ._fx import tensor_of
+from ._private import ComputedBuffer, FlexibleLayout, StorageBox, register_lowering
 from ._strides import Order
 from ._writer import hint
 
@@ -22,10 +21,10 @@ _prefer_order = torch.fx.has_side_effect(torch.ops.normrun.prefer_order.default)
 
 
 def _lower(tensor: Any, order: Order) -> None:
-    if not isinstance(storage := tensor.data, ir.StorageBox):
+    if not isinstance(storage := tensor.data, StorageBox):
         return
     storage.realize()
-    if isinstance(buffer := storage.data, ir.ComputedBuffer) and isinstance(buffer.layout, ir.FlexibleLayout):
+    if isinstance(buffer := storage.data, ComputedBuffer) and isinstance(buffer.layout, FlexibleLayout):
         buffer.freeze_layout_with_fill_order(order[::-1])
 
 

@@ -1,29 +1,30 @@
-"""Tells when PyTorch is doing more than computing, so that a tensor's memory may not simply be read.
-
-PyTorch has no public way to ask most of this.
-"""
+"""Tells when PyTorch is doing more than computing, so that a tensor's memory may not simply be read."""
 
 import torch
-from torch.autograd import forward_ad
+
+from ._checkpoints import as_in_forward_pass
+from ._private import (
+    count_dispatch_modes,
+    has_saved_tensor_hooks,
+    is_forward_mode_active,
+    is_func_active,
+    is_functionalizing,
+    is_jit_tracing,
+)
 
 #: A subclass may have no memory, or expect to see each op.
 PLAIN_TYPES = frozenset((torch.Tensor, torch.nn.Parameter))
 
-is_any_autocast_enabled = torch._C._is_any_autocast_enabled
-#: Of a gradient under `is_grads_batched`.
-is_batched = torch._C._functorch.is_legacy_batchedtensor
-_is_func_active = torch._C._are_functorch_transforms_active
-_count_dispatch_modes = torch._C._len_torch_dispatch_stack
-_is_jit_tracing = torch._C._is_tracing
-
 
 def is_transforming() -> bool:
     """Under forward-mode differentiation or `torch.func`, whose `functionalize` alone needs an operator."""
-    if not _is_func_active():
-        return bool(forward_ad._current_level >= 0)
-    return bool(torch._C._functorch.peek_interpreter_stack().key() != torch._C._functorch.TransformType.Functionalize)
+    return not is_functionalizing() if is_func_active() else is_forward_mode_active()
 
 
 def is_intercepting() -> bool:
-    """Under a transform, a tracer such as `make_fx` or `torch.jit.trace`, or fake tensors."""
-    return bool(_count_dispatch_modes() or _is_func_active() or _is_jit_tracing() or forward_ad._current_level >= 0)
+    """Under a transform, a tracer such as `make_fx` or `torch.jit.trace`, or a dispatch mode such as a FLOP counter."""
+    has_modes = count_dispatch_modes() > 0
+    if has_saved_tensor_hooks() and torch.is_grad_enabled():
+        # A mode may cover only one of a checkpoint's two runs. Both must take the same way, to save the same tensors.
+        has_modes = as_in_forward_pass(has_modes)
+    return bool(has_modes or is_func_active() or is_jit_tracing() or is_forward_mode_active())

@@ -7,7 +7,7 @@ import torch
 from .._document import Tensor
 from .._graph import Graph
 from ._activations import Activation
-from ._step import Step, step_for, step_key
+from ._step import Step, step_of
 from ._strides import Order, layout_keys
 
 ROW_NORMS = "layernorm", "rmsnorm"
@@ -82,7 +82,7 @@ class _NormGraph:
         for name, declared in (document["inputs"] | document["outputs"]).items():
             if name in self._orders and "updates" not in declared:
                 declared |= layout_keys(self.shape, self._orders[name])
-        return step_for(step_key(document, group=self.spec.sync or ""))
+        return step_of(document, group=self.spec.sync or "")
 
 
 def forward_step(spec: NormSpec, *, saves: bool = False, in_place: bool = False) -> Step:

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from ..errors import BadInput, Error, ResourceError
 from ._activations import Activation
-from ._modes import PLAIN_TYPES, is_any_autocast_enabled, is_batched, is_intercepting
+from ._modes import PLAIN_TYPES, is_intercepting
 from ._norm_graphs import ROW_NORMS, NormSpec, backward_step, forward_step, statistics_of
 from ._norm_reference import default_epsilon, finish_in_torch, norm_in_torch, probe_result
+from ._private import is_any_autocast_enabled, is_legacy_batched, plain_apply
 from ._step import Step
 from ._strides import order_of
 
@@ -192,7 +193,7 @@ class _Norm(torch.autograd.Function):
         x, scale, bias, residual, *statistics = context.saved_tensors
         if not any(computed):
             results = {}
-        elif torch.is_grad_enabled() or not is_servable(dy, None, None, dsum, None) or is_batched(dy):
+        elif torch.is_grad_enabled() or not is_servable(dy, None, None, dsum, None) or is_legacy_batched(dy):
             results = _gradients_in_torch(spec, computed, (x, scale, bias, residual), context.constants, dy, dsum)
         else:
             step = layer.backward(computed, dsum is not None)
@@ -207,7 +208,7 @@ class _Norm(torch.autograd.Function):
 
 
 # `_Norm.apply` would first prepare for `torch.func`, which `is_servable` has ruled out.
-_apply_norm = super(torch.autograd.Function, _Norm).apply
+_apply_norm = plain_apply(_Norm)
 
 
 def _gradients_in_torch(

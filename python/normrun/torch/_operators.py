@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._checkpoints import is_recomputing, recall_generator
 from ._modes import PLAIN_TYPES, is_intercepting, is_transforming
 from ._step import Step, step_for
 
@@ -14,8 +15,8 @@ _library = torch.library.Library("normrun", "DEF")
 
 
 def _define(name: str, scalar_type: str, kernel: Callable[..., list[Tensor]]) -> Any:
-    def fake(key: str, tensors: list[Tensor], scalars: object) -> list[Tensor]:
-        step = step_for(key)
+    def fake(handle: str, tensors: list[Tensor], scalars: object) -> list[Tensor]:
+        step = step_for(handle)
         return step.empty_results(tensors[: len(step.inputs)])
 
     tags = torch.Tag.flexible_layout, torch.Tag.pt2_compliant_tag
@@ -25,20 +26,20 @@ def _define(name: str, scalar_type: str, kernel: Callable[..., list[Tensor]]) ->
     return getattr(torch.ops.normrun, name).default
 
 
-def _run_region(key: str, tensors: list[Tensor], sizes: list[int]) -> list[Tensor]:
-    step = step_for(key)
+def _run_region(handle: str, tensors: list[Tensor], sizes: list[int]) -> list[Tensor]:
+    step = step_for(handle)
     count = len(step.inputs)
     return step.run(tensors[:count], tensors[count:] + sizes)
 
 
-run = _define("run", "float", lambda key, tensors, scalars: step_for(key).run(tensors, scalars))
+run = _define("run", "float", lambda handle, tensors, scalars: step_for(handle).run(tensors, scalars))
 #: For graphs that autograd is done with. It has no formula, and so no Python before the kernel. The step's scalars are
 #: the last of the tensors, which are on the host, and then the sizes.
 region = _define("region", "SymInt", _run_region)
 
 
-def _run_into(key: str, tensors: list[Tensor], written: list[Tensor], scalars: list[float]) -> None:
-    step = step_for(key)
+def _run_into(handle: str, tensors: list[Tensor], written: list[Tensor], scalars: list[float]) -> None:
+    step = step_for(handle)
     updated = [step.updates[name] for name in sorted(step.updates)]
     names = [name for name in step.inputs if name not in updated] + updated
     names += [name for name in step.outputs if name not in step.updates]
@@ -46,13 +47,15 @@ def _run_into(key: str, tensors: list[Tensor], written: list[Tensor], scalars: l
 
 
 # torch.compile can follow an operator that writes into its arguments only if it returns no list. So another allocates.
-empty_results = _define("empty_results", "float", lambda key, tensors, scalars: step_for(key).empty_results(tensors))
+empty_results = _define(
+    "empty_results", "float", lambda handle, tensors, scalars: step_for(handle).empty_results(tensors)
+)
 _library.define(
     "run_into(str step, Tensor[] tensors, Tensor(a!)[] written, float[] scalars) -> ()",
     tags=(torch.Tag.needs_fixed_stride_order, torch.Tag.pt2_compliant_tag),
 )
 _library.impl("run_into", _run_into, "CompositeExplicitAutograd")
-torch.library.register_fake("normrun::run_into", lambda key, tensors, written, scalars: None, lib=_library)
+torch.library.register_fake("normrun::run_into", lambda handle, tensors, written, scalars: None, lib=_library)
 #: Takes the inputs that are only read. `written` has the updated ones, by their outputs' names in sorted order,
 #: and then a tensor for each other output.
 run_into = torch.ops.normrun.run_into.default
@@ -60,6 +63,28 @@ run_into = torch.ops.normrun.run_into.default
 _library.define("copy(Tensor tensor) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))
 _library.impl("copy", Tensor.clone, "CompositeExplicitAutograd")
 torch.library.register_fake("normrun::copy", torch.empty_like, lib=_library)
+
+
+def _recall(counters: list[Tensor]) -> list[Tensor]:
+    return [counter.clone() for counter in recall_generator(counters)]
+
+
+def _advance(counter: Tensor, advanced: Tensor) -> Tensor:
+    return (counter if is_recomputing() else advanced).clone()
+
+
+# Compiled code may be run by a checkpoint that it was not traced under, so these two ask when they run.
+_library.define("recall(Tensor[] counters) -> Tensor[]", tags=(torch.Tag.pt2_compliant_tag,))
+_library.impl("recall", _recall, "CompositeExplicitAutograd")
+torch.library.register_fake("normrun::recall", lambda counters: list(map(torch.empty_like, counters)), lib=_library)
+#: Copies of what `recall_generator` gives.
+recall = torch.ops.normrun.recall.default
+
+_library.define("advance(Tensor counter, Tensor advanced) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))
+_library.impl("advance", _advance, "CompositeExplicitAutograd")
+torch.library.register_fake("normrun::advance", lambda counter, advanced: torch.empty_like(counter), lib=_library)
+#: The value that a counter takes after a call. A recomputation leaves it as it is.
+advance = torch.ops.normrun.advance.default
 
 
 def old_value(tensor: Tensor, is_saved: bool) -> Tensor:
@@ -75,7 +100,7 @@ def call(step: Step, tensors: Sequence[Tensor], scalars: Sequence[float]) -> Seq
     if is_transforming():
         results = _Transformed.apply(step, tuple(scalars), *tensors)
     elif not is_direct(tensors):
-        results = run(step.key, tensors, scalars)
+        results = run(step.handle, tensors, scalars)
     elif needs_gradient(tensors):
         results = _Eager.apply(step, scalars, *tensors)
     else:
@@ -134,7 +159,7 @@ class _Transformed(torch.autograd.Function):
 
     @staticmethod
     def forward(step: Step, scalars: Sequence[float], *tensors: Tensor) -> tuple[Tensor, ...]:
-        return tuple(run(step.key, tensors, scalars))
+        return tuple(run(step.handle, tensors, scalars))
 
     @staticmethod
     def setup_context(context: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -187,14 +212,14 @@ def _map_over(
 
 
 def _setup_operator(ctx: Any, inputs: tuple[str, list[Tensor], list[float]], output: object) -> None:
-    key, tensors, scalars = inputs
-    _save(ctx, step_for(key), tensors, scalars)
+    handle, tensors, scalars = inputs
+    _save(ctx, step_for(handle), tensors, scalars)
     ctx.wanted = tuple(tensor.requires_grad for tensor in tensors)
 
 
 def _differentiate_operator(context: Any, seeds: Sequence[Tensor | None]) -> tuple[Any, ...]:
     def runner(step: Step, tensors: list[Tensor], scalars: list[float]) -> Any:
-        return run(step.key, tensors, scalars)
+        return run(step.handle, tensors, scalars)
 
     gradients = _gradients(context.step, context.saved_tensors, context.scalars, seeds, context.wanted, runner)
     # PyTorch takes an empty list for one of tensors.
@@ -204,6 +229,9 @@ def _differentiate_operator(context: Any, seeds: Sequence[Tensor | None]) -> tup
 torch.library.register_autograd("normrun::run", _differentiate_operator, setup_context=_setup_operator, lib=_library)
 torch.library.register_vmap(
     "normrun::run",
-    lambda info, axes, key, tensors, scalars: (_map_over(step_for(key), tensors, scalars, axes[1], info.batch_size), 0),
+    lambda info, axes, handle, tensors, scalars: (
+        _map_over(step_for(handle), tensors, scalars, axes[1], info.batch_size),
+        0,
+    ),
     lib=_library,
 )

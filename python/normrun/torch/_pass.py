@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
-from torch._inductor.pattern_matcher import stable_topological_sort
 from torch.fx import Graph, Node
 
 from .._arrays import ArrayLayout
@@ -21,13 +20,15 @@ from ._aten import NUMBER_ARITHMETIC, Kind, aten, kind_of, op_of
 from ._convolutions import Layouts, split_biases
 from ._fx import is_number, reach, tensor_of, tensor_operands, value_of
 from ._input_layouts import prefer_orders
+from ._private import stable_topological_sort
 from ._profit import reason_to_leave
 from ._regions import Region, RegionFinder
 from ._saving import choose_saved
-from ._step import Step, step_for, step_key
+from ._step import Step, step_of
 from ._strided import pin_strided_reads, rewrite_strided_views
-from ._strides import Order
+from ._strides import Order, traced_order
 from ._translate import Translation, translate
+from ._views import keep_strides_of_bases
 from ._writer import Unsupported, hint
 
 _log = logging.getLogger("normrun")
@@ -61,6 +62,13 @@ class _Candidate:
     #: Fake tensors, with the strides that normrun gives.
     results: list[torch.Tensor]
 
+    @property
+    def reordered(self) -> list[Node]:
+        """The inputs and outputs whose axes are to lie in another order than they did in the trace."""
+        outputs = zip(self.step.outputs, self.results, strict=True)
+        orders = self.orders | {self.translation.nodes[name]: traced_order(result) for name, result in outputs}
+        return [node for node, order in orders.items() if order != traced_order(tensor_of(node))]
+
 
 def _module_name(path: str) -> str:
     """Dynamo writes `blocks.0` as `L['self'].blocks.0`, or in older versions as `L['self']._modules['blocks']...`."""
@@ -85,7 +93,7 @@ def _expected_layout(node: Node, order: tuple[int, ...], device: str) -> ArrayLa
 
 def _prepare(region: Region, decision: Decision, layouts: Layouts) -> _Candidate:
     translation = translate(region.nodes, region.outputs, layouts.order_of)
-    step = step_for(step_key(translation.document, exact_sizes=0))
+    step = step_of(translation.document, exact_sizes=0)
     decision.graph = step.document
     if not step.inputs:
         raise Unsupported("it reads no tensor")
@@ -117,8 +125,8 @@ def _compile_all(candidates: list[_Candidate]) -> dict[tuple[Step, str], Json | 
         return dict(zip(distinct, pool.map(compile_one, distinct.values()), strict=True))
 
 
-def _choose(graph: Graph) -> tuple[list[_Candidate], list[Decision]]:
-    layouts = Layouts(graph)
+def _choose(graph: Graph, is_inference: bool) -> tuple[list[_Candidate], list[Decision]]:
+    layouts = Layouts(graph, is_inference)
     finder = RegionFinder(graph, layouts.is_channels_last)
     regions, others = finder.find()
     candidates, decisions = [], []
@@ -152,7 +160,7 @@ def _replace(graph: Graph, candidates: list[_Candidate]) -> None:
         tensors = [nodes[name] for name in step.names if tensor_of(nodes[name]) is not None]
         sizes = [nodes[name] for name in step.names[len(tensors) :]]
         with graph.inserting_after(max((*tensors, *sizes, candidate.region.reductions[0]), key=places.__getitem__)):
-            call = graph.call_function(_operators.region, (step.key, tensors, sizes))
+            call = graph.call_function(_operators.region, (step.handle, tensors, sizes))
         call.meta["val"] = candidate.results
         for index, name in enumerate(step.outputs):
             with graph.inserting_after(call):
@@ -195,16 +203,17 @@ def prepare_joint(graph: Graph) -> None:
         _log.warning("normrun failed to prepare a graph, which may cost some speed", exc_info=True)
 
 
-def take_regions(graph: Graph) -> list[Decision]:
+def take_regions(graph: Graph, is_inference: bool) -> list[Decision]:
     """Until the regions are chosen and compiled, the graph stays one that Inductor can take whole."""
     try:
         rewrite_strided_views(graph)
         _read_sizes_early(graph)
-        candidates, decisions = _choose(graph)
+        candidates, decisions = _choose(graph, is_inference)
     except Exception as error:
         _log.warning("normrun leaves a graph to Inductor, since it failed on it", exc_info=True)
         return [Decision([], [], [], f"normrun failed on the graph: {error!r}")]
     if candidates:
-        pin_strided_reads(graph)
+        pin_strided_reads(graph, [node for candidate in candidates for node in candidate.reordered])
         _replace(graph, candidates)
+    keep_strides_of_bases(graph)
     return decisions

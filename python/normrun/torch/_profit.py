@@ -4,12 +4,12 @@ import operator
 from typing import Any
 
 import torch
-from torch._inductor import inductor_prims
 from torch.fx import Node
 
 from ._aten import ROTATION_TRANSLATIONS, Kind, aten, kind_of, op_of
 from ._convolutions import Layouts
 from ._fx import tensor_of
+from ._private import inductor_random
 from ._regions import Region, base_of, readers_of
 from ._writer import count, hint, size_in_bytes
 
@@ -28,7 +28,7 @@ _LAUNCH_MICROSECONDS = 5
 _FREE_WORKSPACE = 4 << 20
 #: Inductor computes these, as it does pointwise ops, inside the kernel that reads them.
 _INLINED = {aten.cat, aten.embedding, aten.index, aten.slice_scatter, aten.select_scatter, aten.constant_pad_nd}
-_INLINED |= {aten._unsafe_index, aten.gather, aten.repeat, aten.flip, inductor_prims.random.overloadpacket}
+_INLINED |= {aten._unsafe_index, aten.gather, aten.repeat, aten.flip, inductor_random}
 _SLICES = {aten.slice, aten.select, aten.split, aten.split_with_sizes}
 
 

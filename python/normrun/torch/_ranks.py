@@ -140,7 +140,7 @@ def _declare_received(document: Json, stage: Json, taken: set[str]) -> None:
 class Stages:
     """Each stage takes the graph's inputs and all earlier sums, and computes again what else it needs."""
 
-    def __init__(self, document: Json, make_plan: Callable[[str], Plan]) -> None:
+    def __init__(self, document: Json, make_plan: Callable[[Json], Plan]) -> None:
         taken = tensor_names(document)
         expander = _SyncExpander(taken)
         for node in document["nodes"]:
@@ -162,7 +162,7 @@ class Stages:
                 node |= {"op": "identity", "inputs": [name]}
             _declare_received(document, stages[-1], taken)
             document = with_outputs(document, document["outputs"])
-        *self._senders, self._last = (make_plan(Graph.from_dict(stage).to_json()) for stage in (*stages, document))
+        *self._senders, self._last = map(make_plan, (*stages, document))
 
     def run(self, inputs: Mapping[str, Any], group: "dist.ProcessGroup") -> dict[str, Any]:
         out = {name: array for name, array in inputs.items() if name in self._last.outputs}

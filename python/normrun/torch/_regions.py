@@ -8,6 +8,7 @@ from torch.fx import Graph, Node
 
 from ._aten import Kind, is_reshape, kind_of
 from ._fx import reach, tensor_of, tensor_operands
+from ._private import mutates
 from ._translate import check_node
 from ._writer import Unsupported, count, is_product, size_in_bytes
 
@@ -45,11 +46,6 @@ def readers_of(node: Node, is_view: Callable[[Node], bool] = lambda user: kind_o
     """Its users, and those of its views."""
     views = reach([node], lambda at: filter(is_view, at.users))
     return {user for view in views for user in view.users}
-
-
-def _mutates(node: Node) -> bool:
-    schema = getattr(node.target, "_schema", None)
-    return bool(schema and schema.is_mutable)
 
 
 class RegionFinder:
@@ -92,7 +88,7 @@ class RegionFinder:
         floor = highest = epoch = 0
         for node in self._places:
             # No read may move past a write, as FSDP makes them in the middle of a graph.
-            if _mutates(node):
+            if mutates(node):
                 floor, epoch = highest + 1, epoch + 1
             level, follows_work = max([(floor, False), *(passed_on[operand] for operand in node.all_input_nodes)])
             self._levels[node], self._epochs[node] = level, epoch

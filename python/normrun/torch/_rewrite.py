@@ -1,4 +1,4 @@
-"""Edits to a graph's document."""
+"""Reads and edits a graph's document."""
 
 import copy
 from collections.abc import Iterable, Mapping
@@ -48,6 +48,18 @@ def live_nodes(nodes: list[Json], outputs: Iterable[str]) -> list[Json]:
             live.add(index)
             waiting += port_names(nodes[index], "inputs")
     return [nodes[index] for index in sorted(live)]
+
+
+def generator_inputs(document: Json) -> set[str]:
+    """The inputs that the seeds and offsets of the graph's random ops come from."""
+    names = []
+    for node in document["nodes"]:
+        if node["op"].lower() in ("dropout", "uniform"):
+            ports = node["inputs"]
+            names += [ports["seed"], ports["offset"]] if isinstance(ports, dict) else ports[-2:]
+    names = [name for name in names if isinstance(name, str)]
+    names += [name for node in live_nodes(document["nodes"], names) for name in port_names(node, "inputs")]
+    return {name for name in names if name in document["inputs"]}
 
 
 def with_outputs(document: Json, outputs: Json) -> Json:

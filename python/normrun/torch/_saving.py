@@ -8,6 +8,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from ._aten import Kind, aten, kind_of, op_of
 from ._fx import reach, tensor_of, tensor_operands
+from ._private import has_memory_budget
 from ._writer import count
 
 
@@ -77,4 +78,6 @@ def _save_residual_streams(graph: Graph) -> None:
 
 def choose_saved(graph: Graph) -> None:
     _take_masks_from_inputs(graph)
-    _save_residual_streams(graph)
+    # The partitioner never gives up a tensor that it must save, and would exceed the program's budget.
+    if not has_memory_budget(graph):
+        _save_residual_streams(graph)

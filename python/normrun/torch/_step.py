@@ -1,6 +1,7 @@
 """A graph as a function of lists of tensors and numbers, with its shapes and its derivatives."""
 
 import copy
+import dataclasses
 import functools
 import json
 import math
@@ -14,9 +15,10 @@ from .._call import TensorSpec
 from .._document import Json, dtype_name
 from .._graph import Graph
 from .._log import warnings_as_info
-from .._plan import Plan, Request
+from .._plan import Plan, Request, compile
 from .._storage import array_dtypes, round_up, tensor_geometries
 from ..errors import BadInput
+from ._handles import DIGEST_LENGTH, handle_of, text_of
 from ._ranks import Stages, group_of_several, has_collectives
 from ._rewrite import fresh_name, renamed, tensor_names
 
@@ -34,15 +36,6 @@ class Derivative(NamedTuple):
     places: list[int | None]
 
 
-def step_key(
-    document: Json, *, dims: dict[str, tuple[int, int]] | None = None, group: str = "", exact_sizes: int = EXACT_SIZES
-) -> str:
-    """All that a step is made from. An operator takes it as an argument, so that traces and caches need no more."""
-    graph = json.loads(Graph.from_dict(document).to_json())
-    settings = {"graph": graph, "dims": dims or {}, "group": group, "exact_sizes": exact_sizes}
-    return json.dumps(settings, separators=(",", ":"))
-
-
 def _stride_at(stride: Any, sizes: dict[str, Any]) -> Any:
     if isinstance(stride, list):
         return math.prod(_stride_at(factor, sizes) for factor in stride)
@@ -52,12 +45,12 @@ def _stride_at(stride: Any, sizes: dict[str, Any]) -> Any:
 
 
 class Step:
-    def __init__(self, key: str) -> None:
-        self.key = key
-        settings = json.loads(key)
+    def __init__(self, handle: str) -> None:
+        self.handle = handle
+        settings = json.loads(text_of(handle))
         self.document: Json = settings.pop("graph")
         self._settings = settings | {"dims": {name: tuple(sizes) for name, sizes in settings["dims"].items()}}
-        self.plan = self._make_plan(json.dumps(self.document))
+        self.plan = self._make_plan(self.document)
         specs = [TensorSpec(*fields) for fields in self.plan._source.tensors()]
         self.inputs = [spec.name for spec in specs if spec.is_input and not spec.host]
         self.scalars = sorted(spec.name for spec in specs if spec.host)
@@ -70,9 +63,10 @@ class Step:
         #: Takes the inputs by name, and gives the outputs in their order.
         self.run_named = self._run_on_ranks if has_collectives(self.document) else self.plan._run
 
-    def _make_plan(self, text: str) -> Plan:
-        dims, exact_sizes = self._settings["dims"], self._settings["exact_sizes"]
-        return Plan(Request(text.encode(), "graph", dims=dims, exact_sizes=exact_sizes), {})
+    def _make_plan(self, document: Json) -> Plan:
+        plan = compile(document, dims=self._settings["dims"])
+        plan._request = dataclasses.replace(plan._request, exact_sizes=self._settings["exact_sizes"])
+        return plan
 
     @functools.cached_property
     def _stages(self) -> Stages:
@@ -151,7 +145,7 @@ class Step:
         # Autograd asks for gradients that no seeded output depends on, and expects no word of it.
         with warnings_as_info():
             graph = Graph.from_dict(renamed(self.document, names)).grad(of, wrt, backward_only=True)
-        step = step_for(step_key(graph.to_dict(), **self._settings))
+        step = step_of(graph.to_dict(), **self._settings)
         known, scalars = inputs + ["grad_" + name for name in outputs], [names[name] for name in self.scalars]
         return Derivative(
             step,
@@ -161,4 +155,23 @@ class Step:
         )
 
 
-step_for = functools.cache(Step)
+_steps: dict[str, Step] = {}
+
+
+def step_for(handle: str) -> Step:
+    try:
+        return _steps[handle[:DIGEST_LENGTH]]
+    except KeyError:
+        # Pickled functions and exported programs of release 0.1 hold the JSON itself.
+        if handle.startswith("{"):
+            return step_for(handle_of(handle))
+        return _steps.setdefault(handle[:DIGEST_LENGTH], Step(handle))
+
+
+def step_of(
+    document: Json, *, dims: dict[str, tuple[int, int]] | None = None, group: str = "", exact_sizes: int = EXACT_SIZES
+) -> Step:
+    """Equal graphs with equal settings share one step, and so its plans."""
+    graph = json.loads(Graph.from_dict(document).to_json())
+    settings = {"graph": graph, "dims": dims or {}, "group": group, "exact_sizes": exact_sizes}
+    return step_for(handle_of(json.dumps(settings, separators=(",", ":"))))

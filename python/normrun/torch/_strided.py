@@ -1,13 +1,18 @@
-"""`as_strided` reads memory as the trace laid it out. Regions choose other layouts, so it must not depend on that."""
+"""Keeps right the ops that read memory as the trace laid it out, such as `as_strided`. Regions choose other layouts."""
 
-from torch import contiguous_format
+from torch import Tag, Tensor, contiguous_format
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ._aten import aten, op_of
-from ._fx import insert, tensor_of, tensor_operands
+from ._fx import insert, reach, tensor_of, tensor_operands, value_of
+from ._private import HigherOrderOperator, mutates
 from ._strides import Order, traced_order
+from ._views import is_view
 from ._writer import hint
+
+_STRIDED_READERS = {aten.as_strided, aten.as_strided_scatter, aten.as_strided_copy, aten.resize, aten.resize_as}
+_STRIDED_READERS |= {aten.view_as_complex, aten.view_as_complex_copy}
 
 
 def _permuted(graph: Graph, node: Node, order: Order) -> Node:
@@ -49,17 +54,37 @@ def rewrite_strided_views(graph: Graph) -> None:
         graph.erase_node(node)
 
 
-def pin_strided_reads(graph: Graph) -> None:
-    """Gives each one that remains a copy with the traced strides."""
-    readers = aten.as_strided, aten.as_strided_scatter, aten.as_strided_copy
-    for reader in [node for node in graph.nodes if op_of(node) in readers]:
-        source = reader.args[0]
-        while getattr(source.target, "is_view", False) and tensor_operands(source):
-            reader, source = source, source.args[0]
-        # Inputs and new tensors have the strides that they were traced with.
-        if not tensor_operands(source) or tensor_of(source).dim() < 2:
-            continue
-        order = traced_order(tensor_of(source))
-        with graph.inserting_before(reader):
-            pinned = insert(graph, aten.clone.default, _permuted(graph, source, order), memory_format=contiguous_format)
-            reader.replace_input_with(source, _permuted(graph, pinned, _inverse(order)))
+def _reads_strides(node: Node) -> bool:
+    """Whether the op fails on an operand of another layout, or tells Inductor to pass the strides of its fake one."""
+    return (
+        op_of(node) in _STRIDED_READERS
+        or node.target is aten.view.dtype
+        or isinstance(node.target, HigherOrderOperator)
+        or (Tag.needs_fixed_stride_order in getattr(node.target, "tags", ()) and not mutates(node))
+    )
+
+
+def _inheritors(node: Node) -> list[Node]:
+    """The users whose layout may follow the node's. A matrix product's never does."""
+    return [user for user in node.users if op_of(user) not in (aten.mm, aten.addmm, aten.bmm)]
+
+
+def _pinned(graph: Graph, node: Node) -> Node:
+    """A copy with the traced strides. For a view, it is the same view of a copy of the base."""
+    if is_view(node) and tensor_operands(node):
+        base = _pinned(graph, node.args[0])
+        return graph.node_copy(node, lambda operand: base if operand is node.args[0] else operand)
+    if not isinstance(value_of(node), Tensor) or value_of(node).dim() < 2:
+        return node
+    order = traced_order(value_of(node))
+    copy = insert(graph, aten.clone.default, _permuted(graph, node, order), memory_format=contiguous_format)
+    return _permuted(graph, copy, _inverse(order))
+
+
+def pin_strided_reads(graph: Graph, reordered: list[Node]) -> None:
+    """Puts the traced layout back for each op that depends on it. `reordered` are about to get other layouts."""
+    changed = reach(reordered, _inheritors)
+    for reader in [node for node in graph.nodes if node.op == "call_function" and _reads_strides(node)]:
+        for operand in [operand for operand in reader.all_input_nodes if operand in changed]:
+            with graph.inserting_before(reader):
+                reader.replace_input_with(operand, _pinned(graph, operand))

@@ -7,7 +7,6 @@ import copy
 import dataclasses
 import logging
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,18 +14,18 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ..errors import Error, ResourceError
-from . import _operators
+from . import _operators, _private
 from ._aten import Kind, kind_of
 from ._fx import tensor_of
-from ._modes import is_any_autocast_enabled
-from ._step import Step, step_for, step_key
+from ._private import expression_of, forget_tensors, is_any_autocast_enabled, tensor_names_of
+from ._step import Step, step_of
 from ._strides import order_of, traced_order
 from ._translate import check_node, translate
+from ._watch import Watch, is_plain
 from ._writer import Unsupported
 
-_PLAIN_SETTINGS = type(None), bool, int, float, str, torch.dtype
 _MODULE_STATE = frozenset(vars(torch.nn.Module())) - {"training"}
-#: A module whose code turns on its sizes could otherwise be traced at every call.
+#: A module whose code turns on its sizes, or on a global that keeps changing, could otherwise be traced at every call.
 _MOST_TRACES = 16
 _MOST_SHAPES = 4096
 
@@ -39,10 +38,6 @@ class _Inspector(TorchFunctionMode):
         if not torch.is_grad_enabled() or name in ("detach", "data", "register_hook", "requires_grad", "retain_grad"):
             raise Unsupported("it manages its own gradients")
         return func(*args, **(kwargs or {}))
-
-
-def _is_plain(setting: object) -> bool:
-    return all(map(_is_plain, setting)) if isinstance(setting, tuple) else isinstance(setting, _PLAIN_SETTINGS)
 
 
 @dataclasses.dataclass
@@ -60,20 +55,25 @@ class _Trace:
 class TracedForward:
     """Shared by the modules of a class that have the same tensors and settings, by name."""
 
-    def __init__(
-        self, forward: Callable[..., Any], tensor_names: tuple[str, ...], setting_names: tuple[str, ...]
-    ) -> None:
-        self._forward, self._tensor_names, self._setting_names = forward, tensor_names, setting_names
+    def __init__(self, layer: Any, tensor_names: tuple[str, ...], setting_names: tuple[str, ...]) -> None:
+        self._layer, self._tensor_names, self._setting_names = layer, tensor_names, setting_names
+        #: Of what the traces took from outside the module. None until there is a trace.
+        self._watch: Watch | None = None
+        self._changes = 0
         self._traces: dict[Any, list[_Trace | None]] = {}
         self._by_shape: dict[Any, _Trace | None] = {}
 
     @staticmethod
     def names_of(module: torch.nn.Module) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Of its tensors, and of its settings."""
-        return (*module._parameters, *module._buffers), tuple(sorted(vars(module).keys() - _MODULE_STATE))
+        return tensor_names_of(module), tuple(sorted(vars(module).keys() - _MODULE_STATE))
 
     def __call__(self, module: torch.nn.Module, x: Any) -> Tensor | None:
         """None where the module's own code must run."""
+        if self._watch is not None and self._watch.has_changed():
+            self._watch, self._traces, self._by_shape, self._changes = None, {}, {}, self._changes + 1
+        if self._changes >= _MOST_TRACES:
+            return None
         tensors = [x, *[getattr(module, name) for name in self._tensor_names]]
         present = [tensor for tensor in tensors if tensor is not None]
         if x is None or not _operators.is_direct(present) or x.is_nested or x.layout is not torch.strided:
@@ -115,8 +115,9 @@ class TracedForward:
     def trace(self, module: torch.nn.Module, tensors: list[Any]) -> _Trace:
         """`tensors` are x and the module's own. Raises `Unsupported` with the reason."""
         for name in self._setting_names:
-            if not _is_plain(setting := vars(module).get(name)):
+            if not is_plain(setting := vars(module).get(name)):
                 raise Unsupported(f"its attribute {name} is a {type(setting).__name__}, which could change unseen")
+        self._watch = self._watch or Watch(self._layer)
         try:
             with torch.inference_mode(False), torch.enable_grad():
                 graph, places, sizes = self._record(module, tensors)
@@ -127,7 +128,7 @@ class TracedForward:
             if result not in nodes or not any(kind_of(node) is Kind.REDUCTION for node in nodes):
                 raise Unsupported("it does not give one normalized tensor")
             translation = translate(nodes, [result], lambda node: traced_order(tensor_of(node)))
-            step = step_for(step_key(translation.document))
+            step = step_of(translation.document)
         except Error as error:
             raise Unsupported(str(error)) from None
         if step.scalars or not all(translation.nodes[name] in places for name in step.inputs):
@@ -136,26 +137,25 @@ class TracedForward:
 
     def _record(self, module: torch.nn.Module, tensors: list[Any]) -> tuple[torch.fx.Graph, dict[Any, int], list[Any]]:
         # These take a second to import, and most models never need them.
-        from torch._subclasses import FakeTensorMode
         from torch.fx.experimental.proxy_tensor import make_fx
         from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
         shapes = ShapeEnv(duck_shape=False)
-        mode = FakeTensorMode(shape_env=shapes)
+        mode = _private.FakeTensorMode(shape_env=shapes)
         present = {place: tensor for place, tensor in enumerate(tensors) if tensor is not None}
         fakes = []
         for place, tensor in present.items():
             blank = torch.empty_permuted(tensor.shape, order_of(tensor), dtype=tensor.dtype, device=tensor.device)
             fakes.append(mode.from_tensor(blank, static_shapes=place > 0))
         double = copy.copy(module)
-        double._parameters, double._buffers = {}, {}
+        forget_tensors(double)
 
         def run(*given: Tensor) -> Any:
             own = dict(zip(present, given, strict=True))
             vars(double).update({name: own.get(place) for place, name in enumerate(self._tensor_names, 1)})
             before = dict(vars(double))
             with _Inspector():
-                result = self._forward(double, given[0])
+                result = self._layer.forward(double, given[0])
             is_same = before.keys() == vars(double).keys() and all(
                 before[name] is vars(double)[name] for name in before
             )
@@ -164,7 +164,7 @@ class TracedForward:
             return result
 
         # Fake tensors log each op that fails on them, but a failure is an answer here.
-        log = logging.getLogger(FakeTensorMode.__module__)
+        log = logging.getLogger(type(mode).__module__)
         was_disabled, log.disabled = log.disabled, True
         try:
             graph = make_fx(run, tracing_mode="symbolic")(*fakes).graph
@@ -177,7 +177,7 @@ class TracedForward:
         guarded = {symbol for guard in shapes.guards for symbol in guard.expr.free_symbols}
         sizes = [
             None
-            if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol and size.node.expr not in guarded
+            if isinstance(size, torch.SymInt) and expression_of(size).is_Symbol and expression_of(size) not in guarded
             else real
             for size, real in zip(fakes[0].shape, tensors[0].shape, strict=True)
         ]

@@ -8,6 +8,7 @@ import torch
 from torch.fx import Node
 
 from .._document import Json, Tensor
+from . import _private
 from ._aten import NUMBER_ARITHMETIC, Kind, aten, kind_of, op_of, row_of
 from ._fx import is_number, tensor_of, tensor_operands, value_of
 from ._strides import Order, layout_keys
@@ -34,7 +35,7 @@ def check_node(node: Node) -> None:
         raise Unsupported("it works on a number")
     result = tensor_of(node)
     for tensor in result, *map(tensor_of, tensor_operands(node)):
-        if type(tensor) is not torch._subclasses.FakeTensor or tensor.layout != torch.strided:
+        if type(tensor) is not _private.FakeTensor or tensor.layout != torch.strided:
             raise Unsupported(f"a tensor is a {type(tensor).__name__} with the layout {tensor.layout}")
         if tensor.dtype not in _DTYPES or tensor.dim() > _MOST_AXES or count(tensor) == 0:
             raise Unsupported(f"a tensor is {tensor.dtype} of shape {list(tensor.shape)}")

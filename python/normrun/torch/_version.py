@@ -1,6 +1,6 @@
 """Refuses a PyTorch that normrun cannot serve."""
 
-OLDEST = "2.6"
+OLDEST = "2.10"
 
 try:
     import torch

@@ -8,6 +8,7 @@ import torch
 
 from .._document import Tensor
 from .._graph import Graph
+from ._private import expression_of, hint_of
 
 
 class Unsupported(Exception):
@@ -18,18 +19,18 @@ def hint(size: Any) -> int:
     """A symbolic size's value in the call that is being traced. Reading it adds no guard."""
     if isinstance(size, int):
         return size
-    if size.node.hint is None:
+    if (value := hint_of(size)) is None:
         raise Unsupported("a size depends on data")
-    return int(size.node.hint)
+    return value
 
 
 def _expression(size: Any) -> Any:
-    return size if isinstance(size, int) else size.node.expr
+    return size if isinstance(size, int) else expression_of(size)
 
 
 def is_product(size: Any) -> bool:
-    """As the rows of a flattened batch are. A graph's input cannot say so."""
-    return not isinstance(size, int) and bool(size.node.expr.is_Mul)
+    """Whether `size` is a product, such as batch * tokens. A graph's input takes a number or one symbol an axis."""
+    return not isinstance(size, int) and bool(expression_of(size).is_Mul)
 
 
 class Writer(Graph):
