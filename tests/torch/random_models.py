@@ -102,7 +102,8 @@ class _Writer:
             self.draws.choice([1, 1, 1, 2]),
             self.draws.choice([1, 1, 2]),
         )
-        stride = stride if x.grid == 0 else 1
+        # PyTorch 2.16's own backward pass of a strided 1x1 convolution can corrupt the heap on the CPU.
+        stride = stride if x.grid == 0 and kernel > 1 else 1
         layer = self.layer(
             f"nn.Conv2d({x.channels}, {channels}, {kernel}, {stride}, {kernel // 2}, 1, {groups}, {bias})"
         )

@@ -14,7 +14,7 @@ from support import channels_last, draw, shuffled
 
 FIRST_SEED = int(os.environ.get("NORMRUN_FIRST_SEED", 0))
 SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("NORMRUN_SEEDS", 4)))
-#: As parts of a tensor's largest magnitude, or of 1: the gradient of a bias before a norm is a sum that cancels.
+#: As parts of a tensor's largest magnitude, or of 1 if that is larger.
 TOLERANCES = {torch.float32: 3e-4, torch.float64: 1e-9}
 
 
@@ -51,7 +51,10 @@ def observe(case, model, run, x):
         generator = torch.Generator().manual_seed(1)
         seeds = [torch.randn(result.shape, generator=generator).to(result) for result in differentiable]
         gradients = torch.autograd.grad(differentiable, list(sources.values()), seeds, materialize_grads=True)
-        seen |= {f"gradient of {name}": gradient for name, gradient in zip(sources, gradients, strict=True)}
+        # The gradient of a bias before a norm is a sum that cancels, so it is measured by its weight's.
+        for name, gradient in zip(sources, gradients, strict=True):
+            layer = f"gradients of {name.partition('.')[0]}"
+            seen[layer] = torch.cat([seen[layer], gradient.flatten()]) if layer in seen else gradient.flatten()
     return seen | {name: tensor.detach().clone() for name, tensor in (("x", x), *model.named_buffers())}
 
 

@@ -3,7 +3,6 @@
 A name that PyTorch has dropped must raise, so nothing here has a default.
 """
 
-import functools
 import pkgutil
 import sys
 from collections.abc import Iterator
@@ -47,11 +46,10 @@ NAMES = {
 }
 
 
-@functools.cache
 def __getattr__(name: str) -> Any:
     if name not in NAMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return pkgutil.resolve_name(NAMES[name])
+    return globals().setdefault(name, pkgutil.resolve_name(NAMES[name]))
 
 
 # Modes
@@ -72,7 +70,7 @@ def has_saved_tensor_hooks() -> bool:
 
 def plain_apply(function: type) -> Any:
     """An autograd function's `apply`, without the costly preparation for `torch.func`."""
-    return super(torch.autograd.Function, function).apply  # type: ignore[arg-type]
+    return super(torch.autograd.Function, function).apply
 
 
 # Activation checkpointing

@@ -52,7 +52,7 @@ def live_nodes(nodes: list[Json], outputs: Iterable[str]) -> list[Json]:
 
 def generator_inputs(document: Json) -> set[str]:
     """The inputs that the seeds and offsets of the graph's random ops come from."""
-    names = []
+    names: list[str] = []
     for node in document["nodes"]:
         if node["op"].lower() in ("dropout", "uniform"):
             ports = node["inputs"]
