@@ -26,13 +26,18 @@ def draw_input(case, sizes):
     return channels_last(x) if case.input_is_channels_last else x
 
 
-def layout_of(tensor, earlier):
-    """Its strides, and which of the earlier tensors it first shares memory with, at what distance."""
-    strides = [stride for stride, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1]
-    for index, other in enumerate(earlier):
-        if other.untyped_storage().data_ptr() == tensor.untyped_storage().data_ptr():
-            return strides, (index, tensor.storage_offset() - other.storage_offset())
-    return strides, None
+def layout_of(tensor, others):
+    """Its strides, and which of the other tensors it first shares memory with, at what distance.
+
+    Of a lone view with gaps, torch.compile keeps only the order of the axes, so it counts as a dense tensor.
+    """
+    shared = [
+        (index, tensor.storage_offset() - other.storage_offset())
+        for index, other in enumerate(others)
+        if other.untyped_storage().data_ptr() == tensor.untyped_storage().data_ptr()
+    ]
+    steps = (tensor if shared else torch.empty_like(tensor)).stride()
+    return [step for step, size in zip(steps, tensor.shape, strict=True) if size > 1], shared[:1]
 
 
 def observe(case, model, run, x):
@@ -45,7 +50,8 @@ def observe(case, model, run, x):
     seen = {}
     for index, result in enumerate(results):
         seen[f"result {index}"] = result.detach().clone()
-        seen[f"strides of result {index}"], seen[f"memory of result {index}"] = layout_of(result, [x, *results[:index]])
+        others = [x, *results[:index], *results[index + 1 :]]
+        seen[f"strides of result {index}"], seen[f"memory of result {index}"] = layout_of(result, others)
     if differentiable := [result for result in results if result.requires_grad and case.mode == "grad"]:
         sources = {name: tensor for name, tensor in (("x", x), *model.named_parameters()) if tensor.requires_grad}
         generator = torch.Generator().manual_seed(1)

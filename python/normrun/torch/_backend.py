@@ -58,7 +58,8 @@ class _RegionPass(_Pass, _InferenceAwarePass or CustomGraphPass):  # type: ignor
             self._record(decisions)
 
 
-@dataclasses.dataclass(frozen=True)
+# Not frozen, since Dynamo sets an attribute on a backend that it loads by name.
+@dataclasses.dataclass(unsafe_hash=True)
 class Backend:
     """`mode`, `options` and `name` are as for Inductor. Dynamo reuses compiled code among backends that are equal."""
 

@@ -1,4 +1,4 @@
-"""All that normrun uses of what PyTorch keeps private. tests/torch/test_private.py tries each name and function.
+"""All that normrun uses of what PyTorch keeps private. tests/torch/test_private.py tries it on each new PyTorch.
 
 A name that PyTorch has dropped must raise, so nothing here has a default.
 """
