@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(normrun VERSION 0.1.0 DESCRIPTION "Normalization graphs as fused CUDA kernels" LANGUAGES C CXX)
+project(normrun VERSION 0.2.0 DESCRIPTION "Normalization graphs as fused CUDA kernels" LANGUAGES C CXX)
 
 option(NORMRUN_CUDA "Build the cuda device where the CUDA Toolkit is found" ON)
 option(NORMRUN_JIT "Generate x86-64 code for the cpu device where Xbyak is found" ON)

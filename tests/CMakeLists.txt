@@ -22,7 +22,7 @@ if(NORMRUN_HAS_CUDA)
 endif()
 
 # Each tag is one CTest test, so that those which need a GPU or NVRTC can be reported as skipped.
-foreach(tag nvrtc twin-random twin-forms twin-corpus twin-sizes twin-sms cpu base graph compiler cache api harness faults
+foreach(tag nvrtc twin-random twin-mixed twin-forms twin-corpus twin-sizes twin-sms cpu cpu-mixed base graph compiler cache api harness faults
             gpu-random gpu-forms gpu-indexing gpu-corpus gpu-sizes gpu-sms gpu-streams gpu-api)
   add_test(NAME ${tag} COMMAND normrun_tests [${tag}])
   set_tests_properties(${tag} PROPERTIES SKIP_RETURN_CODE 77)

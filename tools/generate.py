@@ -157,7 +157,7 @@ def cpp_declarations(ops: list[Op]) -> str:
 
 def cpp_definition(op: Op) -> str:
     ports = "{" + ", ".join(port.name for port in op.inputs) + "}"
-    if op.inputs[0].is_list:
+    if any(port.is_list for port in op.inputs):
         ports = f"{{{op.inputs[0].name}.begin(), {op.inputs[0].name}.end()}}"
     lines = ["Json node = Json::object();"] if op.attributes else []
     for attribute in op.attributes:

@@ -60,6 +60,7 @@ enum class Opcode : std::uint8_t {
   horizontal_dot,
   horizontal_max,
   horizontal_min,
+  horizontal_call,  ///< Combines the elements with a `ScalarFunction`, one at a time.
   horizontal_moments,
 
   // Reduce each column, over the lines, into an array.
@@ -67,6 +68,7 @@ enum class Opcode : std::uint8_t {
   vertical_dot,
   vertical_max,
   vertical_min,
+  vertical_call,
   vertical_moments,  ///< The means go to the target, and the sums of squared deviations to b.
 };
 

@@ -186,6 +186,33 @@ class ScalarCall : public Stage<T, S> {
   std::int64_t count_;
 };
 
+/// Reduces with a `ScalarFunction`, an element at a time. It is never fused with other steps.
+template <class T, Step S>
+class ScalarReduction : public Stage<T, S> {
+ public:
+  HWY_INLINE ScalarReduction(const StepArguments& arguments, const Strip& strip)
+      : Stage<T, S>(arguments, strip), function_(arguments.function), length_(strip.length) {}
+
+  template <Iteration Kind>
+  HWY_INLINE void iterate(std::int64_t /*position*/, const Pair<T>* /*results*/, Pair<T>& /*result*/) const {}
+
+  HWY_INLINE bool end_line() const {
+    for (std::int64_t index = 0; index < length_; ++index) {
+      if constexpr (S.opcode == Opcode::horizontal_call) {
+        double& total = this->target_.template at<Accumulator>(0)->value;
+        total = function_(total, *this->a_.at(index), 0);
+      } else {
+        *this->target_.at(index) = static_cast<T>(function_(*this->target_.at(index), *this->a_.at(index), 0));
+      }
+    }
+    return true;
+  }
+
+ private:
+  ScalarFunction function_;
+  std::int64_t length_;
+};
+
 /// The base of reductions: masks the tail, so that no element counts twice.
 template <class T, Step S>
 class Reduction : public Stage<T, S> {
@@ -358,13 +385,16 @@ auto* pointer_to_stage() {
   if constexpr (role == Role::store) return static_cast<Store<T, S>*>(nullptr);
   if constexpr (role == Role::arithmetic) return static_cast<Arithmetic<T, S>*>(nullptr);
   if constexpr (role == Role::scalar_call) return static_cast<ScalarCall<T, S>*>(nullptr);
-  if constexpr (role == Role::horizontal)
+  if constexpr (S.opcode == Opcode::horizontal_call || S.opcode == Opcode::vertical_call) {
+    return static_cast<ScalarReduction<T, S>*>(nullptr);
+  } else if constexpr (role == Role::horizontal) {
     return static_cast<std::conditional_t<S.opcode == Opcode::horizontal_moments, HorizontalMoments<T, S>,
                                           HorizontalReduction<T, S>>*>(nullptr);
-  if constexpr (role == Role::vertical)
+  } else if constexpr (role == Role::vertical) {
     return static_cast<
         std::conditional_t<S.opcode == Opcode::vertical_moments, VerticalMoments<T, S>, VerticalReduction<T, S>>*>(
         nullptr);
+  }
 }
 
 template <class T, Step S>

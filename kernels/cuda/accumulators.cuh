@@ -6,15 +6,22 @@
 namespace normrun {
 
 struct Add {
-  NORMRUN_INLINE static float identity() { return 0; }
+  template <class T>
+  NORMRUN_INLINE static T identity() {
+    return 0;
+  }
   template <class T>
   NORMRUN_INLINE static T apply(T a, T b) {
     return a + b;
   }
+  NORMRUN_INLINE static long long apply(long long a, long long b) { return integer::add(a, b); }
 };
 
 struct Maximum {
-  NORMRUN_INLINE static float identity() { return -infinity(); }
+  template <class T>
+  NORMRUN_INLINE static T identity() {
+    return same_type<T, long long> ? T(-0x7fffffffffffffffLL - 1) : T(-infinity());
+  }
   template <class T>
   NORMRUN_INLINE static T apply(T a, T b) {
     return max_or_nan(a, b);
@@ -22,7 +29,10 @@ struct Maximum {
 };
 
 struct Minimum {
-  NORMRUN_INLINE static float identity() { return infinity(); }
+  template <class T>
+  NORMRUN_INLINE static T identity() {
+    return same_type<T, long long> ? T(0x7fffffffffffffffLL) : T(infinity());
+  }
   template <class T>
   NORMRUN_INLINE static T apply(T a, T b) {
     return min_or_nan(a, b);
@@ -32,7 +42,7 @@ struct Minimum {
 template <class T, class Operation>
 struct Reducer {
   static constexpr bool commutes = true;
-  T value = Operation::identity();
+  T value = Operation::template identity<T>();
 
   NORMRUN_INLINE void merge(const Reducer& other) { value = Operation::apply(value, other.value); }
 
@@ -50,7 +60,7 @@ struct Reducer {
   /// Adds the first `count` lanes. Two independent chains halve the latency of the additions.
   template <int Lanes, class Values>
   NORMRUN_INLINE void add_along(const Values& values, int count) {
-    Reducer odd{Lanes > 1 && count > 1 ? lane_of(values, 1 % Lanes) : static_cast<T>(Operation::identity())};
+    Reducer odd{Lanes > 1 && count > 1 ? lane_of(values, 1 % Lanes) : Operation::template identity<T>()};
 #pragma unroll
     for (int lane = 0; lane < Lanes; ++lane) {
       if (lane != 1 && lane < count) (lane % 2 == 0 ? *this : odd).take(values, lane);

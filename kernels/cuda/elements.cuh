@@ -1,6 +1,7 @@
-// The dtypes as they lie in memory, and their conversions to and from the floats that arithmetic uses.
+// The dtypes as they lie in memory, and their conversions to and from the types that arithmetic uses.
 #pragma once
 
+#include "math.cuh"
 #include "narrow_formats.cuh"
 
 namespace normrun {
@@ -58,7 +59,10 @@ struct Conditional<false, A, B> {
 };
 
 template <class T>
-using ComputeType = typename Conditional<sizeof(T) == 8 || same_type<T, int32>, double, float>::Type;
+constexpr bool is_integer = same_type<T, int32> || same_type<T, int64>;
+template <class T>
+using ComputeType =
+    typename Conditional<is_integer<T>, int64, typename Conditional<sizeof(T) == 8, double, float>::Type>::Type;
 
 /// `Count` elements as they lie in memory, packed into registers.
 template <class T, int Count>
@@ -163,6 +167,20 @@ NORMRUN_INLINE inline float round_to_odd(double x) {
   return bit_cast<float>((bit_cast<Word>(nearest) - (::fabs(nearest) > ::fabs(x) ? 1 : 0)) | 1);
 }
 
+NORMRUN_INLINE inline float round_to_odd(int64 x) { return round_to_odd(static_cast<double>(x)); }
+
+/// Saturates.
+template <class T, class Value>
+NORMRUN_INLINE inline T round_to_integer(Value value) {
+  if constexpr (!same_type<Value, int64>) {
+    return round_to_integer<T>(nearest_int64(value));
+  } else if constexpr (same_type<T, int32>) {
+    return static_cast<T>(max_or_nan(min_or_nan(value, 0x7fffffffLL), -0x80000000LL));
+  } else {
+    return value;
+  }
+}
+
 template <class T, int Count>
 NORMRUN_INLINE inline Pack<ComputeType<T>, Count> widen(const RawVector<T, Count>& bits) {
   Pack<ComputeType<T>, Count> values;
@@ -187,9 +205,8 @@ NORMRUN_INLINE inline RawVector<T, Count> narrow(const Values& values) {
     if constexpr (sizeof(T) < 4) {
       bits.insert(index, narrow_pair<T>(round_to_odd(lane_of(values, index)),
                                         round_to_odd(lane_of(values, (index + 1) % Count))));
-    } else if constexpr (same_type<T, int32>) {
-      const double value = lane_of(values, index);
-      bits.put(index, static_cast<T>(value < -0x1p31 ? -0x1p31 : min_of(value, 0x1p31 - 1)));
+    } else if constexpr (is_integer<T>) {
+      bits.put(index, round_to_integer<T>(lane_of(values, index)));
     } else {
       bits.put(index, static_cast<T>(lane_of(values, index)));
     }

@@ -42,11 +42,32 @@ NORMRUN_INLINE inline Word shuffle_xor(Word value, int mask) {
   return value;
 }
 
-/// Programmatic dependent launch: lets the next kernel start up, then waits for the writes of the one before.
-NORMRUN_INLINE inline void pdl_launch_and_wait() {
+/// The lanes of the warp that hold the same value as this one, and the lanes for which `condition` holds. A bit each.
+NORMRUN_INLINE inline Word match_any(long long value) {
+  Word lanes;
+  asm volatile("match.any.sync.b64 %0, %1, -1;" : "=r"(lanes) : "l"(value));
+  return lanes;
+}
+
+NORMRUN_INLINE inline Word ballot(bool condition) {
+  Word lanes;
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; vote.sync.ballot.b32 %0, p, -1; }"
+               : "=r"(lanes)
+               : "r"(int{condition}));
+  return lanes;
+}
+
+NORMRUN_INLINE inline void shared_atomic_max(int* shared, int value) {
+  asm volatile("red.shared.max.s32 [%0], %1;" ::"r"(shared_address(shared)), "r"(value) : "memory");
+}
+
+/// Programmatic dependent launch: waits for the writes of the kernel before, then lets the next one start up. In the
+/// other order, the next kernel could overtake the one before. Other libraries' kernels read its results without
+/// waiting.
+NORMRUN_INLINE inline void pdl_wait_and_launch() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
   asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 

@@ -72,6 +72,14 @@ constexpr int cluster_barrier_bytes = 16;
 constexpr int progress_counters = 8;
 constexpr int progress_counter_bytes = 128;
 
+/// The kernels that find repeated indices. A block sorts one tile, and each merge joins several sorted runs. A thread
+/// adds up one chunk of sorted rows in one column. Without sorting, a block takes all indices and a window of rows.
+constexpr int sort_tile = 256;
+constexpr int merged_runs = 8;
+constexpr int sum_chunk = 32;
+constexpr int window_rows = 8192;
+constexpr int window_threads = 1024;
+
 /// An interleaved warp's tile starts at a cache line, so it needs room for one line beside its threads' elements.
 constexpr int vectors_per_cache_line = 8;
 constexpr int warp_tile_capacity(int elements_per_thread, int vector) {

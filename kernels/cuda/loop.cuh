@@ -79,7 +79,7 @@ class Loop {
   template <class Start, class Body, class... Inputs>
   NORMRUN_INLINE void run_slabs(Start start, Body body, Inputs&... inputs) {
     if constexpr (Config::team == Team::cluster) team_.open(map_);
-    pdl_launch_and_wait();
+    pdl_wait_and_launch();
     (prefetch(inputs, slab_), ...);
     if constexpr (Config::team == Team::grid) team_.open(map_);
     if constexpr (Config::steps == at_run_time && Config::shared_steps != 0) sleep_cycles(delay_);

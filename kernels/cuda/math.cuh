@@ -2,6 +2,8 @@
 #pragma once
 
 #include "pack.cuh"
+// After the hardware, which says how functions are inlined.
+#include "division.cuh"
 
 namespace normrun {
 
@@ -11,6 +13,10 @@ NORMRUN_INLINE inline float not_a_number() { return bit_cast<float>(0x7fc00000U)
 NORMRUN_INLINE inline double fast_reciprocal(double x) { return 1 / x; }
 NORMRUN_INLINE inline double max_or_nan(double a, double b) { return a > b || a != a ? a : b; }
 NORMRUN_INLINE inline double min_or_nan(double a, double b) { return a < b || a != a ? a : b; }
+NORMRUN_INLINE inline long long max_or_nan(long long a, long long b) { return a > b ? a : b; }
+NORMRUN_INLINE inline long long min_or_nan(long long a, long long b) { return a < b ? a : b; }
+/// Unsigned arithmetic wraps around, where signed overflow would be undefined.
+NORMRUN_INLINE inline unsigned long long wrapping(long long x) { return x; }
 NORMRUN_INLINE inline float fast_exp(float x) { return fast_exp2(x * 1.44269504F); }
 NORMRUN_INLINE inline double fast_exp(double x) { return ::exp(x); }
 
@@ -31,10 +37,56 @@ NORMRUN_BINARY(operator-, (AnyPack<A, B>), a - b)
 NORMRUN_BINARY(operator*, (AnyPack<A, B>), (a * b))
 NORMRUN_BINARY(operator/, (AnyPack<A, B>), a / b)
 
+/// With one divisor for all lanes, a correction of the product with its reciprocal gives the same bits as a division
+/// (Brisebarre, Muller and Raina, 2004). Where the residual overflows, or the divisor is negative or extreme, the lanes
+/// are divided after all. Quotients below 2^-38 have the same bits only with `KeepsTiny`, which scales the residual up.
+template <bool KeepsTiny, int Lanes>
+NORMRUN_INLINE inline Pack<float, Lanes> divide_lanes(const Pack<float, Lanes>& dividends, float divisor) {
+  constexpr float scale = KeepsTiny ? 0x1p48F : 1;
+  const float reciprocal = 1 / divisor;
+  Pack<float, Lanes> quotients;
+  float residuals = 0;
+#pragma unroll
+  for (int lane = 0; lane < Lanes; ++lane) {
+    const float estimate = dividends.lane[lane] * reciprocal;
+    const float residual = ::fma(estimate, divisor * scale, dividends.lane[lane] * -scale);
+    quotients.lane[lane] = ::fma(-residual, reciprocal * (1 / scale), estimate);
+    residuals += residual;
+  }
+  return ::fabs(residuals) < infinity() && divisor > 0x1p-64F && divisor < 0x1p64F ? quotients : dividends / divisor;
+}
+
+/// The functions whose integer forms may overflow. All others are those of `math`.
+namespace integer {
+
+NORMRUN_BINARY(add, true, wrapping(a) + b)
+NORMRUN_BINARY(sub, true, wrapping(a) - b)
+NORMRUN_BINARY(mul, true, (wrapping(a) * b))
+NORMRUN_UNARY(neg, -wrapping(x))
+NORMRUN_UNARY(abs, x < 0 ? -wrapping(x) : x)
+
+}  // namespace integer
+
 namespace math {
 
+template <bool KeepsTiny = true, class A, class B>
+NORMRUN_INLINE inline auto div(const A& as, const B& bs) {
+  if constexpr (same_type<B, float> && (lanes_of<A>) > 1) {
+    return divide_lanes<KeepsTiny>(as, bs);
+  } else {
+    return as / bs;
+  }
+}
+
+/// For a quotient that goes to a narrow format, in which all tiny ones are 0.
+template <class A, class B>
+NORMRUN_INLINE inline auto div_to_quantize(const A& as, const B& bs) {
+  return div<false>(as, bs);
+}
+
+NORMRUN_BINARY(floor_div, true, floored_quotient(a, b))
+NORMRUN_BINARY(mod, true, floored_remainder(a, b))
 NORMRUN_BINARY(pow, true, ::pow(a, b))
-NORMRUN_BINARY(div_rn, true, a / b)
 NORMRUN_BINARY(min, true, min_or_nan(a, b))
 NORMRUN_BINARY(max, true, max_or_nan(a, b))
 NORMRUN_BINARY(gt, true, a > b)
@@ -59,30 +111,6 @@ NORMRUN_UNARY(erf, ::erf(x))
 NORMRUN_UNARY(tanh, ::tanh(x))
 NORMRUN_UNARY(sigmoid, fast_reciprocal(1 + fast_exp(-x)))
 NORMRUN_UNARY(softplus, (x > 0 ? x : 0) + ::log1p(::exp(-::fabs(x))))
-
-// An int64 travels as the float64 with its bits.
-NORMRUN_UNARY(from_int64, static_cast<double>(bit_cast<long long>(x)))
-NORMRUN_UNARY(to_int64, bit_cast<double>(x < 0x1p63 ? static_cast<long long>(x) : 0x7fffffffffffffffLL))
-NORMRUN_UNARY(increment_int64, bit_cast<double>(bit_cast<unsigned long long>(x) + 1))
-NORMRUN_BINARY(compare_int64, true,
-               (bit_cast<long long>(a) > bit_cast<long long>(b)) - (bit_cast<long long>(a) < bit_cast<long long>(b)))
-
-/// With one divisor for all lanes, a correction of the product with its reciprocal gives the same bits as a division
-/// (Brisebarre, Muller and Raina, 2004), unless something overflows or underflows.
-template <int Lanes>
-NORMRUN_INLINE inline Pack<float, Lanes> div_rn(const Pack<float, Lanes>& dividends, const float& divisor) {
-  const float reciprocal = 1 / divisor;
-  Pack<float, Lanes> quotients;
-  float residuals = 0;
-#pragma unroll
-  for (int lane = 0; lane < Lanes; ++lane) {
-    const float estimate = dividends.lane[lane] * reciprocal;
-    const float residual = ::fma(estimate, divisor, -dividends.lane[lane]);
-    quotients.lane[lane] = ::fma(-residual, reciprocal, estimate);
-    residuals += residual;
-  }
-  return ::fabs(residuals) < infinity() && divisor > 0x1p-64F ? quotients : dividends / divisor;
-}
 
 /// An explicit FMA. NVRTC's own contraction is off, so that a value rounds alike in all kernels and builds.
 template <class A, class B, class C>

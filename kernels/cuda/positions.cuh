@@ -8,28 +8,33 @@
 namespace normrun {
 
 /// `function` of each element's coordinates. It may read memory, so it is not asked about those past the loop's end.
-template <class Config, AccessPattern Pattern, class Function>
+template <class Config, AccessPattern Pattern, class T, class Function>
 NORMRUN_INLINE inline auto at_each_element(const Position<typename Config::Index>& at, Function function) {
   if constexpr (Pattern == AccessPattern::uniform) {
-    return at.inside && function(at) ? 1.0F : 0.0F;
+    return at.inside ? T(function(at)) : T(0);
   } else {
-    Pack<float, Config::vector> values;
+    Pack<T, Config::vector> values;
 #pragma unroll
     for (int lane = 0; lane < Config::vector; ++lane)
-      values.lane[lane] = at.inside && lane < at.count && function(ThreadMap<Config>::place_of(at, lane));
+      values.lane[lane] = at.inside && lane < at.count ? T(function(ThreadMap<Config>::place_of(at, lane))) : T(0);
     return values;
   }
 }
 
-/// Dropout's mask. `seed` and `offset` are int64 values in their bits.
+/// Of at most 32 indices: a bit for each that no later one equals. All lanes of a warp must call it together.
+template <class T>
+NORMRUN_INLINE inline Word last_mentions(const T* indices, int count) {
+  const int lane = thread_index() % 32;
+  return ballot(match_any(lane < count ? indices[lane] : -1) >> lane == 1);
+}
+
+/// Dropout's mask.
 struct RandomMask {
-  double seed;
-  double offset;
+  long long seed;
+  long long offset;
   Word threshold;
 
-  NORMRUN_INLINE PhiloxWords words_around(unsigned long long index) const {
-    return philox(index / 4, bit_cast<unsigned long long>(offset), bit_cast<unsigned long long>(seed));
-  }
+  NORMRUN_INLINE PhiloxWords words_around(unsigned long long index) const { return philox(index / 4, offset, seed); }
 
   NORMRUN_INLINE bool operator[](unsigned long long index) const {
     const PhiloxWords words = words_around(index);

@@ -12,6 +12,7 @@
 #include <normrun/plan.hpp>
 #include <set>
 
+#include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "dlpack_exchange.hpp"
 
@@ -23,17 +24,18 @@ using SymbolSizes = std::map<std::string, std::int64_t>;
 /// For each output: its name; the name of the given array that it is written into, or else the function that gives an
 /// array for it; the function that gives that array's address; and None, or what must be done with it after the run.
 using Results = std::vector<std::tuple<nb::str, nb::object, nb::object, nb::object>>;
-/// For each input of a run: an array's address, or the bits of a number.
+/// For each input of a run: an array's address, or the bits of a float64 or an int64.
 using Values = std::vector<std::uintptr_t>;
 
 /// A plan's run on arrays of given layouts.
 class ArrayCall {
  public:
   /// `given` names the arrays and numbers that each run brings, in its order; `fixed` has the addresses of the other
-  /// inputs. `workspace` makes an array for the workspace, whose address `address` gives.
+  /// inputs. `workspace` makes an array for the workspace, whose address `address` gives. `wait` is None, or is called
+  /// before and after each run.
   ArrayCall(Plan plan, SymbolSizes sizes, const std::vector<std::string>& given,
             std::map<std::string, std::uintptr_t> fixed, Results results, nb::object workspace, nb::object address,
-            nb::object stream)
+            nb::object stream, nb::object wait)
       : plan_(std::move(plan)),
         sizes_(std::move(sizes)),
         fixed_(std::move(fixed)),
@@ -41,9 +43,15 @@ class ArrayCall {
         workspace_(std::move(workspace)),
         address_(std::move(address)),
         stream_(std::move(stream)),
+        wait_(std::move(wait)),
         has_workspace_(plan_.workspace_bytes() != 0),
-        waits_(!plan_.device().starts_with("cuda")) {
-    for (const std::string& name : given) inputs_.emplace_back(plan_.slot(name), plan_.tensor(plan_.slot(name)).host);
+        runs_on_host_(!plan_.device().starts_with("cuda")) {
+    for (const std::string& name : given) {
+      const TensorInfo info = plan_.tensor(plan_.slot(name));
+      inputs_.emplace_back(plan_.slot(name), !info.host               ? Given::array
+                                             : is_integer(info.dtype) ? Given::integer
+                                                                      : Given::real);
+    }
     for (const auto& result : results_) outputs_.push_back(plan_.slot(std::get<0>(result).c_str()));
     idle_.push_back(make_executor());
     find_spans();
@@ -70,9 +78,11 @@ class ArrayCall {
     Executor executor = std::move(idle_.back());
     idle_.pop_back();
     for (std::size_t index = 0; index < inputs_.size(); ++index) {
-      const auto [slot, is_host] = inputs_[index];
-      is_host ? executor.set(slot, std::bit_cast<double>(values[index]))
-              : executor.bind(slot, std::bit_cast<void*>(values[index]));
+      switch (const Slot slot = inputs_[index].first; inputs_[index].second) {
+        case Given::array: executor.bind(slot, std::bit_cast<void*>(values[index])); break;
+        case Given::real: executor.set(slot, std::bit_cast<double>(values[index])); break;
+        case Given::integer: executor.set(slot, static_cast<std::int64_t>(values[index])); break;
+      }
     }
     nb::dict results;
     for (std::size_t index = 0; index < outputs_.size(); ++index) {
@@ -83,7 +93,9 @@ class ArrayCall {
       if (!is_given) executor.bind(outputs_[index], as_pointer(address(array)));
     }
     const nb::object workspace = has_workspace_ ? workspace_() : nb::none();
+    if (!wait_.is_none()) wait_();
     execute(executor, as_pointer(stream_()), has_workspace_ ? as_pointer(address_(workspace)) : nullptr);
+    if (!wait_.is_none()) wait_();
     idle_.push_back(std::move(executor));
     for (const auto& [name, origin, address, finish] : results_) {
       if (finish.is_none()) continue;
@@ -94,6 +106,8 @@ class ArrayCall {
   }
 
  private:
+  enum class Given { array, real, integer };
+
   /// An array's bytes. It is one of those given at each run, or else has a fixed address.
   struct Span {
     int given;
@@ -126,7 +140,7 @@ class ArrayCall {
 
   void execute(Executor& executor, void* stream, void* workspace) const {
     std::optional<nb::gil_scoped_release> unlocked;
-    if (waits_) unlocked.emplace();
+    if (runs_on_host_) unlocked.emplace();
     executor.execute(stream, workspace);
   }
 
@@ -137,9 +151,10 @@ class ArrayCall {
   nb::object workspace_;
   nb::object address_;
   nb::object stream_;
+  nb::object wait_;
   bool has_workspace_;
-  bool waits_;
-  std::vector<std::pair<Slot, bool>> inputs_;
+  bool runs_on_host_;
+  std::vector<std::pair<Slot, Given>> inputs_;
   std::vector<Slot> outputs_;
   /// The written ones first.
   std::vector<Span> spans_;
@@ -192,6 +207,11 @@ class CallTable {
         words.push_back(-1);
         continue;
       }
+      if (std::int64_t integer = 0; PyLong_CheckExact(value.ptr()) && nb::try_cast(value, integer)) {
+        values.push_back(integer);
+        words.push_back(-2);
+        continue;
+      }
       const nb::object readers = readers_.get(value.type(), nb::none());
       if (readers.is_none()) return nb::none();
       const auto functions = nb::borrow<nb::tuple>(readers);
@@ -216,7 +236,8 @@ class CallTable {
 void bind_calls(nb::module_& module) {
   nb::class_<ArrayCall>(module, "Call")
       .def(nb::init<Plan, SymbolSizes, const std::vector<std::string>&, std::map<std::string, std::uintptr_t>, Results,
-                    nb::object, nb::object, nb::object>());
+                    nb::object, nb::object, nb::object, nb::object>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   nb::class_<CallTable>(module, "CallTable")
       .def(nb::init<nb::dict>())
       .def("run", &CallTable::run)

@@ -137,7 +137,8 @@ void bind_plan(nb::module_& module) {
       .def("specialize", specialize_source)
       .def(
           "compile",
-          [](Source source, const std::string& device) {
+          [](Source source, const std::string& device, bool beside_collectives) {
+            source.options.beside_collectives = beside_collectives;
             source.options.device = device;
             return source.compile();
           },

@@ -5,7 +5,7 @@ import functools
 import importlib
 import re
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -58,8 +58,8 @@ class Library(abc.ABC):
     def stream_getter(self, device: str) -> Callable[[], int]:
         return int  # The default stream is 0.
 
-    def finisher(self, device: str) -> Callable[[Any], Any] | None:
-        """What must happen to an allocated result once the work is queued."""
+    def finisher(self) -> Callable[[Any], Any] | None:
+        """What turns an allocated result into one of the library's arrays."""
         return None
 
     def write_notifier(self) -> Callable[[Any], None] | None:
@@ -184,17 +184,15 @@ class DLPack(Library):
     def allocator(self, layout: ArrayLayout) -> Callable[[], Any]:
         return lambda: _core.allocate(layout.shape, layout.strides, layout.dtype, _gpu_number(layout.device), b"")
 
-    def stream_getter(self, device: str) -> Callable[[], int]:
-        return lambda: self._wait(device) or 0
+    def finisher(self) -> Callable[[Any], Any]:
+        return self._from_dlpack
 
-    def finisher(self, device: str) -> Callable[[Any], Any]:
-        return lambda result: self._wait(device) or self._from_dlpack(result)
 
-    @staticmethod
-    def _wait(device: str) -> int:
-        if _gpu_number(device) >= 0:
-            _core.synchronize(_gpu_number(device))
-        return 0
+def device_waiter(libraries: Iterable[Library], device: str) -> Callable[[], None] | None:
+    """What waits for all of a GPU's work, if one of the libraries has streams that are unknown. Else None."""
+    if _gpu_number(device) < 0 or not any(isinstance(library, DLPack) for library in libraries):
+        return None
+    return functools.partial(_core.synchronize, _gpu_number(device))
 
 
 _LIBRARIES: dict[type, Library] = {}

@@ -1,6 +1,6 @@
 """Works out beforehand all that a plan's run on arrays of given layouts needs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import _core
@@ -25,8 +25,12 @@ def make_call(
     storages: Mapping[str, Storage],
     library: Library,
     device: str,
+    wait: Callable[[], None] | None,
 ) -> _core.Call:
-    """`given` is like what each run brings: inputs, and arrays for some outputs. The plan keeps `weights` alive."""
+    """`given` is like what each run brings: inputs, and arrays for some outputs. The plan keeps `weights` alive.
+
+    `library` makes the results and names the stream. `wait` is called before and after each run.
+    """
 
     def result(spec: TensorSpec) -> "_core.Result":
         target = spec.updates or spec.name
@@ -38,7 +42,7 @@ def make_call(
             return spec.name, lambda: weight, own.address, own.write_notifier()
         shape, strides = storages[target].array_geometry(*_core.tensor_layout(plan, target, symbols))
         layout = ArrayLayout(shape, strides, library.dtype_for(spec.dtype), device)
-        return spec.name, library.allocator(layout), library.address, library.finisher(device)
+        return spec.name, library.allocator(layout), library.address, library.finisher()
 
     return _core.Call(
         plan,
@@ -49,4 +53,5 @@ def make_call(
         library.allocator(ArrayLayout(((plan.workspace_bytes() + 7) // 8,), (1,), "int64", device)),
         library.address,
         library.stream_getter(device),
+        wait,
     )

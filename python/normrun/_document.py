@@ -57,6 +57,18 @@ class Tensor:
     def __rtruediv__(self, other: float) -> "Tensor":
         return self._graph._apply("div", other, self)
 
+    def __floordiv__(self, other: "Operand") -> "Tensor":
+        return self._graph._apply("floor_div", self, other)
+
+    def __rfloordiv__(self, other: float) -> "Tensor":
+        return self._graph._apply("floor_div", other, self)
+
+    def __mod__(self, other: "Operand") -> "Tensor":
+        return self._graph._apply("mod", self, other)
+
+    def __rmod__(self, other: float) -> "Tensor":
+        return self._graph._apply("mod", other, self)
+
     def __matmul__(self, other: "Tensor") -> "Tensor":
         return self._graph._apply("matmul", self, other)
 
@@ -251,7 +263,7 @@ class Document:
 
     def _rename(self, tensor: Tensor, name: str) -> None:
         for node in self._json["nodes"][self._indexed_nodes :]:
-            for ports in node["inputs"], node["outputs"]:
+            for ports in node.get("inputs") or [], node["outputs"]:
                 for port in ports if isinstance(ports, dict) else range(len(ports)):
                     if isinstance(ports[port], str):
                         self._mentions[ports[port]].append((ports, port))

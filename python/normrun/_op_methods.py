@@ -316,6 +316,14 @@ class OpMethods(Document):
         """a / b."""
         return self._apply("div", a, b)
 
+    def floor_div(self, a: Operand, b: Operand) -> Tensor:
+        """a // b, as in Python. An integer over 0 gives 0."""
+        return self._apply("floor_div", a, b)
+
+    def mod(self, a: Operand, b: Operand) -> Tensor:
+        """a % b, as in Python: the remainder has b's sign. An integer modulo 0 gives 0."""
+        return self._apply("mod", a, b)
+
     def pow(self, a: Operand, b: Operand) -> Tensor:
         """a to the power of b."""
         return self._apply("pow", a, b)
@@ -425,7 +433,7 @@ class OpMethods(Document):
         return self._apply("clamp", x, min, max)
 
     def where(self, condition: Tensor, a: Operand, b: Operand) -> Tensor:
-        """a where condition is not 0, else b. Integers stay integers."""
+        """a where condition is not 0, else b."""
         return self._apply("where", condition, a, b)
 
     def all_reduce(self, x: Tensor) -> Tensor:
@@ -519,8 +527,12 @@ class OpMethods(Document):
         return MomentsResult(*results)
 
     def size(self, x: Tensor, *, axes: Sequence[int] | None = None) -> Tensor:
-        """A scalar: the number of elements along `axes` (default: all). It follows the symbols at each run."""
+        """An int64: the number of elements along `axes` (default: all). It follows the symbols at each run."""
         return self._apply("size", x, axes=axes)
+
+    def iota(self, shape: Shape, *, axis: int = -1) -> Tensor:
+        """An int64 tensor of `shape`, in which each element is its own coordinate along `axis`."""
+        return self._apply("iota", shape=list(shape), axis=axis)
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
         """x's elements, in logical order, in `shape`: sizes, symbols and at most one -1."""
@@ -546,9 +558,13 @@ class OpMethods(Document):
         """The entries of x along `axis` that the indices name. An index outside the axis reads zeros."""
         return self._apply("gather", x, indices, axis=axis)
 
-    def scatter(self, x: Tensor, indices: Tensor, values: Operand) -> Tensor:
-        """x, with row `indices[i]` replaced by `values[i]`. An index outside the first axis writes nothing."""
-        return self._apply("scatter", x, indices, values)
+    def scatter(self, x: Tensor, indices: Tensor, values: Operand, *, unique: bool = False) -> Tensor:
+        """x, with row `indices[i]` replaced by `values[i]`. `unique` promises that no row is named twice."""
+        return self._apply("scatter", x, indices, values, unique=unique)
+
+    def scatter_add(self, x: Tensor, indices: Tensor, values: Operand) -> Tensor:
+        """x, with `values[i]` added to row `indices[i]`, in a fixed order."""
+        return self._apply("scatter_add", x, indices, values)
 
     def rope(self, x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool = False) -> Tensor:
         """Rotary position embedding: turns one pair of x's last axis by each angle, and passes the rest."""

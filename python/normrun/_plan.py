@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from . import _core
-from ._arrays import READERS, ArrayLayout, NumPy, library_of, on_device, share_memory
+from ._arrays import READERS, ArrayLayout, NumPy, device_waiter, library_of, on_device, share_memory
 from ._call import TensorSpec, make_call
 from ._document import FilePath
 from ._graph import Graph
@@ -71,7 +71,8 @@ class Plan:
             tensors = [TensorSpec(*fields) for fields in self._source.tensors()]
         self._inputs = {spec.name: spec for spec in tensors if spec.is_input}
         self._outputs = [spec for spec in tensors if not spec.is_input]
-        self._scalars = {spec.name for spec in tensors if spec.host}
+        # The type in which each host scalar is passed.
+        self._scalars = {spec.name: int if spec.dtype in ("int32", "int64") else float for spec in tensors if spec.host}
         self._written = {spec.updates or spec.name for spec in self._outputs}
         self._fresh_outputs = {spec.name for spec in self._outputs if not spec.updates}
         self._dtypes = {spec.name: spec.dtype for spec in tensors}
@@ -80,8 +81,9 @@ class Plan:
         self._weights = {name: array for name, array in weights.items() if name in self._inputs}
         self._moved_weights: dict[tuple[str, str], Any] = {}
         self._calls = _core.CallTable(READERS)
-        # By device and specialization. A captured CUDA graph may still use a GPU's, so those are never dropped.
-        self._plans: dict[tuple[str, str], _core.Plan] = {}
+        # By device, specialization and whether a process group exists. A captured CUDA graph may still use a GPU's
+        # plans, so those are never dropped.
+        self._plans: dict[tuple[str, str, bool], _core.Plan] = {}
         # With "auto", no GPU is opened before arrays say which one.
         self._device = request.device
         if request.device != "auto":
@@ -145,9 +147,9 @@ class Plan:
     def _first_call(self, inputs: dict[str, Any]) -> dict[str, Any]:
         """Also for each call whose inputs must be converted, or may overlap."""
         numbers = {
-            name: as_number(name, value)
+            name: number
             for name, value in inputs.items()
-            if name in self._scalars and type(value) is not float
+            if name in self._scalars and (number := as_number(name, value, self._scalars[name])) is not value
         }
         if converted := numbers | self._copies_needed(inputs) or self._copies_of_overlaps(inputs):
             return self._run(inputs | converted)
@@ -204,7 +206,10 @@ class Plan:
         # Results are of the kind of the largest input.
         largest = max(libraries, key=lambda name: (len(layouts[name].shape), layouts[name].shape), default=None)
         library = NumPy() if largest is None else libraries[largest]
-        return make_call(plan, symbols, inputs, weights, self._outputs, self._storages, library, device)
+        # A NumPy weight is copied to the GPU once, and no other library's work touches that copy.
+        owners = [*libraries.values(), *(library_of(name, self._weights[name]) for name in weights)]
+        wait = device_waiter(owners, device)
+        return make_call(plan, symbols, inputs, weights, self._outputs, self._storages, library, device, wait)
 
     def _specialize(self, layouts: Mapping[str, ArrayLayout], device: str) -> tuple[_core.Plan, dict[str, int]]:
         arrays = {name: layout[:2] for name, layout in layouts.items()}
@@ -271,14 +276,15 @@ class Plan:
         return plan
 
     def _plan_for(self, source: _core.Source, device: str, key: str) -> _core.Plan:
-        if (device, key) in self._plans:
-            return self._plans[device, key]
+        beside_collectives = has_process_group()
+        if (device, key, beside_collectives) in self._plans:
+            return self._plans[device, key, beside_collectives]
         with RelayedLog():
-            plan = source.compile(device)
+            plan = source.compile(device, beside_collectives)
         on_gpu = plan.device().startswith("cuda")
         if on_gpu and self._device == "auto":
             self._device = plan.device()
-        return self._plans.setdefault((plan.device(), key), plan) if on_gpu or not key else plan
+        return self._plans.setdefault((plan.device(), key, beside_collectives), plan) if on_gpu or not key else plan
 
 
 def check_names(given: list[str], inputs: list[str]) -> None:
@@ -298,11 +304,22 @@ def as_ranges(dims: Dims | None) -> dict[str, tuple[int, int]]:
     }
 
 
-def as_number(name: str, value: Any) -> float:
+def as_number(name: str, value: Any, kind: type) -> int | float:
+    """`value` itself if it is of that `kind`, which is int or float. An integer never passes through a float."""
     try:
-        return float(value.item() if hasattr(value, "item") else value)
-    except (TypeError, ValueError, RuntimeError):
+        number = value.item() if hasattr(value, "item") else value
+        number = float(number) if kind is float else round(number)
+    except (TypeError, ValueError, OverflowError, RuntimeError):
         raise BadInput(f'input "{name}": it is a host scalar, so it takes one number') from None
+    if kind is int and not -(2**63) <= number < 2**63:
+        raise BadInput(f'input "{name}": {number} does not fit in 64 bits')
+    return value if type(value) is kind else number  # type: ignore[no-any-return]
+
+
+def has_process_group() -> bool:
+    """Whether this process takes part in a group of torch.distributed, whose collectives run beside our kernels."""
+    distributed = sys.modules.get("torch.distributed")
+    return bool(distributed and distributed.is_available() and distributed.is_initialized())
 
 
 def compile(
@@ -325,7 +342,8 @@ def compile(
 
     With `device` "auto", each call runs where its arrays are. `dims` holds symbols to a size or to a range
     (least, most); the others follow the arrays. `nccl` and `mpi` are the handles of a communicator. With
-    `sms`, a GPU's plans are made for at most that many SMs.
+    `sms`, a GPU's plans are made for at most that many SMs. Without it, they leave SMs to collectives
+    if there is a communicator or a group of torch.distributed.
 
     With `tune`, each plan for a GPU times its likeliest schedules when it is made, which takes seconds: here, or in the
     first call at new sizes. That call must not be captured in a CUDA graph. The cache keeps the fastest.

@@ -60,11 +60,17 @@ void set_option(normrun::Options& options, const std::string& key, const std::st
     return result;
   };
   const std::map<std::string, std::function<void()>> setters{
-      {"device", [&] { options.device = value; }},       {"arch", [&] { options.arch = value; }},
-      {"cache_dir", [&] { options.cache_dir = value; }}, {"streams", [&] { options.streams = number(); }},
-      {"threads", [&] { options.threads = number(); }},  {"fuse", [&] { options.fuse = flag(); }},
-      {"tune", [&] { options.tune = flag(); }},          {"reuse", [&] { options.reuse = flag(); }},
-      {"cache", [&] { options.cache = flag(); }},        {"sms", [&] { options.sms = number(); }}};
+      {"device", [&] { options.device = value; }},
+      {"arch", [&] { options.arch = value; }},
+      {"cache_dir", [&] { options.cache_dir = value; }},
+      {"streams", [&] { options.streams = number(); }},
+      {"threads", [&] { options.threads = number(); }},
+      {"fuse", [&] { options.fuse = flag(); }},
+      {"tune", [&] { options.tune = flag(); }},
+      {"reuse", [&] { options.reuse = flag(); }},
+      {"cache", [&] { options.cache = flag(); }},
+      {"sms", [&] { options.sms = number(); }},
+      {"beside_collectives", [&] { options.beside_collectives = flag(); }}};
   if (!setters.contains(key)) normrun::refuse("", "{}", normrun::unknown("option", key, normrun::keys_of(setters)));
   setters.at(key)();
 }
@@ -155,6 +161,10 @@ normrun_status normrun_executor_bind(normrun_executor* executor, int slot, const
 }
 
 normrun_status normrun_executor_set(normrun_executor* executor, int slot, double value) {
+  return guarded([&] { given(executor, "executor")->set(Slot{slot}, value); });
+}
+
+normrun_status normrun_executor_set_integer(normrun_executor* executor, int slot, int64_t value) {
   return guarded([&] { given(executor, "executor")->set(Slot{slot}, value); });
 }
 

@@ -34,6 +34,15 @@ struct Executor::State {
     missing[binding] = is_missing;
   }
 
+  void set(Slot slot, const Number& value) {
+    const Binding& binding = details.binding(slot);
+    if (!binding.host) refuse(place_of(binding), "it is not a host scalar, so it is bound, not set");
+    if (binding.non_negative && value.real() < 0)
+      refuse(place_of(binding), "{} is negative, and an epsilon must be 0 or more", value.real());
+    scalars[static_cast<int>(slot)] = value.rounded_to(binding.dtype);
+    mark(static_cast<int>(slot), true);
+  }
+
   Call call(void* stream, void* given_workspace) const {
     if (missing_count != 0) {
       const Binding& binding =
@@ -53,7 +62,7 @@ struct Executor::State {
   Allocation workspace;
   Extents sizes;
   std::vector<void*> pointers;
-  std::vector<double> scalars;
+  std::vector<Number> scalars;
   std::vector<bool> needed;
   std::vector<bool> missing;
   int missing_count;
@@ -85,14 +94,8 @@ void Executor::bind(Slot slot, const void* memory) {
   state_->mark(static_cast<int>(slot), memory != nullptr);
 }
 
-void Executor::set(Slot slot, double value) {
-  const Binding& binding = state_->details.binding(slot);
-  if (!binding.host) refuse(state_->place_of(binding), "it is not a host scalar, so it is bound, not set");
-  if (binding.non_negative && value < 0)
-    refuse(state_->place_of(binding), "{} is negative, and an epsilon must be 0 or more", value);
-  state_->scalars[static_cast<int>(slot)] = round_to(binding.dtype, value);
-  state_->mark(static_cast<int>(slot), true);
-}
+void Executor::set(Slot slot, double value) { state_->set(slot, value); }
+void Executor::set_integer(Slot slot, std::int64_t value) { state_->set(slot, Number::of_integer(value)); }
 
 void Executor::resize(SymbolSlot symbol, std::int64_t size) {
   const auto index = static_cast<std::size_t>(symbol);
@@ -106,9 +109,10 @@ void Executor::resize(SymbolSlot symbol, std::int64_t size) {
   state_->sizes[index] = size;
 }
 
-void Executor::bind(std::string_view name, const void* memory) { bind(state_->plan.slot(name), memory); }
+Slot Executor::slot_of(std::string_view name) const { return state_->plan.slot(name); }
+void Executor::bind(std::string_view name, const void* memory) { bind(slot_of(name), memory); }
 void Executor::bind_uid(std::int64_t uid, const void* memory) { bind(state_->plan.slot_of_uid(uid), memory); }
-void Executor::set(std::string_view name, double value) { set(state_->plan.slot(name), value); }
+void Executor::set(std::string_view name, double value) { set(slot_of(name), value); }
 void Executor::resize(std::string_view symbol, std::int64_t size) { resize(state_->plan.symbol(symbol), size); }
 TensorInfo Executor::tensor(Slot slot) const { return state_->details.tensor(slot, state_->sizes); }
 void Executor::execute(void* stream, void* workspace) { state_->runner->run(state_->call(stream, workspace)); }

@@ -19,12 +19,13 @@ Gradients gradients(const std::vector<Tensor>& results) { return {results[0], re
 std::vector<Tensor> Graph::State::add_node(const std::string& op, const std::vector<Port>& inputs, Json node) {
   const Signature& signature = **std::ranges::find(all_ops(), op, &Signature::name);
   node["op"] = op;
-  const bool takes_list = signature.inputs[0].is_list;
+  const bool takes_list = signature.takes_list();
   Json& ports = node["inputs"] = takes_list ? Json::array() : Json::object();
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     const auto port = [&]() -> Json& { return takes_list ? ports[index] : ports[signature.inputs[index].name]; };
     if (const auto* tensor = std::get_if<Tensor>(&inputs[index].value)) port() = name_of(*tensor);
     if (const auto* number = std::get_if<double>(&inputs[index].value)) port() = number_to_json(*number);
+    if (const auto* integer = std::get_if<std::int64_t>(&inputs[index].value)) port() = *integer;
   }
   Json& nodes = edit()["nodes"];
   auto results = map_to_vector(signature.outputs, [&](const std::string& port) {

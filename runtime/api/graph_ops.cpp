@@ -30,6 +30,14 @@ Tensor Graph::div(Port a, Port b) {
   return state_->add_node("div", {a, b})[0];
 }
 
+Tensor Graph::floor_div(Port a, Port b) {
+  return state_->add_node("floor_div", {a, b})[0];
+}
+
+Tensor Graph::mod(Port a, Port b) {
+  return state_->add_node("mod", {a, b})[0];
+}
+
 Tensor Graph::pow(Port a, Port b) {
   return state_->add_node("pow", {a, b})[0];
 }
@@ -201,6 +209,13 @@ Tensor Graph::size(Tensor x, const SizeOptions& options) {
   return state_->add_node("size", {x}, node)[0];
 }
 
+Tensor Graph::iota(const Dims& shape, const IotaOptions& options) {
+  Json node = Json::object();
+  node["shape"] = normrun::to_json(shape);
+  node["axis"] = options.axis;
+  return state_->add_node("iota", {}, node)[0];
+}
+
 Tensor Graph::reshape(Tensor x, const Dims& shape) {
   Json node = Json::object();
   node["shape"] = normrun::to_json(shape);
@@ -240,8 +255,14 @@ Tensor Graph::gather(Tensor x, Tensor indices, const GatherOptions& options) {
   return state_->add_node("gather", {x, indices}, node)[0];
 }
 
-Tensor Graph::scatter(Tensor x, Tensor indices, Port values) {
-  return state_->add_node("scatter", {x, indices, values})[0];
+Tensor Graph::scatter(Tensor x, Tensor indices, Port values, const ScatterOptions& options) {
+  Json node = Json::object();
+  node["unique"] = options.unique;
+  return state_->add_node("scatter", {x, indices, values}, node)[0];
+}
+
+Tensor Graph::scatter_add(Tensor x, Tensor indices, Port values) {
+  return state_->add_node("scatter_add", {x, indices, values})[0];
 }
 
 Tensor Graph::rope(Tensor x, Tensor cos, Tensor sin, const RopeOptions& options) {

@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
+#include "graph/symbols.hpp"
 
 namespace normrun {
 namespace {
@@ -17,35 +18,43 @@ std::string describe_dims(const Dims& dims) {
   return "[" + join(words) + "]";
 }
 
-/// Sets the sizes that the arrays' shapes give, and the range of each symbol.
-void settle_symbols(const Model& model, const Arrays& inputs, Specialization& result) {
-  std::map<std::string, std::string> origins;
-  for (const auto& [name, array] : inputs) {
-    if (model.outputs.contains(name)) continue;
-    const Dims& declared = *model.inputs.at(name).shape;
-    bool fits = declared.size() == array.shape.size();
-    std::string conflict;
-    for (std::size_t axis = 0; fits && axis < declared.size(); ++axis) {
-      const auto* symbol = std::get_if<std::string>(&declared[axis]);
-      if (symbol != nullptr && origins.emplace(*symbol, name).second) result.sizes[*symbol] = array.shape[axis];
-      fits = array.shape[axis] == (symbol != nullptr ? result.sizes[*symbol] : std::get<std::int64_t>(declared[axis]));
-      if (symbol != nullptr)
-        conflict =
-            fmt::format(", and {} makes {} {}", quote(origins[*symbol]), printable(*symbol), result.sizes[*symbol]);
-      if (fits) conflict.clear();
-    }
-    if (!fits) {
-      refuse("input " + quote(name), "its shape is {}, but the graph says {}{}", format_list(array.shape),
-             describe_dims(declared), conflict);
+void check_shape(const Model& model, const std::string& name, const Extents& shape, const SizesByName& sizes,
+                 const std::map<std::string, GivenSize>& given) {
+  const Dims& declared = *model.inputs.at(name).shape;
+  bool fits = declared.size() == shape.size();
+  std::string conflict;
+  for (std::size_t axis = 0; fits && axis < declared.size(); ++axis) {
+    fits = shape[axis] == value_of(declared[axis], model, sizes);
+    for (const std::string& symbol : symbols_in(declared[axis], model)) {
+      if (fits || !given.contains(symbol)) continue;
+      conflict +=
+          fmt::format(", and {} makes {} {}", quote(given.at(symbol).input), printable(symbol), sizes.at(symbol));
     }
   }
+  if (!fits) {
+    refuse("input " + quote(name), "its shape is {}, but the graph says {}{}", format_list(shape),
+           describe_dims(declared), conflict);
+  }
+}
+
+/// Sets the sizes that the arrays' shapes give, and the range of each symbol.
+void settle_symbols(const Model& model, const Arrays& inputs, Specialization& result) {
+  std::map<std::string, Extents> shapes;
+  for (const auto& [name, array] : inputs) {
+    if (!model.outputs.contains(name)) shapes[name] = array.shape;
+  }
+  const std::map<std::string, GivenSize> given = sizes_from_shapes(model, shapes);
   for (const auto& [symbol, fallback] : model.symbols) {
-    Range& range = result.source.options.dims.try_emplace(symbol, fallback).first->second;
-    const std::int64_t size = result.sizes.try_emplace(symbol, range.most).first->second;
+    const Range& range = result.source.options.dims.try_emplace(symbol, fallback).first->second;
+    result.sizes[symbol] = given.contains(symbol) ? given.at(symbol).size : range.most;
+  }
+  for (const auto& [name, shape] : shapes) check_shape(model, name, shape, result.sizes, given);
+  for (const auto& [symbol, size] : result.sizes) {
+    Range& range = result.source.options.dims.at(symbol);
     if (range.least <= size && size <= range.most) continue;
     if (result.source.asked.contains(symbol)) {
-      refuse("input " + quote(origins[symbol]), "it makes {} {}, but the plan is for {}..{}", printable(symbol), size,
-             range.least, range.most);
+      refuse("input " + quote(given.at(symbol).input), "it makes {} {}, but the plan is for {}..{}", printable(symbol),
+             size, range.least, range.most);
     }
     range = size;
     result.key += fmt::format("{}={} ", quote(symbol), size);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/device.hpp"
+#include "base/number.hpp"
 #include "cache/records.hpp"
 #include "ranks/ranks.hpp"
 
@@ -9,7 +10,7 @@ namespace normrun {
 /// One run. Pointers and scalars are by binding, sizes by symbol.
 struct Call {
   std::span<void* const> pointers;
-  std::span<const double> scalars;
+  std::span<const Number> scalars;
   SymbolValues sizes;
   void* workspace;
   void* stream;

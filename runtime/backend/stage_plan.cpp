@@ -16,8 +16,17 @@ constexpr std::int64_t small_kernel_bytes = 8 << 20;
 const char* kind_of(const Stage& stage) {
   if (const auto* region = std::get_if<Region>(&stage))
     return region->reduced == 0 ? "map" : region->nest.has_columns() ? "channels" : "rows";
-  const auto* exchange = std::get_if<CollectiveCall>(&std::get<LibraryCall>(stage).work);
+  const auto& work = std::get<LibraryCall>(stage).work;
+  if (const auto* repeats = std::get_if<RepeatsCall>(&work)) return repeats->sums ? "sum_repeats" : "drop_repeats";
+  const auto* exchange = std::get_if<CollectiveCall>(&work);
   return exchange == nullptr ? "matmul" : exchange->collective == Collective::sum ? "all_reduce" : "all_gather";
+}
+
+std::string cut_reason_of(const Stage& stage) {
+  if (const auto* region = std::get_if<Region>(&stage)) return region->cut_reason;
+  return std::holds_alternative<RepeatsCall>(std::get<LibraryCall>(stage).work)
+             ? "it compares all indices with each other"
+             : "a library runs it";
 }
 
 bool is_collective(const Stage& stage) {
@@ -47,10 +56,9 @@ PlanSummary::Kernel StagePlanner::describe(std::span<const Stage> stages) const 
     if (words.size() <= most_named) append_once(words, op_names_[node]);
   }
   append_once<std::string>(words, kind_of(stage));
-  const auto* region = std::get_if<Region>(&stage);
   return {.name = join(words, "_"),
           .nodes = nodes,
-          .cut_reason = region != nullptr ? region->cut_reason : "a library runs it",
+          .cut_reason = cut_reason_of(stage),
           .is_collective = is_collective(stage)};
 }
 
@@ -129,7 +137,7 @@ std::vector<Allocation> upload_constants(const Program& program, const Device& d
     if (binding.role != Binding::Role::constant) return nullptr;
     std::vector<std::byte> bytes(bytes_of(binding.dtype, count_of(binding.elements)));
     for (int index = 0; index < count_of(binding.elements); ++index)
-      store_element(binding.dtype, bytes.data(), index, binding.elements[index]);
+      store_number(binding.dtype, bytes.data(), index, binding.elements[index]);
     Allocation memory = device.allocate(count_of(bytes));
     device.upload(memory.get(), bytes.data(), count_of(bytes));
     return memory;

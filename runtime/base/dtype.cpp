@@ -172,7 +172,7 @@ bool is_boolean(DType dtype) { return dtype == DType::boolean || dtype == DType:
 bool is_float(DType dtype) { return !is_integer(dtype) && !is_boolean(dtype) && dtype != DType::int8; }
 
 bool holds_exactly(DType dtype, DType other) {
-  return dtype == other || (other != DType::int64 && (dtype == DType::float64 || dtype == carrier_of(other)));
+  return dtype == other || dtype == carrier_of(other) || (dtype == DType::float64 && other != DType::int64);
 }
 
 std::pair<double, double> default_tolerance(DType dtype) {
@@ -187,7 +187,9 @@ std::pair<double, double> default_tolerance(DType dtype) {
   }
 }
 
-DType carrier_of(DType dtype) { return dtype == DType::float64 || is_integer(dtype) ? DType::float64 : DType::float32; }
+DType carrier_of(DType dtype) {
+  return is_integer(dtype) ? DType::int64 : dtype == DType::float64 ? DType::float64 : DType::float32;
+}
 
 double load_element(DType dtype, const void* elements, std::int64_t index) {
   switch (dtype) {

@@ -22,17 +22,17 @@ inline bool is_packed(DType dtype) { return bits_of(dtype) < 8; }
 inline int elements_per_byte(DType dtype) { return is_packed(dtype) ? 8 / bits_of(dtype) : 1; }
 /// A dtype of whole bytes that holds the same values.
 DType unpacked(DType dtype);
-/// int32 or int64, whose values are moved and compared exactly. int8 is a narrow format that results are rounded to.
+/// int32 or int64, on which arithmetic is exact. int8 is a narrow format that results are rounded to.
 bool is_integer(DType dtype);
 bool is_boolean(DType dtype);
 bool is_float(DType dtype);
-/// Whether `dtype` is a compute dtype or `other` itself, and holds all values of `other`.
+/// Whether `dtype` is a carrier or `other` itself, and holds all values of `other`.
 bool holds_exactly(DType dtype, DType other);
 
 /// The relative and the absolute tolerance with which results are compared.
 std::pair<double, double> default_tolerance(DType dtype);
 
-/// The type in which arithmetic holds this dtype's values exactly: float32 or float64.
+/// The type in which arithmetic holds this dtype's values exactly: float32, float64 or int64.
 DType carrier_of(DType dtype);
 
 double load_element(DType dtype, const void* elements, std::int64_t index);

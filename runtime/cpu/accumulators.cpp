@@ -2,16 +2,21 @@
 
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
+#include "program/evaluation.hpp"
 
 namespace normrun::cpu {
 namespace {
 
-inline void merge(Reduction reduction, Accumulator& total, const Accumulator& other) {
-  if (is_moment(reduction)) return total.merge_moments(other);
-  if (reduction == Reduction::sum) total.value += other.value;
-  if (reduction == Reduction::max) total.value = apply(Function::max, total.value, other.value);
-  if (reduction == Reduction::min) total.value = apply(Function::min, total.value, other.value);
+inline void merge(const Term& term, Accumulator& total, const Accumulator& other) {
+  if (is_moment(term.reduction)) return total.merge_moments(other);
+  if (term.reduction == Reduction::sum && !is_integer(term.dtype)) {
+    total.value += other.value;
+  } else {
+    total.value = formula_of(combiner_of(term.reduction), term.dtype)(total.value, other.value, 0);
+  }
 }
+
+double empty_total(const Term& term) { return held_as(term.dtype, identity_of(term.reduction)); }
 
 template <class Action>
 void with_precision(bool is_float64, Action action) {
@@ -48,25 +53,25 @@ Accumulator fold_moments(const Fold& fold) {
           squares + fold.first->count * (squared_gaps - gaps * shift)};
 }
 
-Accumulator total_of(Reduction reduction, const Fold& fold) {
-  if (is_moment(reduction)) return fold_moments(fold);
-  Accumulator total{0, identity_of(reduction), 0};
-  fold.for_each([&](const Accumulator& column) { merge(reduction, total, column); });
+Accumulator total_of(const Term& term, const Fold& fold) {
+  if (is_moment(term.reduction)) return fold_moments(fold);
+  Accumulator total{0, empty_total(term), 0};
+  fold.for_each([&](const Accumulator& column) { merge(term, total, column); });
   return total;
 }
 
 /// Merges the columns that belong to one result, and writes it back to each of them.
-void fold_line(Reduction reduction, Accumulator* line, std::int64_t width, std::int64_t outer_fold,
+void fold_line(const Term& term, Accumulator* line, std::int64_t width, std::int64_t outer_fold,
                std::int64_t inner_fold) {
   const std::int64_t period = width / outer_fold;
   for (std::int64_t first = 0; first < period; first += inner_fold) {
     const Fold fold{line + first, outer_fold, inner_fold, period};
-    fold.for_each([total = total_of(reduction, fold)](Accumulator& column) { column = total; });
+    fold.for_each([total = total_of(term, fold)](Accumulator& column) { column = total; });
   }
 }
 
 void write_results(const Term& term, std::span<const Accumulator> accumulators, std::byte* array) {
-  with_precision(term.dtype == DType::float64, [&]<class T>(T /*kind*/) {
+  with_precision(term.dtype != DType::float32, [&]<class T>(T /*kind*/) {
     std::ranges::transform(accumulators, reinterpret_cast<T*>(array), [&](const Accumulator& total) {
       return static_cast<T>(term.reduction == Reduction::variance ? apply(Function::max, total.squares, 0) / total.count
                                                                   : total.value);
@@ -76,25 +81,25 @@ void write_results(const Term& term, std::span<const Accumulator> accumulators, 
 
 }  // namespace
 
-void clear_accumulators(Reduction reduction, std::span<Accumulator> accumulators) {
-  std::ranges::fill(accumulators, Accumulator{0, identity_of(reduction), 0});
+void clear_accumulators(const Term& term, std::span<Accumulator> accumulators) {
+  std::ranges::fill(accumulators, Accumulator{0, empty_total(term), 0});
 }
 
-void clear_columns(Reduction reduction, const ColumnValues& columns, std::int64_t width) {
+void clear_columns(const Term& term, const ColumnValues& columns, std::int64_t width) {
   with_precision(columns.is_float64, [&]<class T>(T /*kind*/) {
-    std::fill_n(reinterpret_cast<T*>(columns.values), width, static_cast<T>(identity_of(reduction)));
-    if (is_moment(reduction)) std::fill_n(reinterpret_cast<T*>(columns.squares), width, 0);
+    std::fill_n(reinterpret_cast<T*>(columns.values), width, static_cast<T>(empty_total(term)));
+    if (is_moment(term.reduction)) std::fill_n(reinterpret_cast<T*>(columns.squares), width, 0);
   });
 }
 
-void merge_columns(Reduction reduction, const ColumnValues& columns, std::int64_t lines,
+void merge_columns(const Term& term, const ColumnValues& columns, std::int64_t lines,
                    std::span<Accumulator> accumulators) {
   with_precision(columns.is_float64, [&]<class T>(T /*kind*/) {
     const auto* const values = reinterpret_cast<const T*>(columns.values);
     const auto* const squares = reinterpret_cast<const T*>(columns.squares);
     for (std::size_t column = 0; column < accumulators.size(); ++column) {
-      merge(reduction, accumulators[column],
-            {static_cast<double>(lines), values[column], is_moment(reduction) ? squares[column] : 0});
+      merge(term, accumulators[column],
+            {static_cast<double>(lines), values[column], is_moment(term.reduction) ? squares[column] : 0});
     }
   });
 }
@@ -106,14 +111,14 @@ void finish_accumulators(const TileProgram& program, const Tiling& tiling, int a
   const Tiling::Scratch& place = tiling.terms[accumulator];
   const std::span accumulators(reinterpret_cast<Accumulator*>(scratch + place.accumulators), place.elements);
   for (std::int64_t chunk = 1; place.accumulates_by_chunk && chunk < tiling.chunks; ++chunk) {
-    for (Accumulator& total : accumulators) merge(term.reduction, total, (&total)[chunk * place.elements]);
+    for (Accumulator& total : accumulators) merge(term, total, (&total)[chunk * place.elements]);
   }
   const int inner_fold = term.scope == ReductionScope::slab ? region.nest.inner_fold : 1;
   if (region.nest.outer_fold * inner_fold > 1) {
     const int first_column = region.nest.columns.front();
     for (std::int64_t start = 0; start < place.elements;
          start += place.strides[first_column] * tiling.shape[first_column]) {
-      fold_line(term.reduction, &accumulators[start], width, region.nest.outer_fold, inner_fold);
+      fold_line(term, &accumulators[start], width, region.nest.outer_fold, inner_fold);
     }
   }
   for (int index = accumulator; index < count_of(region.terms); ++index) {

@@ -5,7 +5,7 @@
 /// The float64 accumulators of a tile's reductions.
 namespace normrun::cpu {
 
-void clear_accumulators(Reduction reduction, std::span<Accumulator> accumulators);
+void clear_accumulators(const Term& term, std::span<Accumulator> accumulators);
 
 /// The running values of a vertical reduction, one for each column, in the loop's precision.
 struct ColumnValues {
@@ -14,9 +14,9 @@ struct ColumnValues {
   bool is_float64;
 };
 
-void clear_columns(Reduction reduction, const ColumnValues& columns, std::int64_t width);
+void clear_columns(const Term& term, const ColumnValues& columns, std::int64_t width);
 /// Merges the running values of `lines` lines into each column's accumulator.
-void merge_columns(Reduction reduction, const ColumnValues& columns, std::int64_t lines,
+void merge_columns(const Term& term, const ColumnValues& columns, std::int64_t lines,
                    std::span<Accumulator> accumulators);
 
 /// Merges the chunks, then the columns that fold into one result, and writes the array of each term that comes from

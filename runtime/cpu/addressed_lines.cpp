@@ -74,7 +74,7 @@ std::optional<std::int64_t> AddressedLines::looked_up_offset(const BoundTensor& 
     const std::int64_t index =
         is_wide ? read_as<std::int64_t>(guard.table, place) : read_as<std::int32_t>(guard.table, place);
     if (index < 0 || index >= guard.extent) return std::nullopt;
-    offset += index * guard.stride;
+    offset += (guard.period != 0 ? index % guard.period : index) / guard.unit * guard.stride;
   }
   return offset;
 }
@@ -118,7 +118,7 @@ void AddressedLines::for_each_run(const BoundTensor& tensor, const std::byte* li
 
 void AddressedLines::draw(const Run& run, std::byte* slot) const {
   PhiloxWords words{};
-  const auto threshold = static_cast<unsigned>(term_->number);
+  const auto threshold = static_cast<unsigned>(term_->number.real());
   for (std::int64_t index = 0, counter = -1; index < run.count; ++index) {
     const std::int64_t place = run.offset + index * run.step;
     if (std::exchange(counter, place >> 2) != place >> 2) words = philox(counter, philox_offset_, seed_);
@@ -131,11 +131,17 @@ void AddressedLines::draw(const Run& run, std::byte* slot) const {
   }
 }
 
+void AddressedLines::number(const Run& run, std::byte* slot) {
+  for (std::int64_t index = 0; index < run.count; ++index)
+    reinterpret_cast<std::int64_t*>(slot)[run.index + index] = run.offset + index * run.step;
+}
+
 void AddressedLines::gather(const std::byte* line, std::int64_t first, int count, std::byte* slot) const {
   std::memset(slot, 0, bytes_of(staged_, count));
   for (const BoundTensor& tensor : tensors_) {
     for_each_run(tensor, line, first, count, [&](const Run& run) {
       if (term_->kind == Term::Kind::random) return draw(run, slot);
+      if (term_->kind == Term::Kind::coordinate) return number(run, slot);
       static constexpr std::byte one{1};
       const bool is_load = term_->kind == Term::Kind::load;
       copy_run(is_load ? ElementRun<const std::byte>{dtype_, tensor.memory, run.offset, run.step}

@@ -11,6 +11,8 @@ struct BoundGuard {
   /// For a lookup.
   const std::byte* table = nullptr;
   std::int64_t stride = 0;
+  std::int64_t unit = 1;
+  std::int64_t period = 0;
 };
 
 /// An access with this run's address and strides.

@@ -7,6 +7,7 @@
 #include "cpu/addressed_lines.hpp"
 #include "cpu/opcodes.hpp"
 #include "cpu/selection.hpp"
+#include "program/evaluation.hpp"
 
 namespace normrun::cpu {
 namespace {
@@ -48,12 +49,16 @@ class Emitter {
   /// the store accumulates into the partial.
   int stored_term(const Store& store) const {
     const Term& term = region_.terms[store.term];
-    return store.partial_stride != 0 || (term.kind == Term::Kind::cast && is_inline(store.term)) ? term.operands[0]
-                                                                                                 : store.term;
+    const bool only_rounds = term.kind == Term::Kind::cast && is_inline(store.term) && !converts_integers(term);
+    return store.partial_stride != 0 || only_rounds ? term.operands[0] : store.term;
+  }
+
+  bool converts_integers(const Term& cast) const {
+    return is_integer(cast.dtype) || is_integer(region_.terms[cast.operands[0]].dtype);
   }
 
   void count_use(int term) {
-    if (carrier_of(region_.terms[term].dtype) == DType::float64) loop_.is_float64 = true;
+    if (carrier_of(region_.terms[term].dtype) != DType::float32) loop_.is_float64 = true;
     if (uses_[term]++ != 0 || !is_inline(term)) return;
     heights_[term] = 1;
     if (region_.terms[term].kind == Term::Kind::random) return;  // Its stream reads its operands' arrays.
@@ -64,6 +69,8 @@ class Emitter {
   }
 
   DType precision() const { return loop_.is_float64 ? DType::float64 : DType::float32; }
+  /// The dtype in which this loop holds values of `dtype`. Integers take the lanes of a float64 loop.
+  DType lanes_for(DType dtype) const { return is_integer(dtype) ? DType::int64 : precision(); }
 
   int add_operand(const Operand& operand) {
     loop_.operands.push_back(operand);
@@ -99,11 +106,11 @@ class Emitter {
   Argument read_array(int term) {
     const DType dtype = carrier_of(region_.terms[term].dtype);
     const bool varies = loop_.line.empty() || (program_.axes_of(term) & axis_set(loop_.line)) != 0;
-    const Stream::Kind access = dtype != precision() ? Stream::Kind::indirect
-                                : varies             ? Stream::Kind::array
-                                                     : Stream::Kind::uniform;
+    const Stream::Kind access = dtype != lanes_for(dtype) ? Stream::Kind::indirect
+                                : varies                  ? Stream::Kind::array
+                                                          : Stream::Kind::uniform;
     return {access == Stream::Kind::uniform ? Argument::Kind::uniform : Argument::Kind::vector,
-            add_operand({Operand::Kind::array, term, dtype, precision(), access, true, false})};
+            add_operand({Operand::Kind::array, term, dtype, lanes_for(dtype), access, true, false})};
   }
 
   void materialize(int term) {
@@ -112,8 +119,8 @@ class Emitter {
     if (value.kind != Argument::Kind::result || statements_[value.index].target >= 0)
       value = emit({Opcode::copy, {value}});
     statements_[value.index].target =
-        add_operand({Operand::Kind::array, term, dtype, precision(),
-                     dtype == precision() ? Stream::Kind::array : Stream::Kind::indirect, false, true});
+        add_operand({Operand::Kind::array, term, dtype, lanes_for(dtype),
+                     dtype == lanes_for(dtype) ? Stream::Kind::array : Stream::Kind::indirect, false, true});
   }
 
   bool is_contiguous(const Access& access) const {
@@ -127,7 +134,7 @@ class Emitter {
   /// A dtype without an opcode is converted by the gather or scatter.
   int add_tensor(Operand::Kind kind, int index, DType dtype, const Access& access, bool has_opcode) {
     const bool writes = kind == Operand::Kind::store;
-    Operand operand{kind, index, dtype, has_opcode ? dtype : precision(), Stream::Kind::indirect, !writes, writes};
+    Operand operand{kind, index, dtype, has_opcode ? dtype : lanes_for(dtype), Stream::Kind::indirect, !writes, writes};
     if (has_opcode && is_contiguous(access) && !is_addressed(region_, operand)) operand.access = Stream::Kind::tensor;
     return add_operand(operand);
   }
@@ -139,9 +146,16 @@ class Emitter {
       const int stream = add_tensor(Operand::Kind::load, index, term.dtype, term.access, opcode.has_value());
       return emit({opcode.value_or(Opcode::load), {Argument{Argument::Kind::vector, stream}}});
     }
+    if (term.kind == Term::Kind::cast && converts_integers(term)) return convert_integers(term);
     if (term.kind == Term::Kind::cast) return round(term.dtype, value_for(term.dtype, term.operands[0]));
     if (is_fma(term.function) && term.dtype != precision()) return fma_in_float32(term);
     return round(term.dtype, pointwise(term));
+  }
+
+  Argument convert_integers(const Term& cast) {
+    const int operand = cast.operands[0];
+    const HostFunction conversion = integer_conversion(region_.terms[operand].dtype, cast.dtype);
+    return round(cast.dtype, emit_scalar_call(conversion, {value_of(operand)}));
   }
 
   /// Whether the term may be a signalling NaN that rounding to bfloat16 would turn into an infinity. Only float32 loads
@@ -160,7 +174,7 @@ class Emitter {
   }
 
   Argument round(DType dtype, Argument value) {
-    if (dtype == precision()) return value;
+    if (dtype == precision() || is_integer(dtype)) return value;
     const std::optional<Opcode> opcode = round_opcode(dtype, loop_.is_float64);
     return opcode ? emit({*opcode, {value}}) : emit_scalar_call(scalar_rounding(dtype), {value});
   }
@@ -170,9 +184,9 @@ class Emitter {
     if (term.function == Function::rsqrt)
       return emit({Opcode::reciprocal, {round(term.dtype, emit({Opcode::sqrt, arguments}))}});
     const std::optional<Opcode> opcode = function_opcode(term.function, term.dtype);
-    if (!opcode) return emit_scalar_call(info_of(term.function).formula, arguments);
+    if (!opcode) return emit_scalar_call(formula_of(term.function, term.dtype), arguments);
     const Term& last = region_.terms[term.operands.back()];
-    const bool has_bound = last.kind == Term::Kind::constant && !std::isnan(last.number);
+    const bool has_bound = last.kind == Term::Kind::constant && !std::isnan(last.number.real());
     if (has_bound && opcode == Opcode::min) return emit({Opcode::clamp_max, arguments});
     if (has_bound && opcode == Opcode::max) return emit({Opcode::clamp_min, arguments});
     return emit({*opcode, arguments});
@@ -197,7 +211,12 @@ class Emitter {
 
   void emit_reduction(const Term& term, bool is_horizontal, int target, Argument squares = {}) {
     const int summand = term.operands[0];
-    if (term.reduction == Reduction::sum && is_single_use_product(summand)) {
+    if (is_integer(term.dtype)) {
+      emit({is_horizontal ? Opcode::horizontal_call : Opcode::vertical_call,
+            {value_of(summand)},
+            target,
+            formula_of(combiner_of(term.reduction), term.dtype)});
+    } else if (term.reduction == Reduction::sum && is_single_use_product(summand)) {
       emit({is_horizontal ? Opcode::horizontal_dot : Opcode::vertical_dot, values_of(region_.terms[summand].operands),
             target});
     } else {
@@ -224,7 +243,8 @@ class Emitter {
     const Store& store = region_.stores[index];
     const Term& term = region_.terms[store.term];
     if (store.partial_stride != 0) {
-      const int partial = add_tensor(Operand::Kind::store, index, term.dtype, store.access, term.dtype == precision());
+      const int partial =
+          add_tensor(Operand::Kind::store, index, term.dtype, store.access, term.dtype == lanes_for(term.dtype));
       loop_.operands[partial].reads = true;
       return emit_reduction(term, false, partial);
     }

@@ -6,6 +6,7 @@
 #include "cpu/blas.hpp"
 #include "cpu/cpu.hpp"
 #include "cpu/region_runner.hpp"
+#include "cpu/repeats.hpp"
 
 namespace normrun::cpu {
 namespace {
@@ -21,6 +22,8 @@ struct TiledRegion {
 struct CpuProgram {
   std::shared_ptr<const Processor> processor;
   std::vector<std::variant<TiledRegion, LibraryCall>> stages{};
+  /// By stage: its buffer of scratch memory in the workspace, or -1.
+  std::vector<int> scratch{};
   StagePlan stage_plan{};
   std::vector<Allocation> constants{};
   WorkerCapacity capacity{};
@@ -78,7 +81,13 @@ class CpuRunner final : public Runner {
       return compiled_.stage_plan.address_of(buffer, call, compiled_.constants);
     };
     if (regions_[index]) return regions_[index]->run(call, workers_, address_of);
-    run_call(std::get<LibraryCall>(compiled_.stages[index]), gemm_runners_[index].get(), call, nullptr, address_of);
+    const auto& work = std::get<LibraryCall>(compiled_.stages[index]);
+    const auto* repeats = std::get_if<RepeatsCall>(&work.work);
+    if (repeats == nullptr) return run_call(work, gemm_runners_[index].get(), call, nullptr, address_of);
+    run_repeats(*repeats, call.sizes,
+                {address_of(work.reads[0]), repeats->sums ? address_of(work.reads[1]) : nullptr, address_of(work.write),
+                 address_of(compiled_.scratch[index])},
+                compiled_.processor->threads());
   }
 
   const CpuProgram& compiled_;
@@ -112,6 +121,7 @@ std::shared_ptr<const Executable> prepare(const Program& program, const std::vec
   StagePlanner planner(fusion, op_names);
   for (const Stage& stage : fusion.stages) {
     PlanSummary::Kernel kernel = planner.describe({&stage, 1});
+    std::int64_t scratch_bytes = 0;
     if (const auto* region = std::get_if<Region>(&stage)) {
       const auto& [tile_program, tiling] =
           std::get<TiledRegion>(compiled.stages.emplace_back(TiledRegion(*region, largest)));
@@ -123,9 +133,11 @@ std::shared_ptr<const Executable> prepare(const Program& program, const std::vec
       compiled.threads = std::max(compiled.threads, kernel.threads);
     } else {
       compiled.stages.emplace_back(std::get<LibraryCall>(stage));
-      kernel.schedules = {kernel.is_collective ? "by MPI" : "by CBLAS"};
+      const auto* repeats = std::get_if<RepeatsCall>(&std::get<LibraryCall>(stage).work);
+      if (repeats != nullptr) scratch_bytes = repeats_scratch_bytes(*repeats, largest);
+      kernel.schedules = {repeats != nullptr ? "by sorting" : kernel.is_collective ? "by MPI" : "by CBLAS"};
     }
-    planner.add({&stage, 1}, std::move(kernel), largest);
+    compiled.scratch.push_back(planner.add({&stage, 1}, std::move(kernel), largest, scratch_bytes));
   }
   compiled.stage_plan = std::move(planner).finish(1, reuse);
   compiled.constants = upload_constants(program, *compiled.processor);

@@ -15,7 +15,7 @@ constexpr auto vector_opcodes = std::to_array<std::pair<Function, Opcode>>({
     {Function::where, Opcode::select},  {Function::fmadd, Opcode::fmadd},     {Function::fmsub, Opcode::fmsub},
     {Function::fnmadd, Opcode::fnmadd}, {Function::neg, Opcode::neg},         {Function::abs, Opcode::abs},
     {Function::sqrt, Opcode::sqrt},     {Function::exp, Opcode::exp},         {Function::erf, Opcode::erf},
-    {Function::tanh, Opcode::tanh},     {Function::sigmoid, Opcode::sigmoid}, {Function::div_rn, Opcode::div},
+    {Function::tanh, Opcode::tanh},     {Function::sigmoid, Opcode::sigmoid},
 });
 
 template <DType Which>
@@ -26,7 +26,7 @@ double rounded(double x, double /*b*/, double /*c*/) {
 }  // namespace
 
 std::optional<Opcode> load_opcode(DType dtype, bool in_float64) {
-  if (in_float64) return dtype == DType::float64 ? std::optional(Opcode::load) : std::nullopt;
+  if (in_float64) return bytes_of(dtype) == 8 ? std::optional(Opcode::load) : std::nullopt;
   switch (dtype) {
     case DType::float32: return Opcode::load;
     case DType::float16: return Opcode::load_float16;
@@ -37,7 +37,7 @@ std::optional<Opcode> load_opcode(DType dtype, bool in_float64) {
 }
 
 std::optional<Opcode> store_opcode(DType dtype, bool in_float64) {
-  if (in_float64) return dtype == DType::float64 ? std::optional(Opcode::store) : std::nullopt;
+  if (in_float64) return bytes_of(dtype) == 8 ? std::optional(Opcode::store) : std::nullopt;
   switch (dtype) {
     case DType::float16: return Opcode::store_float16;
     case DType::bfloat16: return Opcode::store_bfloat16;
@@ -57,6 +57,7 @@ std::optional<Opcode> round_opcode(DType dtype, bool in_float64) {
 
 std::optional<Opcode> function_opcode(Function function, DType dtype) {
   const auto* row = std::ranges::find(vector_opcodes, function, &std::pair<Function, Opcode>::first);
+  if (is_integer(dtype)) return std::nullopt;
   // The vector approximations have only float32's accuracy.
   if (row == vector_opcodes.end() || (dtype == DType::float64 && computes_in_float32(row->second))) return std::nullopt;
   return row->second;
@@ -84,17 +85,13 @@ ScalarFunction scalar_rounding(DType dtype) {
     case DType::bfloat16: return rounded<DType::bfloat16>;
     case DType::float8_e4m3fn: return rounded<DType::float8_e4m3fn>;
     case DType::float8_e5m2: return rounded<DType::float8_e5m2>;
-    case DType::int32: return rounded<DType::int32>;
-    case DType::int64: return rounded<DType::int64>;
     case DType::float32: return rounded<DType::float32>;
     case DType::float64: return rounded<DType::float64>;
     case DType::int8: return rounded<DType::int8>;
     case DType::float4_e2m1fn: return rounded<DType::float4_e2m1fn>;
     case DType::float8_e8m0fnu: return rounded<DType::float8_e8m0fnu>;
-    case DType::bit:
-    case DType::boolean: break;
+    default: return rounded<DType::boolean>;
   }
-  return rounded<DType::boolean>;
 }
 
 }  // namespace normrun::cpu

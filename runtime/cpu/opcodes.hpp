@@ -18,6 +18,7 @@ std::optional<Opcode> function_opcode(Function function, DType dtype);
 bool only_moves_bits(Function function);
 Opcode reduce_opcode(Reduction reduction, bool is_horizontal);
 
+/// Rounds a float to `dtype`, which is neither int32 nor int64.
 ScalarFunction scalar_rounding(DType dtype);
 
 }  // namespace normrun::cpu

@@ -29,6 +29,8 @@ void resize_tensor(BoundTensor& tensor, DType dtype, const Extents& extents, Sym
     resize(tensor.guards[index], guard);
     tensor.guards[index].extent = guard.extent.value(sizes);
     tensor.guards[index].stride = guard.stride.value(sizes);
+    tensor.guards[index].unit = guard.unit.value(sizes);
+    tensor.guards[index].period = guard.period.value(sizes);
   }
   tensor.bytes = span_of(extents, tensor.strides) * bytes_of(dtype);
 }
@@ -70,10 +72,10 @@ void RegionRunner::write_known_scalars(const Call& call, std::byte* scratch) con
   for (std::size_t index = 0; index < region_.terms.size(); ++index) {
     const Term& term = region_.terms[index];
     if (!is_known_scalar(term)) continue;
-    const double value = term.kind == Term::Kind::constant ? term.number
+    const Number value = term.kind == Term::Kind::constant ? term.number
                          : term.kind == Term::Kind::host   ? call.scalars[term.binding]
-                                                           : static_cast<double>(term.size.value(sizes_));
-    store_element(carrier_of(term.dtype), scratch + tiling_.terms[index].array, 0, value);
+                                                           : Number::of_integer(term.size.value(sizes_));
+    store_number(carrier_of(term.dtype), scratch + tiling_.terms[index].array, 0, value);
   }
 }
 
@@ -82,7 +84,7 @@ void RegionRunner::clear_partials(std::int64_t task) const {
     if (region_.stores[index].partial_stride == 0) continue;
     const Term& term = region_.terms[region_.stores[index].term];
     const BoundTensor& partial = bound_.stores[index];
-    clear_columns(term.reduction, {partial.memory + task * partial.bytes, nullptr, term.dtype == DType::float64},
+    clear_columns(term, {partial.memory + task * partial.bytes, nullptr, term.dtype != DType::float32},
                   partial.bytes / bytes_of(term.dtype));
   }
 }
@@ -133,8 +135,7 @@ void RegionRunner::run_tile(Worker& worker, AxisSet moved, bool is_first, std::s
     for (const int reduction : loop.reductions) {
       for (std::int64_t chunk = 0; chunk < (tiling_.terms[reduction].accumulates_by_chunk ? tiling_.chunks : 1);
            ++chunk) {
-        clear_accumulators(region_.terms[reduction].reduction,
-                           accumulators_of(tiling_, reduction, worker.scratch(), chunk));
+        clear_accumulators(region_.terms[reduction], accumulators_of(tiling_, reduction, worker.scratch(), chunk));
       }
     }
     if (!helpers.empty() && region_.is_full(loop.axes)) {

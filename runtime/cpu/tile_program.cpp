@@ -70,7 +70,11 @@ void avoid_lines_of_pairs(Region& region) {
       region.extents[last - 1].nominal() < 8)
     return;
   if (std::ranges::none_of(region.terms, [](const Term& term) { return !term.access.is_affine(); })) return;
-  if (region.reduced == 0 || (region.reduced >> (last - 1)) == 3) exchange_last_axes(region);
+  // A reduction runs along lines, so each must take both axes. One over the batch takes neither, and keeps its lines.
+  const auto takes_both = [&](const Term& term) {
+    return term.kind != Term::Kind::reduce || term.scope == ReductionScope::batch || (term.reduced >> (last - 1)) == 3;
+  };
+  if (std::ranges::all_of(region.terms, takes_both)) exchange_last_axes(region);
 }
 
 std::vector<bool> find_read_once(const Region& region, SymbolValues largest) {

@@ -168,12 +168,11 @@ void Worker::run_lines(const BoundRegion& bound, const TileLoop& loop, int lines
   const std::vector<Term>& terms = bound.program.region.terms;
   for (std::int64_t done = 0; done < lines; done += max_lines_per_merge) {
     const std::int64_t count = std::min(lines - done, max_lines_per_merge);
-    for (const int reduction : loop.reductions)
-      clear_columns(terms[reduction].reduction, columns_of(reduction), length);
+    for (const int reduction : loop.reductions) clear_columns(terms[reduction], columns_of(reduction), length);
     run_chain(loop.chain, buffers, count, length);
     for (const int reduction : loop.reductions) {
       const std::int64_t first = offset_of(position_, bound.tiling.terms[reduction].strides);
-      merge_columns(terms[reduction].reduction, columns_of(reduction), count,
+      merge_columns(terms[reduction], columns_of(reduction), count,
                     accumulators_of(bound.tiling, reduction, tile_scratch, view_.chunk).subspan(first, length));
     }
   }

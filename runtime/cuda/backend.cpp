@@ -29,8 +29,9 @@ std::string plan_key(const CompileRequest& request, const Target& target, const 
   const Options& options = request.options;
   std::string text = fmt::format("{} {} {} {} {} {} {}", NORMRUN_VERSION, compiler, request.graph_hash,
                                  request.program->ranks, options.fuse, options.reuse, options.streams);
-  for (const int number : {target.arch, target.sm_count, target.shared_bytes_per_sm, target.threads_per_sm,
-                           target.l2_bytes, target.gigabytes_per_second, target.cluster_limit, target.sm_limit()})
+  for (const int number :
+       {target.arch, target.sm_count, target.shared_bytes_per_sm, target.threads_per_sm, target.l2_bytes,
+        target.gigabytes_per_second, target.cluster_limit, target.sm_limit(), target.spared_sms})
     text += fmt::format(" {}", number);
   for (const Symbol& symbol : request.program->symbols) text += fmt::format(" {}..{}", symbol.least, symbol.most);
   for (const auto& schedules : request.overrides.saved.schedules)
@@ -63,7 +64,9 @@ std::optional<std::string> CudaBackend::compiler_identity() const {
 /// Drops what a plan file offers in vain, and returns the GPU to plan for. Planning for the one that saved the file
 /// lets its kernels run on any GPU of that architecture with at least as many SMs.
 Target CudaBackend::reconcile(SavedKernels& saved, const Options& options) const {
-  const Target target = target_.limited_to(options.sms);
+  const bool meets_collectives = options.beside_collectives || options.communicator.nccl != nullptr;
+  const Target target =
+      meets_collectives && options.sms == 0 ? target_.beside_collectives() : target_.limited_to(options.sms);
   if (saved.target.empty()) return target;
   if (target.driver_major != 0 && saved_cuda_major(saved) > target.driver_major) {
     log(LogLevel::info, fmt::format("the plan file's kernels need a driver for CUDA {}, so they are compiled again",

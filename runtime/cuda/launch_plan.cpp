@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "compiler/fusion/fuse.hpp"
 #include "cuda/driver/cublaslt.hpp"
+#include "cuda/repeats.hpp"
 #include "cuda/schedule/cost/cost_model.hpp"
 #include "cuda/schedule/launch_grid.hpp"
 #include "cuda/shared_launch.hpp"
@@ -45,7 +46,7 @@ double expected_microseconds(const LibraryCall& call, SymbolValues sizes) {
 void keep_single_waves(std::vector<Schedule>& schedules, const Workload& workload, const Target& target,
                        SymbolValues sizes) {
   const auto overflows = [&](const Schedule& schedule) {
-    const std::int64_t capacity = capacity_of(schedule, target);
+    const std::int64_t capacity = capacity_of(schedule, workload, target);
     // A batch-invariant region's choice may not depend on the batch size.
     return !schedule.persistent &&
            (workload.batch_invariant || grid_for(schedule, workload, sizes, capacity).blocks > capacity);
@@ -84,12 +85,25 @@ class Planner {
  private:
   Operation plan_call(const Stage& stage) {
     const auto& call = std::get<LibraryCall>(stage);
+    if (std::holds_alternative<RepeatsCall>(call.work)) return plan_repeats(stage);
     const auto* gemm = std::get_if<Gemm>(&call.work);
     PlanSummary::Kernel summary = planner_.describe({&stage, 1});
     summary.schedules = {gemm != nullptr ? "by cuBLASLt" : "by NCCL"};
     summary.expected_microseconds = expected_microseconds(call, samples_.front());
     return {call, planner_.add({&stage, 1}, summary, samples_.front(),
                                gemm != nullptr ? gemm_scratch_bytes(*gemm, samples_.front()) : 0)};
+  }
+
+  Operation plan_repeats(const Stage& stage) {
+    const auto& call = std::get<LibraryCall>(stage);
+    const auto& work = std::get<RepeatsCall>(call.work);
+    const Extents& largest = samples_.front();
+    PlanSummary::Kernel summary = planner_.describe({&stage, 1});
+    const std::int64_t scratch_bytes = repeats_scratch_bytes(work, largest);
+    summary.schedules = {scratch_bytes != 0 ? "by sorting" : "by windows of rows"};
+    summary.expected_microseconds = expected_microseconds(work, target_, largest);
+    const int scratch = planner_.add({&stage, 1}, summary, largest, scratch_bytes);
+    return {repeats_kernels(call, largest, scratch), scratch};
   }
 
   Operation plan_launch(const std::vector<Stage>& stages) {
@@ -155,12 +169,13 @@ class Planner {
                    Launch& launch, PlanSummary::Kernel& summary) {
     const Schedule& schedule = schedules[0];
     KernelShape shape{schedule.threads(), 0, schedule.team() == Team::cluster ? schedule.cooperation.size : 1,
-                      schedule.team() == Team::grid || launch.workloads[0].waits_for_grid};
+                      is_cooperative(schedule, launch.workloads[0])};
     std::vector<ScheduledRegion> regions;
     for (int part = 0; part < count_of(stages); ++part) {
       const Workload& workload = launch.workloads[part];
       regions.push_back({std::get<Region>(stages[part]), schedules[part]});
-      const LaunchGrid grid = grid_for(schedules[part], workload, sizes, capacity_of(schedules[part], target_));
+      const LaunchGrid grid =
+          grid_for(schedules[part], workload, sizes, capacity_of(schedules[part], workload, target_));
       if (launch.partial_count) sizes[*launch.partial_count] = grid.teams;
       shape.shared_bytes = std::max(shape.shared_bytes, launch_shared_bytes(schedules[part], workload, target_));
       if (!launch.variants.empty()) continue;
@@ -242,6 +257,7 @@ int Launch::variant_for(SymbolValues sizes) const {
 }
 
 std::span<const Variant> variants_of(const Operation& operation) {
+  if (const auto* chain = std::get_if<KernelChain>(&operation.work)) return chain->kernels;
   const auto* launch = std::get_if<Launch>(&operation.work);
   return launch != nullptr ? launch->variants : std::span<const Variant>();
 }

@@ -4,6 +4,7 @@
 #include "backend/stage_plan.hpp"
 #include "compiler/fusion/fuse.hpp"
 #include "compiler/memory/place_buffers.hpp"
+#include "compiler/region/loop_nest.hpp"
 #include "cuda/codegen/source.hpp"
 #include "cuda/driver/gpu.hpp"
 
@@ -17,7 +18,8 @@ constexpr Capabilities capabilities{.gemms = GemmSupport::fused,
                                     .swaps_neighbours = true,
                                     .packs_vectors = true,
                                     .has_grid_barrier = true,
-                                    .transposed_vector = transposed_steps};
+                                    .transposed_vector = transposed_steps,
+                                    .most_rivals = warp_size};
 
 /// A launch's kernel under one choice of schedules.
 struct Variant {
@@ -42,9 +44,16 @@ struct Launch {
   int variant_for(SymbolValues sizes) const;
 };
 
-/// A kernel of our own, or a library's.
+/// Kernels that are written by hand, and run one after another. They have no schedules, and take no `LaunchParams`.
+struct KernelChain {
+  std::vector<Variant> kernels;
+  /// The least number of threads in each one's grid.
+  std::vector<Size> threads;
+};
+
+/// Kernels of our own, or a library's.
 struct Operation {
-  std::variant<Launch, LibraryCall> work;
+  std::variant<Launch, KernelChain, LibraryCall> work;
   /// The buffer for its teams' mailboxes, or the library's workspace; -1 if it needs none.
   int scratch = -1;
 };
@@ -58,7 +67,7 @@ struct LaunchPlan : StagePlan {
   std::vector<std::vector<std::string>> schedules;
 };
 
-/// Empty for a library call.
+/// All kernels that must be compiled for it: a launch's variants, or those of a chain. Empty for a library call.
 std::span<const Variant> variants_of(const Operation& operation);
 
 /// Null for anything but a matmul.

@@ -80,9 +80,8 @@ class Launcher final : public Runner {
   void prepare(const Operation& operation, State& state) const {
     for (const Variant& variant : variants_of(operation)) {
       state.params.resize(variant.schedules.size());
-      // But for the first, each region's parameters are listed as one argument.
       state.words.resize(
-          std::max(state.words.size(), 1 + state.params.size() * (params_words - 1) + variant.source.arguments.size()));
+          std::max(state.words.size(), state.params.size() * params_words + variant.source.arguments.size()));
     }
     if (const Gemm* gemm = gemm_of(operation))
       state.gemm_runner = gpu_.make_gemm_runner(*gemm, loaded_.largest_sizes, plan_.target.sm_limit());
@@ -99,7 +98,12 @@ class Launcher final : public Runner {
     if (!is_sized_ || sms != green_sms_ || !std::equal(call.sizes.begin(), call.sizes.end(), sizes_.begin()))
       resize(call.sizes, sms);
     // Side streams would leave a green context.
-    sms != 0 ? start_in_order(call, mark) : start_on_streams(call, mark);
+    sms != 0 || is_forked_into_capture(call.stream) ? start_in_order(call, mark) : start_on_streams(call, mark);
+  }
+
+  /// Side streams that a capture has taken in stay in it until it ends. A run on another stream must not use them.
+  bool is_forked_into_capture(void* stream) const {
+    return fork_ && stream != forked_stream_ && gpu_.is_capturing(streams_[1].get());
   }
 
   template <class Mark>
@@ -113,7 +117,7 @@ class Launcher final : public Runner {
 
   template <class Mark>
   void start_on_streams(const Call& call, Mark mark) {
-    if (fork_) gpu_.record(fork_.get(), call.stream);
+    if (fork_) gpu_.record(fork_.get(), forked_stream_ = call.stream);
     for (int index = 0; index < count_of(states_); ++index) {
       const Step& step = plan_.assignment.steps[index];
       State& state = states_[index];
@@ -135,9 +139,22 @@ class Launcher final : public Runner {
       const auto address = [&](int buffer) { return plan_.address_of(buffer, call, loaded_.constants); };
       return run_call(*work, state.gemm_runner.get(), call, stream, address, operation.scratch);
     }
-    const Kernels& kernels = fill_arguments(operation, state, call) ? loaded_.kernels : *unaligned_kernels_;
-    const Kernel& kernel = *kernels[index][state.variant];
+    if (std::holds_alternative<KernelChain>(operation.work)) return start_chain(index, call, stream, overlaps);
+    if (operation.scratch >= 0)
+      state.params[0].mailboxes = plan_.address_of(operation.scratch, call, loaded_.constants);
+    std::memcpy(state.words.data(), state.params.data(), sizeof(LaunchParams));
+    const bool is_aligned = fill_arguments(variants_of(operation)[state.variant].source, state, params_words, call);
+    const Kernel& kernel = *(is_aligned ? loaded_.kernels : *unaligned_kernels_)[index][state.variant];
     kernel.launch(state.blocks, state.words, stream, overlaps);
+  }
+
+  void start_chain(int index, const Call& call, void* stream, bool overlaps) {
+    const auto& chain = std::get<KernelChain>(plan_.operations[index].work);
+    for (int link = 0; link < count_of(chain.kernels); ++link) {
+      fill_arguments(chain.kernels[link].source, states_[index], 0, call);
+      const std::int64_t blocks = divide_up(chain.threads[link].value(sizes_), chain.kernels[link].shape.threads);
+      loaded_.kernels[index][link]->launch(blocks, states_[index].words, stream, overlaps || link > 0);
+    }
   }
 
   /// All blocks of a cooperative launch must be resident at once, on the SMs of its green context.
@@ -165,8 +182,8 @@ class Launcher final : public Runner {
       for (int part = 0; part < count_of(state.params); ++part) {
         const Schedule& schedule = variant.schedules[part];
         // Launch bounds give the unaligned build the same occupancy, so both builds get the same grid.
-        std::int64_t capacity =
-            std::min(capacity_of(schedule, plan_.target), loaded_.kernels[index][state.variant]->capacity());
+        std::int64_t capacity = std::min(capacity_of(schedule, launch.workloads[part], plan_.target),
+                                         loaded_.kernels[index][state.variant]->capacity());
         if (green_sms != 0 && variant.shape.cooperative) capacity = std::min(capacity, cooperative_capacity(schedule));
         const LaunchGrid grid = grid_for(schedule, launch.workloads[part], sizes_, capacity, launch.max_teams);
         if (launch.partial_count) sizes_[*launch.partial_count] = grid.teams;
@@ -183,22 +200,20 @@ class Launcher final : public Runner {
     return std::bit_cast<std::uint64_t>(plan_.address_of(buffer, call, loaded_.constants));
   }
 
-  /// Returns whether all pointers suit the aligned build.
-  bool fill_arguments(const Operation& operation, State& state, const Call& call) const {
-    if (operation.scratch >= 0)
-      state.params[0].mailboxes = plan_.address_of(operation.scratch, call, loaded_.constants);
-    std::memcpy(state.words.data(), state.params.data(), sizeof(LaunchParams));
+  /// Writes the arguments from the word `first` on. Returns whether all pointers suit the aligned build.
+  bool fill_arguments(const KernelSource& source, State& state, std::size_t first, const Call& call) const {
     std::uint64_t misaligned = 0;
-    auto word = state.words.begin() + params_words;
-    for (const KernelArgument& argument : variants_of(operation)[state.variant].source.arguments) {
+    std::uint64_t* word = state.words.data() + first;
+    for (const KernelArgument& argument : source.arguments) {
       switch (argument.kind) {
         case KernelArgument::Kind::buffer: *word = address_of(argument.index, call); break;
-        case KernelArgument::Kind::host_scalar:
-          *word = std::bit_cast<std::uint64_t>(call.scalars[argument.index]);
+        case KernelArgument::Kind::host_real:
+          *word = std::bit_cast<std::uint64_t>(call.scalars[argument.index].real());
           break;
+        case KernelArgument::Kind::host_integer: *word = call.scalars[argument.index].integer(); break;
         case KernelArgument::Kind::size: *word = argument.size.value(sizes_); break;
         case KernelArgument::Kind::launch_params:
-          std::memcpy(&*word, &state.params[argument.index], sizeof(LaunchParams));
+          std::memcpy(word, &state.params[argument.index], sizeof(LaunchParams));
           word += params_words - 1;
           break;
       }
@@ -222,6 +237,8 @@ class Launcher final : public Runner {
   /// The first entry stands for the caller's stream, and is null.
   std::vector<Handle> streams_;
   Handle fork_;
+  /// The caller's stream in the last run that used the side streams.
+  void* forked_stream_ = nullptr;
   /// The last launch of each side stream.
   std::vector<int> joins_;
 };

@@ -15,6 +15,7 @@ std::map<std::string, std::int64_t> save_target(const Target& target, int cuda_m
                                               {"l2_bytes", target.l2_bytes},
                                               {"gigabytes_a_second", target.gigabytes_per_second}};
   if (target.cluster_limit != max_cluster_size) numbers["cluster_limit"] = target.cluster_limit;
+  if (target.spared_sms != 0) numbers["spared_multiprocessors"] = target.spared_sms;
   if (cuda_major != 0) numbers["cuda"] = cuda_major;
   return numbers;
 }
@@ -26,7 +27,11 @@ bool was_planned_for(const SavedKernels& saved, int arch, int most_sms) {
 }
 
 Target restore_target(const SavedKernels& saved, Target target) {
-  target.sm_count = saved_number(saved, "multiprocessors", target.sm_count);
+  // A plan for fewer SMs than this GPU has already leaves those.
+  const int unused_sms = target.sm_count - saved_number(saved, "multiprocessors", target.sm_count);
+  const int spared_sms = std::max(target.spared_sms - unused_sms, saved_number(saved, "spared_multiprocessors", 0));
+  target.spared_sms = std::min(spared_sms, target.sm_count - unused_sms - 1);
+  target.sm_count -= unused_sms;
   target.l2_bytes = saved_number(saved, "l2_bytes", target.l2_bytes);
   target.gigabytes_per_second = saved_number(saved, "gigabytes_a_second", target.gigabytes_per_second);
   target.cluster_limit = std::min(target.cluster_limit, saved_number(saved, "cluster_limit", max_cluster_size));

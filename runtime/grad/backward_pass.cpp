@@ -3,6 +3,7 @@
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
 #include "grad/rules.hpp"
+#include "graph/numbers.hpp"
 #include "ops/op.hpp"
 
 namespace normrun {
@@ -32,14 +33,7 @@ BackwardPass::BackwardPass(const Model& model, const Program& program, NodeWrite
 }
 
 bool BackwardPass::passes_gradient(const Instruction& instruction, int side) const {
-  const ValueId operand = instruction.operands[side];
-  if (!is_active_[operand] || !is_differentiable(instruction, side)) return false;
-  const Node& node = model_.nodes[instruction.node];
-  // Its scales count as constants.
-  return node.op->name != "dequantize" ||
-         std::none_of(node.inputs.begin() + 1, node.inputs.end(), [&](const Operand& scale) {
-           return std::holds_alternative<std::string>(scale) && value_of(std::get<std::string>(scale)) == operand;
-         });
+  return is_active_[instruction.operands[side]] && is_differentiable(instruction, side);
 }
 
 void BackwardPass::add_gradient(ValueId value, const Json& gradient) {
@@ -129,7 +123,8 @@ void BackwardPass::write_backward_op(const Node& node, const Signature& backward
     const std::string& role = node.op->inputs[port].name;
     if (find_named(backward.inputs, role) && (role != "epsilon" || needs_epsilon)) {
       if (const auto* name = std::get_if<std::string>(&node.inputs[port])) written["inputs"][role] = *name;
-      if (const auto* number = std::get_if<double>(&node.inputs[port])) written["inputs"][role] = *number;
+      if (const auto* number = std::get_if<Number>(&node.inputs[port]))
+        written["inputs"][role] = number_to_json(*number);
     }
     if (const auto value = active_input(node, port)) {
       written["outputs"]["d" + role] = writer_.fresh_name("d_" + forward_.word_for(wanted[role] = *value));

@@ -9,8 +9,7 @@
 
 namespace normrun {
 
-ForwardValues::ForwardValues(const Program& program, NodeWriter& writer, std::string source)
-    : program_(program), writer_(writer), source_(std::move(source)) {
+ForwardValues::ForwardValues(const Program& program, NodeWriter& writer) : program_(program), writer_(writer) {
   for (const NamedValue& tensor : program.tensors) operands_.emplace(tensor.value, tensor.name);
 }
 
@@ -28,36 +27,32 @@ Json ForwardValues::operand(ValueId value) {
 Json ForwardValues::write(const Instruction& instruction) {
   const auto operands = map_to_vector(instruction.operands, [&](ValueId value) { return operand(value); });
   switch (instruction.primitive) {
-    case Primitive::constant: return filled(instruction.shape, instruction.number);
+    case Primitive::constant:
+      return is_integer(instruction.dtype) ? constant(instruction.shape, instruction.dtype, instruction.number)
+                                           : filled(instruction.shape, instruction.number.real());
     case Primitive::size: return number(instruction.size);
-    case Primitive::pointwise: return write_pointwise(instruction, operands);
+    case Primitive::iota: return iota(instruction.shape[0]);
+    case Primitive::pointwise: return writer_.apply(std::string(info_of(instruction.function).name), operands);
     case Primitive::reshape: return reshaped(operands[0], program_[instruction.operands[0]].shape, instruction.shape);
     case Primitive::transpose: return writer_.apply("transpose", operands, {{"perm", instruction.axes}});
     case Primitive::reduce: return write_reduction(instruction);
     case Primitive::matmul: return writer_.apply("matmul", operands);
-    case Primitive::cast: return rounded(operands[0], instruction.dtype);
-    case Primitive::expand: return writer_.apply("mul", {operands[0], ones(instruction.shape)});
+    case Primitive::cast: return write_cast(instruction, operands[0]);
+    case Primitive::expand: return writer_.apply("expand", operands, {{"shape", dims(instruction.shape)}});
     case Primitive::slice: return write_slice(instruction, operands[0]);
     case Primitive::concat: return writer_.apply("concat", operands, {{"axis", instruction.axes[0]}});
     case Primitive::gather: return writer_.apply("gather", operands, {{"axis", instruction.axes[0]}});
-    case Primitive::scatter: return writer_.apply("scatter", operands);
+    case Primitive::scatter: return writer_.apply("scatter", operands, {{"unique", instruction.has_unique_indices}});
+    case Primitive::scatter_add: return writer_.apply("scatter_add", operands);
     case Primitive::random: return write_random(instruction, operands);
     case Primitive::input:
+    case Primitive::drop_repeats:
+    case Primitive::sum_repeats:
     case Primitive::collective: break;
   }
   ensure(instruction.primitive == Primitive::collective && instruction.collective == Collective::sum,
          "a value has no op");
   return writer_.apply("all_reduce", operands);
-}
-
-Json ForwardValues::write_pointwise(const Instruction& instruction, const std::vector<Json>& operands) {
-  switch (instruction.function) {
-    case Function::from_int64:
-    case Function::to_int64: return operands[0];  // Ops convert their operands by themselves.
-    case Function::compare_int64:
-      return writer_.apply("sub", {writer_.apply("gt", operands), writer_.apply("lt", operands)});
-    default: return writer_.apply(std::string(info_of(instruction.function).name), operands);
-  }
 }
 
 Json ForwardValues::write_slice(const Instruction& instruction, const Json& x) {
@@ -75,13 +70,15 @@ Json ForwardValues::write_random(const Instruction& instruction, const std::vect
   writer_.add_node({{"op", "dropout"},
                     {"inputs", {ones(instruction.shape), state[0], state[1]}},
                     {"outputs", {{"mask", mask}}},
-                    {"p", instruction.number * 0x1p-32}});
+                    {"p", instruction.number.real() * 0x1p-32}});
   return mask;
 }
 
-Json ForwardValues::rounded(const Json& x, DType dtype) {
+Json ForwardValues::write_cast(const Instruction& cast, const Json& x) {
+  // Only indices go from a float to an integer, and a lookup converts those by itself.
+  if (is_integer(cast.dtype) && is_float(program_[cast.operands[0]].dtype)) return x;
   Json result = writer_.apply("identity", {x});
-  writer_.document()["intermediates"][result.get<std::string>()] = {{"dtype", name_of(dtype)}};
+  writer_.document()["intermediates"][result.get<std::string>()] = {{"dtype", name_of(cast.dtype)}};
   return result;
 }
 
@@ -110,58 +107,37 @@ Json ForwardValues::divisor(const Instruction& reduction) {
 
 Json ForwardValues::dim(const Size& size) const {
   if (size.is_static()) return size.factor();
-  return size.factor() == 1 && size.symbols().size() == 1 ? Json(program_.symbols[size.symbols()[0]].name) : Json();
+  auto factors = map_to_vector(size.symbols(), [&](int symbol) { return program_.symbols[symbol].name; });
+  if (size.factor() != 1) factors.push_back(std::to_string(size.factor()));
+  return join(factors, "*");
 }
 
-Json ForwardValues::ones(const Shape& shape) {
-  if (ones_.contains(shape)) return ones_[shape];
-  Shape factors;
-  for (const Size& size : shape) {
-    for (const int symbol : size.symbols()) factors.push_back(Size::symbol(symbol));
-    if (size.is_static() || size.factor() != 1) factors.emplace_back(size.factor());
+Json ForwardValues::dims(const Shape& shape) const {
+  return map_to_vector(shape, [&](const Size& size) { return dim(size); });
+}
+
+Json ForwardValues::constant(const Shape& shape, DType dtype, const Number& number) {
+  const Json spec = {{"shape", dims(shape)}, {"dtype", name_of(dtype)}, {"value", number_to_json(number)}};
+  Json& name = constants_[spec];
+  if (name.is_null()) {
+    name = writer_.fresh_name(number == 1 ? "ones" : "constant");
+    writer_.document()["inputs"][name.get<std::string>()] = spec;
   }
-  const std::string name = writer_.fresh_name("ones");
-  writer_.document()["inputs"][name] = {{"shape", declared_shape(factors)}, {"dtype", "float32"}, {"value", 1}};
-  return ones_[shape] = reshaped(name, factors, shape);
+  return name;
 }
 
 Json ForwardValues::filled(const Shape& shape, double number) {
   return shape.empty() ? number_to_json(number) : writer_.apply("mul", {ones(shape), number_to_json(number)});
 }
 
-Json ForwardValues::sequence(std::int64_t start, std::int64_t step, const Size& count, const Size& limit) {
-  constexpr std::int64_t longest = 1 << 20;
-  const std::int64_t length = (count.is_static() || limit == 0 ? count : limit).value(program_.largest_sizes());
-  if (dim(count).is_null() || length > longest)
-    refuse(source_, "a gradient needs to number the places of an axis that is a product of symbols, or longer than {}",
-           longest);
-  std::vector<std::int64_t> numbers(length);
-  for (std::int64_t index = 0; index < length; ++index) numbers[index] = start + index * step;
-  const std::string name = writer_.fresh_name("places");
-  writer_.document()["inputs"][name] = {{"shape", {length}}, {"dtype", "int64"}, {"value", numbers}};
-  return count.is_static() ? Json(name) : writer_.apply("slice", {name}, {{"axis", 0}, {"stop", dim(count)}});
-}
+Json ForwardValues::iota(const Size& count) { return writer_.apply("iota", {}, {{"shape", dims({count})}}); }
 
 Json ForwardValues::number(const Size& size) {
-  return size.is_static() ? Json(size.factor()) : writer_.apply("reduce_sum", {ones({size})}, {{"keepdims", false}});
-}
-
-Json ForwardValues::declared_shape(const Shape& shape) {
-  return map_to_vector(shape, [&](const Size& size) -> Json {
-    if (!dim(size).is_null()) return dim(size);
-    auto factors = map_to_vector(size.symbols(), [&](int symbol) { return program_.symbols[symbol].name; });
-    if (size.factor() != 1) factors.push_back(std::to_string(size.factor()));
-    writer_.document()["symbols"][join(factors, "*")] = size.value(program_.largest_sizes());
-    return join(factors, "*");
-  });
+  return size.is_static() ? Json(size.factor()) : writer_.apply("size", {ones({size})});
 }
 
 Json ForwardValues::reshaped(const Json& operand, const Shape& from, const Shape& to) {
-  if (from == to) return operand;
-  const auto dims = map_to_vector(to, [&](const Size& size) { return dim(size).is_null() ? Json(-1) : dim(size); });
-  if (std::ranges::count(dims, Json(-1)) > 1)
-    refuse(source_, "a gradient needs a shape in which two axes are products of symbols, which a reshape cannot name");
-  return writer_.apply("reshape", {operand}, {{"shape", dims}});
+  return from == to ? operand : writer_.apply("reshape", {operand}, {{"shape", dims(to)}});
 }
 
 }  // namespace normrun

@@ -40,7 +40,7 @@ class Differentiator {
         model_(model),
         program_(lower_in_general(model)),
         writer_(document, tensor_names()),
-        forward_(program_, writer_, model.source) {}
+        forward_(program_, writer_) {}
 
   void write(const std::vector<std::string>& of, const std::vector<std::string>& wrt, const GradOptions& options) {
     const bool updates = options.optimizer != Optimizer::none;
@@ -53,8 +53,7 @@ class Differentiator {
                       map_to_vector(wrt, [&](const std::string& name) { return tensor(name).value; }));
     for (const std::string& name : of) {
       const Shape& shape = program_[tensor(name).value].shape;
-      if (!is_loss)
-        (document_["inputs"]["grad_" + name] = gradient_spec(name))["shape"] = forward_.declared_shape(shape);
+      if (!is_loss) (document_["inputs"]["grad_" + name] = gradient_spec(name))["shape"] = forward_.dims(shape);
       pass.add_gradient(tensor(name).value, is_loss ? forward_.ones(shape) : Json("grad_" + name));
     }
     pass.run();

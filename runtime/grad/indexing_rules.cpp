@@ -37,21 +37,22 @@ class IndexingRules {
               {{"axis", axis_}, {"start", start}, {"stop", start + shape_of(part)[axis_].factor()}});
   }
 
-  /// A product with the indices' one-hot matrix. It adds up repeated indices in a fixed order, which atomics would not.
+  /// Each row of the gradient is added to the row that it was taken from.
   Json gather() {
-    const Size length = x_shape_[axis_];
     const Size count = element_count(shape_of(1));
-    const Size outer = element_count(Shape(x_shape_.begin(), x_shape_.begin() + axis_));
-    const Size inner = element_count(Shape(x_shape_.begin() + axis_ + 1, x_shape_.end()));
-    const Json one_hot = op("eq", {forward_.reshaped(forward_.sequence(0, 1, length), {length}, {length, 1}),
-                                   forward_.reshaped(indices(), shape_of(1), {1, count})});
-    const Json rows = forward_.reshaped(op("identity", {given_.gradient}), instruction_.shape, {outer, count, inner});
-    return forward_.reshaped(op("matmul", {one_hot, rows}), {outer, length, inner}, x_shape_);
+    Shape taken = x_shape_;
+    taken[axis_] = count;
+    const Json rows = forward_.reshaped(given_.gradient, instruction_.shape, taken);
+    return into_zeros("scatter_add", forward_.reshaped(indices(), shape_of(1), {count}), rows);
   }
 
   Json scatter(int operand) {
-    return operand == 0 ? op("scatter", {given_.gradient, indices(), 0}) : op("gather", {given_.gradient, indices()});
+    if (operand == 0) return op("scatter", {given_.gradient, indices(), 0});
+    const Json rows = op("gather", {given_.gradient, indices()});
+    return instruction_.has_unique_indices ? rows : op("where", {is_last_of_its_index(), rows, 0});
   }
+
+  Json scatter_add(int operand) { return operand == 0 ? given_.gradient : op("gather", {given_.gradient, indices()}); }
 
  private:
   const Shape& shape_of(int side) const { return given_.program[instruction_.operands[side]].shape; }
@@ -60,14 +61,29 @@ class IndexingRules {
     return given_.writer.apply(name, inputs, attributes);
   }
 
-  /// For a slice with a step, or with a size that varies.
-  Json scattered_back() {
+  /// Scatters `rows` along the axis, into zeros of x's shape.
+  Json into_zeros(const char* scatter, const Json& places, const Json& rows, const Json& attributes = Json::object()) {
     std::vector<int> permutation = normrun::indices(0, count_of(x_shape_));
     std::swap(permutation[0], permutation[axis_]);
     const auto swapped = [&](const Json& x) { return axis_ == 0 ? x : op("transpose", {x}, {{"perm", permutation}}); };
-    const Json places =
-        forward_.sequence(instruction_.start, instruction_.step, instruction_.shape[axis_], x_shape_[axis_]);
-    return swapped(op("scatter", {swapped(forward_.filled(x_shape_, 0)), places, swapped(given_.gradient)}));
+    const Json zeros = forward_.filled(map_to_vector(permutation, [&](int axis) { return x_shape_[axis]; }), 0);
+    return swapped(op(scatter, {zeros, places, swapped(rows)}, attributes));
+  }
+
+  /// For a slice with a step, or with a size that varies.
+  Json scattered_back() {
+    const Json steps = op("mul", {forward_.iota(instruction_.shape[axis_]), instruction_.step});
+    return into_zeros("scatter", op("add", {steps, instruction_.start}), given_.gradient, {{"unique", true}});
+  }
+
+  /// For each row of a scatter's values: 1 unless a later row overwrites it.
+  Json is_last_of_its_index() {
+    Shape shape = shape_of(1);
+    const Size count = element_count(shape);
+    const Json places = forward_.reshaped(forward_.iota(count), {count}, shape);
+    const Json writers = op("scatter", {forward_.constant({x_shape_[0]}, DType::int64, -1), indices(), places});
+    shape.resize(shape_of(2).size(), 1);
+    return forward_.reshaped(op("eq", {op("gather", {writers, indices()}), places}), shape_of(1), shape);
   }
 
   const Derivation& given_;
@@ -81,11 +97,13 @@ class IndexingRules {
 
 Json indexing_gradient(const Derivation& derivation, int operand) {
   IndexingRules rules(derivation);
-  const Primitive primitive = derivation.program[derivation.value].primitive;
-  return primitive == Primitive::slice    ? rules.slice()
-         : primitive == Primitive::concat ? rules.concat(operand)
-         : primitive == Primitive::gather ? rules.gather()
-                                          : rules.scatter(operand);
+  switch (derivation.program[derivation.value].primitive) {
+    case Primitive::slice: return rules.slice();
+    case Primitive::concat: return rules.concat(operand);
+    case Primitive::gather: return rules.gather();
+    case Primitive::scatter: return rules.scatter(operand);
+    default: return rules.scatter_add(operand);
+  }
 }
 
 }  // namespace normrun

@@ -28,7 +28,8 @@ class Rules {
       case Primitive::slice:
       case Primitive::concat:
       case Primitive::gather:
-      case Primitive::scatter: return indexing_gradient(given_, side_);
+      case Primitive::scatter:
+      case Primitive::scatter_add: return indexing_gradient(given_, side_);
       case Primitive::reduce: return reduction();
       case Primitive::matmul: return product();
       case Primitive::collective: return op("all_reduce", {gradient_});
@@ -36,7 +37,10 @@ class Rules {
       case Primitive::input:
       case Primitive::constant:
       case Primitive::random:
-      case Primitive::size: break;
+      case Primitive::size:
+      case Primitive::iota:
+      case Primitive::drop_repeats:
+      case Primitive::sum_repeats: break;
     }
     return no_rule();
   }
@@ -88,6 +92,7 @@ class Rules {
       case Function::mul: return times(input(1 - side_));
       case Function::div:
         return side_ == 0 ? op("div", {gradient_, input(1)}) : times(op("div", {result(), op("neg", {input(1)})}));
+      case Function::mod: return side_ == 0 ? gradient_ : times(op("neg", {op("floor_div", {input(0), input(1)})}));
       case Function::pow: return power();
       case Function::min: return extreme("lt", "le");
       case Function::max: return extreme("gt", "ge");
@@ -100,12 +105,7 @@ class Rules {
       case Function::round:
       case Function::floor:
       case Function::ceil:
-      case Function::from_int64:
-      case Function::to_int64:
-      case Function::increment_int64:
-      case Function::compare_int64:
-      // Only `quantize` makes this, and it has no gradient.
-      case Function::div_rn:
+      case Function::floor_div:
       // Only the compiler makes these, after gradients are derived.
       case Function::fmadd:
       case Function::fmsub:
@@ -121,7 +121,7 @@ class Rules {
     return times(op("where", {input(1 - side_), slope, 0}));
   }
 
-  /// A tie goes whole to an operand that meets a bound, and in halves to two that both have gradients.
+  /// At a tie, each operand gets half of the gradient. If the other operand needs no gradient, this one gets all of it.
   Json extreme(const char* wins, const char* wins_or_ties) {
     const Json own = input(side_);
     const Json other = input(1 - side_);
@@ -190,9 +190,7 @@ class Rules {
 bool is_differentiable(const Instruction& instruction, int operand) {
   if (is_integer(instruction.dtype) || is_boolean(instruction.dtype)) return false;
   if (instruction.primitive != Primitive::pointwise) return true;
-  constexpr std::array step_functions{Function::gt,    Function::ge,    Function::eq,
-                                      Function::round, Function::floor, Function::ceil};
-  return !contains(step_functions, instruction.function) && (instruction.function != Function::where || operand != 0);
+  return !is_step_function(instruction.function) && (instruction.function != Function::where || operand != 0);
 }
 
 Json operand_gradient(const Derivation& derivation, int operand) { return Rules(derivation, operand).apply(); }

@@ -22,6 +22,7 @@ class Encoder {
     add(text.size());
     text_ += text;
   }
+  void add(const Number& number) { number.is_real() ? add(number.real()) : add(number.integer()); }
   void add(const Draw& draw) { add_all(draw.kind, draw.first, draw.second); }
   /// A plain number is written alone, which keeps the hashes of release 0.1.
   void add(const Stride& stride) {
@@ -29,7 +30,14 @@ class Encoder {
     const auto* number = stride.factors.size() == 1 ? std::get_if<std::int64_t>(stride.factors.data()) : nullptr;
     number != nullptr ? add(*number) : add_all(-1, stride.factors);
   }
-  void add(const Node& node) { add_all(node.op->name, node.inputs, node.outputs, node.attributes, node.compute_dtype); }
+  void add(const Node& node) {
+    std::vector<AttributeValue> attributes = node.attributes;
+    const auto is_left_out = [&](const AttributeSpec& spec) {
+      return spec.is_addition && attributes.back() == spec.fallback;
+    };
+    while (!attributes.empty() && is_left_out(node.op->attributes[attributes.size() - 1])) attributes.pop_back();
+    add_all(node.op->name, node.inputs, node.outputs, attributes, node.compute_dtype);
+  }
   void add(const TensorSpec& spec) {
     add_all(spec.shape, spec.dtype, spec.layout, spec.strides, spec.uid, spec.host, spec.value, spec.value_shape,
             spec.init, spec.updates);

@@ -4,6 +4,7 @@
 #include <normrun/dtype.hpp>
 
 #include "base/algorithms.hpp"
+#include "base/number.hpp"
 #include "graph/signature.hpp"
 
 namespace normrun {
@@ -16,7 +17,7 @@ constexpr std::size_t most_nodes = 100'000;
 struct Draw {
   enum class Kind { normal, uniform, constant, sequence };
   Kind kind = Kind::normal;
-  double first = 0;   ///< The mean, the low end, the constant or the start.
+  Number first{};     ///< The mean, the low end, the constant or the start.
   double second = 1;  ///< The deviation, the high end or the step.
 };
 
@@ -37,7 +38,7 @@ struct TensorSpec {
   std::optional<std::int64_t> uid;
   bool host = false;
   /// One number for all elements, or each element in logical order.
-  std::optional<std::vector<double>> value;
+  std::optional<std::vector<Number>> value;
   /// The lengths of `value`'s nested arrays.
   std::vector<std::int64_t> value_shape;
   std::optional<Draw> init;
@@ -45,7 +46,7 @@ struct TensorSpec {
 };
 
 /// Nothing, a tensor's name or a number.
-using Operand = std::variant<std::monostate, std::string, double>;
+using Operand = std::variant<std::monostate, std::string, Number>;
 
 /// Ports and attributes stand in the signature's order, with defaults filled in.
 struct Node {
@@ -59,7 +60,7 @@ struct Node {
   std::vector<AttributeValue> attributes;
   std::optional<DType> compute_dtype;
 
-  const PortSpec& port_of(std::size_t input) const { return op->inputs[op->inputs[0].is_list ? 0 : input]; }
+  const PortSpec& port_of(std::size_t input) const { return op->inputs[op->takes_list() ? 0 : input]; }
 
   std::vector<std::string> tensors_read() const {
     std::vector<std::string> names;

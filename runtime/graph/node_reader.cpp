@@ -57,7 +57,7 @@ std::vector<Operand> read_list(const Field& field, const std::string& port) {
 }
 
 std::vector<Operand> read_inputs(const Field& field, const Signature& op) {
-  if (op.inputs[0].is_list) return read_list(field, op.inputs[0].name);
+  if (op.takes_list()) return read_list(field, op.inputs[0].name);
   const auto ports = map_to_vector(op.inputs, [](const PortSpec& port) { return port.name; });
   const auto given = read_ports(field, ports);
   std::vector<Operand> inputs(given.size());
@@ -125,7 +125,7 @@ Node read_node(const Field& field, int position, const Model& model, const Signa
   const Field named(field.json(), model.place_of(node));
   check_keys(named, *node.op);
   node.compute_dtype = read_compute_dtype(named);
-  node.inputs = read_inputs(named.at("inputs"), *node.op);
+  if (!node.op->inputs.empty() || named.find("inputs")) node.inputs = read_inputs(named.at("inputs"), *node.op);
   for (const auto& output : read_ports(named.at("outputs"), node.op->outputs)) {
     node.outputs.push_back(output ? std::optional(output->text()) : std::nullopt);
   }

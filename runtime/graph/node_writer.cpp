@@ -12,7 +12,7 @@ std::string NodeWriter::fresh_name(const std::string& stem) {
 
 Json NodeWriter::apply(const std::string& op, const std::vector<Json>& inputs, const Json& attributes) {
   Json result = fresh_name(stem_);
-  Json node = {{"op", op}, {"inputs", inputs}, {"outputs", Json::array({result})}};
+  Json node = {{"op", op}, {"inputs", Json(inputs)}, {"outputs", Json::array({result})}};
   node.update(attributes);
   add_node(std::move(node));
   return result;

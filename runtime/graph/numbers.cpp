@@ -6,12 +6,20 @@
 
 namespace normrun {
 
-Json number_to_json(double number) {
-  if (std::isfinite(number)) return number;
-  return {{"number", std::isnan(number) ? "nan" : number > 0 ? "inf" : "-inf"}};
+Json number_to_json(const Number& number) {
+  const double real = number.real();
+  if (std::isfinite(real)) return number.is_real() ? Json(real) : Json(number.integer());
+  return {{"number", std::isnan(real) ? "nan" : real > 0 ? "inf" : "-inf"}};
 }
 
-double read_number(const Field& field) {
+Number number_from_json(const Json& number) {
+  const bool is_past_int64 = number.is_number_unsigned() && number.get<std::uint64_t>() > INT64_MAX;
+  if (number.is_number_integer() && !is_past_int64) return Number::of_integer(number.get<std::int64_t>());
+  return number.get<double>();
+}
+
+Number read_number(const Field& field) {
+  if (field.json().is_number()) return number_from_json(field.json());
   if (!field.json().is_object()) return field.number();
   field.allow_only({"number"});
   const Field spelling = field.at("number");

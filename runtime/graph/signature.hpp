@@ -30,6 +30,8 @@ struct AttributeSpec {
   AttributeValue fallback{};
   bool required = false;
   std::vector<std::string> choices{};
+  /// The op was released without it. A graph that leaves it at its default keeps the hash that it had then.
+  bool is_addition = false;
 };
 
 struct PortSpec {
@@ -50,6 +52,8 @@ struct Signature {
   std::vector<PortSpec> inputs;
   std::vector<std::string> outputs;
   std::vector<AttributeSpec> attributes{};
+
+  bool takes_list() const { return !inputs.empty() && inputs[0].is_list; }
 };
 
 }  // namespace normrun

@@ -30,6 +30,7 @@ Draw read_draw(const Field& field) {
   const auto [name, parameters] = field.members().front();
   if (name == "constant") {
     const bool is_flag = parameters.json().is_boolean();
+    if (parameters.json().is_number()) return {Draw::Kind::constant, number_from_json(parameters.json()), 0};
     return {Draw::Kind::constant, is_flag ? static_cast<double>(parameters.boolean()) : parameters.number(), 0};
   }
   const std::vector<Field> pair = parameters.elements();
@@ -40,14 +41,15 @@ Draw read_draw(const Field& field) {
   const bool normal = name == "normal";
   if (pair.size() != 2) parameters.expected(normal ? "[mean, deviation]" : "[low, high]");
   const Draw draw{normal ? Draw::Kind::normal : Draw::Kind::uniform, pair[0].number(), pair[1].number()};
-  if (draw.second < (normal ? 0 : draw.first)) parameters.expected(normal ? "a deviation of 0 or more" : "low <= high");
+  if (draw.second < (normal ? 0 : draw.first.real()))
+    parameters.expected(normal ? "a deviation of 0 or more" : "low <= high");
   return draw;
 }
 
 void flatten(const Json& value, std::size_t depth, const Field& whole, TensorSpec& spec) {
   if (depth == spec.value_shape.size()) {
-    spec.value->push_back(value.is_boolean()  ? static_cast<double>(value.get<bool>())
-                          : value.is_number() ? value.get<double>()
+    spec.value->push_back(value.is_boolean()  ? Number(static_cast<double>(value.get<bool>()))
+                          : value.is_number() ? number_from_json(value)
                                               : read_number(Field(value, whole.place())));
     return;
   }
@@ -158,8 +160,7 @@ std::vector<Dim> read_shape(const Field& field, const Model& model, std::int64_t
     field.refuse("rank {} is over the limit of {}", field.json().size(), highest_rank);
   }
   return map_to_vector(field.elements(), [&](const Field& size) -> Dim {
-    // Only a node's shape, in which -1 may stand, takes products.
-    return least < 0 && is_product(size, model) ? size.text() : read_dim(size, model, least);
+    return is_product(size, model) ? size.text() : read_dim(size, model, least);
   });
 }
 

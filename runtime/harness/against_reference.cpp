@@ -77,14 +77,14 @@ class Sampler {
     Host("reference").require_memory(executable->scratch_bytes());
     std::map<int, HostTensor> taken;
     std::vector<void*> pointers;
-    std::vector<double> scalars;
+    std::vector<Number> scalars;
     for (int index = 0; index < count_of(inputs_); ++index) {
       const Binding& binding = program_.bindings[index];
       HostTensor* input = &inputs_[index];
       if (binding.role == Binding::Role::input && slicing.axes.contains(binding.value))
         input = &taken.emplace(index, take_places(*input, slicing.axes.at(binding.value), places)).first->second;
       pointers.push_back(input->bytes.data());
-      scalars.push_back(binding.host ? input->at(0) : 0);
+      scalars.push_back(binding.host ? input->exactly_at(0) : 0);
     }
     const Binding& output = part->bindings[slicing.output];
     HostTensor result(output.dtype, evaluate(output.shape, sizes_));

@@ -27,7 +27,7 @@ Extents unravel(std::int64_t index, const Extents& shape) {
 }
 
 std::string element_text(const HostTensor& tensor, std::int64_t index) {
-  return is_integer(tensor.dtype) ? std::to_string(static_cast<std::int64_t>(tensor.exactly_at(index)))
+  return is_integer(tensor.dtype) ? std::to_string(tensor.exactly_at(index).integer())
                                   : fmt::format("{:.9g}", tensor.at(index));
 }
 

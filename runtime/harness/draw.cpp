@@ -10,16 +10,17 @@ namespace normrun {
 namespace {
 
 double draw_one(const Draw& draw, std::uint64_t bits, std::int64_t index) {
+  const double start = draw.first.real();
   const double first = (static_cast<double>(bits >> 32) + 0.5) * 0x1p-32;
   const double second = static_cast<double>(bits & 0xffffffff) * 0x1p-32;
   switch (draw.kind) {
     case Draw::Kind::normal:
-      return draw.first + draw.second * std::sqrt(-2 * std::log(first)) * std::cos(2 * std::numbers::pi * second);
-    case Draw::Kind::uniform: return draw.first + (draw.second - draw.first) * first;
-    case Draw::Kind::sequence: return draw.first + draw.second * static_cast<double>(index);
+      return start + draw.second * std::sqrt(-2 * std::log(first)) * std::cos(2 * std::numbers::pi * second);
+    case Draw::Kind::uniform: return start + (draw.second - start) * first;
+    case Draw::Kind::sequence: return start + draw.second * static_cast<double>(index);
     case Draw::Kind::constant: break;
   }
-  return draw.first;
+  return start;
 }
 
 }  // namespace
@@ -39,7 +40,8 @@ HostTensor draw_input(const Binding& input, const Extents& shape, std::uint64_t 
     for (std::int64_t index = first; index < end; ++index) {
       double value = draw_one(draw, random_bits(key, first_index + index), first_index + index);
       if (input.non_negative && !input.init) value = std::fabs(value);
-      tensor.set(index, drawn_as(input.dtype, value));
+      const bool is_wide_integer = draw.kind == Draw::Kind::constant && !draw.first.is_real();
+      tensor.set(index, is_wide_integer ? draw.first : drawn_as(input.dtype, value));
     }
   });
   return tensor;

@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "graph/symbols.hpp"
 #include "harness/draw.hpp"
 
 namespace normrun {
@@ -192,29 +193,26 @@ void Inputs::check_not_lost(const Path& file, bool takes_outputs) const {
 Sizes Inputs::settle_sizes(Source& source) const {
   std::map<std::string, Range> allowed = source.asked;
   allowed.insert(source.options.dims.begin(), source.options.dims.end());
+  std::map<std::string, Extents> shapes;
+  for (const auto& [name, tensor] : stored_) shapes[name] = tensor.shape;
+  const std::map<std::string, GivenSize> given = sizes_from_shapes(model_, shapes);
   Sizes sizes;
-  std::map<std::string, std::string> origins;
   for (const auto& [name, tensor] : stored_) {
-    const std::vector<Dim>& declared = *model_.inputs.at(name).shape;
-    for (std::size_t axis = 0; axis < declared.size() && declared.size() == tensor.shape.size(); ++axis) {
-      const auto* symbol = std::get_if<std::string>(&declared[axis]);
-      if (symbol == nullptr) continue;
-      const std::int64_t size = tensor.shape[axis];
+    for (const auto& [symbol, own] : sizes_from_shapes(model_, {{name, tensor.shape}})) {
       const std::string claim =
-          fmt::format("its shape {} makes {} {}", format_list(tensor.shape), quote(*symbol), size);
-      if (const auto given = allowed.find(*symbol);
-          given != allowed.end() && (size < given->second.least || size > given->second.most)) {
-        const auto [least, most] = given->second;
+          fmt::format("its shape {} makes {} {}", format_list(tensor.shape), quote(symbol), own.size);
+      if (const auto range = allowed.find(symbol);
+          range != allowed.end() && (own.size < range->second.least || own.size > range->second.most)) {
+        const auto [least, most] = range->second;
         refuse(tensor.place(), "{}, but the plan or --dim says {}{}", claim, least,
                least == most ? "" : fmt::format("..{}", most));
       }
-      if (sizes.emplace(*symbol, size).first->second != size)
-        refuse(tensor.place(), "{}, but {} makes it {}", claim, origins[*symbol], sizes[*symbol]);
-      origins.emplace(*symbol, tensor.place());
+      if (const GivenSize& first = given.at(symbol); first.size != own.size)
+        refuse(tensor.place(), "{}, but {} makes it {}", claim, stored_.at(first.input).place(), first.size);
     }
   }
   for (const auto& [symbol, fallback] : model_.symbols) {
-    const std::int64_t size = sizes.contains(symbol) ? sizes[symbol] : fallback;
+    const std::int64_t size = given.contains(symbol) ? given.at(symbol).size : fallback;
     source.options.dims.try_emplace(symbol, size);
     const Range range = allowed.try_emplace(symbol, size).first->second;
     sizes[symbol] = std::min(std::max(size, range.least), range.most);

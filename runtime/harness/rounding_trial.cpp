@@ -23,6 +23,19 @@ bool computes_any(const Instruction& instruction, std::initializer_list<Function
   return instruction.primitive == Primitive::pointwise && contains(functions, instruction.function);
 }
 
+/// For each value: whether it is a product or a quotient that is then quantized. A block's scale may magnify the error
+/// of a small value far beyond that of its new peers.
+std::vector<bool> find_scaled_blocks(const Program& program) {
+  std::vector<bool> is_scaled(program.instructions.size());
+  for (const Instruction& rounding : program.instructions) {
+    if (!is_declared_rounding(rounding) || bits_of(rounding.dtype) > 8) continue;
+    ValueId source = rounding.operands[0];
+    while (program[source].is_view()) source = program[source].operands[0];
+    is_scaled[source] = computes_any(program[source], {Function::mul, Function::div});
+  }
+  return is_scaled;
+}
+
 /// How far a device's value may lie from the reference's.
 struct Doubt {
   /// As a share of the size of the element and its peers. 0 for a tensor that every device computes exactly.
@@ -43,8 +56,9 @@ class RoundingTrial {
 
   Array operator()(const Program& program, ValueId value, std::vector<Array> operands, const Call& call) {
     const Instruction& instruction = program[value];
+    if (doubts_.empty()) is_scaled_block_ = find_scaled_blocks(program);
     doubts_.resize(program.instructions.size());
-    if (is_declared_rounding(instruction) && doubts_[instruction.operands[0]].share != 0)
+    if ((is_declared_rounding(instruction) || is_scaled_block_[value]) && doubts_[instruction.operands[0]].share != 0)
       operands[0] = pushed(operands[0], doubts_[instruction.operands[0]], value);
     Array result = reference::compute(program, instruction, operands, call);
     doubts_[value] = doubt_of(program, instruction, result);
@@ -54,9 +68,8 @@ class RoundingTrial {
  private:
   Doubt doubt_of(const Program& program, const Instruction& instruction, const Array& result) const {
     using enum Function;
-    if (!is_float(instruction.dtype) || bits_of(instruction.dtype) < 32 ||
-        computes_any(instruction, {gt, ge, eq, round, floor, ceil}))
-      return {};
+    const bool decides = instruction.primitive == Primitive::pointwise && is_step_function(instruction.function);
+    if (!is_float(instruction.dtype) || bits_of(instruction.dtype) < 32 || decides) return {};
     if (instruction.primitive == Primitive::input) {
       const bool is_carried = steps_ > 1 && std::ranges::any_of(program.bindings, [&](const Binding& binding) {
                                 return binding.updates == instruction.binding;
@@ -69,7 +82,7 @@ class RoundingTrial {
     for (const ValueId operand : instruction.operands) inherited = std::max(inherited, doubts_[operand].share);
     if (inherited != 0) return {std::max(inherited, error_of(instruction))};
     if (std::all_of(result.values.get(), result.values.get() + element_count(result.extents), fits_float32)) return {};
-    return {error_of(instruction), computes_any(instruction, {add, sub, mul, div_rn})};
+    return {error_of(instruction), computes_any(instruction, {add, sub, mul, Function::div})};
   }
 
   Array pushed(const Array& x, const Doubt& doubt, ValueId value) const {
@@ -97,6 +110,7 @@ class RoundingTrial {
   std::int64_t steps_;
   /// By value.
   std::vector<Doubt> doubts_;
+  std::vector<bool> is_scaled_block_;
 };
 
 }  // namespace

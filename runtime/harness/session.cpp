@@ -41,7 +41,7 @@ Session::Session(const Plan& plan, Sizes sizes, std::map<Slot, Allocation> memor
 void Session::upload(Slot slot, const HostTensor& tensor) {
   const TensorInfo info = executor_.tensor(slot);
   const Arrangement arrangement(info.strides, plan_.is_blocked(slot));
-  if (info.host) return executor_.set(slot, scalars_[slot] = tensor.at(0));
+  if (info.host) return set(slot, tensor.exactly_at(0));
   if (arrangement.is_contiguous(info.shape))
     return device().upload(memory_.at(slot).get(), tensor.bytes.data(), info.bytes);
   std::vector<std::byte> laid_out(info.bytes);
@@ -49,8 +49,13 @@ void Session::upload(Slot slot, const HostTensor& tensor) {
   device().upload(memory_.at(slot).get(), laid_out.data(), info.bytes);
 }
 
+void Session::set(Slot slot, const Number& value) {
+  scalars_[slot] = value;
+  value.is_real() ? executor_.set(slot, value.real()) : executor_.set(slot, value.integer());
+}
+
 void Session::copy_inputs(const Session& other) {
-  for (const auto& [slot, value] : other.scalars_) executor_.set(slot, scalars_[slot] = value);
+  for (const auto& [slot, value] : other.scalars_) set(slot, value);
   for (const Slot slot : plan_.inputs()) {
     if (memory_.contains(slot) && memory_[slot] != other.memory_.at(slot)) {
       device().copy(memory_[slot].get(), other.memory_.at(slot).get(), executor_.tensor(slot).bytes, nullptr);

@@ -31,13 +31,14 @@ class Session {
 
  private:
   void load(Slot slot, const Inputs& inputs);
+  void set(Slot slot, const Number& value);
   const Device& device() const { return *Internals::state_of(plan_).prepared->device; }
 
   Plan plan_;
   Sizes sizes_;
   Executor executor_;
   std::map<Slot, Allocation> memory_;
-  std::map<Slot, double> scalars_;
+  std::map<Slot, Number> scalars_;
 };
 
 /// Runs `steps` times from `inputs`, carrying updates.

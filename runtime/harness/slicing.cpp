@@ -15,8 +15,9 @@ class AxisTracer {
     for (ValueId value = output; value >= 0; --value) {
       if (!needs_.contains(value)) continue;
       const Instruction& instruction = program_[value];
-      const bool is_table = instruction.primitive == Primitive::input &&
-                            program_.bindings[instruction.binding].role == Binding::Role::constant;
+      const bool is_table = instruction.primitive == Primitive::iota ||
+                            (instruction.primitive == Primitive::input &&
+                             program_.bindings[instruction.binding].role == Binding::Role::constant);
       if (instruction.primitive == Primitive::collective || (is_table && needs_[value] != whole)) return std::nullopt;
       for (int side = 0; side < count_of(instruction.operands); ++side) {
         const int need = needs_[value] == whole ? whole : operand_axis(instruction, needs_[value], side);
@@ -55,9 +56,10 @@ class AxisTracer {
     }
     if (instruction.primitive == Primitive::gather) return gathered_axis(instruction, axis, side);
     // A place along these depends on more than the same place of the operands.
-    const bool is_indexed = instruction.primitive >= Primitive::slice && instruction.primitive <= Primitive::scatter;
+    const bool is_indexed =
+        instruction.primitive >= Primitive::slice && instruction.primitive <= Primitive::scatter_add;
     if (instruction.primitive == Primitive::random || (is_indexed && axis == instruction.axes[0])) return lost;
-    if (instruction.primitive == Primitive::scatter && side == 1) return whole;
+    if (is_indexed && instruction.primitive >= Primitive::scatter && side == 1) return whole;
     const int from_end = count_of(result) - axis;
     if (instruction.primitive == Primitive::matmul && from_end == side + 1) return whole;
     const int own = count_of(operand) - from_end;

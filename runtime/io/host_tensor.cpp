@@ -3,7 +3,6 @@
 #include <atomic>
 #include <cmath>
 #include <cstring>
-#include <limits>
 
 #include "base/blocked_layout.hpp"
 #include "base/strided.hpp"
@@ -35,14 +34,6 @@ void scatter_from(const HostTensor& from, std::int64_t first, bool column_major,
 
 }  // namespace
 
-long double HostTensor::exactly_at(std::int64_t index) const {
-  static_assert(std::numeric_limits<long double>::digits >= 64);
-  if (dtype != DType::int64) return at(index);
-  std::int64_t number = 0;
-  copy_element(dtype, &number, 0, bytes.data(), index);
-  return static_cast<long double>(number);
-}
-
 HostTensor converted(const HostTensor& tensor, DType dtype, bool* lossy) {
   if (tensor.dtype == dtype) return tensor;
   HostTensor result(dtype, tensor.shape);
@@ -50,9 +41,9 @@ HostTensor converted(const HostTensor& tensor, DType dtype, bool* lossy) {
   parallel_for(tensor.elements(), element_grain, [&](std::int64_t first, std::int64_t end) {
     bool same = true;
     for (std::int64_t index = first; index < end; ++index) {
-      const double value = tensor.at(index);
+      const Number value = tensor.exactly_at(index);
       result.set(index, value);
-      same = same && (result.exactly_at(index) == tensor.exactly_at(index) || (std::isnan(value) && is_float(dtype)));
+      same = same && (result.exactly_at(index) == value || (std::isnan(value.real()) && is_float(dtype)));
     }
     if (!same) changed = true;
   });

@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "base/dtype.hpp"
+#include "base/number.hpp"
 #include "base/size.hpp"
 
 namespace normrun {
@@ -17,8 +17,8 @@ struct HostTensor {
   std::int64_t elements() const { return element_count(shape); }
   double at(std::int64_t index) const { return load_element(dtype, bytes.data(), index); }
   /// The element with all its bits, where `at` rounds an int64 past 2^53.
-  long double exactly_at(std::int64_t index) const;
-  void set(std::int64_t index, double value) { store_element(dtype, bytes.data(), index, value); }
+  Number exactly_at(std::int64_t index) const { return load_number(dtype, bytes.data(), index); }
+  void set(std::int64_t index, const Number& value) { store_number(dtype, bytes.data(), index, value); }
   std::string_view view() const { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
 
   DType dtype;

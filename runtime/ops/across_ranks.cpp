@@ -3,23 +3,8 @@
 namespace normrun {
 namespace {
 
-/// Does the arithmetic of its lifetime in float64.
-class InFloat64 {
- public:
-  explicit InFloat64(Builder& builder) : builder_(builder), before_(builder.precision()) {
-    builder.set_precision(DType::float64);
-  }
-  InFloat64(const InFloat64&) = delete;
-  InFloat64& operator=(const InFloat64&) = delete;
-  ~InFloat64() { builder_.set_precision(before_); }
-
- private:
-  Builder& builder_;
-  DType before_;
-};
-
 Value is_part(Builder& builder, int part) {
-  return call(Function::eq, {reshape(builder.ordinals(3), {3, 1}), static_cast<double>(part)});
+  return call(Function::eq, {reshape(builder.iota(3), {3, 1}), static_cast<double>(part)});
 }
 
 /// One message of shape [3, elements].
@@ -38,7 +23,7 @@ Value unpacked(Value messages, int part) {
 
 Moments merge_across_ranks(const Moments& own) {
   Builder& builder = own.mean.builder();
-  const InFloat64 precise(builder);
+  const InPrecision precise(builder, DType::float64);
   const Value messages =
       builder.collective(Collective::gather, packed({own.count, own.mean, own.variance * own.count}));
   const Value counts = unpacked(messages, 0).named("counts");
@@ -54,7 +39,7 @@ Moments merge_across_ranks(const Moments& own) {
 }
 
 std::array<Value, 3> sum_across_ranks(const std::array<Value, 3>& own) {
-  const InFloat64 precise(own[0].builder());
+  const InPrecision precise(own[0].builder(), DType::float64);
   const Value totals = own[0].builder().collective(Collective::sum, packed(own));
   const auto total = [&](int part) { return reshape(unpacked(totals, part), own[0].shape()); };
   return {total(0), total(1), total(2)};

@@ -87,7 +87,7 @@ void genstats(NodeContext& node) {
   const Norm norm = batch_norm(node);
   const auto [ignored, mean, variance] = moments_of(norm);
   node.builder().set_precision(DType::float64);
-  const Value count = count_along(norm.x, norm.axes);
+  const Value count = node.builder().cast(count_along(norm.x, norm.axes), DType::float64);
   const Size summed = extent_of(norm.x.shape(), norm.axes);
   node.output("sum", mean * count, summed);
   node.output("sq_sum", (variance + mean * mean) * count, summed);

@@ -95,7 +95,7 @@ Value bind(Scope& scope, Binding binding) {
 Value bind_constant(Scope& scope, const std::string& name, const TensorSpec& spec, const Shape& shape) {
   check_constant(scope, spec, shape);
   const DType dtype = *spec.dtype;
-  auto elements = map_to_vector(*spec.value, [&](double number) { return round_to(dtype, number); });
+  auto elements = map_to_vector(*spec.value, [&](const Number& number) { return number.rounded_to(dtype); });
   if (elements.size() == 1) return scope.builder.constant(elements[0], shape, dtype);
   return bind(scope, {.name = name,
                       .role = Binding::Role::constant,

@@ -22,8 +22,8 @@ void lower_dropout(NodeContext& node) {
       builder.random(x.shape(), generator_state(node, "seed"), generator_state(node, "offset"), std::floor(p * 0x1p32));
   node.output_moved("mask", mask, true);
   node.output("y", where(mask, x * (1 / (1 - p)), 0));
-  node.output_moved("next_offset",
-                    builder.int64_function(Function::increment_int64, DType::int64, {node.input("offset")}), true);
+  const InPrecision whole(builder, DType::int64);
+  node.output_moved("next_offset", node.input("offset") + 1, true);
 }
 
 }  // namespace

@@ -72,29 +72,59 @@ void lower_expand(NodeContext& node) {
   node.output_view(node.builder().broadcast_to(x, shape));
 }
 
-Value checked_indices(const NodeContext& node, Value x) {
-  const Value indices = node.input("indices");
+/// The indices that the graph spells out, as a number or as an input's `value`. Empty for any others.
+std::vector<Number> constant_indices(const NodeContext& node, Value indices) {
+  const Instruction* source = &node.builder()[indices.id()];
+  while (source->is_view() && source->primitive != Primitive::slice) source = &node.builder()[source->operands[0]];
+  if (source->primitive == Primitive::constant) return {source->number};
+  return source->binding >= 0 ? node.scope().program.bindings[source->binding].elements : std::vector<Number>();
+}
+
+/// An index that is known to lie outside its axis is a mistake, such as a -1 that was meant to count from the end.
+void check_constant_indices(const NodeContext& node, Value indices, const Size& extent) {
+  if (node.builder().is_empty(indices.shape())) return;
+  for (const Number& number : constant_indices(node, indices)) {
+    const std::int64_t index = number.integer();
+    if (index >= 0 && (!extent.is_static() || index < extent.factor())) continue;
+    node.refuse("indices", "the constant index {} lies outside the axis, whose size is {}{}", index,
+                range_of(node, extent).second, index < 0 ? "; indices do not count from the end" : "");
+  }
+}
+
+Value checked_indices(const NodeContext& node, Value x, int axis) {
+  Value indices = node.input("indices");
   const std::optional<double> number = node.tensor("indices") == nullptr ? indices.literal() : std::nullopt;
-  if (number && *number == std::trunc(*number)) return node.builder().cast(indices, DType::int64);
-  // Arithmetic on indices is exact in float64.
+  const bool is_whole = number && *number == std::trunc(*number);
   const bool is_computed = indices.dtype() == DType::float64 && !number && !node.is_declared(1);
-  if (!is_integer(indices.dtype()) && !is_computed)
+  if (is_whole || is_computed) indices = node.builder().cast(indices, DType::int64);
+  if (!is_integer(indices.dtype()))
     node.refuse("indices", "they must be int32 or int64, not {}", name_of(indices.dtype()));
   if (const int rank = x.rank() - 1 + indices.rank(); rank > highest_rank)
     node.refuse("indices", "they take rows of rank {} in all, over the limit of {}", rank, highest_rank);
-  return is_computed ? node.builder().cast(indices, DType::int64) : indices;
+  check_constant_indices(node, indices, x.shape()[axis]);
+  return indices;
 }
 
 void lower_gather(NodeContext& node) {
   const Value x = node.input("x");
   const int axis = node.axis(x.rank());
-  node.output_view(node.builder().gather(x, checked_indices(node, x), axis));
+  node.output_view(node.builder().gather(x, checked_indices(node, x, axis), axis));
 }
 
-void lower_scatter(NodeContext& node) {
+/// The checked operands of a `scatter` or a `scatter_add`. `values` has a row of x for each index.
+struct ScatterOperands {
+  Value x;
+  Value indices;
+  Value values;
+};
+
+ScatterOperands scatter_operands(const NodeContext& node) {
   const Value x = node.input("x");
   if (x.rank() == 0) node.refuse("x", "it is a scalar, and has no rows");
-  const Value indices = checked_indices(node, x);
+  const Value indices = checked_indices(node, x, 0);
+  // Repeats are found by sorting keys that hold an index and its place in 64 bits.
+  if (range_of(node, x.shape()[0] * element_count(indices.shape())).second > std::int64_t{1} << 60)
+    node.refuse("indices", "their number times that of x's rows is over the limit of 2^60");
   Shape rows = indices.shape();
   append_all(rows, x.shape());
   rows.erase(rows.begin() + indices.rank());
@@ -103,8 +133,20 @@ void lower_scatter(NodeContext& node) {
     node.refuse("values", "shape {} does not broadcast to {}, a row of x for each index", node.describe(values.shape()),
                 node.describe(rows));
   }
-  node.output_moved("y", node.builder().scatter(x, indices, node.builder().broadcast_to(values, rows)),
+  return {x, indices, node.builder().broadcast_to(values, rows)};
+}
+
+void lower_scatter(NodeContext& node) {
+  const InPrecision precision(node.builder(), node.precision_of({"x", "values"}));
+  const auto [x, indices, values] = scatter_operands(node);
+  node.output_moved("y", node.builder().scatter(x, indices, values, node.attribute<bool>("unique")),
                     node.is_declared(0) && node.is_declared(2) && x.dtype() == values.dtype());
+}
+
+void lower_scatter_add(NodeContext& node) {
+  const InPrecision precision(node.builder(), node.precision_of({"x", "values"}));
+  const auto [x, indices, values] = scatter_operands(node);
+  node.output("y", node.builder().scatter_add(x, indices, values));
 }
 
 Shape with_last_axes(Shape shape, const Shape& last) {
@@ -196,10 +238,16 @@ std::vector<Op> indexing_ops() {
         .attributes = {{"axis", AttributeType::integer, std::int64_t{0}}}},
        lower_gather},
       {{.name = "scatter",
-        .summary = "x, with row `indices[i]` replaced by `values[i]`. An index outside the first axis writes nothing.",
+        .summary = "x, with row `indices[i]` replaced by `values[i]`. `unique` promises that no row is named twice.",
+        .inputs = {{"x"}, {"indices"}, tensor_or_number("values")},
+        .outputs = {"y"},
+        .attributes = {{.name = "unique", .type = AttributeType::flag, .fallback = false, .is_addition = true}}},
+       lower_scatter},
+      {{.name = "scatter_add",
+        .summary = "x, with `values[i]` added to row `indices[i]`, in a fixed order.",
         .inputs = {{"x"}, {"indices"}, tensor_or_number("values")},
         .outputs = {"y"}},
-       lower_scatter},
+       lower_scatter_add},
       {{.name = "rope",
         .summary = "Rotary position embedding: turns one pair of x's last axis by each angle, and passes the rest.",
         .inputs = {{"x"}, {"cos"}, {"sin"}},

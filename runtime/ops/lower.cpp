@@ -5,6 +5,7 @@
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
 #include "base/text.hpp"
+#include "graph/symbols.hpp"
 #include "ops/bindings.hpp"
 #include "ops/op.hpp"
 
@@ -20,16 +21,16 @@ Names leading_symbols(const Model& model) {
   for (const auto& [name, spec] : model.inputs) {
     rank = std::max(rank, spec.shape->size());
     if (spec.shape->empty()) continue;
-    if (const auto* symbol = std::get_if<std::string>(&spec.shape->back())) trailing.insert(*symbol);
+    for (const std::string& symbol : symbols_in(spec.shape->back(), model)) trailing.insert(symbol);
   }
   Names leading;
   for (const auto& [name, spec] : model.inputs) {
     for (std::size_t axis = 0; spec.shape->size() == rank && axis + 1 < rank; ++axis) {
-      const auto* symbol = std::get_if<std::string>(&(*spec.shape)[axis]);
-      if (symbol == nullptr && (*spec.shape)[axis] == Dim(1)) continue;
-      if (symbol == nullptr || (axis > 0 && (trailing.contains(*symbol) || spec.layout == Layout::channels_last)))
-        break;
-      leading.insert(*symbol);
+      if ((*spec.shape)[axis] == Dim(1)) continue;
+      const std::vector<std::string> symbols = symbols_in((*spec.shape)[axis], model);
+      const bool is_trailing = std::ranges::find_first_of(symbols, trailing) != symbols.end();
+      if (symbols.empty() || (axis > 0 && (is_trailing || spec.layout == Layout::channels_last))) break;
+      leading.insert(symbols.begin(), symbols.end());
     }
   }
   return leading;
@@ -57,10 +58,8 @@ DType node_precision(const Scope& scope, const Node& node, DType fallback) {
   std::pair<std::int64_t, bool> largest{0, false};
   for (const Operand& operand : node.inputs) {
     if (const auto* name = std::get_if<std::string>(&operand)) {
-      const Value value = scope.tensors.at(*name).value;
-      const bool is_input = scope.model.inputs.contains(*name);
-      largest =
-          std::max(largest, {element_count(value.shape()).nominal(), value.dtype() == DType::float64 && !is_input});
+      const LoweredTensor& tensor = scope.tensors.at(*name);
+      largest = std::max(largest, {element_count(tensor.value.shape()).nominal(), tensor.is_precise});
     }
   }
   return largest.second ? DType::float64 : fallback;
@@ -69,12 +68,9 @@ DType node_precision(const Scope& scope, const Node& node, DType fallback) {
 Value declared_as(const TensorSpec& spec, Value value) {
   const DType dtype = *spec.dtype;
   const std::optional<double> number = value.literal();
-  const bool is_whole = is_integer(value.dtype()) || value.dtype() == DType::int8 || is_boolean(value.dtype()) ||
-                        (number && round_to(dtype, *number) == *number);
-  if (is_integer(dtype) && !is_whole) {
-    refuse(spec.place, "{} is for integers that are only moved, and its node gives {}", name_of(dtype),
-           name_of(value.dtype()));
-  }
+  const bool is_whole = !is_float(value.dtype()) || (number && round_to(dtype, *number) == *number);
+  if (is_integer(dtype) && !is_whole)
+    refuse(spec.place, "{} is for integers, and its node gives {}", name_of(dtype), name_of(value.dtype()));
   if (dtype == DType::float8_e8m0fnu && value.dtype() != dtype)
     refuse(spec.place, "{} is only for inputs, and for the scale of a quantize with that scale_dtype", name_of(dtype));
   return value.builder().cast(value, dtype);
@@ -97,7 +93,8 @@ void apply_declaration(const Scope& scope, const TensorSpec& spec, LoweredTensor
 
 void lower_node(Scope& scope, int index, DType precision) {
   const Node& node = scope.model.nodes[index];
-  scope.builder.begin_node(index, node_precision(scope, node, precision));
+  precision = node_precision(scope, node, precision);
+  scope.builder.begin_node(index, precision);
   NodeContext context(scope, node);
   static_cast<const Op*>(node.op)->lower(context);
   for (std::size_t port = 0; port < node.outputs.size(); ++port) {
@@ -108,6 +105,7 @@ void lower_node(Scope& scope, int index, DType precision) {
     for (const TensorSpecs* specs : {&scope.model.intermediates, &scope.model.outputs}) {
       if (const auto spec = specs->find(name); spec != specs->end()) apply_declaration(scope, spec->second, tensor);
     }
+    tensor.is_precise = (is_integer(tensor.value.dtype()) ? precision : tensor.value.dtype()) == DType::float64;
     tensor.value.named(node.op->outputs[port]);
     scope.program.tensors.push_back({name, tensor.value.id(), tensor.channels_last});
     scope.tensors.emplace(name, tensor);

@@ -71,11 +71,12 @@ Json node_schema(const Signature& op) {
                      {"compute_dtype", reference_to("compute_dtype")},
                      {"inputs", ports_schema(ports, required_ports, reference_to("operand"))},
                      {"outputs", ports_schema(op.outputs, {}, reference_to("result"))}};
-  if (op.inputs[0].is_list) {
+  if (op.takes_list()) {
     const Json names = {{"type", "array"}, {"items", of_type("string")}, {"minItems", 1}};
     properties["inputs"] = {{"anyOf", {names, object_of({{ports[0], names}}, ports)}}};
   }
-  std::vector<std::string> required{"inputs", "outputs"};
+  std::vector<std::string> required{"outputs"};
+  if (!op.inputs.empty()) required.insert(required.begin(), "inputs");
   for (const AttributeSpec& attribute : op.attributes) {
     properties[attribute.name] = attribute_schema(attribute);
     if (attribute.required) required.push_back(attribute.name);

@@ -36,7 +36,11 @@ std::string Scope::describe(const Shape& shape) const {
 NodeContext::NodeContext(Scope& scope, const Node& node) : scope_(scope), node_(node), results_(node.outputs.size()) {}
 
 MaybeValue NodeContext::find(const std::string& port) const {
-  if (const auto* number = std::get_if<double>(&operand(port))) return builder().constant(*number);
+  if (const auto* number = std::get_if<Number>(&operand(port))) {
+    // Among integers, a fraction on a port such as a condition must not be rounded.
+    const bool would_round = is_integer(builder().precision()) && !number->is_integer();
+    return builder().constant(*number, {}, would_round ? DType::float64 : builder().precision());
+  }
   if (const LoweredTensor* named = tensor(port)) return named->value.named(port);
   return std::nullopt;
 }
@@ -63,7 +67,7 @@ MaybeValue NodeContext::broadcastable(const std::string& port, const Shape& shap
 }
 
 MaybeValue NodeContext::shaped(const std::string& port, const Shape& shape) const {
-  if (const auto* number = std::get_if<double>(&operand(port))) return builder().constant(*number, shape);
+  if (const auto* number = std::get_if<Number>(&operand(port))) return builder().constant(*number, shape);
   const MaybeValue value = find(port);
   if (!value) return std::nullopt;
   if (!same_but_for_ones(value->shape(), shape)) {
@@ -104,6 +108,18 @@ std::vector<Value> NodeContext::broadcast_inputs() const {
     values.push_back(*value);
   }
   return values;
+}
+
+DType NodeContext::precision_of(std::initializer_list<const char*> ports) const {
+  const auto has_integers = [&](const char* port) {
+    return tensor(port) != nullptr && is_integer(tensor(port)->value.dtype());
+  };
+  const auto has_fractions = [&](const char* port) {
+    if (const auto* number = std::get_if<Number>(&operand(port))) return !number->is_integer();
+    return tensor(port) != nullptr && is_float(tensor(port)->value.dtype());
+  };
+  const bool is_exact = std::ranges::any_of(ports, has_integers) && std::ranges::none_of(ports, has_fractions);
+  return is_exact ? DType::int64 : builder().precision();
 }
 
 std::optional<std::vector<int>> NodeContext::axes(const std::string& name, int rank) const {

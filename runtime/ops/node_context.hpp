@@ -15,6 +15,8 @@ struct LoweredTensor {
   std::optional<Size> summed_count{};
   /// The graph fixes its dtype, or that of the tensor that it is a view of.
   bool declared = false;
+  /// Its node computed it in float64, or exactly in a node that asked for float64.
+  bool is_precise = false;
 };
 
 /// What lowering has found so far.
@@ -52,6 +54,9 @@ class NodeContext {
   Value epsilon() const;
   /// All given ports, which must broadcast together.
   std::vector<Value> broadcast_inputs() const;
+  /// The precision for an op that is exact on integers. It is int64 if one of these ports has an integer tensor, and
+  /// all others have whole numbers. Otherwise it is the node's own.
+  DType precision_of(std::initializer_list<const char*> ports) const;
   /// The tensors on an op's only port, if that takes a list.
   std::vector<Value> list() const;
 

@@ -5,7 +5,9 @@
 namespace normrun {
 
 Value inverse_deviation(const NodeContext& node, Value variance) {
-  return rsqrt(variance + node.epsilon()).named("inv_variance");
+  const Value total = variance + node.epsilon();
+  // Squares that overflowed would give an inverse of 0, and so a norm of zeros. Infinity times 0 makes that NaN.
+  return rsqrt(total + total * 0).named("inv_variance");
 }
 
 Moments moments_of(const Norm& norm) {
@@ -30,7 +32,7 @@ Statistics saved_or_measured(const NodeContext& node, const Norm& norm, const Sh
   const MaybeValue variance = node.shaped("variance", port_shape);
   MaybeValue inv_variance = node.shaped("inv_variance", port_shape);
   if (variance && inv_variance) node.refuse("variance", "give variance or inv_variance, not both");
-  if (variance) inv_variance = inverse_deviation(node, *variance);
+  if (variance) inv_variance = rsqrt(*variance + node.epsilon()).named("inv_variance");
   if (!mean && !inv_variance) return measure(node, norm);
   if (!inv_variance) node.refuse("inv_variance", "it is required where mean is given");
   if (!mean && norm.centered) node.refuse("mean", "it is required where a variance is given");
@@ -75,13 +77,13 @@ ChannelGradients channel_gradients(Value dy, const Norm& norm, const Statistics&
   if (frozen) return {dy * factor, dscale, dbias};
   const std::array own{dscale, dbias, count_along(norm.x, norm.axes)};
   const auto [all_dscale, all_dbias, count] = norm.sync ? sum_across_ranks(own) : own;
-  const Value share = -1 * factor / count;
+  const Value share = -1 * factor / maximum(count, 1);
   const Value slope = (all_dscale * statistics.inv_variance * share).named("slope");
   return {dy * factor + (centered * slope + (all_dbias * share).named("offset")), dscale, dbias};
 }
 
 Value project_gradient(Value gradient, Value standardized, const Norm& norm) {
-  const Value count = count_along(norm.x, norm.axes);
+  const Value count = maximum(count_along(norm.x, norm.axes), 1);
   const Value slope = sum(gradient * standardized, norm.axes).named("product_sum") / count;
   const Value projected = gradient - standardized * slope.named("slope");
   return norm.centered ? projected - (sum(gradient, norm.axes).named("gradient_sum") / count).named("offset")

@@ -27,6 +27,7 @@ inline const PortSpec epsilon_port{"epsilon", false, 1e-5};
 inline const AttributeSpec phase_attribute{"phase", AttributeType::choice, {}, false, {"training", "inference"}};
 inline const std::vector<std::string> gradient_ports{"dx", "dscale", "dbias"};
 
+/// From a variance that the graph has measured. It is NaN where the squares overflowed.
 Value inverse_deviation(const NodeContext& node, Value variance);
 Moments moments_of(const Norm& norm);
 Statistics measure(const NodeContext& node, const Norm& norm);

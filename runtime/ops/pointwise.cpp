@@ -27,40 +27,34 @@ Op binary(const char* name, const char* summary, Function function) {
   return binary(name, summary, [function](Value a, Value b) { return call(function, {a, b}); });
 }
 
-/// Whether `x` is an integer tensor, or a number that `dtype` holds.
-bool fits_integer(Value x, DType dtype) {
-  const std::optional<double> number = x.literal();
-  return number ? round_to(dtype, *number) == *number && *number < 0x1p63 : is_integer(x.dtype());
+/// Makes an op exact where the operands on these ports are integers.
+template <class... Ports>
+Op exact_on_integers(Op op, Ports... ports) {
+  op.lower = [=, lower = op.lower](NodeContext& node) {
+    const InPrecision precision(node.builder(), node.precision_of({ports...}));
+    lower(node);
+  };
+  return op;
 }
 
-/// The dtype in which `a` and `b` meet as integers, if they do.
-std::optional<DType> common_integer(Value a, Value b) {
-  if (!is_integer(a.dtype()) && !is_integer(b.dtype())) return std::nullopt;
-  const DType dtype = a.dtype() == DType::int64 || b.dtype() == DType::int64 ? DType::int64 : DType::int32;
-  return fits_integer(a, dtype) && fits_integer(b, dtype) ? std::optional(dtype) : std::nullopt;
+Op arithmetic(const char* name, const char* summary, Function function) {
+  return info_of(function).operands == 1 ? exact_on_integers(unary(name, summary, function), "x")
+                                         : exact_on_integers(binary(name, summary, function), "a", "b");
 }
 
-/// float32 would round integers from 2^24 on, so those are compared in float64, or as int64.
-Value compare_exactly(Function function, Value a, Value b) {
-  Builder& builder = a.builder();
-  const DType precision = builder.precision();
-  if (is_integer(a.dtype()) || is_integer(b.dtype())) builder.set_precision(DType::float64);
-  if (common_integer(a, b) == DType::int64) {
-    a = builder.int64_function(Function::compare_int64, DType::float64,
-                               {builder.cast(a, DType::int64), builder.cast(b, DType::int64)});
-    b = builder.constant(0);
-  }
-  const Value result = call(function, {a, b});
-  builder.set_precision(precision);
-  return result.dtype() == precision ? result : builder.cast(result, precision);
+/// An integer meets a float in float64, since float32 would round it from 2^24 on.
+Op comparison(const char* name, const char* summary, Value (*formula)(Value a, Value b)) {
+  const auto compare = [=](Value a, Value b) {
+    Builder& builder = a.builder();
+    const DType precision = builder.precision();
+    if (is_integer(precision) || (!is_integer(a.dtype()) && !is_integer(b.dtype()))) return formula(a, b);
+    const InPrecision wide(builder, DType::float64);
+    return builder.cast(formula(a, b), precision);
+  };
+  return exact_on_integers(binary(name, summary, compare), "a", "b");
 }
 
-Op comparison(const char* name, const char* summary, Function function, bool swaps = false) {
-  return binary(name, summary, [=](Value a, Value b) {
-    if (swaps) std::swap(a, b);
-    return compare_exactly(function, a, b);
-  });
-}
+Value equals(Value a, Value b) { return call(Function::eq, {a, b}); }
 
 /// The powers that written-out norms and activations use are far cheaper than a general one.
 Value power(Value base, Value exponent) {
@@ -81,38 +75,37 @@ void clamp(NodeContext& node) {
   node.output("y", y);
 }
 
-void select(NodeContext& node) {
-  Builder& builder = node.builder();
-  std::vector<Value> operands = node.broadcast_inputs();
-  // Integers are only moved, so they stay what they are.
-  if (const std::optional<DType> integer = common_integer(operands[1], operands[2])) {
-    for (const int side : {1, 2}) operands[side] = builder.cast(operands[side], *integer);
-    builder.set_precision(*integer);
-  }
-  node.output("y", builder.pointwise(Function::where, operands));
+void select(NodeContext& node) { node.output("y", node.builder().pointwise(Function::where, node.broadcast_inputs())); }
+
+/// The ranks exchange floats, and float64 holds the integers up to 2^53.
+Value sum_over_ranks(Value x) {
+  const InPrecision precision(x.builder(), is_integer(x.dtype()) ? DType::float64 : x.builder().precision());
+  return x.builder().collective(Collective::sum, x);
 }
 
 }  // namespace
 
 std::vector<Op> pointwise_ops() {
   return {
-      binary("add", "a + b.", Function::add),
-      binary("sub", "a - b.", Function::sub),
-      binary("mul", "a * b.", Function::mul),
+      arithmetic("add", "a + b.", Function::add),
+      arithmetic("sub", "a - b.", Function::sub),
+      arithmetic("mul", "a * b.", Function::mul),
       binary("div", "a / b.", Function::div),
+      arithmetic("floor_div", "a // b, as in Python. An integer over 0 gives 0.", Function::floor_div),
+      arithmetic("mod", "a % b, as in Python: the remainder has b's sign. An integer modulo 0 gives 0.", Function::mod),
       binary("pow", "a to the power of b.", power),
-      binary("min", "The smaller of a and b.", Function::min),
-      binary("max", "The larger of a and b.", Function::max),
-      comparison("gt", "1 where a > b, else 0.", Function::gt),
-      comparison("ge", "1 where a >= b, else 0.", Function::ge),
-      comparison("lt", "1 where a < b, else 0.", Function::gt, true),
-      comparison("le", "1 where a <= b, else 0.", Function::ge, true),
-      comparison("eq", "1 where a = b, else 0.", Function::eq),
-      binary("ne", "1 where a differs from b or either is NaN, else 0.",
-             [](Value a, Value b) { return 1 - compare_exactly(Function::eq, a, b); }),
+      arithmetic("min", "The smaller of a and b.", Function::min),
+      arithmetic("max", "The larger of a and b.", Function::max),
+      comparison("gt", "1 where a > b, else 0.", [](Value a, Value b) { return a > b; }),
+      comparison("ge", "1 where a >= b, else 0.", [](Value a, Value b) { return a >= b; }),
+      comparison("lt", "1 where a < b, else 0.", [](Value a, Value b) { return a < b; }),
+      comparison("le", "1 where a <= b, else 0.", [](Value a, Value b) { return a <= b; }),
+      comparison("eq", "1 where a = b, else 0.", equals),
+      comparison("ne", "1 where a differs from b or either is NaN, else 0.",
+                 [](Value a, Value b) { return 1 - equals(a, b); }),
       unary("identity", "x. With a declared dtype or layout, a conversion.", [](Value x) { return x; }),
-      unary("neg", "-x.", Function::neg),
-      unary("abs", "The magnitude of x.", Function::abs),
+      arithmetic("neg", "-x.", Function::neg),
+      arithmetic("abs", "The magnitude of x.", Function::abs),
       unary("sqrt", "The square root.", Function::sqrt),
       unary("rsqrt", "1 / sqrt(x).", Function::rsqrt),
       unary("reciprocal", "1 / x.", [](Value x) { return 1 / x; }),
@@ -128,18 +121,19 @@ std::vector<Op> pointwise_ops() {
       unary("erf", "The error function.", Function::erf),
       unary("softplus", "log(1 + exp(x)), without overflow or loss of accuracy at large magnitudes.",
             Function::softplus),
-      {{.name = "clamp",
-        .summary = "x, held between min and max.",
-        .inputs = {{"x"}, optional_port("min"), optional_port("max")},
-        .outputs = {"y"}},
-       clamp},
-      {{.name = "where",
-        .summary = "a where condition is not 0, else b. Integers stay integers.",
-        .inputs = {{"condition"}, tensor_or_number("a"), tensor_or_number("b")},
-        .outputs = {"y"}},
-       select},
-      unary("all_reduce", "The sum of x over all ranks: x itself in one process.",
-            [](Value x) { return x.builder().collective(Collective::sum, x); }),
+      exact_on_integers({{.name = "clamp",
+                          .summary = "x, held between min and max.",
+                          .inputs = {{"x"}, optional_port("min"), optional_port("max")},
+                          .outputs = {"y"}},
+                         clamp},
+                        "x", "min", "max"),
+      exact_on_integers({{.name = "where",
+                          .summary = "a where condition is not 0, else b.",
+                          .inputs = {{"condition"}, tensor_or_number("a"), tensor_or_number("b")},
+                          .outputs = {"y"}},
+                         select},
+                        "a", "b"),
+      unary("all_reduce", "The sum of x over all ranks: x itself in one process.", sum_over_ranks),
   };
 }
 

@@ -29,7 +29,7 @@ Value block_scale(const NodeContext& node, Value largest_magnitude, bool is_powe
   // An empty block has a maximum of -inf.
   const Value amax = maximum(largest_magnitude, round_to(DType::float32, least));
   const double largest_value = round_to(dtype_attribute(node, "dtype"), HUGE_VAL);
-  Value scale = builder.cast(call(Function::div_rn, {amax, largest_value}), DType::float32);
+  Value scale = builder.cast(exact_quotient(amax, largest_value), DType::float32);
   if (is_power_of_two) scale = builder.cast(scale, DType::float8_e8m0fnu);
   return builder.cast(scale, dtype_attribute(node, "scale_dtype")).named("block_scale");
 }
@@ -52,7 +52,7 @@ void lower_quantize(NodeContext& node) {
   // exact.
   const Value y = is_power_of_two && scale_dtype != DType::float8_e4m3fn
                       ? blocks * (1 / scale)
-                      : call(Function::div_rn, {blocks, where(call(Function::eq, {scale, 0}), HUGE_VAL, scale)});
+                      : exact_quotient(blocks, where(call(Function::eq, {scale, 0}), HUGE_VAL, scale));
   node.output_moved("y", node.builder().cast(reshape(y, shape), dtype_attribute(node, "dtype")), true);
   shape[axis] = *count;
   node.output_moved("scale", reshape(scale, shape), true);

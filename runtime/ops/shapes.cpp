@@ -1,4 +1,4 @@
-// The ops that change a tensor's shape: reductions and views.
+// The ops that change a tensor's shape or follow from one: reductions, views, sizes and coordinates.
 #include "base/algorithms.hpp"
 #include "ops/node_context.hpp"
 #include "ops/op.hpp"
@@ -27,7 +27,10 @@ Op reduction(const char* name, const std::string& what, Reduction kind, bool ave
   const auto lower = [=](NodeContext& node) {
     const Value x = node.input("x");
     const std::vector<int> axes = reduced_axes(node, x);
-    const Value y = reduce_along(kind, x, axes);
+    const Value y = [&] {
+      const InPrecision precision(node.builder(), node.precision_of({"x"}));
+      return reduce_along(kind, x, axes);
+    }();
     node.output("y", apply_keepdims(node, averages ? y / count_along(x, axes) : y, axes));
   };
   return {{.name = name,
@@ -55,7 +58,17 @@ void lower_moments(NodeContext& node) {
 
 void lower_size(NodeContext& node) {
   const Value x = node.input("x");
+  const InPrecision whole(node.builder(), DType::int64);
   node.output("y", count_along(x, reduced_axes(node, x)));
+}
+
+void lower_iota(NodeContext& node) {
+  const Shape shape = node.scope().resolve(node.attribute<std::vector<Dim>>("shape"));
+  if (contains(shape, Size(-1))) node.refuse("shape", "{} has a -1, and nothing gives its size", node.describe(shape));
+  const int axis = node.axis(count_of(shape));
+  Shape line(shape.size(), 1);
+  line[axis] = shape[axis];
+  node.output_moved("y", node.builder().broadcast_to(reshape(node.builder().iota(shape[axis]), line), shape), true);
 }
 
 void lower_reshape(NodeContext& node) {
@@ -103,11 +116,17 @@ std::vector<Op> shape_ops() {
                        {"correction", AttributeType::number, 0.0}}},
        lower_moments},
       {{.name = "size",
-        .summary = "A scalar: the number of elements along `axes` (default: all). It follows the symbols at each run.",
+        .summary = "An int64: the number of elements along `axes` (default: all). It follows the symbols at each run.",
         .inputs = {{"x"}},
         .outputs = {"y"},
         .attributes = {{"axes", AttributeType::axes}}},
        lower_size},
+      {{.name = "iota",
+        .summary = "An int64 tensor of `shape`, in which each element is its own coordinate along `axis`.",
+        .inputs = {},
+        .outputs = {"y"},
+        .attributes = {{"shape", AttributeType::shape, {}, true}, {"axis", AttributeType::integer, std::int64_t{-1}}}},
+       lower_iota},
       {{.name = "reshape",
         .summary = "x's elements, in logical order, in `shape`: sizes, symbols and at most one -1.",
         .inputs = {{"x"}},

@@ -1,11 +1,11 @@
 #include "program/builder.hpp"
 
-#include <bit>
 #include <utility>
 
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
 #include "base/error.hpp"
+#include "program/evaluation.hpp"
 
 namespace normrun {
 namespace {
@@ -23,7 +23,7 @@ DType Value::dtype() const { return builder()[id_].dtype; }
 std::optional<double> Value::literal() const {
   const Instruction& instruction = builder()[id_];
   if (instruction.primitive != Primitive::constant || element_count(instruction.shape) != 1) return std::nullopt;
-  return instruction.number;
+  return instruction.number.real();
 }
 
 Value Value::named(const std::string& label) const {
@@ -44,27 +44,22 @@ Value Builder::input(int binding) {
   return add({.primitive = Primitive::input, .dtype = bound.dtype, .shape = bound.shape, .binding = binding});
 }
 
-Value Builder::constant(double number, const Shape& shape, std::optional<DType> dtype) {
-  return add({.primitive = Primitive::constant, .dtype = dtype.value_or(precision_), .shape = shape, .number = number});
+Value Builder::constant(const Number& number, const Shape& shape, std::optional<DType> dtype) {
+  const DType own = dtype.value_or(precision_);
+  return add({.primitive = Primitive::constant,
+              .dtype = own,
+              .shape = shape,
+              .number = number.rounded_to(is_integer(own) ? own : DType::float64)});
 }
 
 Value Builder::size(const Size& size) {
   if (size.is_static()) return constant(static_cast<double>(size.factor()));
-  return add({.primitive = Primitive::size, .size = size, .label = "count"});
+  return add({.primitive = Primitive::size, .dtype = DType::int64, .size = size, .label = "count"});
 }
 
-Value Builder::ordinals(int count) {
-  if (!ordinals_.contains(count)) {
-    program_.bindings.push_back(
-        {.name = "",
-         .role = Binding::Role::constant,
-         .dtype = DType::float32,
-         .shape = {count},
-         .strides = {1},
-         .elements = map_to_vector(indices(0, count), [](int index) -> double { return index; })});
-    ordinals_[count] = program_.bindings.back().value = input(count_of(program_.bindings) - 1).named("ordinal").id();
-  }
-  return {*this, ordinals_[count]};
+Value Builder::iota(const Size& count) {
+  if (count == 1) return constant(0, {1}, DType::int64);
+  return add({.primitive = Primitive::iota, .dtype = DType::int64, .shape = {count}, .label = "place"});
 }
 
 Value Builder::expand(Value x, const Shape& shape) {
@@ -73,36 +68,26 @@ Value Builder::expand(Value x, const Shape& shape) {
   return x.shape() == shape ? x : x * constant(1, shape);
 }
 
-Value Builder::as_number(Value x) {
-  const Instruction source = (*this)[x.id()];
-  if (source.dtype != DType::int64) return x;
-  if (source.primitive == Primitive::constant) return constant(source.number, source.shape, DType::float64);
-  return int64_function(Function::from_int64, DType::float64, {x});
-}
-
-Value Builder::int64_function(Function function, DType dtype, const std::vector<Value>& operands) {
-  return add({.primitive = Primitive::pointwise,
-              .dtype = dtype,
-              .shape = broadcast(operands.front().shape(), operands.back().shape()).value(),
-              .operands = ids_of(operands),
-              .function = function});
-}
+Value Builder::as_operand(Value x) { return is_integer(x.dtype()) == is_integer(precision_) ? x : cast(x, precision_); }
 
 Value Builder::pointwise(Function function, std::vector<Value> operands) {
-  // In an integer precision, `where` only moves what it selects.
-  for (Value& operand : std::span(operands).first(is_integer(precision_) ? 1 : operands.size()))
-    operand = as_number(operand);
+  // A condition of 0.3 must not round to 0.
+  if (function == Function::where && is_integer(precision_) && is_float(operands[0].dtype()))
+    operands[0] = cast(operands[0], DType::boolean);
   Shape shape;
   std::vector<double> literals;
-  for (const Value& operand : operands) {
+  for (Value& operand : operands) {
+    operand = as_operand(operand);
     std::optional<Shape> common = broadcast(shape, operand.shape());
     ensure(common.has_value(), "an op combined shapes that it had not checked");
     shape = *std::move(common);
-    if (const auto literal = operand.literal()) literals.push_back(*literal);
+    if (const Instruction& source = (*this)[operand.id()]; source.primitive == Primitive::constant)
+      literals.push_back(held_as(precision_, source.number));
   }
   if (literals.size() == operands.size()) {
     literals.resize(3);
-    return constant(apply(function, literals[0], literals[1], literals[2]), shape);
+    const double result = formula_of(function, precision_)(literals[0], literals[1], literals[2]);
+    return constant(number_held(precision_, result), shape);
   }
 
   const bool scales_by_one = (function == Function::mul || function == Function::div) && operands[1].literal() == 1.0;
@@ -116,11 +101,10 @@ Value Builder::pointwise(Function function, std::vector<Value> operands) {
 
 Value Builder::cast(Value x, DType dtype) {
   if (const Instruction& source = (*this)[x.id()]; source.primitive == Primitive::constant)
-    return constant(round_to(dtype, source.number), x.shape(), dtype);
+    return constant(source.number.rounded_to(dtype), x.shape(), dtype);
   // Arithmetic in float32 may be carried in something better, so its result is still rounded.
   if (x.dtype() == dtype && (dtype != DType::float32 || (*this)[x.id()].primitive == Primitive::input)) return x;
-  if (dtype == DType::int64) return int64_function(Function::to_int64, dtype, {x});
-  return add({.primitive = Primitive::cast, .dtype = dtype, .shape = x.shape(), .operands = {as_number(x).id()}});
+  return add({.primitive = Primitive::cast, .dtype = dtype, .shape = x.shape(), .operands = {x.id()}});
 }
 
 Value Builder::reshape(Value x, const Shape& shape) {
@@ -204,7 +188,7 @@ Value Builder::gather(Value x, Value indices, int axis) {
               .axes = {axis}});
 }
 
-Value Builder::scatter(Value x, Value indices, Value values) {
+Value Builder::scatter(Value x, Value indices, Value values, bool has_unique_indices) {
   std::vector both{x, values};
   unify(both);
   if (is_empty(values.shape()) || is_empty(x.shape())) return both[0];
@@ -212,6 +196,16 @@ Value Builder::scatter(Value x, Value indices, Value values) {
               .dtype = both[0].dtype(),
               .shape = x.shape(),
               .operands = {both[0].id(), indices.id(), both[1].id()},
+              .axes = {0},
+              .has_unique_indices = has_unique_indices});
+}
+
+Value Builder::scatter_add(Value x, Value indices, Value values) {
+  if (is_empty(values.shape()) || is_empty(x.shape())) return x;
+  return add({.primitive = Primitive::scatter_add,
+              .dtype = precision_,
+              .shape = x.shape(),
+              .operands = ids_of({as_operand(x), indices, as_operand(values)}),
               .axes = {0}});
 }
 
@@ -233,13 +227,13 @@ Value Builder::reduce(Reduction reduction, Value x, std::vector<int> axes, bool 
   if (axes.empty()) return reduction == Reduction::variance ? x - x : x;
   if (const Instruction source = (*this)[x.id()];
       reduction == Reduction::sum && source.primitive == Primitive::constant) {
-    return expand(size(extent_of(from, axes)) * source.number, shape);
+    return expand(size(extent_of(from, axes)) * constant(source.number), shape);
   }
   std::ranges::sort(axes);
   const Value result = add({.primitive = Primitive::reduce,
                             .dtype = precision_,
                             .shape = shape,
-                            .operands = {as_number(x).id()},
+                            .operands = {as_operand(x).id()},
                             .reduction = reduction,
                             .axes = axes});
   (*this)[result.id()].batch_invariant |= batch_invariant;
@@ -268,7 +262,7 @@ Value Builder::matmul(Value a, Value b, const Shape& shape) {
   return add({.primitive = Primitive::matmul,
               .dtype = precision_,
               .shape = shape,
-              .operands = ids_of({as_number(a), as_number(b)})});
+              .operands = ids_of({as_operand(a), as_operand(b)})});
 }
 
 Value Builder::collective(Collective collective, Value x) {
@@ -278,7 +272,7 @@ Value Builder::collective(Collective collective, Value x) {
   return add({.primitive = Primitive::collective,
               .dtype = precision_,
               .shape = shape,
-              .operands = {as_number(x).id()},
+              .operands = {as_operand(x).id()},
               .collective = collective});
 }
 
@@ -299,7 +293,7 @@ Value Builder::add(Instruction instruction) {
           instruction.axes,
           instruction.start,
           instruction.step,
-          std::bit_cast<std::uint64_t>(instruction.number),
+          instruction.number.bits(),
           instruction.size,
           instruction.binding,
           share_across_nodes_ ? 0 : node_};
@@ -337,6 +331,12 @@ Value call(Function function, std::initializer_list<Argument> arguments) {
   return builder.pointwise(function, map_to_vector(arguments, [&](const Argument& argument) {
                              return argument.value ? *argument.value : builder.constant(argument.number);
                            }));
+}
+
+Value exact_quotient(const Argument& a, const Argument& b) {
+  const Value quotient = a / b;
+  quotient.builder()[quotient.id()].is_exact = true;
+  return quotient;
 }
 
 }  // namespace normrun

@@ -51,10 +51,10 @@ class Builder {
   void set_precision(DType precision) { precision_ = precision; }
 
   Value input(int binding);
-  Value constant(double number, const Shape& shape = {}, std::optional<DType> dtype = {});
+  Value constant(const Number& number, const Shape& shape = {}, std::optional<DType> dtype = {});
   Value size(const Size& size);
   /// 0, 1, ..., count - 1.
-  Value ordinals(int count);
+  Value iota(const Size& count);
   /// `x` broadcast to `shape`.
   Value expand(Value x, const Shape& shape);
   Value pointwise(Function function, std::vector<Value> operands);
@@ -66,10 +66,9 @@ class Builder {
   Value slice(Value x, int axis, std::int64_t start, const Size& length, std::int64_t step = 1);
   Value concat(std::vector<Value> parts, int axis);
   Value gather(Value x, Value indices, int axis);
-  Value scatter(Value x, Value indices, Value values);
+  Value scatter(Value x, Value indices, Value values, bool has_unique_indices);
+  Value scatter_add(Value x, Value indices, Value values);
   Value random(const Shape& shape, Value seed, Value offset, double threshold);
-  /// A function of int64 values, which takes their bits.
-  Value int64_function(Function function, DType dtype, const std::vector<Value>& operands);
   Value reduce(Reduction reduction, Value x, std::vector<int> axes, bool batch_invariant);
   Value matmul(Value a, Value b, const Shape& shape);
   Value collective(Collective collective, Value x);
@@ -88,10 +87,10 @@ class Builder {
 
  private:
   using Key = std::tuple<Primitive, DType, Shape, std::vector<ValueId>, Function, Reduction, std::vector<int>,
-                         std::int64_t, std::int64_t, std::uint64_t, Size, int, int>;
+                         std::int64_t, std::int64_t, decltype(Number().bits()), Size, int, int>;
 
-  /// `x`, ready for arithmetic: an int64 becomes a float64.
-  Value as_number(Value x);
+  /// `x`, ready for arithmetic in the precision: cast if one of the two is an integer and the other is not.
+  Value as_operand(Value x);
   /// Casts the values to the dtype in which they meet: their own if they agree, or else the precision.
   void unify(std::vector<Value>& values);
 
@@ -101,7 +100,21 @@ class Builder {
   int node_ = -1;
   DType precision_ = DType::float32;
   std::map<Key, ValueId> known_;
-  std::map<int, ValueId> ordinals_;
+};
+
+/// Does the arithmetic of its lifetime in another precision.
+class InPrecision {
+ public:
+  InPrecision(Builder& builder, DType precision) : builder_(builder), before_(builder.precision()) {
+    builder.set_precision(precision);
+  }
+  InPrecision(const InPrecision&) = delete;
+  InPrecision& operator=(const InPrecision&) = delete;
+  ~InPrecision() { builder_.set_precision(before_); }
+
+ private:
+  Builder& builder_;
+  DType before_;
 };
 
 /// NumPy's rule, or nothing if the shapes do not fit.
@@ -126,6 +139,8 @@ inline Value maximum(const Argument& a, const Argument& b) { return call(Functio
 inline Value where(Value condition, const Argument& a, const Argument& b) {
   return call(Function::where, {condition, a, b});
 }
+/// a / b, rounded correctly on every device.
+Value exact_quotient(const Argument& a, const Argument& b);
 inline Value rsqrt(Value x) { return call(Function::rsqrt, {x}); }
 inline Value sigmoid(Value x) { return call(Function::sigmoid, {x}); }
 

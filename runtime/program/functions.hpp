@@ -1,18 +1,14 @@
 #pragma once
 
 #include <array>
-#include <bit>
 #include <cmath>
-#include <cstdint>
 #include <numbers>
 #include <string_view>
 
-namespace normrun {
+// After <cmath>, whose functions it calls.
+#include "cuda/division.cuh"
 
-/// float64 cannot hold every int64, so an int64 value is carried as its bits. Only moves, `where` and the functions
-/// that have int64 in their names may meet one.
-constexpr std::int64_t as_int64(double bits) { return std::bit_cast<std::int64_t>(bits); }
-constexpr double int64_bits(std::int64_t number) { return std::bit_cast<double>(number); }
+namespace normrun {
 
 /// Each pointwise function: its name, its operands, whether it costs far more than an addition, and what it means.
 /// The CUDA headers have a function of the same name, and so has the op table unless only the compiler makes it.
@@ -22,7 +18,8 @@ constexpr double int64_bits(std::int64_t number) { return std::bit_cast<double>(
   FUNCTION(sub,     2, false, a - b)                             \
   FUNCTION(mul,     2, false, a * b)                             \
   FUNCTION(div,     2, false, a / b)                             \
-  FUNCTION(div_rn,  2, false, a / b) /* Never rewritten. */      \
+  FUNCTION(floor_div, 2, true, floored_quotient(a, b))           \
+  FUNCTION(mod,     2, true,  floored_remainder(a, b))           \
   FUNCTION(pow,     2, true,  std::pow(a, b))                    \
   FUNCTION(min,     2, false, a < b || std::isnan(a) ? a : b)    \
   FUNCTION(max,     2, false, a > b || std::isnan(a) ? a : b)    \
@@ -49,11 +46,7 @@ constexpr double int64_bits(std::int64_t number) { return std::bit_cast<double>(
   FUNCTION(erf,     1, true,  std::erf(a))                       \
   FUNCTION(tanh,    1, true,  std::tanh(a))                      \
   FUNCTION(sigmoid, 1, true,  1 / (1 + std::exp(-a)))            \
-  FUNCTION(softplus, 1, true, std::fmax(a, 0) + std::log1p(std::exp(-std::fabs(a)))) \
-  FUNCTION(from_int64,      1, false, static_cast<double>(as_int64(a)))                      \
-  FUNCTION(to_int64,        1, false, int64_bits(a < 0x1p63 ? std::llrint(a) : INT64_MAX))   \
-  FUNCTION(increment_int64, 1, false, std::bit_cast<double>(std::bit_cast<std::uint64_t>(a) + 1)) \
-  FUNCTION(compare_int64,   2, false, as_int64(a) < as_int64(b) ? -1 : as_int64(a) > as_int64(b))
+  FUNCTION(softplus, 1, true, std::fmax(a, 0) + std::log1p(std::exp(-std::fabs(a))))
 // clang-format on
 
 #define NORMRUN_ENUMERATOR(name, ...) name,
@@ -75,9 +68,14 @@ inline constexpr std::array function_table{NORMRUN_FUNCTIONS(NORMRUN_INFO)};
 
 constexpr const FunctionInfo& info_of(Function function) { return function_table[static_cast<std::size_t>(function)]; }
 constexpr bool is_transcendental(Function function) { return info_of(function).is_transcendental; }
+/// Whether the function is constant between jumps, and so has no gradient.
+constexpr bool is_step_function(Function function) {
+  return (function >= Function::gt && function <= Function::eq) ||
+         (function >= Function::round && function <= Function::ceil) || function == Function::floor_div;
+}
 constexpr bool is_fma(Function function) { return function >= Function::fmadd && function <= Function::fnmadd; }
 
-/// For the reference device and for folding constants.
+/// The function in float64.
 inline double apply(Function function, double a, double b = 0, double c = 0) {
   return info_of(function).formula(a, b, c);
 }

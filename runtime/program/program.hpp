@@ -17,20 +17,26 @@ using ValueId = int;
 enum class Primitive {
   input,      ///< The tensor or host scalar `binding`.
   constant,   ///< `number` in every element.
-  size,       ///< `size` as a number.
+  size,       ///< `size` as an int64.
+  iota,       ///< 0, 1, 2 and so on, as int64, along its one axis.
   pointwise,  ///< `function` of the operands, broadcast.
   cast,       ///< The operand rounded to `dtype`.
   reshape,
-  transpose,   ///< Axis i is the operand's `axes[i]`.
-  expand,      ///< The operand, broadcast.
-  slice,       ///< Along `axes[0]`, element i is the operand's `start + i * step`.
-  concat,      ///< Along `axes[0]`. All operands have its dtype.
-  gather,      ///< Of x and indices, along `axes[0]`. An index outside reads zeros.
-  scatter,     ///< Of x, indices and values, along the first axis. An index outside writes nothing.
-  random,      ///< Of a seed and an offset: 1 where an element's Philox word is at least `number`.
-  reduce,      ///< `reduction` over `axes`, which stay as 1s.
-  matmul,      ///< Over the last two axes. An operand has all of the result's batch axes, or only 1s there.
-  collective,  ///< `collective` of the operand.
+  transpose,  ///< Axis i is the operand's `axes[i]`.
+  expand,     ///< The operand, broadcast.
+  slice,      ///< Along `axes[0]`, element i is the operand's `start + i * step`.
+  concat,     ///< Along `axes[0]`. All operands have its dtype.
+  gather,     ///< Of x and indices, along `axes[0]`. An index outside reads zeros.
+  scatter,  ///< Of x, indices and values, along the first axis. An index outside writes nothing, and of equal ones the
+            ///< last holds.
+  scatter_add,  ///< As `scatter`, but adds the values to x's rows.
+  random,       ///< Of a seed and an offset: 1 where an element's Philox word is at least `number`.
+  reduce,       ///< `reduction` over `axes`, which stay as 1s.
+  matmul,       ///< Over the last two axes. An operand has all of the result's batch axes, or only 1s there.
+  collective,   ///< `collective` of the operand.
+  // Only the compiler makes these two, from the scatters. Their indices are a vector, and name `size` rows.
+  drop_repeats,  ///< The indices, with -1 for each that names no row, or that a later one repeats.
+  sum_repeats,  ///< Of indices and a row for each. Where an index comes last: the sum of its rows. Elsewhere undefined.
 };
 
 /// What a matmul does to its product. Lowering leaves it empty; the compiler fills it.
@@ -42,13 +48,14 @@ struct Epilogue {
   bool has_bias = false;
   double beta = 0;
   Activation activation = Activation::none;
-  /// Those whose work this is.
+  /// The graph nodes that were folded into this epilogue. `normrun plan` lists them under the matmul.
   std::vector<int> nodes{};
 };
 
 struct Instruction {
   Primitive primitive;
-  /// The dtype whose values the result holds. Arithmetic is in float32 or float64, and converts its operands.
+  /// The dtype whose values the result holds. Arithmetic is in float32, float64 or int64. It converts operands from
+  /// other floats; a `cast` stands between a float and an integer.
   DType dtype = DType::float64;
   Shape shape{};
   std::vector<ValueId> operands{};
@@ -59,7 +66,7 @@ struct Instruction {
   std::vector<int> axes{};
   std::int64_t start = 0;
   std::int64_t step = 1;
-  double number = 0;
+  Number number{};
   Size size{};
   int binding = -1;
   /// On a reduction: the order of its additions may depend on the reduced sizes alone.
@@ -69,6 +76,10 @@ struct Instruction {
   bool in_any_layout = false;
   /// A row norm's scale or bias comes from it.
   bool is_parameter = false;
+  /// On a quotient: it must be rounded correctly, so no rewrite may replace it.
+  bool is_exact = false;
+  /// On a scatter: no row is named twice, so its rows may be written in any order.
+  bool has_unique_indices = false;
 
   /// The node that it came from, and a word for it in generated code. Neither changes the result.
   int node = -1;
@@ -79,7 +90,7 @@ struct Instruction {
   bool computes(Function which) const { return primitive == Primitive::pointwise && function == which; }
   /// Each of its elements is one of its first operand's, at a place that is known beforehand.
   bool is_view() const { return primitive >= Primitive::reshape && primitive <= Primitive::slice; }
-  bool is_library_call() const { return primitive == Primitive::matmul || primitive == Primitive::collective; }
+  bool is_library_call() const { return primitive >= Primitive::matmul; }
   bool is_literal() const { return primitive == Primitive::constant || primitive == Primitive::size; }
 };
 
@@ -101,7 +112,7 @@ struct Binding {
   std::optional<int> updates{};
   std::optional<Draw> init{};
   /// A constant's elements in logical order.
-  std::vector<double> elements{};
+  std::vector<Number> elements{};
   /// Its layout is blocked_128x4.
   bool is_blocked = false;
 };

@@ -5,6 +5,7 @@
 #include "base/blocked_layout.hpp"
 #include "base/dtype.hpp"
 #include "base/strided.hpp"
+#include "program/evaluation.hpp"
 
 namespace normrun::reference {
 namespace {
@@ -28,28 +29,26 @@ Array gather(const Extents& extents, const Extents& strides, Element element) {
   return result;
 }
 
-Array pointwise(Function function, std::vector<Array> operands, const Extents& extents) {
+Array pointwise(HostFunction formula, std::vector<Array> operands, const Extents& extents) {
   operands.resize(3, operands[0]);
   std::array<Extents, 3> strides;
   std::ranges::transform(operands, strides.begin(),
                          [&](const Array& operand) { return broadcast_strides(operand.extents, extents); });
   Array result = Array::of(extents);
   for_each_strided(extents, strides, [&](std::int64_t index, const auto& at) {
-    result.values[index] =
-        apply(function, operands[0].values[at[0]], operands[1].values[at[1]], operands[2].values[at[2]]);
+    result.values[index] = formula(operands[0].values[at[0]], operands[1].values[at[1]], operands[2].values[at[2]]);
   });
   return result;
 }
 
 /// `for_each` hands each of the `count` values to the function that it is given.
 template <class ForEach>
-double reduce_values(Reduction reduction, std::int64_t count, ForEach for_each) {
-  if (reduction == Reduction::max || reduction == Reduction::min) {
-    double extreme = identity_of(reduction);
-    for_each([&](double value) {
-      extreme = apply(reduction == Reduction::max ? Function::max : Function::min, extreme, value);
-    });
-    return extreme;
+double reduce_values(Reduction reduction, DType dtype, std::int64_t count, ForEach for_each) {
+  if (reduction == Reduction::max || reduction == Reduction::min || is_integer(dtype)) {
+    const HostFunction combine = formula_of(combiner_of(reduction), dtype);
+    double total = held_as(dtype, identity_of(reduction));
+    for_each([&](double value) { total = combine(total, value, 0); });
+    return total;
   }
   long double sum = 0;
   for_each([&](double value) { sum += value; });
@@ -69,7 +68,7 @@ Array reduce(const Instruction& instruction, const Array& x, const Extents& exte
   Array result = Array::of(extents);
   parallel_for(element_count(extents), divide_up(element_grain, count), [&](std::int64_t first, std::int64_t end) {
     for (std::int64_t index = first; index < end; ++index) {
-      result.values[index] = reduce_values(instruction.reduction, count, [&](auto take) {
+      result.values[index] = reduce_values(instruction.reduction, instruction.dtype, count, [&](auto take) {
         walk_strided(walked, strides, index * count, (index + 1) * count,
                      [&](std::int64_t, const auto& at) { take(x.values[at[0]]); });
       });
@@ -140,39 +139,45 @@ Array concat(const std::vector<Array>& parts, int axis, const Extents& extents) 
 }
 
 /// The index at `place`, or nothing if it lies outside `length`.
-std::optional<std::int64_t> index_at(const Array& indices, DType dtype, std::int64_t place, std::int64_t length) {
-  const double value = indices.values[place];
-  const std::int64_t index = dtype == DType::int64 ? as_int64(value) : static_cast<std::int64_t>(value);
+std::optional<std::int64_t> index_at(const Array& indices, std::int64_t place, std::int64_t length) {
+  const std::int64_t index = as_int64(indices.values[place]);
   return index >= 0 && index < length ? std::optional(index) : std::nullopt;
 }
 
-Array take(const Array& x, const Array& indices, DType index_dtype, int axis, const Extents& extents) {
+Array take(const Array& x, const Array& indices, int axis, const Extents& extents) {
   const AroundAxis around(x.extents, axis);
   const std::int64_t count = element_count(indices.extents);
   return gather(extents, contiguous_strides(extents), [&](std::int64_t at) {
     const std::int64_t row = at / around.inner;
-    const auto index = index_at(indices, index_dtype, row % count, around.length);
+    const auto index = index_at(indices, row % count, around.length);
     return index ? x.values[(row / count * around.length + *index) * around.inner + at % around.inner] : 0;
   });
 }
 
-Array put(const Array& x, const Array& indices, DType index_dtype, const Array& values) {
+/// Merges each row of `values` into the row of x that its index names, in order.
+Array put(const Array& x, const Array& indices, const Array& values, HostFunction merge) {
   const AroundAxis around(x.extents, 0);
   Array result = Array::of(x.extents);
   std::copy_n(x.values.get(), element_count(x.extents), result.values.get());
   for (std::int64_t place = 0; place < element_count(indices.extents); ++place) {
-    if (const auto index = index_at(indices, index_dtype, place, around.length))
-      std::copy_n(&values.values[place * around.inner], around.inner, &result.values[*index * around.inner]);
+    const std::optional<std::int64_t> index = index_at(indices, place, around.length);
+    for (std::int64_t column = 0; index && column < around.inner; ++column) {
+      double& element = result.values[*index * around.inner + column];
+      element = merge(element, values.values[place * around.inner + column], 0);
+    }
   }
   return result;
 }
 
-double carried(DType dtype, double number) {
-  return dtype == DType::int64 ? apply(Function::to_int64, number) : number;
-}
+double replacement(double /*old*/, double next, double /*unused*/) { return next; }
 
-/// The dtype as which a tensor's elements are read and written.
-DType moved_as(const Binding& binding) { return binding.dtype == DType::int64 ? DType::float64 : binding.dtype; }
+Array convert(const Array& x, DType from, DType to) {
+  const HostFunction conversion = is_integer(from) || is_integer(to) ? integer_conversion(from, to) : nullptr;
+  return gather(x.extents, contiguous_strides(x.extents), [&](std::int64_t at) {
+    const double value = conversion != nullptr ? conversion(x.values[at], 0, 0) : x.values[at];
+    return is_integer(to) ? value : round_to(to, value);
+  });
+}
 
 std::int64_t place_in(const Binding& binding, std::int64_t offset) {
   return binding.is_blocked ? blocked_offset(offset, blocked_pitch(binding.shape).factor()) : offset;
@@ -181,9 +186,11 @@ std::int64_t place_in(const Binding& binding, std::int64_t offset) {
 Array read_input(const Program& program, int index, const Call& call) {
   const Binding& binding = program.bindings[index];
   return gather(evaluate(binding.shape, call.sizes), evaluate(binding.strides, call.sizes), [&](std::int64_t offset) {
-    if (binding.role == Binding::Role::constant) return carried(binding.dtype, binding.elements[offset]);
-    if (binding.host) return carried(binding.dtype, call.scalars[index]);
-    return load_element(moved_as(binding), call.pointers[index], place_in(binding, offset));
+    if (binding.role == Binding::Role::constant) return held_as(binding.dtype, binding.elements[offset]);
+    if (binding.host) return held_as(binding.dtype, call.scalars[index]);
+    const std::int64_t place = place_in(binding, offset);
+    if (!is_integer(binding.dtype)) return load_element(binding.dtype, call.pointers[index], place);
+    return held_as(binding.dtype, load_number(binding.dtype, call.pointers[index], place));
   });
 }
 
@@ -197,32 +204,34 @@ Array compute(const Program& program, const Instruction& instruction, const std:
   };
   switch (instruction.primitive) {
     case Primitive::input: return read_input(program, instruction.binding, call);
-    case Primitive::constant: return filled(carried(instruction.dtype, instruction.number));
-    case Primitive::size: return filled(static_cast<double>(instruction.size.value(call.sizes)));
-    case Primitive::pointwise: return pointwise(instruction.function, operands, extents);
+    case Primitive::constant: return filled(held_as(instruction.dtype, instruction.number));
+    case Primitive::size: return filled(int64_bits(instruction.size.value(call.sizes)));
+    case Primitive::iota: return gather(extents, {1}, int64_bits);
+    case Primitive::pointwise: return pointwise(formula_of(instruction.function, instruction.dtype), operands, extents);
     case Primitive::reshape: return {extents, operands[0].values};
     case Primitive::reduce: return reduce(instruction, operands[0], extents);
     case Primitive::matmul: return multiply(operands[0], operands[1], extents);
     case Primitive::collective: return exchange(instruction.collective, operands[0], extents, *call.ranks);
     case Primitive::slice: return slice(instruction, operands[0], extents);
     case Primitive::concat: return concat(operands, instruction.axes[0], extents);
-    case Primitive::gather:
-      return take(operands[0], operands[1], program[instruction.operands[1]].dtype, instruction.axes[0], extents);
-    case Primitive::scatter: return put(operands[0], operands[1], program[instruction.operands[1]].dtype, operands[2]);
+    case Primitive::gather: return take(operands[0], operands[1], instruction.axes[0], extents);
+    case Primitive::scatter: return put(operands[0], operands[1], operands[2], replacement);
+    case Primitive::scatter_add:
+      return put(operands[0], operands[1], operands[2], formula_of(Function::add, instruction.dtype));
     case Primitive::expand:
       return gather(extents, broadcast_strides(operands[0].extents, extents),
                     [&](std::int64_t at) { return operands[0].values[at]; });
     case Primitive::random:
       return gather(extents, contiguous_strides(extents), [&](std::int64_t at) {
         const PhiloxWords words = philox(at / 4, as_int64(operands[1].values[0]), as_int64(operands[0].values[0]));
-        return words.word[at % 4] >= instruction.number ? 1.0 : 0.0;
+        return words.word[at % 4] >= instruction.number.real() ? 1.0 : 0.0;
       });
-    case Primitive::cast:
-      return gather(extents, contiguous_strides(extents),
-                    [&](std::int64_t at) { return round_to(instruction.dtype, operands[0].values[at]); });
+    case Primitive::cast: return convert(operands[0], program[instruction.operands[0]].dtype, instruction.dtype);
     case Primitive::transpose:
       return gather(extents, permuted(contiguous_strides(operands[0].extents), instruction.axes),
                     [&](std::int64_t at) { return operands[0].values[at]; });
+    case Primitive::drop_repeats:
+    case Primitive::sum_repeats: break;  // The reference runs programs as they were lowered.
   }
   return {};
 }
@@ -236,7 +245,10 @@ void write_output(const Binding& output, const Array& result, std::byte* memory,
                  [&](std::int64_t, const auto& at) { memory[at[0] / elements_per_byte(output.dtype)] = {}; });
   }
   for_each_strided(result.extents, strides, [&](std::int64_t element, const auto& at) {
-    store_element(moved_as(output), memory, place_in(output, at[0]), result.values[element]);
+    const double value = result.values[element];
+    is_integer(output.dtype)
+        ? store_number(output.dtype, memory, place_in(output, at[0]), number_held(output.dtype, value))
+        : store_element(output.dtype, memory, place_in(output, at[0]), value);
   });
 }
 

@@ -6,7 +6,7 @@
 
 namespace normrun::reference {
 
-/// Contiguous, in logical order. An int64 array holds bits.
+/// Contiguous, in logical order. An array of integers holds the bits of int64s.
 struct Array {
   Extents extents;
   std::shared_ptr<double[]> values;  // NOLINT(*-avoid-c-arrays): a vector would write every element twice.

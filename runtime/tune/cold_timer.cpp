@@ -22,10 +22,11 @@ std::vector<Slot> all_slots(const Plan& plan) {
 }
 
 double draw_element(const Draw& draw, std::mt19937& random, std::int64_t index) {
-  if (draw.kind == Draw::Kind::sequence) return draw.first + draw.second * static_cast<double>(index);
-  if (draw.kind == Draw::Kind::constant || (draw.kind == Draw::Kind::normal && draw.second == 0)) return draw.first;
-  if (draw.kind == Draw::Kind::uniform) return std::uniform_real_distribution(draw.first, draw.second)(random);
-  return std::normal_distribution(draw.first, draw.second)(random);
+  const double start = draw.first.real();
+  if (draw.kind == Draw::Kind::sequence) return start + draw.second * static_cast<double>(index);
+  if (draw.kind == Draw::Kind::constant || (draw.kind == Draw::Kind::normal && draw.second == 0)) return start;
+  if (draw.kind == Draw::Kind::uniform) return std::uniform_real_distribution(start, draw.second)(random);
+  return std::normal_distribution(start, draw.second)(random);
 }
 
 }  // namespace
@@ -76,7 +77,8 @@ Executor ColdTimer::executor_for(const Plan& plan, int set) const {
   for (const auto& [slot, allocation] : sets_[set]) executor.bind(slot, allocation.get());
   for (const Slot slot : plan.inputs()) {
     const std::optional<Draw>& init = Internals::state_of(plan).binding(slot).init;
-    if (plan.tensor(slot).host) executor.set(slot, init && init->kind == Draw::Kind::constant ? init->first : 0.5);
+    if (plan.tensor(slot).host)
+      executor.set(slot, init && init->kind == Draw::Kind::constant ? init->first.real() : 0.5);
   }
   return executor;
 }

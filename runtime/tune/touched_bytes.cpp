@@ -43,7 +43,7 @@ Extents accessed_elements(const Program& program, SymbolValues sizes) {
 
 std::int64_t touched_bytes(const Program& program, SymbolValues sizes) {
   const bool takes_parts = std::ranges::any_of(program.instructions, [](const Instruction& instruction) {
-    return instruction.primitive >= Primitive::slice && instruction.primitive <= Primitive::scatter;
+    return instruction.primitive >= Primitive::slice && instruction.primitive <= Primitive::scatter_add;
   });
   const Extents accessed =
       takes_parts ? accessed_elements(program, sizes) : Extents(program.bindings.size(), most_elements);

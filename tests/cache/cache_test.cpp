@@ -38,7 +38,7 @@ TEST_CASE("an entry that is cut or changed anywhere is a miss", "[cache]") {
 
 TEST_CASE("the cache drops what was used longest ago, and only its own files", "[cache]") {
   const Folder folder;
-  const DiskCache cache(folder.path(), 2500);
+  const DiskCache cache(folder.path(), 2700);
   write_file(folder / "notes.plan", "mine");
   for (const int number : {0, 1, 2}) cache.put(EntryKind::plan, key_for(number), "", std::string(1000, 'x'));
   for (const auto& entry : cache.entries())
@@ -55,7 +55,7 @@ TEST_CASE("the cache drops what was used longest ago, and only its own files", "
 
 TEST_CASE("the folder is listed only when its tally is missing or passes the limit", "[cache]") {
   const Folder folder;
-  const DiskCache cache(folder.path(), 2500);
+  const DiskCache cache(folder.path(), 2700);
   const auto add = [&](int number) {
     cache.put(EntryKind::plan, key_for(number), "", std::string(1000, 'x'));
     cache.trim();

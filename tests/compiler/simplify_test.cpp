@@ -72,6 +72,15 @@ TEST_CASE("a pooled gradient is not divided at each element, and a sum's quotien
   check_rewrite([](Graph& g, Tensor x) { return g.div(g.reduce_sum(g.reshape(x, {-1, 1}), {{0}}), 49); }, {"div"});
 }
 
+TEST_CASE("a row is multiplied by a reciprocal only if that is safe, and decides nothing", "[compiler]") {
+  const auto rows = [](Graph& g, Tensor x) { return g.reshape(x, {5, 3}); };
+  const auto peak = [&](Graph& g, Tensor x) { return g.reduce_max(rows(g, x), {{1}}); };
+  const auto by_root = [&](Graph& g, Tensor x) { return g.div(rows(g, x), g.add(g.sqrt(peak(g, x)), 1e-6)); };
+  check_rewrite(by_root, {"sqrt", "add", "div", "mul"});
+  check_rewrite([&](Graph& g, Tensor x) { return g.gt(by_root(g, x), 0.01); }, {"sqrt", "add", "div", "gt"});
+  check_rewrite([&](Graph& g, Tensor x) { return g.div(rows(g, x), peak(g, x)); }, {"div"});
+}
+
 TEST_CASE("a sigmoid that is written out is recognized", "[compiler]") {
   check_rewrite([](Graph& g, Tensor x) { return g.div(x, g.add(g.exp(g.neg(x)), 1)); }, {"sigmoid", "mul"});
   check_rewrite([](Graph& g, Tensor x) { return g.reciprocal(g.add(1, g.exp(x))); }, {"neg", "sigmoid"});

@@ -66,3 +66,15 @@ TEST_CASE("the channel cases on 16 SMs of a GPU", "[gpu-sms]") { check_channel_c
 TEST_CASE("a cooperative grid on 16 SMs of a GPU", "[gpu-sms]") {
   CHECK(mismatch(cooperative_job(gpu())) == no_mismatch);
 }
+
+TEST_CASE("beside collectives, a cooperative grid leaves SMs free", "[compiler]") {
+  const auto blocks_of = [](const Options& options) {
+    Graph graph;
+    const Tensor x = graph.input("x", {128, 128, 28, 28}, DType::bfloat16, {.layout = Layout::channels_last});
+    graph.output("y", graph.batchnorm(x).y, DType::bfloat16);
+    const Job job = job_on(twin::idle_gpu(), graph, options, with_words({"grid", "depth", "!blocks_per_sm"}));
+    return summary_of(job.plan()).kernels.at(0).blocks;
+  };
+  CHECK(blocks_of({.beside_collectives = true}) + 16 <= blocks_of({}));
+  CHECK(blocks_of({.sms = 132, .beside_collectives = true}) == blocks_of({}));
+}

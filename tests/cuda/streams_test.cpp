@@ -1,6 +1,7 @@
 #include <future>
 
 #include "cuda/driver/gpu.hpp"
+#include "cuda/driver/toolchain.hpp"
 #include "support/catch.hpp"
 #include "support/checks.hpp"
 
@@ -109,5 +110,36 @@ TEST_CASE("each call of a chain sees the one before", "[gpu-streams]") {
     }
     CHECK(same_bits(outputs_of(job, 0, 1000), waiting.outputs()));
     CHECK(mismatch(job, 0, 1000) == no_mismatch);
+  }
+}
+
+TEST_CASE("another library's kernel after ours cannot overtake the kernel before ours", "[gpu-streams]") {
+  const Job job = on_gpu(graph_of(R"('inputs': {'x': {'shape': [64, 512], 'dtype': 'float32'}},
+      'nodes': [{'op': 'rmsnorm', 'inputs': ['x'], 'outputs': ['y']}], 'outputs': {'y': {'dtype': 'float32'}})"),
+                         {});
+  const std::shared_ptr<const cuda::Gpu> gpu = cuda::open_gpu(0);
+  if (gpu->target().arch < 90) return;
+  const auto load = [&](const std::string& body) {
+    const std::string source = "extern \"C\" __global__ void other(volatile int* flags) {" + body + "}";
+    return gpu->load(cuda::nvrtc().compile(source, gpu->target(), cuda::Alignment::vector), "other", {1, 0, 1, false});
+  };
+  const auto writes_late = load(R"(asm volatile("griddepcontrol.launch_dependents;");
+      for (const long long start = clock64(); clock64() - start < 4000000;) {}
+      flags[0] = 1;)");
+  const auto reads_at_once = load(R"(flags[1] = flags[0]; asm volatile("griddepcontrol.wait;" ::: "memory");)");
+  Session session(job.plan(), job.sizes());
+  session.load(job.inputs());
+  const cuda::Handle stream = gpu->create_stream();
+  const Allocation memory = gpu->allocate(8);
+  std::array arguments{std::bit_cast<std::uint64_t>(memory.get())};
+  for (int run = 0; run < 10; ++run) {
+    std::array<int, 2> flags{};
+    gpu->upload(memory.get(), flags.data(), sizeof flags);
+    const cuda::GpuScope scope(*gpu);
+    writes_late->launch(1, arguments, stream.get(), false);
+    session.executor().execute(stream.get());
+    reads_at_once->launch(1, arguments, stream.get(), true);
+    gpu->download(flags.data(), memory.get(), sizeof flags);
+    CHECK(flags[1] == 1);
   }
 }

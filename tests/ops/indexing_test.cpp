@@ -4,8 +4,7 @@
 
 #include "base/blocked_layout.hpp"
 #include "harness/paranoid.hpp"
-#include "support/catch.hpp"
-#include "support/checks.hpp"
+#include "ops/support.hpp"
 #include "tune/touched_bytes.hpp"
 #include "twin/gpu.hpp"
 
@@ -14,46 +13,16 @@ using namespace testing;
 
 namespace {
 
-using Numbers = std::vector<double>;
-using Ranges = decltype(Options::dims);
 using Codes = std::vector<int>;
-
-/// A device, and how to get it.
-struct Where {
-  CompileOverrides overrides;
-  std::string device = "auto";
-
-  Job job(const Graph& graph, const Ranges& dims = {}) const {
-    return job_on(overrides, graph, {.device = device, .dims = dims});
-  }
-};
-
-Numbers numbers_in(const HostTensor& tensor) {
-  return map_to_vector(indices(0, static_cast<int>(tensor.elements())), [&](int index) { return tensor.at(index); });
-}
 
 Codes codes_in(const HostTensor& tensor) {
   return map_to_vector(tensor.bytes, [](std::byte byte) { return static_cast<int>(byte); });
 }
 
-HostTensor int64_tensor(const Extents& shape, const Extents& values) {
-  HostTensor tensor(DType::int64, shape);
-  std::memcpy(tensor.bytes.data(), values.data(), tensor.bytes.size());
-  return tensor;
-}
-
-HostTensors run_with(const Job& job, const HostTensors& given, int steps = 1) {
-  Session session(job.plan(), job.sizes());
-  session.load(job.inputs());
-  for (const auto& [name, tensor] : given) session.upload(job.plan().slot(name), tensor);
-  while (steps-- > 0) session.executor().execute();
-  return session.outputs();
-}
-
 void check_moves(const Where& where) {
   const HostTensors got = outputs_of(where.job(graph_of(R"(
       'inputs': {'x': {'shape': [3, 4], 'dtype': 'float32', 'init': {'sequence': [0, 1]}},
-                 'at': {'shape': [3], 'dtype': 'int32', 'value': [2, -1, 0]},
+                 'at': {'shape': [3], 'dtype': 'int32', 'init': {'sequence': [2, -2]}},
                  'cos': {'shape': [1], 'dtype': 'float32', 'value': 2}, 'sin': {'shape': [1], 'dtype': 'float32', 'value': 10}},
       'nodes': [{'op': 'slice', 'inputs': ['x'], 'outputs': ['odd'], 'axis': -1, 'start': -3, 'step': 2},
                 {'op': 'gather', 'inputs': ['x', 'at'], 'outputs': ['taken'], 'axis': 1},
@@ -61,7 +30,7 @@ void check_moves(const Where& where) {
                 {'op': 'concat', 'inputs': ['odd', 'negated'], 'outputs': ['joined'], 'axis': 1},
                 {'op': 'rope', 'inputs': ['x', 'cos', 'sin'], 'outputs': ['turned']}],
       'outputs': {'joined': {'dtype': 'float32'}, 'turned': {'dtype': 'float32'}})")));
-  CHECK(numbers_in(got.at("joined")) == Numbers{1, 3, -2, 0, 0, 5, 7, -6, 0, -4, 9, 11, -10, 0, -8});
+  CHECK(numbers_in(got.at("joined")) == Numbers{1, 3, -2, 0, 0, 5, 7, -6, -4, 0, 9, 11, -10, -8, 0});
   CHECK(numbers_in(got.at("turned")) == Numbers{-10, 2, 2, 3, -42, 50, 6, 7, -74, 98, 10, 11});
 }
 
@@ -208,10 +177,23 @@ void check_written_rotations(const Where& where) {
   }
 }
 
+/// The scale is one row of a table. A kernel may load that once for all rows, before it has read any other index.
+void check_row_of_a_table(const Where& where) {
+  const Graph graph = graph_of(R"(
+      'inputs': {'x': {'shape': [40, 256], 'dtype': 'float32'}, 'table': {'shape': [5, 256], 'dtype': 'float32'},
+                 'row': {'shape': [], 'dtype': 'int64', 'init': {'constant': 3}}},
+      'nodes': [{'op': 'gather', 'inputs': ['table', 'row'], 'outputs': ['scale']},
+                {'op': 'rmsnorm', 'inputs': ['x', 'scale'], 'outputs': ['y']}],
+      'outputs': {'y': {'dtype': 'float32'}})");
+  const ScheduleChooser persistent = where.overrides.backend ? with_words({"persistent"}) : ScheduleChooser();
+  CHECK(mismatch(job_on(where.overrides, graph, {.device = where.device}, persistent)) == no_mismatch);
+}
+
 void check_all(const Where& where) {
   INFO(where.device);
-  for (const auto check : {check_moves, check_wide_integers, check_narrow_bytes, check_float4_edges, check_block_scales,
-                           check_ties, check_dropout, check_attention_prologue, check_written_rotations})
+  for (const auto check :
+       {check_moves, check_wide_integers, check_narrow_bytes, check_float4_edges, check_block_scales, check_ties,
+        check_dropout, check_attention_prologue, check_written_rotations, check_row_of_a_table})
     check(where);
 }
 
@@ -305,6 +287,9 @@ TEST_CASE("bad indexing is refused by node and rule", "[graph]") {
       {"'op': 'concat', 'inputs': ['x', 'w'], 'axis': 0", "only along axis 0"},
       {"'op': 'expand', 'inputs': ['w'], 'shape': [7, 12]", "does not broadcast"},
       {"'op': 'gather', 'inputs': ['x', 'w']", "int32 or int64"},
+      {"'op': 'gather', 'inputs': ['x', -1], 'axis': 1", "do not count from the end"},
+      {"'op': 'scatter_add', 'inputs': ['w', 7, 1]", "the constant index 7 lies outside"},
+      {"'op': 'iota', 'shape': [2, -1]", "nothing gives its size"},
       {"'op': 'scatter', 'inputs': ['x', 'i', 'w']", "a row of x for each index"},
       {"'op': 'rope', 'inputs': ['x', 'w', 'w']", "turn 12 elements"},
       {"'op': 'quantize', 'inputs': ['x'], 'dtype': 'int8', 'block': 4", "4 does not divide"},
@@ -318,7 +303,7 @@ TEST_CASE("bad indexing is refused by node and rule", "[graph]") {
     CHECK(mentions(refusal_for(node), {"here", cause}));
   }
   const std::string negation = "'op': 'neg', 'inputs': ['x']";
-  CHECK(mentions(refusal_for(negation, "{'dtype': 'int32'}"), {"only moved"}));
+  CHECK(mentions(refusal_for(negation, "{'dtype': 'int32'}"), {"int32 is for integers"}));
   CHECK(mentions(refusal_for(negation, "{'dtype': 'float8_e8m0fnu'}"), {"quantize"}));
   CHECK(mentions(refusal_for(negation, "{'dtype': 'bit', 'strides': [12, 1]}"), {"gaps inside bytes"}));
   CHECK(mentions(

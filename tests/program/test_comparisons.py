@@ -152,3 +152,14 @@ def test_a_wrong_rule_of_rounding_fails(compare):
     x = np.append(np.arange(31) + 0.5, 127)[None]
     for rounded, status in (np.rint(x), 0), (np.floor(x + 0.5), 1), (np.trunc(x), 1):
         compare(graph, {"x": x}, {"q": rounded, "scale": np.ones((1, 1))}, status=status)
+
+
+def test_a_block_of_small_values_has_the_error_of_their_larger_neighbours(compare):
+    """Subtracting the mean leaves some blocks tiny, with an error that their scales then magnify."""
+    nodes = [node("moments", ["x"], ["mean"]), node("sub", ["x", "mean"], "h")]
+    nodes.append(node("quantize", ["h"], ["q"], dtype="int8", block=2))
+    x = np.random.default_rng(0).normal(size=(1 << 17, 2)).astype(np.float32)
+    for error, status in (1e-6, 0), (1e-4, 1):
+        h = x - x.astype(np.float64).mean() + error
+        q = np.rint(127 * h / np.abs(h).max(1, keepdims=True))
+        compare(graph_of({"x": list(x.shape)}, nodes, {"q": "int8"}), {"x": x}, {"q": q}, status=status)

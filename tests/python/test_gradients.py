@@ -9,7 +9,7 @@ import pytest
 
 RANDOM = np.random.default_rng(2)
 X, ROW, CHANNEL = (3, 4, 5), (5,), (4,)
-BINARY = ["add", "sub", "mul", "div", "pow", "min", "max"]
+BINARY = ["add", "sub", "mul", "div", "pow", "min", "max", "mod", "floor_div"]
 ACTIVATIONS = ["relu", "leaky_relu", "gelu", "silu", "sigmoid", "tanh", "hardswish"]
 POSITIVE = ["sqrt", "rsqrt", "reciprocal", "log", "log2"]
 RUNNING = {"running_mean": CHANNEL, "running_variance": CHANNEL}
@@ -119,7 +119,8 @@ def test_the_genstats_pipeline():
 
 
 def indices(graph, values):
-    return graph.input(f"at_{len(values)}", [len(values)], "int64", value=values)
+    """Computed, since a constant index may not lie outside its axis."""
+    return graph.input(f"at_{len(values)}", [len(values)], "int64", value=[value + 1 for value in values]) - 1
 
 
 def dropped(graph, x):
@@ -132,12 +133,17 @@ INDEXING = {
     "concat": lambda g, x, w: g.tanh(g.concat([w, x, w], axis=1)),
     "expand": lambda g, x, w: g.expand(w, X) * x,
     "gather": lambda g, x, w: g.gather(x * w, indices(g, [3, -1, 0, 3]), axis=1),
-    "scatter": lambda g, x, w: g.scatter(x, indices(g, [2, 7, 0]), w),
+    "scatter": lambda g, x, w: (
+        g.scatter(x, indices(g, [2, 7, 0]), w, unique=True),
+        g.scatter(x, indices(g, [2, 0, 2, 0]), g.concat([w, g.slice(w, axis=0, stop=1)], axis=0)),
+    ),
+    "scatter_add": lambda g, x, w: g.tanh(g.scatter_add(x, indices(g, [2, -1, 2]), w)),
+    "iota": lambda g, x, w: x * g.iota(shape=[4, 5], axis=0) * w,
     "rope": lambda g, x, w: tuple(
         g.rope(x, g.slice(w, axis=2, stop=2), g.slice(w, axis=2, start=3), interleaved=flag) for flag in (False, True)
     ),
     "dropout": lambda g, x, w: dropped(g, x * w),
-    "dequantize": lambda g, x, w: g.dequantize(x * w, g.input("scale", [3, 2, 5], "float64", value=3), 2, axis=1),
+    "dequantize": lambda g, x, w: g.dequantize(x, g.concat([w, w * w], axis=1), 2, axis=1),
 }
 
 
@@ -232,3 +238,37 @@ def test_norms_of_the_highest_rank(op):
     keys = {"groups": 2} if op == "groupnorm" else {}
     inputs = {"x": draw(op, "x", (1, 4, 1, 2, 1, 1, 2, 3)), "epsilon": np.array(0.3)}
     check(lambda graph, ports: getattr(graph, op)(**ports, **keys), inputs)
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+@pytest.mark.parametrize("op", ["batchnorm_backward", "layernorm_backward"])
+def test_a_backward_op_over_an_empty_batch_has_a_gradient_of_zero(op, device):
+    graph = normrun.Graph()
+    x, dy = (graph.input(name, [graph.symbol("rows", 3), 4], "float32") for name in ("x", "dy"))
+    dx = getattr(graph, op)(dy, x, graph.input("scale", [4], "float32")).dx
+    graph.output("loss", graph.reduce_sum(dx * dx), "float32")
+    empty = np.empty((0, 4), np.float32)
+    got = normrun.compile(graph.grad("loss", "scale"), device)(x=empty, dy=empty, scale=np.ones(4, np.float32))
+    assert got["grad_scale"].tolist() == [0] * 4
+
+
+def test_the_gradient_of_a_flattened_batch_serves_every_size():
+    graph = normrun.Graph()
+    x = graph.input("x", [graph.symbol("batch", 2), 3, 4], "float32")
+    graph.output("y", graph.reshape(x, [-1, 4]) * 2, "float32")
+    plan = normrun.compile(graph.grad("y", "x", backward_only=True), "cpu")
+    dy = draw("", "", (15, 4)).astype(np.float32)
+    given = {"x": np.ones((5, 3, 4), np.float32), "grad_y": dy}
+    np.testing.assert_array_equal(plan(given)["grad_x"], 2 * dy.reshape(5, 3, 4))
+    with pytest.raises(normrun.BadInput, match=r"batch\*3"):
+        plan(given | {"grad_y": dy[:14]})
+
+
+def test_an_infinite_gradient_of_a_lookup_stays_in_its_row():
+    graph = normrun.Graph()
+    table = graph.input("table", [graph.symbol("rows", 1), 2], "float32")
+    graph.output("y", graph.gather(table, graph.input("ids", [3], "int64")), "float32")
+    plan = normrun.compile(graph.grad("y", "table"), "cpu")
+    dy = np.float32([[1, 2], [np.inf, 3], [4, 5]])
+    got = plan(table=np.ones((4, 2), np.float32), ids=np.array([3, 1, 3]), grad_y=dy)
+    assert got["grad_table"].tolist() == [[0, 0], [np.inf, 3], [0, 0], [5, 7]]

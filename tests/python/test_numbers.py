@@ -100,3 +100,15 @@ def test_the_float8_example_takes_a_block_of_zeros():
     got = plan(x=x, scale=np.ones(2048, ml_dtypes.bfloat16))
     restored = (got["q"].astype(np.float32) * got["q_scale"]).reshape(x.shape)
     np.testing.assert_allclose(restored, x.astype(np.float32) / np.sqrt(15 / 16), rtol=2e-5)
+
+
+def test_integers_keep_all_their_bits_from_literals_constants_and_host_values():
+    wide = 2**62 + 1
+    graph = normrun.Graph()
+    host, constant = graph.input("host", [], "int64", host=True), graph.input("constant", [2], "int64", value=[wide, 7])
+    graph.output("y", (constant - host) * 3 // 2 % 1000 + wide, "int64")
+    plan = normrun.compile(json.loads(graph.to_json()), "cpu")
+    for value in (wide - 2, np.int64(wide - 4), wide - 6):
+        assert plan(host=value)["y"][0] == wide + (wide - int(value)) * 3 // 2
+    with pytest.raises(normrun.BadInput, match="does not fit in 64 bits"):
+        plan(host=2**63)

@@ -129,7 +129,7 @@ def test_there_is_a_method_for_every_op_with_its_ports_in_order():
     rows = re.findall(r"^\| `(\w+)`[^|]*\| ([^|]*)\|", (ROOT / "docs/ops.md").read_text(), re.MULTILINE)
     assert len(rows) > 50
     for op, ports in rows:
-        names = [re.match(r"\w+", port).group() for port in ports.split(", ")]
+        names = [re.match(r"\w+", port).group() for port in ports.strip().split(", ") if port]
         graph = normrun.Graph()
         method = getattr(graph, op)
         assert list(inspect.signature(method).parameters)[: len(names)] == names, op

@@ -326,7 +326,6 @@ class Generator : RandomChoices {
 }  // namespace
 
 Graph random_graph(unsigned seed, bool large) {
-  if (seed % 3 == 2 && !large) return random_indexing_graph(seed);
   Generator generator(seed, large ? Generator::Kind::large : Generator::Kind::small);
   return seed % 4 == 1 && !large ? std::move(generator).generate_gradient() : std::move(generator).generate();
 }

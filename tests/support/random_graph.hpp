@@ -12,7 +12,8 @@ normrun::Graph random_graph(unsigned seed, bool large = false);
 /// Each tensor is NCHW or NHWC by itself, and most planes and channel counts hold whole vectors.
 normrun::Graph random_graph_of_two_layouts(unsigned seed);
 
-/// A third of those that are not large: slices, joins, lookups, rotations, dropout and narrow dtypes around norms.
-normrun::Graph random_indexing_graph(unsigned seed);
+/// Chains norms with slices, joins, lookups, scatters, rotations, dropout, quantization, short axes, divisions and
+/// integers. A third of these graphs are derived gradients. Each serves any size of its symbol "batch".
+normrun::Graph random_mixed_graph(unsigned seed);
 
 }  // namespace testing

@@ -117,6 +117,13 @@ def test_only_the_slots_are_written(after):
         assert torch.equal(pages, wanted)
 
 
+def test_pages_that_are_not_contiguous(after):
+    page = after["Pages that are not contiguous"]
+    wanted = torch.zeros_like(page.both)
+    wanted[[5, 2, 0], 0, :, [1, 8, 3]] = page.keys[:3]
+    assert torch.equal(page.both, wanted)
+
+
 def test_several_axes(after):
     page = after["Positions on several axes"]
     sections = page.frequencies.split([16, 24, 24])

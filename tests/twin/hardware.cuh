@@ -35,6 +35,10 @@ static float rsqrt(float x) { return 1 / sqrt(x); }
 static double rsqrt(double x) { return 1 / sqrt(x); }
 static float pow(float a, float b) { return __builtin_powf(a, b); }
 static double pow(double a, double b) { return __builtin_pow(a, b); }
+static float fmod(float a, float b) { return __builtin_fmodf(a, b); }
+static double fmod(double a, double b) { return __builtin_fmod(a, b); }
+static float copysign(float a, float b) { return __builtin_copysignf(a, b); }
+static double copysign(double a, double b) { return __builtin_copysign(a, b); }
 static float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 static double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 
@@ -51,7 +55,23 @@ inline char* shared_memory() { return machine->shared_memory(-1); }
 inline Word shuffle(Word value, int lane) { return machine->shuffle(value, lane & 31); }
 inline Word shuffle_xor(Word value, int mask) { return shuffle(value, thread_index() ^ mask); }
 inline void sync_warp() { shuffle(0, 0); }
-inline void pdl_launch_and_wait() {}
+inline void pdl_wait_and_launch() {}
+inline void shared_atomic_max(int* shared, int value) { *shared = *shared < value ? value : *shared; }
+
+inline Word ballot(bool condition) {
+  Word lanes = 0;
+  for (int lane = 0; lane < 32; ++lane) lanes |= shuffle(condition, lane) << lane;
+  return lanes;
+}
+
+inline Word match_any(long long value) {
+  Word lanes = 0;
+  for (int lane = 0; lane < 32; ++lane) {
+    const unsigned long long low = shuffle(value, lane);
+    lanes |= Word{(low | static_cast<unsigned long long>(shuffle(value >> 32, lane)) << 32) == value} << lane;
+  }
+  return lanes;
+}
 
 inline void assume(bool fact) {
   if (!fact) machine->fault("an assumption is false");

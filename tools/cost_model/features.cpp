@@ -84,7 +84,8 @@ Json features_of(const Json& schedules, const Launches& launches, const cuda::Ta
       if (!contains(part.candidates, schedule)) return nullptr;
       kernels.push_back(describe_kernel(schedule, part.workload, target, sizes));
       if (part.partial_count)
-        sizes[*part.partial_count] = grid_for(schedule, part.workload, sizes, capacity_of(schedule, target)).teams;
+        sizes[*part.partial_count] =
+            grid_for(schedule, part.workload, sizes, capacity_of(schedule, part.workload, target)).teams;
     }
   }
   return kernels;

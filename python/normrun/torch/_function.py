@@ -54,7 +54,8 @@ class Function:
         step = step_for(self._key)
         if not step.inputs:
             raise BadInput("graph: a PyTorch function needs at least one tensor as an input")
-        self._tensors, self._scalars, self._outputs = step.inputs, step.scalars, step.outputs
+        self._tensors, self._outputs = step.inputs, step.outputs
+        self._scalars = {name: step.dtypes[name] for name in step.scalars}
         self._dtypes = [step.dtypes[name] for name in step.inputs]
         self._names = {*self._tensors, *self._scalars}
         self._updated = list(self._updates.values())
@@ -67,7 +68,7 @@ class Function:
         if inputs is not None:
             named = {**inputs, **named}
         if named.keys() != self._names:
-            check_names(list(named), self._tensors + self._scalars)
+            check_names(list(named), [*self._tensors, *self._scalars])
         if not self._counters:
             return self._run(named, out)
         counters = [_tensor(name, named[name]) for name in self._counters]
@@ -81,7 +82,8 @@ class Function:
         return outputs
 
     def _run(self, named: dict[str, Any], out: Mapping[str, Tensor] | None) -> dict[str, Tensor]:
-        tensors, scalars = self._tensors_of(named), [_number(name, named[name]) for name in self._scalars]
+        tensors = self._tensors_of(named)
+        scalars = [_number(name, named[name], dtype) for name, dtype in self._scalars.items()]
         if self._in_place_key and not out and self._can_update(named, tensors):
             return self._run_in_place(self._in_place_key, tensors, scalars)
         if self._updated:
@@ -156,9 +158,14 @@ def _autocast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor.to(dtype) if tensor.dtype in (torch.float16, torch.bfloat16, torch.float32) else tensor
 
 
-def _number(name: str, value: Any) -> float:
-    if not isinstance(value, Tensor):
-        return value if isinstance(value, float) else as_number(name, value)
-    if value.requires_grad and torch.is_grad_enabled():
+def _number(name: str, value: Any, dtype: torch.dtype) -> float:
+    if isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled():
         raise BadInput(f'input "{name}": a host scalar has no gradient; detach it, or declare it without "host"')
-    return as_number(name, value)
+    if dtype not in (torch.int32, torch.int64):
+        return value if isinstance(value, float) else as_number(name, value, float)
+    # PyTorch's operators carry the scalars as float64.
+    if abs(number := as_number(name, value, int)) > 2**53:
+        raise BadInput(
+            f'input "{name}": {number} is over the limit of 2^53 for a host scalar; declare it without "host"'
+        )
+    return float(number)

@@ -43,7 +43,7 @@ def _run_into(handle: str, tensors: list[Tensor], written: list[Tensor], scalars
     updated = [step.updates[name] for name in sorted(step.updates)]
     names = [name for name in step.inputs if name not in updated] + updated
     names += [name for name in step.outputs if name not in step.updates]
-    step.run_named(dict(zip(names + step.scalars, (*tensors, *written, *map(float, scalars)), strict=True)))
+    step.run_named(dict(zip(names + step.scalars, (*tensors, *written, *step.typed(scalars)), strict=True)))
 
 
 # torch.compile can follow an operator that writes into its arguments only if it returns no list. So another allocates.

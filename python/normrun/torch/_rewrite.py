@@ -10,7 +10,7 @@ _SECTIONS = "inputs", "intermediates", "outputs"
 
 def port_names(node: Json, side: str) -> list[str]:
     """The tensors that a node reads or writes, for a `side` of "inputs" or "outputs"."""
-    ports = node[side]
+    ports = node.get(side) or []
     return [port for port in (ports.values() if isinstance(ports, dict) else ports) if isinstance(port, str)]
 
 
@@ -31,7 +31,7 @@ def renamed(document: Json, names: Mapping[str, str]) -> Json:
     result = copy.deepcopy(document)
     for section in _SECTIONS:
         result[section] = {names.get(name, name): spec for name, spec in (result.get(section) or {}).items()}
-    for ports in (node[side] for node in result["nodes"] for side in ("inputs", "outputs")):
+    for ports in (node.get(side) or [] for node in result["nodes"] for side in ("inputs", "outputs")):
         for port in ports if isinstance(ports, dict) else range(len(ports)):
             if isinstance(ports[port], str):
                 ports[port] = names.get(ports[port], ports[port])

@@ -21,6 +21,7 @@ from ..errors import BadInput
 from ._handles import DIGEST_LENGTH, handle_of, text_of
 from ._ranks import Stages, group_of_several, has_collectives
 from ._rewrite import fresh_name, renamed, tensor_names
+from ._symbols import sizes_from_shapes
 
 #: Enough for the sizes at which the layers of one model meet one graph. Exact sizes give the best kernels.
 EXACT_SIZES = 8
@@ -77,7 +78,11 @@ class Step:
         return self.plan._run(arrays) if group is None else self._stages.run(arrays, group)
 
     def named(self, tensors: Sequence[Tensor], scalars: Sequence[float]) -> dict[str, Any]:
-        return dict(zip(self.names, (*tensors, *map(float, scalars)), strict=True))
+        return dict(zip(self.names, (*tensors, *self.typed(scalars)), strict=True))
+
+    def typed(self, scalars: Sequence[float]) -> list[int | float]:
+        """The host scalars in the types that the plan takes without a conversion."""
+        return [self.plan._scalars[name](value) for name, value in zip(self.scalars, scalars, strict=True)]
 
     def run(self, tensors: Sequence[Tensor], scalars: Sequence[float]) -> list[Tensor]:
         return list(self.run_named(self.named(tensors, scalars)).values())
@@ -112,22 +117,13 @@ class Step:
         return [empty(name) for name in self.outputs if name not in self.updates]
 
     def _sizes_of(self, tensors: Sequence[Tensor]) -> dict[str, Any]:
-        sizes: dict[str, Any] = {}
         arrays = {}
         for name, tensor in zip(self.inputs, tensors, strict=True):
             if dtype_name(tensor.dtype) not in array_dtypes(self.plan._dtypes[name]):
                 raise BadInput(f'input "{name}": its dtype is {tensor.dtype}, but the graph says {self.dtypes[name]}')
             arrays[name] = tuple(tensor.shape), tensor.stride()
-        for name, (given, _) in tensor_geometries(self.plan._storages, arrays).items():
-            shape = self.document["inputs"][name]["shape"]
-            fits = len(shape) == len(given)
-            for declared, size in zip(shape, given, strict=False):
-                wanted = sizes.setdefault(declared, size) if isinstance(declared, str) else declared
-                # Comparing symbolic sizes would add guards. The run compares them.
-                fits = fits and not (isinstance(size, int) and isinstance(wanted, int) and size != wanted)
-            if not fits:
-                raise BadInput(f'input "{name}": its shape is {list(given)}, but the graph says {shape}')
-        return sizes
+        shapes = {name: shape for name, (shape, _) in tensor_geometries(self.plan._storages, arrays).items()}
+        return sizes_from_shapes(self.document, shapes)
 
     def derivative(self, seeded: tuple[bool, ...], wanted: tuple[bool, ...]) -> Derivative:
         """The step that gives the gradients of the `wanted` inputs from those of the `seeded` outputs."""

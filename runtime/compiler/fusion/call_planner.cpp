@@ -68,6 +68,20 @@ class CallPlanner {
             {instruction.node}};
   }
 
+  LibraryCall repeats(ValueId value, GemmSupport support) {
+    const Instruction& instruction = program_[value];
+    const Instruction& indices = program_[instruction.operands[0]];
+    RepeatsCall call{indices.dtype, element_count(indices.shape), instruction.size};
+    std::vector reads{read(instruction.operands[0], indices.dtype, is_contiguous).buffer};
+    if (instruction.primitive == Primitive::sum_repeats) {
+      const DType own = program_[instruction.operands[1]].dtype;
+      call.sums = {support == GemmSupport::plain ? instruction.dtype : unpacked(own), instruction.dtype,
+                   instruction.shape[1]};
+      reads.push_back(read(instruction.operands[1], call.sums->values, is_contiguous).buffer);
+    }
+    return {call, reads, write(value, is_contiguous).buffer, {instruction.node}};
+  }
+
   LibraryCall product(ValueId value, GemmSupport support) {
     const Instruction& instruction = program_[value];
     const Shape& shape = instruction.shape;
@@ -179,7 +193,11 @@ class CallPlanner {
 LibraryCall plan_call(FusionState& state, const Program& program, ValueId value, GemmSupport support,
                       const StoreValue& store) {
   CallPlanner planner(state, program, store);
-  return program[value].primitive == Primitive::matmul ? planner.product(value, support) : planner.exchange(value);
+  switch (program[value].primitive) {
+    case Primitive::matmul: return planner.product(value, support);
+    case Primitive::collective: return planner.exchange(value);
+    default: return planner.repeats(value, support);
+  }
 }
 
 }  // namespace normrun

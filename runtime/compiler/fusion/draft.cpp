@@ -78,7 +78,7 @@ int Draft::add(Entry entry) {
 }
 
 void Draft::write(Store store, DigitAccess access, DType dtype) {
-  if (const Term source = entries[store.term].term; source.dtype != term_dtype(dtype)) {
+  if (const Term source = entries[store.term].term; source.dtype != dtype) {
     store.term = add({{.kind = Term::Kind::cast,
                        .dtype = dtype,
                        .operands = {store.term},

@@ -65,17 +65,23 @@ std::optional<std::vector<Location>> Locator::locate(ValueId value, const Views&
 }
 
 std::optional<Indices> Locator::indices_of(ValueId lookup) {
-  const ValueId value = state_.instructions[lookup].operands[1];
+  const Instruction& reader = state_.instructions[lookup];
+  const ValueId value = reader.operands[1];
   const auto places = locate(value, {}, Guards::for_zeros);
   if (obstacle) return std::nullopt;
-  // A scatter may have to wait until the end, when an update has changed its indices.
-  if (!places || places->size() != 1 || !places->front().is_affine() ||
-      (state_.instructions[lookup].primitive == Primitive::scatter &&
-       state_.buffer_infos[places->front().buffer].is_updated)) {
+  const Size count = element_count(state_.instructions[value].shape);
+  const bool scatters = reader.primitive == Primitive::scatter;
+  const bool has_rivals = scatters && !reader.has_unique_indices;
+  const auto suits = [&](const Location& place) {
+    // A scatter may have to wait until the end, when an update has changed its indices.
+    if (!place.is_affine() || (scatters && state_.buffer_infos[place.buffer].is_updated)) return false;
+    return !has_rivals || (place.offsets.empty() && place.strides == layout_of({count}, {1}));
+  };
+  if (!places || places->size() != 1 || !suits(places->front())) {
     obstacle = {"its indices must be in memory", value};
     return std::nullopt;
   }
-  return Indices{places->front(), state_.instructions[value].dtype, element_count(state_.instructions[value].shape)};
+  return Indices{places->front(), state_.instructions[value].dtype, count, has_rivals ? count : 0};
 }
 
 std::optional<Location> Locator::through(Location location, const View& view, Guards guards) {

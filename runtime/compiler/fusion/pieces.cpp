@@ -197,7 +197,7 @@ std::vector<Root> padding_of(FusionState& state, const Binding& output, int buff
   below.offsets.push_back(pitch * -blocked_rows);
   below.blocked_pitch = 0;
   const Shape past_last_row{rows.rounded_up(blocked_rows), -blocked_rows, rows * -1};
-  below.guards = {{layout_of(band, {0, 1, 32, 0}), past_last_row, blocked_rows}};
+  below.guards = {{{blocked_rows}, layout_of(band, {0, 1, 32, 0}), past_last_row}};
   return roots;
 }
 

@@ -68,17 +68,14 @@ std::optional<int> ProducerInliner::term_for(ValueId value, const IndexMap& inde
 }
 
 int ProducerInliner::leaf(const Instruction& instruction) {
-  const int term = draft_.add({{.kind = instruction.primitive == Primitive::constant ? Term::Kind::constant
-                                        : instruction.primitive == Primitive::size   ? Term::Kind::size
-                                                                                     : Term::Kind::host,
-                                .dtype = term_dtype(instruction.dtype),
-                                .label = instruction.label,
-                                .binding = instruction.binding,
-                                .number = instruction.number,
-                                .size = instruction.size}});
-  if (instruction.dtype != DType::int64) return term;
-  return draft_.add(
-      {{.kind = Term::Kind::pointwise, .dtype = DType::float64, .operands = {term}, .function = Function::to_int64}});
+  return draft_.add({{.kind = instruction.primitive == Primitive::constant ? Term::Kind::constant
+                              : instruction.primitive == Primitive::size   ? Term::Kind::size
+                                                                           : Term::Kind::host,
+                      .dtype = instruction.dtype,
+                      .label = instruction.label,
+                      .binding = instruction.binding,
+                      .number = instruction.number,
+                      .size = instruction.size}});
 }
 
 std::optional<int> ProducerInliner::load(ValueId value, const IndexMap& index_map,
@@ -89,7 +86,7 @@ std::optional<int> ProducerInliner::load(ValueId value, const IndexMap& index_ma
                            : !instruction.shape.empty() && instruction.shape[0] == 1 ? RowHint::lone_row
                                                                                      : RowHint::vector;
   Draft::Entry entry{{.kind = Term::Kind::load,
-                      .dtype = term_dtype(state_.buffers[places[0].buffer].dtype),
+                      .dtype = state_.buffers[places[0].buffer].dtype,
                       .label = instruction.label,
                       .row_hint = row_hint}};
   for (const Location& place : places) {
@@ -102,6 +99,8 @@ std::optional<int> ProducerInliner::load(ValueId value, const IndexMap& index_ma
 
 std::optional<int> ProducerInliner::compute(ValueId value, const IndexMap& index_map, const Views& views) {
   const Instruction& instruction = state_.instructions[value];
+  if (instruction.primitive == Primitive::iota || instruction.primitive == Primitive::random)
+    return inline_numbered(value, index_map, views);
   const ValueId first = instruction.operands[0];
   switch (instruction.primitive) {
     case Primitive::reshape: {
@@ -128,7 +127,6 @@ std::optional<int> ProducerInliner::compute(ValueId value, const IndexMap& index
     case Primitive::gather:
     case Primitive::concat: return inline_lookup(value, index_map, views);
     case Primitive::scatter: return blocked("a scatter must be in memory", value);
-    case Primitive::random: return inline_random(value, index_map, views);
     default: break;
   }
   Term term{.kind = Term::Kind::pointwise,
@@ -239,13 +237,17 @@ std::optional<int> ProducerInliner::inline_swap(ValueId value, ValueId operand, 
       {{.kind = Term::Kind::swap, .dtype = dtype, .operands = {*term}, .label = concat.label}, {}, (*parts)[1]});
 }
 
-std::optional<int> ProducerInliner::inline_random(ValueId value, const IndexMap& index_map, const Views& views) {
-  const Instruction& random = state_.instructions[value];
-  const auto places = locator_.through(numbered(random.shape), views, Guards::for_safety);
+/// An iota or a random mask: a value that follows from each element's logical index.
+std::optional<int> ProducerInliner::inline_numbered(ValueId value, const IndexMap& index_map, const Views& views) {
+  const Instruction& instruction = state_.instructions[value];
+  const auto places = locator_.through(numbered(instruction.shape), views, Guards::for_safety);
   const auto access = places ? access_under(index_map, *places) : std::nullopt;
   if (!access) return places ? blocked(reshape_obstacle) : std::nullopt;
-  Term term{.kind = Term::Kind::random, .dtype = DType::boolean, .label = random.label, .number = random.number};
-  for (const ValueId state : random.operands) {
+  Term term{.kind = instruction.primitive == Primitive::iota ? Term::Kind::coordinate : Term::Kind::random,
+            .dtype = instruction.dtype,
+            .label = instruction.label,
+            .number = instruction.number};
+  for (const ValueId state : instruction.operands) {
     const std::optional<int> inlined = inline_value(state, {});
     if (!inlined) return std::nullopt;
     term.operands.push_back(*inlined);

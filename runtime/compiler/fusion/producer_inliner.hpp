@@ -34,7 +34,7 @@ class ProducerInliner {
   std::optional<int> inline_lookup(ValueId value, const IndexMap& index_map, const Views& views);
   std::optional<int> inline_concat(ValueId value, const IndexMap& index_map, const Views& views);
   std::optional<int> inline_swap(ValueId value, ValueId operand, const IndexMap& index_map);
-  std::optional<int> inline_random(ValueId value, const IndexMap& index_map, const Views& views);
+  std::optional<int> inline_numbered(ValueId value, const IndexMap& index_map, const Views& views);
   /// `inside` where the guards of `location` hold, and else `outside`.
   std::optional<int> select(const Location& location, const IndexMap& index_map, int inside, int outside, DType dtype);
   void note_reshape(ValueId reshape, bool has_failed);

@@ -89,6 +89,10 @@ Roots find_roots(const Program& program, bool fuse) {
   std::ranges::stable_sort(results, std::greater{},
                            [&](ValueId root) { return element_count(program[root].shape).nominal(); });
 
+  // A scatter's store can join a region only if its indices are ready before that region.
+  for (ValueId value = count_of(program.instructions) - 1; value >= 0; --value) {
+    if (program[value].primitive == Primitive::drop_repeats) results.insert(results.begin(), value);
+  }
   results.insert(results.begin(), program.collectives.begin(), program.collectives.end());
 
   Roots roots;

@@ -32,14 +32,15 @@ bool can_overwrite(const Region& region, const Store& store, const Access& old, 
          });
 }
 
-/// For dropout's next offset. The wait needs a grid that fits the GPU at once, in which each block takes whole rows.
+/// For a counter, such as dropout's next offset. The wait needs a grid that fits the GPU at once, in which each block
+/// takes whole rows.
 bool can_wait_for_grid(const Region& region, const Store& store) {
   constexpr std::int64_t longest_row = 1 << 14;
   const Term& term = region.terms[store.term];
   const Size length = extent_along(region, region.reduced);
-  return term.kind == Term::Kind::pointwise && term.function == Function::increment_int64 && !store.is_piece &&
-         store.axes == 0 && region.reduced != 0 && !region.nest.has_columns() && !region.partial_count &&
-         length.is_static() && length.factor() <= longest_row;
+  return term.kind == Term::Kind::pointwise && term.dtype == DType::int64 && !store.is_piece && store.axes == 0 &&
+         region.reduced != 0 && !region.nest.has_columns() && !region.partial_count && length.is_static() &&
+         length.factor() <= longest_row;
 }
 
 Region copy_region(const Binding& output, int from, int to) {
@@ -47,8 +48,7 @@ Region copy_region(const Binding& output, int from, int to) {
       strides_under(whole(element_count(output.shape)), layout_of(output.shape, output.strides)).value();
   const std::int64_t pitch = output.is_blocked ? blocked_pitch(output.shape).factor() : 0;
   Draft draft{output.shape};
-  draft.add({{.kind = Term::Kind::load, .dtype = term_dtype(output.dtype), .label = "next"},
-             {{from, strides, {}, {}, pitch}}});
+  draft.add({{.kind = Term::Kind::load, .dtype = output.dtype, .label = "next"}, {{from, strides, {}, {}, pitch}}});
   draft.write({0, {}}, {to, strides, {}, {}, pitch}, output.dtype);
   draft.cut_reason = waiting_reason;
   return finish(draft).value();

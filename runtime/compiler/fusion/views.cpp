@@ -101,25 +101,31 @@ std::optional<Location> padded(Location location, const Shape& shape, int axis, 
   });
   std::optional<Location> result = sliced(std::move(location), shape, axis, -before, length);
   if (result && needs_guard)
-    result->guards.push_back({layout_of({sizes[0], length, sizes[2]}, {0, 1, 0}), {-before}, shape[axis]});
+    result->guards.push_back({{shape[axis]}, layout_of({sizes[0], length, sizes[2]}, {0, 1, 0}), {-before}});
   return result;
 }
 
 std::optional<Location> looked_up(Location location, const Shape& shape, int axis, const Indices& indices,
                                   Guards guards) {
   const Shape sizes = around(shape, axis);
-  std::optional<Size> stride;
+  std::optional<MemoryLayout> factors;
   std::optional<Location> result = changed(std::move(location), sizes, [&](Axes& axes, const Shape& /*offsets*/) {
     // The address comes first. Only it can follow an index.
-    if (axes[1].extents.size() > 1 || (stride && varies(axes[1]))) return false;
-    if (!stride) stride = axes[1].strides.empty() ? 0 : axes[1].strides[0];
+    if (factors && varies(axes[1])) return false;
+    if (!factors) factors = varies(axes[1]) ? axes[1] : MemoryLayout{{shape[axis]}, {0}};
     axes[1] = {{indices.count}, {0}};
     return true;
   });
-  if (!result || (*stride == 0 && guards == Guards::for_safety)) return result;
+  if (!result || (!varies(*factors) && guards == Guards::for_safety)) return result;
   const Location places =
       expanded(indices.location, {1, indices.count, 1}, {sizes[0], indices.count, sizes[2]}).value();
-  result->guards.push_back({places.strides, places.offsets, shape[axis], places.buffer, indices.dtype, *stride});
+  GuardRule rule{.extent = shape[axis], .table = places.buffer, .index_dtype = indices.dtype, .rivals = indices.rivals};
+  for (int factor = count_of(factors->extents) - 1; factor >= 0; --factor) {
+    rule.stride = factors->strides[factor];
+    rule.period = factor == 0 ? 0 : rule.unit * factors->extents[factor];
+    result->guards.push_back({rule, places.strides, places.offsets});
+    rule.unit = rule.period;
+  }
   return result;
 }
 

@@ -36,6 +36,8 @@ struct Indices {
   Location location;
   DType dtype;
   Size count;
+  /// Their count again, if a kernel must find the repeats among them.
+  Size rivals = 0;
 };
 
 std::optional<Location> looked_up(Location location, const Shape& shape, int axis, const Indices& indices,

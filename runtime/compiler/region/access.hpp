@@ -8,18 +8,32 @@
 
 namespace normrun {
 
-/// A number that must lie in [0, extent) for an access to happen. `strides` and `offsets` give it, as they give an
-/// address. In a lookup they give its place in the buffer `table`, and it moves the access by `stride`.
-template <class Strides>
-struct GuardOf {
-  Strides strides{};
-  Shape offsets{};
+/// What a guard does with its number.
+struct GuardRule {
+  /// The number must lie in [0, extent).
   Size extent{};
+  /// For a lookup: the buffer that holds the number, which is then an index.
   int table = -1;
   DType index_dtype{};
+  /// The index moves the access by `index % period / unit * stride`. A period of 0 is endless. An axis that is not
+  /// evenly spaced in memory, such as the slots of a paged cache, has one lookup for each of its factors.
   Size stride = 0;
+  Size unit = 1;
+  Size period = 0;
+  /// For a store: the table begins with this many indices, and of equal ones only the last holds.
+  Size rivals = 0;
 
   bool is_lookup() const { return table >= 0; }
+  friend auto operator<=>(const GuardRule&, const GuardRule&) = default;  // NOLINT(modernize-use-nullptr)
+};
+
+/// A number that must lie in a range for an access to happen. `strides` and `offsets` give it, as they give an
+/// address. In a lookup they give its place in the table.
+template <class Strides>
+struct GuardOf : GuardRule {
+  Strides strides{};
+  Shape offsets{};
+
   friend auto operator<=>(const GuardOf&, const GuardOf&) = default;  // NOLINT(modernize-use-nullptr)
 };
 
@@ -69,9 +83,14 @@ std::optional<AccessOf<To>> respelled(const AccessOf<From>& access, Respell resp
   for (const GuardOf<From>& guard : access.guards) {
     const std::optional<To> own = respell(guard.strides);
     if (!own) return std::nullopt;
-    result.guards.push_back({*own, guard.offsets, guard.extent, guard.table, guard.index_dtype, guard.stride});
+    result.guards.push_back({guard, *own, guard.offsets});
   }
   return result;
+}
+
+/// The number of places to which a lookup can move its access.
+inline std::int64_t reach_of(const GuardRule& guard, SymbolValues sizes) {
+  return (guard.period != 0 ? guard.period : guard.extent).value(sizes) / guard.unit.value(sizes);
 }
 
 inline std::int64_t sum_of(const Shape& offsets, SymbolValues sizes) {

@@ -26,6 +26,8 @@ struct Capabilities {
   bool has_grid_barrier = false;
   /// Its kernels with columns access a tensor that is contiguous along the loop so many elements at a time.
   int transposed_vector = 1;
+  /// The most indices among which a kernel finds repeats by itself (`GuardRule::rivals`).
+  int most_rivals = 0;
 };
 
 }  // namespace normrun

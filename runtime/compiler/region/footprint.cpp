@@ -25,7 +25,7 @@ class Residues {
     std::int64_t last = first;
     for (int axis = 0; axis < count_of(footprint.extents); ++axis)
       last += (footprint.extents[axis].value(most_) - 1) * residue(access.strides[axis]);
-    for (const Guard& guard : access.guards) last += (guard.extent.value(most_) - 1) * residue(guard.stride);
+    for (const Guard& guard : access.guards) last += (reach_of(guard, most_) - 1) * residue(guard.stride);
     if (!is_known || first < 0 || (period != 0 && last >= period.value(most_))) return std::nullopt;
     return std::pair(first, last);
   }

@@ -40,7 +40,7 @@ class FactorHoister {
       return false;
     const int inner_side = is_invariant(product.operands[0]) ? 0 : 1;
     const int inner_factor = product.operands[inner_side];
-    if (!is_invariant(inner_factor) || is_extreme(inner_factor) || is_extreme(outer_factor)) return false;
+    if (!is_invariant(inner_factor) || !is_centered(product.operands[1 - inner_side])) return false;
     region_.terms[outer].operands[0] = product.operands[1 - inner_side];
     region_.terms[outer].operands[1] = count_of(region_.terms);
     region_.terms.push_back({.kind = Term::Kind::pointwise,
@@ -52,10 +52,10 @@ class FactorHoister {
     return true;
   }
 
-  /// Whether it is a very large or small constant. Reordering products with one could overflow or underflow.
-  bool is_extreme(int index) const {
+  /// Whether the term is `x - mean`.
+  bool is_centered(int index) const {
     const Term& term = region_.terms[index];
-    return term.kind == Term::Kind::constant && !(std::fabs(term.number) > 1e-9 && std::fabs(term.number) < 1e9);
+    return term.kind == Term::Kind::pointwise && term.function == Function::sub && is_invariant(term.operands[1]);
   }
 
   /// Restores topological order, and drops the products that are no longer read.

@@ -4,9 +4,8 @@
 
 namespace normrun {
 
-/// Turns (x * a) * b into x * (a * b) where a and b are loop-invariant, as a norm's inverse deviation and a channel's
-/// scale are. That saves an instruction for each element, and a register for each column.
-///
+/// Computes a written-out channel norm as the norm ops do: `(x - mean) * inv_variance * scale` gets one factor for the
+/// whole loop. No other product is reordered, since its factors might overflow when they meet.
 /// It changes rounding, so it touches only the terms marked in `is_sole_copy`, which no other kernel computes.
 void hoist_factors(Region& region, const std::vector<bool>& is_sole_copy);
 

@@ -38,9 +38,26 @@ struct CollectiveCall {
   Size elements;
 };
 
-/// Work that another library does.
+/// `drop_repeats` or `sum_repeats`, on contiguous tensors. It reads the indices, and then any values.
+struct RepeatsCall {
+  struct Sums {
+    DType values;
+    DType totals;
+    /// The elements in one row.
+    Size width;
+  };
+
+  DType index_dtype;
+  Size count;
+  /// An index names a row if it lies in [0, rows).
+  Size rows;
+  /// Nothing for `drop_repeats`.
+  std::optional<Sums> sums{};
+};
+
+/// Work that is no region. Another library does it, or code of ours that is not generated.
 struct LibraryCall {
-  std::variant<Gemm, CollectiveCall> work;
+  std::variant<Gemm, CollectiveCall, RepeatsCall> work;
   std::vector<int> reads;
   int write;
   std::vector<int> nodes;

@@ -30,9 +30,6 @@ struct Buffer {
 /// The axes along which the address or a guard varies.
 AxisSet axes_of(const Access& access);
 
-/// The dtype of the terms that hold a tensor's values. An int64 travels as the float64 with its bits.
-inline DType term_dtype(DType dtype) { return dtype == DType::int64 ? DType::float64 : dtype; }
-
 /// Which elements a reduction takes together.
 enum class ReductionScope {
   slab,     ///< The region's reduced axes. Later passes may read the result.
@@ -55,9 +52,10 @@ struct Term {
     pointwise,
     cast,
     reduce,
-    inside,  ///< 1 where the guards of `access` hold.
-    random,  ///< Of a seed and an offset: 1 where the Philox word at `access` is at least `number`.
-    swap,    ///< The operand at the other index of the axis `reduced`, whose extent is 2.
+    inside,      ///< 1 where the guards of `access` hold.
+    coordinate,  ///< The offset that `access` gives, as an int64; 0 where its guards fail.
+    random,      ///< Of a seed and an offset: 1 where the Philox word at `access` is at least `number`.
+    swap,        ///< The operand at the other index of the axis `reduced`, whose extent is 2.
   };
 
   Kind kind;
@@ -74,7 +72,7 @@ struct Term {
   std::vector<Access> alternatives{};
   RowHint row_hint = RowHint::vector;
   int binding = -1;
-  double number = 0;
+  Number number{};
   Size size{};
   Function function{};
   Reduction reduction{};
@@ -83,7 +81,7 @@ struct Term {
   /// For a fold: the reduced axes that it really adds up. Its operand does not vary along the other reduced axes.
   AxisSet folded = 0;
 
-  bool has_access() const { return kind == Kind::load || kind == Kind::inside || kind == Kind::random; }
+  bool has_access() const { return kind == Kind::load || (kind >= Kind::inside && kind <= Kind::random); }
   bool is_affine_load() const { return kind == Kind::load && access.is_affine() && alternatives.empty(); }
 };
 

@@ -1,6 +1,5 @@
 #include "compiler/region/share_terms.hpp"
 
-#include <bit>
 #include <map>
 
 #include "base/algorithms.hpp"
@@ -10,8 +9,8 @@ namespace normrun {
 void share_terms(Region& region) {
   const auto key_of = [](const Term& term) {
     return std::tuple(term.kind, term.dtype, term.operands, term.access, term.alternatives, term.binding,
-                      std::bit_cast<std::uint64_t>(term.number), term.size, term.function, term.reduction, term.scope,
-                      term.reduced, term.folded);
+                      term.number.bits(), term.size, term.function, term.reduction, term.scope, term.reduced,
+                      term.folded);
   };
   std::map<decltype(key_of(region.terms.front())), int> known;
   std::vector<Term> distinct;

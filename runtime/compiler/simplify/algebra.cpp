@@ -41,7 +41,7 @@ Replacement multiply_by_power_of_two(Rewriter& rewriter, const Instruction& quot
 
 /// a / (1 + exp(x)) is a * sigmoid(-x).
 Replacement recognize_sigmoid(Rewriter& rewriter, const Instruction& quotient) {
-  if (!quotient.computes(Function::div)) return std::nullopt;
+  if (!quotient.computes(Function::div) || quotient.is_exact) return std::nullopt;
   const Value divisor = rewriter.operand(quotient, 1);
   const std::vector<Value> terms = rewriter.match(divisor, Function::add);
   for (std::size_t side = 0; side < terms.size(); ++side) {

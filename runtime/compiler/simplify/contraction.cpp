@@ -16,25 +16,44 @@ std::int64_t elements_per_sample(Value x, const Instruction& reader) {
   return element_count(shape).nominal();
 }
 
-/// As in the gradient of a mean over each image. However small that input is, a kernel divides at each element that it
-/// is broadcast to. A reduction's result is divided only once, and keeps its exact quotient.
-bool divides_an_input_by_a_count(Value dividend, Value divisor) {
-  const Instruction* source = &dividend.builder()[dividend.id()];
-  while (source->is_view() || source->primitive == Primitive::cast) source = &dividend.builder()[source->operands[0]];
-  const double count = divisor.literal().value_or(0);
-  return source->primitive == Primitive::input && count > 1 && count < 0x1p63;
+const Instruction& behind_moves(Value x) {
+  const Instruction& source = x.builder()[x.id()];
+  const bool only_moves = source.is_view() || source.primitive == Primitive::cast;
+  return only_moves ? behind_moves({x.builder(), source.operands[0]}) : source;
 }
 
+/// Whether `divisor` is a size, or a number of that range.
+bool is_count(Value divisor) {
+  const double magnitude = std::fabs(divisor.literal().value_or(0));
+  return behind_moves(divisor).primitive == Primitive::size || (magnitude >= 1 && magnitude < 0x1p63);
+}
+
+/// Whether `divisor` is a square root in `dtype`, alone or with an epsilon. Roots span only half of the exponents.
+bool is_root(Value divisor, DType dtype) {
+  const Instruction& source = divisor.builder()[divisor.id()];
+  const auto operand = [&](int side) { return Value(divisor.builder(), source.operands[side]); };
+  if (source.dtype != dtype) return false;
+  if (source.is_view()) return is_root(operand(0), dtype);
+  if (!source.computes(Function::add) && !source.computes(Function::max)) return source.computes(Function::sqrt);
+  const double epsilon = operand(1).literal().value_or(0);
+  return epsilon > 0x1p-63 && epsilon < 0x1p63 && is_root(operand(0), dtype);
+}
+
+/// Matches a quotient for which a kernel would divide at every element: its divisor serves a whole row, or it divides
+/// an input by a count, as in a mean's gradient. A reduction's result is divided only once, and keeps its quotient.
+/// The reciprocals of counts and of roots neither overflow nor underflow, and those of other divisors may.
 std::optional<Value> hoist_reciprocal(Rewriter& rewriter, const Instruction& quotient) {
-  if (!quotient.computes(Function::div)) return std::nullopt;
+  if (!quotient.computes(Function::div) || quotient.is_exact) return std::nullopt;
   const Value dividend = rewriter.operand(quotient, 0);
   const Value divisor = rewriter.operand(quotient, 1);
-  if (!serves_a_row(divisor, quotient) && !divides_an_input_by_a_count(dividend, divisor)) return std::nullopt;
-  return dividend * (1 / divisor).named("reciprocal");
+  const bool pays = serves_a_row(divisor, quotient)
+                        ? is_count(divisor) || is_root(divisor, quotient.dtype)
+                        : is_count(divisor) && behind_moves(dividend).primitive == Primitive::input;
+  return pays ? std::optional(dividend * (1 / divisor).named("reciprocal")) : std::nullopt;
 }
 
 std::optional<Value> contract(Rewriter& rewriter, const Instruction& sum) {
-  if (!sum.computes(Function::add) && !sum.computes(Function::sub)) return std::nullopt;
+  if ((!sum.computes(Function::add) && !sum.computes(Function::sub)) || is_integer(sum.dtype)) return std::nullopt;
   const auto saving = [&](int side) -> std::int64_t {
     const Value term = rewriter.operand(sum, side);
     // A product that is broadcast along a row is computed once. An FMA would repeat it for each element.

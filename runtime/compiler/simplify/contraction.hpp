@@ -7,7 +7,7 @@
 /// number of rows.
 namespace normrun {
 
-/// Turns a / b into a * (1 / b) where b is broadcast along the last axis, or is a number that divides an input.
+/// Turns a / b into a * (1 / b) where b is a count or a square root, and the quotient need not be exact.
 Program hoist_reciprocals(const Program& program, bool across_nodes);
 
 /// Turns a * b + c into a fused multiply-add where nothing else reads the product.

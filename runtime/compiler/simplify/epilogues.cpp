@@ -42,7 +42,7 @@ class Matcher {
   }
 
   std::optional<double> number(std::optional<ValueId> value) const {
-    return value && program_[*value].primitive == Primitive::constant ? std::optional(program_[*value].number)
+    return value && program_[*value].primitive == Primitive::constant ? std::optional(program_[*value].number.real())
                                                                       : std::nullopt;
   }
 

@@ -43,6 +43,7 @@ ValueId Rewriter::rewrite(Instruction instruction, const Rule& rule) {
   made.batch_invariant |= instruction.batch_invariant;
   made.in_any_layout |= instruction.in_any_layout;
   made.is_parameter |= instruction.is_parameter;
+  made.is_exact |= instruction.is_exact;
   if (!made.operands.empty()) {
     merged_nodes_.push_back(node_);
     for (const int node : merged_nodes_) {

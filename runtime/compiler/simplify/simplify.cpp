@@ -2,14 +2,18 @@
 
 #include "compiler/simplify/algebra.hpp"
 #include "compiler/simplify/contraction.hpp"
+#include "compiler/simplify/decisions.hpp"
 #include "compiler/simplify/epilogues.hpp"
 #include "compiler/simplify/rotations.hpp"
+#include "compiler/simplify/scatters.hpp"
 
 namespace normrun {
 
 Program simplify(Program program, bool across_nodes, const Capabilities& capabilities) {
   // This comes first, since it matches the exact formulas that ops write, which the other rules would change.
   absorb_epilogues(program, capabilities.gemms, across_nodes);
+  mark_deciding_quotients(program);
+  program = resolve_repeated_indices(program, across_nodes, capabilities.most_rivals);
   program = simplify_algebra(program, across_nodes);
   if (capabilities.swaps_neighbours && across_nodes) program = recognize_swaps(program);
   if (capabilities.divides_slowly) program = hoist_reciprocals(program, across_nodes);

@@ -28,7 +28,8 @@ constexpr std::string_view reserved_words =
     "char32_t char8_t class co_await co_return co_yield compl concept const const_cast consteval constexpr constinit "
     "continue decltype default delete do double dynamic_cast else enum explicit export extern false float float16 "
     "float32 "
-    "at_each_element bit blocked_offset float4_e2m1fn float8_e8m0fnu int8 is_within place_in run zeros "
+    "at_each_element bit blocked_offset integer last_mentions float4_e2m1fn float8_e8m0fnu int8 is_within place_in run "
+    "zeros "
     "float64 float8_e4m3fn float8_e5m2 for friend goto if infinity inline int int32 int64 linux long math modulo "
     "mutable "
     "namespace narrow_one new noexcept not not_a_number not_eq nullptr operator or or_eq params private product_of "
@@ -61,8 +62,9 @@ std::string Declarations::pointer(int buffer, DType dtype, bool writable, const 
              word);
 }
 
-std::string Declarations::host_scalar(int binding, const std::string& word) {
-  return add({KernelArgument::Kind::host_scalar, binding}, "double", word);
+std::string Declarations::host_scalar(int binding, DType dtype, const std::string& word) {
+  return is_integer(dtype) ? add({KernelArgument::Kind::host_integer, binding}, "int64", word)
+                           : add({KernelArgument::Kind::host_real, binding}, "double", word);
 }
 
 std::string Declarations::size_argument(const Size& size) {
@@ -78,7 +80,11 @@ std::string Declarations::index(const Size& size) {
 std::string Declarations::offset(const Access& access, Slabs slabs) {
   std::string sum = affine(access.strides, access.offsets);
   for (const Guard& guard : access.guards) {
-    if (guard.stride != 0) sum += fmt::format(" + Index({}) * {}", number_of(guard, slabs), index(guard.stride));
+    if (guard.stride == 0) continue;
+    std::string digit = "Index(" + number_of(guard, slabs) + ")";
+    if (guard.period != 0) digit = fmt::format("modulo({}, {})", digit, index(guard.period));
+    if (guard.unit != 1) digit = fmt::format("quotient({}, {})", digit, index(guard.unit));
+    sum += fmt::format(" + {} * {}", digit, index(guard.stride));
   }
   return access.blocked_pitch == 0 ? sum : fmt::format("blocked_offset<Index>({}, {})", sum, access.blocked_pitch);
 }
@@ -87,6 +93,11 @@ std::string Declarations::table_of(const Guard& lookup) {
   std::string& table = tables_[lookup.table];
   if (table.empty()) table = pointer(lookup.table, lookup.index_dtype, false, "indices", 1);
   return table;
+}
+
+std::optional<std::string> Declarations::name_last_mentions(const Guard& lookup) {
+  const auto [entry, is_new] = last_mentions_.try_emplace({lookup.table, lookup.rivals});
+  return is_new ? std::optional(entry->second = fresh_name("is_last")) : std::nullopt;
 }
 
 std::string Declarations::number_of(const Guard& guard, Slabs slabs) {
@@ -98,12 +109,16 @@ std::string Declarations::number_of(const Guard& guard, Slabs slabs) {
 std::string Declarations::condition(const Access& access, Slabs slabs) {
   std::vector<Guard> guards = access.guards;
   std::stable_partition(guards.begin(), guards.end(), [](const Guard& guard) { return !guard.is_lookup(); });
-  return join(map_to_vector(guards,
-                            [&](const Guard& guard) {
-                              const std::string number = number_of(guard, slabs);
-                              return fmt::format("is_within({}, {})", number, index(guard.extent));
-                            }),
-              " && ");
+  std::vector<std::string> conditions;
+  for (const Guard& guard : guards) {
+    const std::string number = number_of(guard, slabs);
+    append_once(conditions, fmt::format("is_within({}, {})", number, index(guard.extent)));
+    if (guard.rivals == 0) continue;
+    const std::string place = affine(guard.strides, guard.offsets);
+    append_once(conditions,
+                fmt::format("({} >> ({}) & 1) != 0", last_mentions_.at({guard.table, guard.rivals}), place));
+  }
+  return join(conditions, " && ");
 }
 
 std::string Declarations::affine(const Shape& strides, const Shape& offsets) {

@@ -19,7 +19,7 @@ class Declarations {
 
   /// Each returns the expression that reads the argument.
   std::string pointer(int buffer, DType dtype, bool writable, const std::string& word, int alignment);
-  std::string host_scalar(int binding, const std::string& word);
+  std::string host_scalar(int binding, DType dtype, const std::string& word);
   std::string size_argument(const Size& size);
   std::string index(const Size& size);
 
@@ -29,6 +29,8 @@ class Declarations {
   void define_index(const Guard& lookup, const std::string& expression) { indices_[place_of(lookup)] = expression; }
   bool has_index(const Guard& lookup) const { return indices_.contains(place_of(lookup)); }
   std::string table_of(const Guard& lookup);
+  /// Names the bits that tell which of a lookup's rivals hold. Nothing if they already have a name.
+  std::optional<std::string> name_last_mentions(const Guard& lookup);
   static Access place_of(const Guard& lookup) { return {lookup.table, lookup.strides, lookup.offsets}; }
 
   /// The offset in the tensor of the element at the kernel's `at`.
@@ -61,6 +63,7 @@ class Declarations {
   std::map<Size, std::string> sizes_;
   std::map<int, std::string> tables_;
   std::map<Access, std::string> indices_;
+  std::map<std::pair<int, Size>, std::string> last_mentions_;
 };
 
 /// The element type's name in the kernel headers.

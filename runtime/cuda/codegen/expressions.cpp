@@ -9,11 +9,16 @@
 namespace normrun::cuda {
 namespace {
 
-std::string carrier_name(DType dtype) { return carrier_of(dtype) == DType::float64 ? "double" : "float"; }
+std::string carrier_name(DType dtype) {
+  return is_integer(dtype) ? "int64" : dtype == DType::float64 ? "double" : "float";
+}
 
-std::string literal(double number, DType dtype) {
-  const bool is_double = carrier_of(dtype) == DType::float64;
-  const double value = is_double ? number : round_to(DType::float32, number);
+std::string literal(const Number& number, DType dtype) {
+  // The least int64 has no literal, since its magnitude is none.
+  if (is_integer(dtype))
+    return number.integer() == INT64_MIN ? "int64(1ULL << 63)" : fmt::format("{}LL", number.integer());
+  const bool is_double = dtype == DType::float64;
+  const double value = is_double ? number.real() : round_to(DType::float32, number.real());
   if (!std::isfinite(value)) {
     return fmt::format("{}({})", carrier_name(dtype),
                        std::isnan(value) ? "not_a_number()"
@@ -26,9 +31,10 @@ std::string literal(double number, DType dtype) {
 }
 
 /// An operator, or the function of math.cuh.
-std::string spelling(Function function) {
-  const std::map<Function, std::string> operators{
-      {Function::add, "+"}, {Function::sub, "-"}, {Function::mul, "*"}, {Function::div, "/"}};
+std::string spelling(Function function, DType dtype) {
+  const std::map<Function, std::string> operators{{Function::add, "+"}, {Function::sub, "-"}, {Function::mul, "*"}};
+  const bool may_overflow = operators.contains(function) || function == Function::neg || function == Function::abs;
+  if (is_integer(dtype) && may_overflow) return fmt::format("integer::{}", info_of(function).name);
   return operators.contains(function) ? operators.at(function) : fmt::format("math::{}", info_of(function).name);
 }
 
@@ -126,17 +132,18 @@ std::string Expressions::formula(int index, bool in_loop) {
   switch (term.kind) {
     case Term::Kind::host:
       return fmt::format("{}({})", carrier_name(term.dtype),
-                         declarations_.host_scalar(term.binding, declarations_.word_for(term)));
-    case Term::Kind::size: return "double(" + declarations_.size_argument(term.size) + ")";
+                         declarations_.host_scalar(term.binding, term.dtype, declarations_.word_for(term)));
+    case Term::Kind::size: return declarations_.size_argument(term.size);
     case Term::Kind::cast:
       return fmt::format("round_to<{}>({})", type_name(term.dtype), bare(operand(term.operands[0], in_loop)));
-    case Term::Kind::pointwise: return pointwise(term, in_loop);
+    case Term::Kind::pointwise: return pointwise(index, in_loop);
     case Term::Kind::reduce:
       if (term.scope == ReductionScope::fold)
         return fmt::format("tile.fold_value<{}>({})", accumulator_type(term), bare(in_slab(term.operands[0])));
       return fmt::format("tile.segment<{}, {}>({})", accumulator_type(term),
                          extent_along(region_, term.reduced).factor(), summand(term));
     case Term::Kind::inside:
+    case Term::Kind::coordinate:
     case Term::Kind::random: return from_position(term, in_loop);
     case Term::Kind::swap:
       return fmt::format("tile.swap<{}>({})", swap_distance(region_, term).factor(), bare(in_pass(term.operands[0])));
@@ -148,30 +155,46 @@ std::string Expressions::formula(int index, bool in_loop) {
 
 std::string Expressions::from_position(const Term& term, bool in_loop) {
   const AccessPattern pattern = is_interleaved_ ? AccessPattern::scattered : pattern_of(region_, term);
-  std::string test = declarations_.condition(term.access);
+  std::string value = declarations_.condition(term.access);
+  if (term.kind == Term::Kind::coordinate) {
+    const std::string offset = declarations_.offset(term.access);
+    value = value.empty() ? offset : fmt::format("{} ? {} : 0", value, offset);
+  }
   if (term.kind == Term::Kind::random) {
     const std::string seed = in_slab(term.operands[0]);
-    const std::string mask = fmt::format("RandomMask{{{}, {}, {:.0f}U}}", seed, in_slab(term.operands[1]), term.number);
+    const std::string mask =
+        fmt::format("RandomMask{{{}, {}, {}U}}", seed, in_slab(term.operands[1]), term.number.integer());
     const std::string index = declarations_.offset(term.access);
     if (in_loop && pattern == AccessPattern::aligned && region_.nest.vector % 4 == 0 && !term.access.has_lookup())
       return fmt::format("{}.run<{}>({})", mask, region_.nest.vector, index);
-    test += fmt::format("{}{}[{}]", test.empty() ? "" : " && ", mask, index);
+    value += fmt::format("{}{}[{}]", value.empty() ? "" : " && ", mask, index);
   }
-  const std::string function = fmt::format("[&](Coordinates<Index> at) {{ return {}; }}", test.empty() ? "true" : test);
-  if (!in_loop) return fmt::format("float({}(tile.place()))", function);
-  return fmt::format("at_each_element<Config, AccessPattern::{}>(at, {})",
-                     pattern == AccessPattern::uniform ? "uniform" : "scattered", function);
+  const std::string function =
+      fmt::format("[&](Coordinates<Index> at) {{ return {}; }}", value.empty() ? "true" : value);
+  if (!in_loop) return fmt::format("{}({}(tile.place()))", carrier_name(term.dtype), function);
+  return fmt::format("at_each_element<Config, AccessPattern::{}, {}>(at, {})",
+                     pattern == AccessPattern::uniform ? "uniform" : "scattered", carrier_name(term.dtype), function);
 }
 
 bool Expressions::is_lone_product(int term) const {
-  const Term& gemm = region_.terms[term];
-  return varies_in_loop(region_, term) && gemm.kind == Term::Kind::pointwise && gemm.function == Function::mul &&
-         uses_[term] == 1;
+  const Term& product = region_.terms[term];
+  return varies_in_loop(region_, term) && product.kind == Term::Kind::pointwise && product.function == Function::mul &&
+         !is_integer(product.dtype) && uses_[term] == 1;
 }
 
-std::string Expressions::pointwise(const Term& term, bool in_loop) {
-  const Lines operands = map_to_vector(term.operands, [&](int index) { return operand(index, in_loop); });
-  const std::string function = spelling(term.function);
+bool Expressions::is_only_quantized(int term) const {
+  constexpr std::array formats{DType::int8, DType::float8_e4m3fn, DType::float8_e5m2, DType::float4_e2m1fn};
+  return uses_[term] == 1 && std::ranges::any_of(region_.terms, [&](const Term& reader) {
+           return reader.kind == Term::Kind::cast && reader.operands[0] == term && contains(formats, reader.dtype);
+         });
+}
+
+std::string Expressions::pointwise(int index, bool in_loop) {
+  const Term& term = region_.terms[index];
+  const Lines operands = map_to_vector(term.operands, [&](int source) { return operand(source, in_loop); });
+  const std::string function = term.function == Function::div && is_only_quantized(index)
+                                   ? "math::div_to_quantize"
+                                   : spelling(term.function, term.dtype);
   return function.size() == 1 ? fmt::format("({} {} {})", operands[0], function, operands[1])
                               : fmt::format("{}({})", function, join(map_to_vector(operands, bare)));
 }

@@ -33,9 +33,10 @@ class Expressions {
   std::string operand(int term, bool in_loop) { return in_loop ? in_pass(term) : in_slab(term); }
   std::string bind(int index, bool in_loop);
   std::string formula(int index, bool in_loop);
-  std::string pointwise(const Term& term, bool in_loop);
+  std::string pointwise(int index, bool in_loop);
   std::string from_position(const Term& term, bool in_loop);
   bool is_lone_product(int term) const;
+  bool is_only_quantized(int term) const;
 
   const Region& region_;
   Declarations& declarations_;

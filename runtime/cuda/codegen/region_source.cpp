@@ -39,6 +39,7 @@ class RegionWriter {
 
   std::string write(const std::string& head, const std::string& scope, SymbolValues largest) {
     declare_inputs();
+    find_last_mentions();
     for (int pass = 0; pass < count_of(passes_.passes); ++pass) write_pass(pass);
     write_slab_stores();
 
@@ -118,7 +119,7 @@ struct Arguments {{
     const auto reach = [&](const Access& access) {
       std::int64_t further = access.blocked_pitch * blocked_rows;
       for (const Guard& guard : access.guards)
-        further += guard.extent.value(largest) * std::max<std::int64_t>(guard.stride.value(largest), 1);
+        further += std::max(guard.extent.value(largest), reach_of(guard, largest) * guard.stride.value(largest));
       for_each_affine(access, [&](const Shape& strides, const Shape& offsets) {
         std::int64_t span = span_of(extents, evaluate(strides, largest)) + further;
         for (const Size& offset : offsets) span += std::abs(offset.value(largest));
@@ -189,6 +190,19 @@ struct Arguments {{
     return names;
   }
 
+  /// Where a scatter's few indices may repeat, each warp finds out which of them hold, while the slab's loads arrive.
+  void find_last_mentions() {
+    for (const Store& store : region_.stores) {
+      for (const Guard& lookup : store.access.guards) {
+        const auto name = lookup.rivals != 0 ? declarations_.name_last_mentions(lookup) : std::nullopt;
+        if (!name) continue;
+        const std::string table = declarations_.table_of(lookup);
+        prologue_.push_back(fmt::format("Word {};", *name));
+        slab_.push_back(fmt::format("{} = last_mentions({}, {});", *name, table, declarations_.index(lookup.rivals)));
+      }
+    }
+  }
+
   void declare_inputs() {
     const Lines indices = declare_row_indices();
     for (int index = 0; index < count_of(workload_.inputs); ++index) {
@@ -197,8 +211,9 @@ struct Arguments {{
       const Storage storage = storage_of(schedule_, input);
       const std::string name = inputs_.emplace_back(name_for(term, "_in"));
       const AccessPattern pattern = as_mapped(input.pattern, input.full);
-      Lines arguments = source_of(term, pattern,
-                                  storage == Storage::shared ? Declarations::Slabs::any : Declarations::Slabs::current);
+      // These two load before their slab begins, when its indices are not yet in registers.
+      const bool loads_ahead = storage == Storage::shared || storage == Storage::kernel_registers;
+      Lines arguments = source_of(term, pattern, loads_ahead ? Declarations::Slabs::any : Declarations::Slabs::current);
       if (storage == Storage::shared) arguments.push_back(std::to_string(shared_.inputs[index]));
       if (storage == Storage::shared && pattern == AccessPattern::shifted)
         arguments.push_back(declarations_.span(term.access));

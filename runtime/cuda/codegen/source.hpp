@@ -6,7 +6,7 @@ namespace normrun::cuda {
 
 /// One argument of a kernel, after the `LaunchParams`. It has 8 bytes, unless it is the next region's `LaunchParams`.
 struct KernelArgument {
-  enum class Kind { buffer, host_scalar, size, launch_params };
+  enum class Kind { buffer, host_real, host_integer, size, launch_params };
 
   Kind kind;
   /// The buffer, or the host scalar's binding.

@@ -140,12 +140,16 @@ class DriverGpu final : public Gpu {
     return fmt::format("{} ({})", name(), model.data());
   }
 
+  bool is_capturing(void* stream) const override {
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    driver().cuStreamIsCapturing(static_cast<CUstream>(stream), &capture);
+    return capture != CU_STREAM_CAPTURE_STATUS_NONE;
+  }
+
   int green_context_sms(void* stream) const override {
     if (driver().cuStreamGetGreenCtx == nullptr) return 0;
     // A query that a capture does not allow would end it, so there the current context speaks for the stream.
-    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_ACTIVE;
-    if (stream != nullptr) driver().cuStreamIsCapturing(static_cast<CUstream>(stream), &capture);
-    if (capture != CU_STREAM_CAPTURE_STATUS_NONE) return green_sms_of(current_context());
+    if (stream == nullptr || is_capturing(stream)) return green_sms_of(current_context());
     CUgreenCtx green = nullptr;
     if (driver().cuStreamGetGreenCtx(static_cast<CUstream>(stream), &green) != CUDA_SUCCESS || green == nullptr)
       return 0;

@@ -48,6 +48,7 @@ class Gpu : public Device {
   virtual const Target& target() const = 0;
   /// The SMs of the green context in which work on that stream runs; 0 outside of one.
   virtual int green_context_sms(void* /*stream*/) const { return 0; }
+  virtual bool is_capturing(void* /*stream*/) const { return false; }
   /// It may throw `ClusterDoesNotFit`.
   virtual std::shared_ptr<const Kernel> load(const std::string& image, const std::string& name,
                                              const KernelShape& shape) const = 0;

@@ -64,7 +64,7 @@ bool CandidateList::add(Schedule schedule, int blocks_per_sm) {
   const bool fits = occupancy >= wanted;
   schedule.blocks_per_sm = !fits ? 1 : blocks_per_sm != 0 ? blocks_per_sm : occupancy;
   if (schedule.team() == Team::grid &&
-      (workload_.sections != 1 || capacity_of(schedule, target_) < schedule.cooperation.size))
+      (workload_.sections != 1 || capacity_of(schedule, workload_, target_) < schedule.cooperation.size))
     return false;
   (fits ? fitting_ : spilling_).push_back(schedule);
   return fits;

@@ -110,8 +110,13 @@ int blocks_by_registers(const Schedule& schedule, const Workload& workload) {
   return registers > max_thread_registers ? 0 : warps / (schedule.threads() / warp_size);
 }
 
-std::int64_t capacity_of(const Schedule& schedule, const Target& target) {
-  const std::int64_t blocks = std::int64_t{target.sm_count} * schedule.blocks_per_sm;
+bool is_cooperative(const Schedule& schedule, const Workload& workload) {
+  return schedule.team() == Team::grid || workload.waits_for_grid;
+}
+
+std::int64_t capacity_of(const Schedule& schedule, const Workload& workload, const Target& target) {
+  const std::int64_t sms = target.sm_count - (is_cooperative(schedule, workload) ? target.spared_sms : 0);
+  const std::int64_t blocks = sms * schedule.blocks_per_sm;
   const int size = schedule.cooperation.size;
   return schedule.team() == Team::cluster ? std::max<std::int64_t>(blocks / size, 1) * size : blocks;
 }
@@ -121,7 +126,8 @@ std::int64_t mailbox_bytes(const Schedule& schedule, const Workload& workload, c
     return rules_of(schedule).pacer_bytes(schedule) != 0 ? progress_counters * progress_counter_bytes : 0;
   const int width = workload.nest.has_columns() ? schedule.block.column_threads * workload.nest.vector : 1;
   // Each team has one mailbox more than it has blocks.
-  return 2 * capacity_of(schedule, target) * packets_per_mailbox(workload.accumulator_bytes, width) * packet_bytes;
+  return 2 * capacity_of(schedule, workload, target) * packets_per_mailbox(workload.accumulator_bytes, width) *
+         packet_bytes;
 }
 
 }  // namespace normrun::cuda

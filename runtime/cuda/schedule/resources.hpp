@@ -35,7 +35,9 @@ int estimated_registers(const Schedule& schedule, const Workload& workload);
 int blocks_by_registers(const Schedule& schedule, const Workload& workload);
 
 /// The blocks of one wave.
-std::int64_t capacity_of(const Schedule& schedule, const Target& target);
+std::int64_t capacity_of(const Schedule& schedule, const Workload& workload, const Target& target);
+/// Whether all blocks of the launch must be resident at once.
+bool is_cooperative(const Schedule& schedule, const Workload& workload);
 /// The workspace for the teams' mailboxes or progress counters, enough for any sizes.
 std::int64_t mailbox_bytes(const Schedule& schedule, const Workload& workload, const Target& target);
 

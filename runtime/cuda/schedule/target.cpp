@@ -22,6 +22,15 @@ Target Target::limited_to(int sms) const {
   return part;
 }
 
+Target Target::beside_collectives() const {
+  // NCCL takes an SM for each of its channels. A cooperative launch that needed one would wait until the collective
+  // ends.
+  constexpr int most_channels = 32;
+  Target shared = *this;
+  shared.spared_sms = std::min(most_channels, sm_count / 4);
+  return shared;
+}
+
 Target typical_target(const std::string& arch) {
   constexpr int kib = 1024;
   constexpr int mib = kib * kib;

@@ -27,6 +27,8 @@ struct Target {
   int cluster_limit = max_cluster_size;
   /// `sm_count` is only a part of the GPU's.
   bool is_limited = false;
+  /// The SMs that cooperative launches leave to other kernels.
+  int spared_sms = 0;
 
   bool has_clusters() const { return arch >= 90; }
   /// The largest to try. Only data-center GPUs may have more than the portable size.
@@ -37,6 +39,8 @@ struct Target {
   }
   /// The same GPU with at most that many SMs; with 0, as it is.
   Target limited_to(int sms) const;
+  /// The same GPU, where collectives run beside our kernels.
+  Target beside_collectives() const;
   /// Its SMs if it is limited, else 0.
   int sm_limit() const { return is_limited ? sm_count : 0; }
   /// The shared memory of a block where `blocks` are to share an SM. The driver keeps 1 KiB of each.

@@ -1,6 +1,7 @@
 // What the methods of `Graph` take and return. Names and meanings are those of the graph format.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <normrun/dtype.hpp>
 #include <optional>
@@ -20,8 +21,10 @@ struct Port {
   Port() = default;
   Port(Tensor tensor) : value(tensor) {}  // NOLINT(google-explicit-constructor)
   Port(double number) : value(number) {}  // NOLINT(google-explicit-constructor)
+  template <std::signed_integral Integer>
+  Port(Integer number) : value(std::int64_t{number}) {}  // NOLINT(google-explicit-constructor)
 
-  std::variant<std::monostate, Tensor, double> value;
+  std::variant<std::monostate, Tensor, double, std::int64_t> value;
 };
 
 /// A size or the name of a symbol.

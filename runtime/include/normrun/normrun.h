@@ -20,7 +20,7 @@ typedef struct normrun_executor normrun_executor;
 NORMRUN_API const char* normrun_last_error(void);
 
 /* Keys: "device", "arch", "cache_dir", "streams", "threads" and "sms"; and with "true" or "false", "fuse", "reuse",
-   "cache" and "tune". */
+   "cache", "tune" and "beside_collectives". */
 NORMRUN_API normrun_status normrun_options_create(normrun_options** options);
 NORMRUN_API normrun_status normrun_options_set(normrun_options* options, const char* key, const char* value);
 NORMRUN_API normrun_status normrun_options_set_dim(normrun_options* options, const char* symbol, int64_t least,
@@ -47,6 +47,7 @@ NORMRUN_API normrun_status normrun_executor_create(const normrun_plan* plan, int
                                                    normrun_executor** executor);
 NORMRUN_API normrun_status normrun_executor_bind(normrun_executor* executor, int slot, const void* memory);
 NORMRUN_API normrun_status normrun_executor_set(normrun_executor* executor, int slot, double value);
+NORMRUN_API normrun_status normrun_executor_set_integer(normrun_executor* executor, int slot, int64_t value);
 NORMRUN_API normrun_status normrun_executor_resize(normrun_executor* executor, int symbol, int64_t size);
 NORMRUN_API normrun_status normrun_executor_execute(normrun_executor* executor, void* stream, void* workspace);
 NORMRUN_API void normrun_executor_destroy(normrun_executor* executor);

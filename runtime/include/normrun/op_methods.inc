@@ -13,6 +13,10 @@ Tensor sub(Port a, Port b);
 Tensor mul(Port a, Port b);
 /// a / b.
 Tensor div(Port a, Port b);
+/// a // b, as in Python. An integer over 0 gives 0.
+Tensor floor_div(Port a, Port b);
+/// a % b, as in Python: the remainder has b's sign. An integer modulo 0 gives 0.
+Tensor mod(Port a, Port b);
 /// a to the power of b.
 Tensor pow(Port a, Port b);
 /// The smaller of a and b.
@@ -67,7 +71,7 @@ Tensor erf(Tensor x);
 Tensor softplus(Tensor x);
 /// x, held between min and max.
 Tensor clamp(Tensor x, Port min = {}, Port max = {});
-/// a where condition is not 0, else b. Integers stay integers.
+/// a where condition is not 0, else b.
 Tensor where(Tensor condition, Port a, Port b);
 /// The sum of x over all ranks: x itself in one process.
 Tensor all_reduce(Tensor x);
@@ -93,8 +97,10 @@ Tensor hardswish(Tensor x);
 Tensor hardswish_backward(Tensor dy, Tensor x);
 /// The mean and variance over `axes` (default: all). The variance divides by count - `correction`.
 MomentsResult moments(Tensor x, const MomentsOptions& options = {});
-/// A scalar: the number of elements along `axes` (default: all). It follows the symbols at each run.
+/// An int64: the number of elements along `axes` (default: all). It follows the symbols at each run.
 Tensor size(Tensor x, const SizeOptions& options = {});
+/// An int64 tensor of `shape`, in which each element is its own coordinate along `axis`.
+Tensor iota(const Dims& shape, const IotaOptions& options = {});
 /// x's elements, in logical order, in `shape`: sizes, symbols and at most one -1.
 Tensor reshape(Tensor x, const Dims& shape);
 /// Axis i of y is axis `perm[i]` of x.
@@ -107,8 +113,10 @@ Tensor concat(const std::vector<Tensor>& parts, std::int64_t axis);
 Tensor expand(Tensor x, const Dims& shape);
 /// The entries of x along `axis` that the indices name. An index outside the axis reads zeros.
 Tensor gather(Tensor x, Tensor indices, const GatherOptions& options = {});
-/// x, with row `indices[i]` replaced by `values[i]`. An index outside the first axis writes nothing.
-Tensor scatter(Tensor x, Tensor indices, Port values);
+/// x, with row `indices[i]` replaced by `values[i]`. `unique` promises that no row is named twice.
+Tensor scatter(Tensor x, Tensor indices, Port values, const ScatterOptions& options = {});
+/// x, with `values[i]` added to row `indices[i]`, in a fixed order.
+Tensor scatter_add(Tensor x, Tensor indices, Port values);
 /// Rotary position embedding: turns one pair of x's last axis by each angle, and passes the rest.
 Tensor rope(Tensor x, Tensor cos, Tensor sin, const RopeOptions& options = {});
 /// x * global_scale in `dtype`, with one scale for each `block` elements (default: all) along `axis`.

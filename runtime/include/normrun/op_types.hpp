@@ -58,6 +58,10 @@ struct SizeOptions {
   std::vector<int> axes{};
 };
 
+struct IotaOptions {
+  std::int64_t axis = -1;
+};
+
 struct SliceOptions {
   std::int64_t start = 0;
   std::optional<Dim> stop{};
@@ -66,6 +70,10 @@ struct SliceOptions {
 
 struct GatherOptions {
   std::int64_t axis = 0;
+};
+
+struct ScatterOptions {
+  bool unique = false;
 };
 
 struct RopeOptions {

@@ -2,6 +2,7 @@
 
 #include <normrun/export.h>
 
+#include <concepts>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -53,6 +54,9 @@ struct Options {
   bool tune = false;
   /// Plans as if the GPU had only this many SMs, which leaves room for other kernels; 0 for all.
   int sms = 0;
+  /// The application runs collectives of its own on the GPU. Unless `sms` is set, cooperative launches then leave some
+  /// SMs free, and so never wait for a collective to end. A `communicator` implies it.
+  bool beside_collectives = false;
 };
 
 /// An input or output of one plan, and a symbol of one plan. Look them up once; using them costs nothing.
@@ -123,6 +127,15 @@ class NORMRUN_API Executor {
   void bind_uid(std::int64_t uid, const void* memory);
   void set(Slot slot, double value);
   void set(std::string_view name, double value);
+  /// An integer keeps all its bits.
+  template <std::integral Integer>
+  void set(Slot slot, Integer value) {
+    set_integer(slot, static_cast<std::int64_t>(value));
+  }
+  template <std::integral Integer>
+  void set(std::string_view name, Integer value) {
+    set(slot_of(name), value);
+  }
   /// Within the range that the plan was compiled for. Each symbol starts at its largest.
   void resize(SymbolSlot symbol, std::int64_t size);
   void resize(std::string_view symbol, std::int64_t size);
@@ -136,6 +149,9 @@ class NORMRUN_API Executor {
  private:
   friend struct Internals;
   struct State;
+
+  Slot slot_of(std::string_view name) const;
+  void set_integer(Slot slot, std::int64_t value);
 
   std::unique_ptr<State> state_;
 };

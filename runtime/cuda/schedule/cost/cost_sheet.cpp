@@ -6,8 +6,8 @@ namespace normrun::cuda {
 namespace {
 
 /// A cluster must lie within one GPC, so large ones leave some SMs idle.
-std::int64_t usable_capacity(const Schedule& schedule, const Target& target) {
-  const std::int64_t capacity = capacity_of(schedule, target);
+std::int64_t usable_capacity(const Schedule& schedule, const Workload& workload, const Target& target) {
+  const std::int64_t capacity = capacity_of(schedule, workload, target);
   const int size = schedule.cooperation.size;
   if (schedule.team() != Team::cluster || size <= 2) return capacity;
   // GPCs have 16 or 18 SMs, and a few have fewer.
@@ -25,10 +25,10 @@ CostSheet::CostSheet(const Schedule& of_schedule, const Workload& of_workload, c
       workload(of_workload),
       target(on_target),
       loop(schedule.loop()),
-      grid(grid_for(schedule, workload, sizes, usable_capacity(schedule, target))),
+      grid(grid_for(schedule, workload, sizes, usable_capacity(schedule, workload, target))),
       vectors(real(workload.sections.value(sizes)) * real(grid.batches) * real(grid.length) * real(grid.columns) /
               workload.nest.vector),
-      resident_blocks(real(std::min(usable_capacity(schedule, target), grid.blocks))),
+      resident_blocks(real(std::min(usable_capacity(schedule, workload, target), grid.blocks))),
       busy_sms(std::min<double>(target.sm_count, resident_blocks)),
       waves(real(workload.sections.value(sizes)) * real(grid.slabs) * real(grid.team_size) / resident_blocks),
       held(loop.steps != 0 ? 1 : std::min(1.0, loop.shared_steps / real(grid.steps))),

@@ -1,0 +1,69 @@
+#include "program/evaluation.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+
+namespace normrun {
+namespace {
+
+/// Unsigned arithmetic wraps around, where signed overflow would be undefined.
+constexpr std::uint64_t wrapping(long long integer) { return integer; }
+
+HostFunction integer_formula(Function function) {
+#define NORMRUN_INTEGER_CASE(name, formula)                                                            \
+  case Function::name:                                                                                 \
+    return [](double first, double second, double third) {                                             \
+      [[maybe_unused]] const long long a = as_int64(first), b = as_int64(second), c = as_int64(third); \
+      return int64_bits(static_cast<std::int64_t>(formula));                                           \
+    };
+  switch (function) {
+    NORMRUN_INTEGER_CASE(add, wrapping(a) + b)
+    NORMRUN_INTEGER_CASE(sub, wrapping(a) - b)
+    NORMRUN_INTEGER_CASE(mul, wrapping(a) * b)
+    NORMRUN_INTEGER_CASE(neg, -wrapping(a))
+    NORMRUN_INTEGER_CASE(abs, a < 0 ? -wrapping(a) : wrapping(a))
+    NORMRUN_INTEGER_CASE(floor_div, floored_quotient(a, b))
+    NORMRUN_INTEGER_CASE(mod, floored_remainder(a, b))
+    NORMRUN_INTEGER_CASE(min, std::min(a, b))
+    NORMRUN_INTEGER_CASE(max, std::max(a, b))
+    NORMRUN_INTEGER_CASE(gt, a > b)
+    NORMRUN_INTEGER_CASE(ge, a >= b)
+    NORMRUN_INTEGER_CASE(eq, a == b)
+    NORMRUN_INTEGER_CASE(where, a != 0 ? b : c)
+    default: break;
+  }
+#undef NORMRUN_INTEGER_CASE
+  ensure(false, "a function of floats was applied to integers");
+  return nullptr;
+}
+
+template <class Real>
+double integer_as(double a, double /*b*/, double /*c*/) {
+  return static_cast<Real>(as_int64(a));
+}
+
+double real_as_integer(double a, double /*b*/, double /*c*/) { return int64_bits(nearest_int64(a)); }
+
+template <std::int64_t Least, std::int64_t Most>
+double saturated_integer(double a, double /*b*/, double /*c*/) {
+  return int64_bits(std::clamp(as_int64(a), Least, Most));
+}
+
+}  // namespace
+
+HostFunction formula_of(Function function, DType dtype) {
+  return is_integer(dtype) ? integer_formula(function) : info_of(function).formula;
+}
+
+Function combiner_of(Reduction reduction) {
+  return reduction == Reduction::max ? Function::max : reduction == Reduction::min ? Function::min : Function::add;
+}
+
+HostFunction integer_conversion(DType from, DType to) {
+  if (!is_integer(from)) return real_as_integer;
+  if (!is_integer(to)) return to == DType::float32 ? integer_as<float> : integer_as<double>;
+  return to == DType::int32 ? saturated_integer<INT32_MIN, INT32_MAX> : saturated_integer<INT64_MIN, INT64_MAX>;
+}
+
+}  // namespace normrun
