@@ -6,6 +6,7 @@ import sys
 import warnings
 from pathlib import Path
 
+import ml_dtypes
 import normrun
 import numpy as np
 import onnx
@@ -23,12 +24,14 @@ REFUSALS = {
     r"(?i).*(uint|int2|int4|int16|fnuz|string|to_float8e8m0)": "do not have its dtype|cannot convert",
     r"(dynamic|de)?quantizelinear(?!.*(e4m3|e5m2|float4))": "uint8|an output cannot be int16",
     r"identity_(sequence|opt)": "is no tensor",
-    r"pow_types_int|div_int32|reduce_(max|min)_.*bool|(add|sub|mul|div)_int8": "graphs cannot compute",
+    r"pow_types_int|reduce_(max|min)_.*bool|(add|sub|mul|div|mod_.*)_int8": "graphs cannot compute",
     r"cast(like)?_no_saturate_.*_to_FLOAT8E5M2": "always saturates",
+    r"scatter.*_(mul|multiply|max|min|mean)": "its reduction",
+    r".*window": "not known until the model runs",
     r"training_dropout(?!_zero_ratio)": "draws random numbers",
 }
 #: By op, the inputs that these cases give at run time, and real models as constants.
-CONSTANT_PORTS = {"ConstantOfShape": [0], "Dropout": [1, 2], "Slice": [1, 2, 3, 4]} | {
+CONSTANT_PORTS = {"ConstantOfShape": [0], "Dropout": [1, 2], "Range": [0, 1, 2], "Slice": [1, 2, 3, 4]} | {
     op: [1] for op in OPS if re.match("Reduce|Reshape|Squeeze|Unsqueeze|Expand|Tile|Split", op)
 }
 with warnings.catch_warnings():
@@ -91,7 +94,10 @@ def test_onnx_own_cases(case):
         if want.dtype.name == "float4_e2m1fn":
             got[name] = unpacked(got[name]).reshape(-1)[: want.size].reshape(want.shape).view(want.dtype)
         assert (got[name].dtype, got[name].shape) == (want.dtype, want.shape)
-        np.testing.assert_allclose(got[name].astype(np.float64), want.astype(np.float64), rtol=1e-3, atol=1e-6)
+        # ONNX's values for these come from rounding after each of many nodes, which graphs do not do.
+        is_rounded_often = re.match("test_attention.*16_expanded", case.name)
+        rtol = 2 * float(ml_dtypes.finfo(want.dtype).eps) if is_rounded_often else 1e-3
+        np.testing.assert_allclose(got[name].astype(np.float64), want.astype(np.float64), rtol=rtol, atol=1e-6)
 
 
 def test_the_docs_list_the_ops():
@@ -148,7 +154,7 @@ def test_the_command_writes_files_that_the_program_runs(tmp_path):
         ("a = Neg(y) \n y = Neg(a)", "cycle"),
         ("a = Squeeze(x) \n y = Neg(a)", "rank depends on a symbolic size"),
         ("y = Softmax<axis = 2>(x)", "axis 2 is outside"),
-        ("n = Size(x) \n y = Range(n, n, n)", "depends on a symbolic size"),
+        ("n = Size(x) \n y = Range(n, n, n)", "no product of symbolic sizes"),
         ("i = Constant<value = int64 {-5}>() \n y = Gather<axis = 1>(x, i)", "outside its axis 1"),
         ("y, z = Split<num_outputs = 2>(x)", "splits a symbolic size"),
         ("i = Constant<value = int64[1] {1}>() \n n = Shape<end = 1>(x) \n y = Slice(x, i, n)", "no product of"),
@@ -218,9 +224,12 @@ def assert_as_onnx_runtime(model, *shapes):
 
 
 CONSTANTS = """<float[4] g = {2, -1, 0.5, 3}, float[4] b = {0, 1, -1, 2}, float[4] c = {1, 2, 3, 4},
-    int64[1] zero = {0}, int64[1] one = {1}, int64[3] twice = {1, 1, 2}, int64 first = {0}, int64[1] rest = {-1},
+    int64[1] zero = {0}, int64[1] one = {1}, int64[3] twice = {1, 1, 2},
+    int64 first = {0}, int64 unit = {1}, int64 back = {-1}, int64[1] rest = {-1},
     int64[1] end = {9223372036854775807}, int64[1] front = {-9223372036854775807}, int64[2] ends = {-1, 0},
     float[6, 2] table = {1, 0, 0.5, -1, 2, 3, 0.25, 0, -2, 1, 4, 0.5}>"""
+LENGTH = "s = Shape(x) \n t = Gather(s, unit) \n "
+SIGNS = "m = Greater(x, b) \n i = Where(m, rest, zero) \n "
 SKIP = "h = Sigmoid(x) \n p, , , q = com.microsoft."
 
 
@@ -232,6 +241,14 @@ SKIP = "h = Sigmoid(x) \n p, , , q = com.microsoft."
         (21, "s = Shape(x) \n y = Expand(g, s)"),
         (21, "s = Shape(x) \n h = ConstantOfShape<value = float[1] {3}>(s) \n y = Max(x, h)"),
         (21, "y = Tile(x, twice)"),
+        (21, LENGTH + "r = Range(first, t, unit) \n y = Cast<to = 1>(r)"),
+        (21, LENGTH + "u = Add(first, t) \n r = Range(first, u, unit) \n y = Gather(table, r)"),
+        (21, "n = Size(x) \n r = Range(n, first, back) \n y = Cast<to = 1>(r)"),
+        (21, LENGTH + "f = Cast<to = 1>(t) \n a = Gather(b, first) \n d = Gather(c, first) \n y = Range(a, f, d)"),
+        (21, "n = Size(x) \n k = Gather(twice, back) \n r = Range(first, n, k) \n y = Cast<to = 1>(r)"),
+        (21, SIGNS + 'y = ScatterElements<axis = 1, reduction = "add">(x, i, x)'),
+        (21, SIGNS + 'y = ScatterElements<axis = -1, reduction = "add">(x, i, x)'),
+        (21, SIGNS + 'j, k = Split<axis = 2, num_outputs = 2>(i) \n y = ScatterND<reduction = "add">(x, j, x)'),
         (21, "p, q = Split<axis = -1, num_outputs = 2>(x) \n y = Concat<axis = 2>(q, x, p)"),
         (11, "p, q = Split<axis = 2, split = [1, 3]>(x) \n y = Mul(p, q)"),
         (21, "y = Slice(x, rest, front, rest, rest)"),
@@ -358,6 +375,47 @@ def test_integers_stay_exact_between_nodes():
     a, b2 = np.int32([2**30, 2**30, -(2**30)]), np.int64([2**30 + 1, 2**30, -(2**30)])
     y = run(f"m (int32[3] a, int64[3] b2) => (bool[3] y) {CONSTANTS} {{ {body} }}", a=a, b2=b2)
     assert y.tolist() == [True, False, True]
+
+
+def truncated(a, b):
+    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+@pytest.mark.parametrize(("dtype", "large"), [("int32", 2**27 + 1), ("int64", 2**59 + 1)])
+@pytest.mark.parametrize(
+    ("body", "formula"),
+    [
+        ("y = Add(a, b)", lambda a, b: a + b),
+        ("y = Sub(a, b)", lambda a, b: a - b),
+        ("y = Mul(a, b)", lambda a, b: a * b),
+        ("y = Div(a, b)", truncated),
+        ("y = Mod(a, b)", lambda a, b: a % b),
+        ("y = Mod<fmod = 1>(a, b)", lambda a, b: a - truncated(a, b) * b),
+        ("n = Neg(a) \n y = Min(n, b)", lambda a, b: min(-a, b)),
+        ("n = Abs(a) \n y = Max(n, b)", lambda a, b: max(abs(a), b)),
+        ("y = ReduceSum<noop_with_empty_axes = 1>(a)", lambda a, b: a),
+    ],
+)
+def test_integer_arithmetic_is_exact(dtype, large, body, formula):
+    a, b = [large, -large, large, -large, 14, -14, 0], [7, 7, -7, -7, -7, 7, -3]
+    text = f"m ({dtype}[n] a, {dtype}[n] b) => ({dtype}[n] y) {{ {body} }}"
+    y = run(text, a=np.array(a, dtype), b=np.array(b, dtype))
+    assert y.dtype == dtype and y.tolist() == list(map(formula, a, b))
+
+
+def test_integer_sums_and_narrowing_casts_are_exact():
+    a = np.int64([2**60 + 1, 2**31 + 5, -3])
+    assert run("m (int64[n] a) => (int64 y) { y = ReduceSum<keepdims = 0>(a) }", a=a) == a.sum()
+    assert run("m (int64[n] a) => (int32[n] y) { y = Cast<to = 6>(a) }", a=a).tolist() == a.astype(np.int32).tolist()
+
+
+def test_a_scatter_outside_its_axis_writes_nothing():
+    head, x = "m (float[2, 2] x, int64[3, 2] i, float[3] u) => (float[2, 2] y)", np.zeros((2, 2), np.float32)
+    body = '{ y = ScatterND<reduction = "add">(x, i, u) }'
+    y = run(head + body, x=x, i=np.int64([[0, 2], [1, -3], [-1, -1]]), u=np.float32([1, 2, 4]))
+    assert y.tolist() == [[0, 0], [0, 4]]
+    with pytest.raises(normrun.BadInput, match="outside its axis 1"):
+        normrun.from_onnx(parse(head + "<int64[3, 2] i = {0, 2, 0, 0, 0, 0}>" + body))
 
 
 def test_batch_normalization_trains_only_when_asked():

@@ -49,6 +49,8 @@ class Value:
     is_weight: bool = False
     #: The constant holds stand-ins for symbolic sizes.
     is_symbolic: bool = False
+    #: The stand-in of the symbolic size that was cast to this float.
+    size: int | None = None
 
     @classmethod
     def of(cls, constant: Array, name: str, is_weight: bool = False) -> "Value":
@@ -78,7 +80,7 @@ class Builder:
         return self.tensor(value)
 
     def apply(self, op: str, dtype: str, *operands: Operand) -> Tensor:
-        """An op on values of `dtype`. Integers are carried in float64, which holds them exactly up to 2^53."""
+        """An op on values of `dtype`. An integer that was cast from a narrow one is a float here, and needs float64."""
         return self.graph._apply(op, *operands, compute_dtype="float64" if dtype in INTEGERS else None)
 
     def rounded(self, value: Value, dtype: str) -> Value:
@@ -113,6 +115,11 @@ class Builder:
     def gather(self, value: Value, indices: Value, axis: int = 0) -> Value:
         shape = (*value.shape[:axis], *indices.shape, *value.shape[axis + 1 :])
         return Value(shape, value.dtype, self.graph.gather(self.tensor(value), self.tensor(indices), axis=axis))
+
+    def iota(self, shape: Sequence[int]) -> Tensor:
+        """Each element's coordinate along the first axis."""
+        self._check_broadcasts(shape[0])
+        return self.graph.iota(list(map(self.symbols.product, shape)), axis=0)
 
     def positions(self, count: int, most: int, stem: str) -> Value:
         """0 to `count` - 1. A symbolic `count` may be up to `most`."""

@@ -20,23 +20,27 @@ from ._norms import NORMS
 from ._pointwise import EXACT, POINTWISE, SELECTING
 from ._products import PRODUCTS
 from ._quantization import QUANTIZATION
-from ._reductions import REDUCTIONS
+from ._ranges import RANGES
+from ._reductions import EXACT_REDUCTIONS, REDUCTIONS
 from ._rotary import ROTARY
+from ._scatters import SCATTERS
 from ._symbols import Symbols
 from ._views import REPEATS, VIEWS
 
-OPS = INDEXING | NORMS | POINTWISE | PRODUCTS | QUANTIZATION | REDUCTIONS | REPEATS | ROTARY | VIEWS
+OPS = INDEXING | NORMS | POINTWISE | PRODUCTS | QUANTIZATION | RANGES | REDUCTIONS | REPEATS | ROTARY | SCATTERS | VIEWS
 _CONVERTED = {*OPS, "Shape", "Size"}
 _ON_ANY_DTYPE = {
     *INDEXING,
+    *RANGES,
     *REPEATS,
+    *SCATTERS,
     *VIEWS,
     "Cast",
     "CastLike",
     "DequantizeLinear",
     "com.microsoft.EmbedLayerNormalization",
 }
-_SHAPE_ARITHMETIC = {"Mod", "Range", "ReduceProd"}
+_ON_INTEGERS = EXACT | EXACT_REDUCTIONS
 
 
 def convert(model: onnx.ModelProto | FilePath, shapes: Shapes | None = None) -> Graph:
@@ -123,12 +127,12 @@ class _Converter:
         if (folded := self._fold(proto, node)) is not None:
             return folded
         if op not in OPS:
-            if any(value and value.is_symbolic for value in inputs) and op in _SHAPE_ARITHMETIC:
+            if any(value and value.is_symbolic for value in inputs) and op == "ReduceProd":
                 raise Unsupported("its result depends on a symbolic size; give the inputs' sizes")
-            only = "supported only on shapes and constants" if op in _SHAPE_ARITHMETIC else "not supported"
+            only = "supported only on shapes and constants" if op == "ReduceProd" else "not supported"
             raise Unsupported(f"the op {op} is {only}")
         # ONNX's int8 arithmetic wraps around, and a graph's saturates.
-        dtypes = DTYPES if op in SELECTING else (*FLOATS, "bool", *INTEGERS) if op in EXACT else FLOATS
+        dtypes = DTYPES if op in SELECTING else (*FLOATS, *INTEGERS) if op in _ON_INTEGERS else FLOATS
         if op not in _ON_ANY_DTYPE and node[0].dtype not in dtypes:
             raise Unsupported(f"graphs cannot compute {op} in {node[0].dtype}")
         results = OPS[op](node)

@@ -32,7 +32,11 @@ def fold(node: onnx.NodeProto, inputs: Mapping[str, Value], symbols: Symbols, op
     if not symbolic or seeks_negative:
         return [Value.of(result, name) for name, result in _evaluate(node, arrays, opset).items()]
     keeps_first = node.op_type in _KEEP_FACTORS_OF_FIRST and symbolic.isdisjoint(node.input[1:])
-    if not keeps_first and node.op_type not in _KEEP_FACTORS:
+    # Exporters add the length of a cache that is absent, which is 0.
+    adds_zero = node.op_type in ("Add", "Sub") and any(
+        not arrays[name].any() for name in node.input[node.op_type == "Sub" :]
+    )
+    if not keeps_first and not adds_zero and node.op_type not in _KEEP_FACTORS:
         return None
     if node.op_type == "Div" and np.any(arrays[node.input[0]] % arrays[node.input[1]]):
         return None

@@ -20,7 +20,7 @@ def _taken(node: Node, x: Value, axis: int, indices: Array) -> Value:
     if node.symbols.is_symbolic(size):
         builder.require_at_least(x, axis, needed)
         if (indices < 0).any():
-            return builder.gather(x, _from_front(node, Value.of(indices, name), size), axis)
+            return builder.gather(x, from_front(node, Value.of(indices, name), size), axis)
     elif needed > size:
         raise Unsupported(f"an index lies outside its axis {axis}, whose size is {size}")
     indices = np.where(indices < 0, indices + size, indices)
@@ -30,7 +30,8 @@ def _taken(node: Node, x: Value, axis: int, indices: Array) -> Value:
     return builder.reshape(one, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 
-def _from_front(node: Node, indices: Value, size: int) -> Value:
+def from_front(node: Node, indices: Value, size: int) -> Value:
+    """The indices, with the negative ones counted from the end of an axis of this size."""
     builder, given = node.builder, node.builder.tensor(indices)
     count = builder.operand(Value.of_sizes(np.array(size), "", node.symbols))
     wrapped = builder.apply("add", "int64", given, count)
@@ -41,7 +42,7 @@ def _gather(node: Node) -> list[Value]:
     x, indices, axis = node[0], node[1], node.axis(node.attribute("axis", 0))
     if indices.constant is not None and not indices.is_symbolic:
         return [_taken(node, x, axis, indices.constant.astype(np.int64))]
-    return [node.builder.gather(x, _from_front(node, indices, x.shape[axis]), axis)]
+    return [node.builder.gather(x, from_front(node, indices, x.shape[axis]), axis)]
 
 
 def _sliced(node: Node, x: Value, axis: int, start: int, stop: int, step: int) -> Value:

@@ -13,7 +13,7 @@ from ._node import Conversion, Node
 
 _SAME_NAMES = ["Abs", "Erf", "Exp", "HardSwish", "Log", "Neg", "Reciprocal", "Relu", "Sigmoid", "Sqrt", "Tanh"]
 _SAME_NAMES += ["Ceil", "Cos", "Floor", "Round", "Sin", "Softplus"]
-_ARITHMETIC = {name: name.lower() for name in ("Add", "Div", "Max", "Min", "Mul", "Pow", "Sub")}
+_ARITHMETIC = {name: name.lower() for name in ("Add", "Div", "Max", "Min", "Mod", "Mul", "Pow", "Sub")}
 _ARITHMETIC |= {"Mean": "add", "Sum": "add", "com.microsoft.BiasAdd": "add"}
 _COMPARISONS = {"Equal": "eq", "Greater": "gt", "GreaterOrEqual": "ge", "Less": "lt", "LessOrEqual": "le"}
 _LOGIC = {"And": "min", "Or": "max", "Xor": "ne"}
@@ -26,11 +26,25 @@ def _align_old_operand(node: Node) -> None:
         node.inputs[1] = node.builder.reshape(node[1], node[1].shape + (1,) * ones)
 
 
+def _truncated_remainder(node: Node, a: Operand, b: Operand) -> Tensor:
+    """C's remainder, which has the sign of a."""
+    apply, dtype = node.builder.apply, node[0].dtype
+    if dtype not in INTEGERS:
+        size = node.graph.mod(apply("abs", dtype, a), apply("abs", dtype, b))
+        return node.graph.where(node.graph.lt(a, 0), -size, size)
+    # The least integer has no magnitude, so Python's remainder is corrected instead.
+    floored = apply("mod", dtype, a, b)
+    differs = node.graph.ne(floored, 0) * node.graph.ne(node.graph.lt(a, 0), node.graph.lt(b, 0))
+    return apply("where", dtype, differs, apply("sub", dtype, floored, b), floored)
+
+
 def _apply(node: Node, op: str, a: Operand, b: Operand) -> Tensor:
-    dtype = node[0].dtype
-    if op in ("max", "min") and dtype in INTEGERS:  # Selected integers stay integers.
-        return node.builder.apply("where", dtype, node.builder.apply("gt" if op == "max" else "lt", dtype, a, b), a, b)
-    return node.builder.apply(op, dtype, a, b)
+    apply, dtype = node.builder.apply, node[0].dtype
+    if op == "mod" and node.attribute("fmod"):
+        return _truncated_remainder(node, a, b)
+    if op == "div" and dtype in INTEGERS:  # ONNX rounds toward 0.
+        return apply("floor_div", dtype, apply("sub", dtype, a, _truncated_remainder(node, a, b)), b)
+    return apply(op, dtype, a, b)
 
 
 def _combine(node: Node, op: str) -> list[Value]:
@@ -52,12 +66,7 @@ def _where(node: Node) -> list[Value]:
 
 def _clip(node: Node) -> list[Value]:
     bounds = [node.attribute(name, node.port(index)) for index, name in ((1, "min"), (2, "max"))]
-    y = node.tensor(0)
-    if node[0].dtype not in INTEGERS:
-        return [node[0]] if bounds == [None, None] else [node.like_input(node.graph.clamp(y, *bounds))]
-    for op, bound in zip(("max", "min"), bounds, strict=True):
-        y = y if bound is None else _apply(node, op, y, bound)
-    return [node.like_input(y)]
+    return [node[0]] if bounds == [None, None] else [node.like_input(node.graph.clamp(node.tensor(0), *bounds))]
 
 
 def converted(node: Node, x: Value, dtype: str) -> Value:
@@ -66,7 +75,11 @@ def converted(node: Node, x: Value, dtype: str) -> Value:
         return x
     if x.dtype == "bool" and dtype in ("int8", *INTEGERS):
         return node.builder.rounded(node.builder.rounded(x, "bool"), dtype)
-    if dtype in INTEGERS and x.dtype in ("int32", *NARROW_INTEGERS):
+    if (x.dtype, dtype) == ("int64", "int32"):  # ONNX keeps the low bits.
+        return Value(x.shape, dtype, (node.builder.tensor(x) % 2**32 + 2**31) % 2**32 - 2**31)
+    if dtype in INTEGERS and x.dtype in ("int32", "int8"):
+        return node.builder.rounded(x, dtype)
+    if dtype in INTEGERS and x.dtype in NARROW_INTEGERS:
         return Value(x.shape, dtype, node.builder.tensor(x))
     if dtype not in (*FLOATS, "bool"):
         raise Unsupported(f"graphs cannot convert {x.dtype} to {dtype}")
@@ -84,7 +97,11 @@ def converted(node: Node, x: Value, dtype: str) -> Value:
 def _cast(node: Node) -> list[Value]:
     to = node.attribute("to")
     to = onnx.TensorProto.DataType.Value(to.decode()) if isinstance(to, bytes) else to
-    return [converted(node, node[0], node[1].dtype if node.op == "CastLike" else dtype_of(to))]
+    x = node[0]
+    y = converted(node, x, node[1].dtype if node.op == "CastLike" else dtype_of(to))
+    if x.is_symbolic and x.constant is not None and y.dtype in ("float32", "float64"):
+        y.size = x.constant.item()
+    return [y]
 
 
 def _dropout(node: Node) -> list[Value]:
@@ -161,5 +178,5 @@ POINTWISE: dict[str, Conversion] = {
 
 #: These only compare and select, and so are right on every dtype.
 SELECTING = {*_COMPARISONS, *_LOGIC, "Clip", "Max", "Min", "Not", "Where"}
-#: These are right on int32 and int64 too, though carried in floats.
-EXACT = {"Abs", "Add", "Mul", "Neg", "Sub"}
+#: These are right on int32 and int64 too.
+EXACT = {"Abs", "Add", "Div", "Mod", "Mul", "Neg", "Sub"}

@@ -62,3 +62,5 @@ def _softmax(node: Node) -> list[Value]:
 
 
 REDUCTIONS: dict[str, Conversion] = {**dict.fromkeys(_STEPS, _reduce), "LogSoftmax": _softmax, "Softmax": _softmax}
+#: These are right on int32 and int64 too.
+EXACT_REDUCTIONS = {"ReduceL1", "ReduceMax", "ReduceMin", "ReduceSum", "ReduceSumSquare"}
