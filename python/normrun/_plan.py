@@ -5,7 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -313,7 +313,7 @@ def as_number(name: str, value: Any, kind: type) -> int | float:
         raise BadInput(f'input "{name}": it is a host scalar, so it takes one number') from None
     if kind is int and not -(2**63) <= number < 2**63:
         raise BadInput(f'input "{name}": {number} does not fit in 64 bits')
-    return value if type(value) is kind else number  # type: ignore[no-any-return]
+    return cast("int | float", value if type(value) is kind else number)
 
 
 def has_process_group() -> bool:
