@@ -181,7 +181,7 @@ class Emitter {
 
   Argument pointwise(const Term& term) {
     const std::array<Argument, 3> arguments = values_of(term.operands);
-    if (term.function == Function::rsqrt)
+    if (term.function == Pointwise::rsqrt)
       return emit({Opcode::reciprocal, {round(term.dtype, emit({Opcode::sqrt, arguments}))}});
     const std::optional<Opcode> opcode = function_opcode(term.function, term.dtype);
     if (!opcode) return emit_scalar_call(formula_of(term.function, term.dtype), arguments);
@@ -195,15 +195,15 @@ class Emitter {
   /// A product in the loop's precision that has one reader, so a sum of it can be a dot product.
   bool is_single_use_product(int index) const {
     const Term& term = region_.terms[index];
-    return term.kind == Term::Kind::pointwise && term.function == Function::mul && term.dtype == precision() &&
+    return term.kind == Term::Kind::pointwise && term.function == Pointwise::mul && term.dtype == precision() &&
            is_inline(index) && uses_[index] == 1;
   }
 
   /// A float32 multiply-add in a float64 loop must round once, to float32, to give the bits that a float32 loop does.
   Argument fma_in_float32(const Term& term) {
     std::array<Argument, 3> arguments = values_of(term.operands);
-    if (term.function != Function::fmadd) {
-      Argument& negated = arguments[term.function == Function::fmsub ? 2 : 0];
+    if (term.function != Pointwise::fmadd) {
+      Argument& negated = arguments[term.function == Pointwise::fmsub ? 2 : 0];
       negated = emit({Opcode::neg, {negated}});
     }
     return emit({Opcode::fmadd_float32, arguments});

@@ -8,14 +8,14 @@ namespace normrun::cpu {
 namespace {
 
 /// The functions that are vectorized. Any other runs its formula from the function table, an element at a time.
-constexpr auto vector_opcodes = std::to_array<std::pair<Function, Opcode>>({
-    {Function::add, Opcode::add},       {Function::sub, Opcode::sub},         {Function::mul, Opcode::mul},
-    {Function::div, Opcode::div},       {Function::min, Opcode::min},         {Function::max, Opcode::max},
-    {Function::gt, Opcode::gt},         {Function::ge, Opcode::ge},           {Function::eq, Opcode::eq},
-    {Function::where, Opcode::select},  {Function::fmadd, Opcode::fmadd},     {Function::fmsub, Opcode::fmsub},
-    {Function::fnmadd, Opcode::fnmadd}, {Function::neg, Opcode::neg},         {Function::abs, Opcode::abs},
-    {Function::sqrt, Opcode::sqrt},     {Function::exp, Opcode::exp},         {Function::erf, Opcode::erf},
-    {Function::tanh, Opcode::tanh},     {Function::sigmoid, Opcode::sigmoid},
+constexpr auto vector_opcodes = std::to_array<std::pair<Pointwise, Opcode>>({
+    {Pointwise::add, Opcode::add},       {Pointwise::sub, Opcode::sub},         {Pointwise::mul, Opcode::mul},
+    {Pointwise::div, Opcode::div},       {Pointwise::min, Opcode::min},         {Pointwise::max, Opcode::max},
+    {Pointwise::gt, Opcode::gt},         {Pointwise::ge, Opcode::ge},           {Pointwise::eq, Opcode::eq},
+    {Pointwise::where, Opcode::select},  {Pointwise::fmadd, Opcode::fmadd},     {Pointwise::fmsub, Opcode::fmsub},
+    {Pointwise::fnmadd, Opcode::fnmadd}, {Pointwise::neg, Opcode::neg},         {Pointwise::abs, Opcode::abs},
+    {Pointwise::sqrt, Opcode::sqrt},     {Pointwise::exp, Opcode::exp},         {Pointwise::erf, Opcode::erf},
+    {Pointwise::tanh, Opcode::tanh},     {Pointwise::sigmoid, Opcode::sigmoid},
 });
 
 template <DType Which>
@@ -55,17 +55,17 @@ std::optional<Opcode> round_opcode(DType dtype, bool in_float64) {
   return dtype == DType::float16 ? Opcode::round_float16 : Opcode::round_bfloat16;
 }
 
-std::optional<Opcode> function_opcode(Function function, DType dtype) {
-  const auto* row = std::ranges::find(vector_opcodes, function, &std::pair<Function, Opcode>::first);
+std::optional<Opcode> function_opcode(Pointwise function, DType dtype) {
+  const auto* row = std::ranges::find(vector_opcodes, function, &std::pair<Pointwise, Opcode>::first);
   if (is_integer(dtype)) return std::nullopt;
   // The vector approximations have only float32's accuracy.
   if (row == vector_opcodes.end() || (dtype == DType::float64 && computes_in_float32(row->second))) return std::nullopt;
   return row->second;
 }
 
-bool only_moves_bits(Function function) {
-  return function == Function::neg || function == Function::abs || function == Function::min ||
-         function == Function::max || function == Function::where;
+bool only_moves_bits(Pointwise function) {
+  return function == Pointwise::neg || function == Pointwise::abs || function == Pointwise::min ||
+         function == Pointwise::max || function == Pointwise::where;
 }
 
 Opcode reduce_opcode(Reduction reduction, bool is_horizontal) {

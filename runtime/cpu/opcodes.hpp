@@ -13,9 +13,9 @@ std::optional<Opcode> load_opcode(DType dtype, bool in_float64);
 std::optional<Opcode> store_opcode(DType dtype, bool in_float64);
 std::optional<Opcode> round_opcode(DType dtype, bool in_float64);
 /// `dtype` is the term's, not the loop's, so that a term is computed the same way in loops of either precision.
-std::optional<Opcode> function_opcode(Function function, DType dtype);
+std::optional<Opcode> function_opcode(Pointwise function, DType dtype);
 /// Whether a result has the bits of an operand, but for the sign.
-bool only_moves_bits(Function function);
+bool only_moves_bits(Pointwise function);
 Opcode reduce_opcode(Reduction reduction, bool is_horizontal);
 
 /// Rounds a float to `dtype`, which is neither int32 nor int64.

@@ -72,44 +72,44 @@ class Rules {
 
   Json pointwise() {
     switch (instruction_.function) {
-      case Function::neg: return op("neg", {gradient_});
-      case Function::abs: return times(op("sub", {op("gt", {input(0), 0}), op("lt", {input(0), 0})}));
-      case Function::sqrt: return times(op("div", {0.5, result()}));
-      case Function::rsqrt: return times(op("mul", {op("pow", {result(), 3}), -0.5}));
-      case Function::exp: return times(result());
-      case Function::log: return op("div", {gradient_, input(0)});
-      case Function::exp2: return times(op("mul", {result(), std::numbers::ln2}));
-      case Function::log2: return op("div", {gradient_, op("mul", {input(0), std::numbers::ln2})});
-      case Function::sin: return times(op("cos", {input(0)}));
-      case Function::cos: return times(op("neg", {op("sin", {input(0)})}));
-      case Function::erf:
+      case Pointwise::neg: return op("neg", {gradient_});
+      case Pointwise::abs: return times(op("sub", {op("gt", {input(0), 0}), op("lt", {input(0), 0})}));
+      case Pointwise::sqrt: return times(op("div", {0.5, result()}));
+      case Pointwise::rsqrt: return times(op("mul", {op("pow", {result(), 3}), -0.5}));
+      case Pointwise::exp: return times(result());
+      case Pointwise::log: return op("div", {gradient_, input(0)});
+      case Pointwise::exp2: return times(op("mul", {result(), std::numbers::ln2}));
+      case Pointwise::log2: return op("div", {gradient_, op("mul", {input(0), std::numbers::ln2})});
+      case Pointwise::sin: return times(op("cos", {input(0)}));
+      case Pointwise::cos: return times(op("neg", {op("sin", {input(0)})}));
+      case Pointwise::erf:
         return times(op("mul", {op("exp", {op("neg", {op("pow", {input(0), 2})})}), 2 * std::numbers::inv_sqrtpi}));
-      case Function::tanh: return op("tanh_backward", {gradient_, input(0)});
-      case Function::sigmoid: return op("sigmoid_backward", {gradient_, input(0)});
-      case Function::softplus: return times(op("sigmoid", {input(0)}));
-      case Function::add: return gradient_;
-      case Function::sub: return side_ == 0 ? gradient_ : op("neg", {gradient_});
-      case Function::mul: return times(input(1 - side_));
-      case Function::div:
+      case Pointwise::tanh: return op("tanh_backward", {gradient_, input(0)});
+      case Pointwise::sigmoid: return op("sigmoid_backward", {gradient_, input(0)});
+      case Pointwise::softplus: return times(op("sigmoid", {input(0)}));
+      case Pointwise::add: return gradient_;
+      case Pointwise::sub: return side_ == 0 ? gradient_ : op("neg", {gradient_});
+      case Pointwise::mul: return times(input(1 - side_));
+      case Pointwise::div:
         return side_ == 0 ? op("div", {gradient_, input(1)}) : times(op("div", {result(), op("neg", {input(1)})}));
-      case Function::mod: return side_ == 0 ? gradient_ : times(op("neg", {op("floor_div", {input(0), input(1)})}));
-      case Function::pow: return power();
-      case Function::min: return extreme("lt", "le");
-      case Function::max: return extreme("gt", "ge");
-      case Function::where:
+      case Pointwise::mod: return side_ == 0 ? gradient_ : times(op("neg", {op("floor_div", {input(0), input(1)})}));
+      case Pointwise::pow: return power();
+      case Pointwise::min: return extreme("lt", "le");
+      case Pointwise::max: return extreme("gt", "ge");
+      case Pointwise::where:
         return op("where", {input(0), side_ == 1 ? gradient_ : Json(0), side_ == 1 ? Json(0) : gradient_});
       // Step functions pass no gradient (see `is_differentiable`).
-      case Function::gt:
-      case Function::ge:
-      case Function::eq:
-      case Function::round:
-      case Function::floor:
-      case Function::ceil:
-      case Function::floor_div:
+      case Pointwise::gt:
+      case Pointwise::ge:
+      case Pointwise::eq:
+      case Pointwise::round:
+      case Pointwise::floor:
+      case Pointwise::ceil:
+      case Pointwise::floor_div:
       // Only the compiler makes these, after gradients are derived.
-      case Function::fmadd:
-      case Function::fmsub:
-      case Function::fnmadd: break;
+      case Pointwise::fmadd:
+      case Pointwise::fmsub:
+      case Pointwise::fnmadd: break;
     }
     return no_rule();
   }
@@ -190,7 +190,7 @@ class Rules {
 bool is_differentiable(const Instruction& instruction, int operand) {
   if (is_integer(instruction.dtype) || is_boolean(instruction.dtype)) return false;
   if (instruction.primitive != Primitive::pointwise) return true;
-  return !is_step_function(instruction.function) && (instruction.function != Function::where || operand != 0);
+  return !is_step_function(instruction.function) && (instruction.function != Pointwise::where || operand != 0);
 }
 
 Json operand_gradient(const Derivation& derivation, int operand) { return Rules(derivation, operand).apply(); }

@@ -19,7 +19,7 @@ bool is_declared_rounding(const Instruction& instruction) {
 
 bool fits_float32(double value) { return std::isnan(value) || round_to(DType::float32, value) == value; }
 
-bool computes_any(const Instruction& instruction, std::initializer_list<Function> functions) {
+bool computes_any(const Instruction& instruction, std::initializer_list<Pointwise> functions) {
   return instruction.primitive == Primitive::pointwise && contains(functions, instruction.function);
 }
 
@@ -31,7 +31,7 @@ std::vector<bool> find_scaled_blocks(const Program& program) {
     if (!is_declared_rounding(rounding) || bits_of(rounding.dtype) > 8) continue;
     ValueId source = rounding.operands[0];
     while (program[source].is_view()) source = program[source].operands[0];
-    is_scaled[source] = computes_any(program[source], {Function::mul, Function::div});
+    is_scaled[source] = computes_any(program[source], {Pointwise::mul, Pointwise::div});
   }
   return is_scaled;
 }
@@ -67,7 +67,7 @@ class RoundingTrial {
 
  private:
   Doubt doubt_of(const Program& program, const Instruction& instruction, const Array& result) const {
-    using enum Function;
+    using enum Pointwise;
     const bool decides = instruction.primitive == Primitive::pointwise && is_step_function(instruction.function);
     if (!is_float(instruction.dtype) || bits_of(instruction.dtype) < 32 || decides) return {};
     if (instruction.primitive == Primitive::input) {
@@ -82,7 +82,7 @@ class RoundingTrial {
     for (const ValueId operand : instruction.operands) inherited = std::max(inherited, doubts_[operand].share);
     if (inherited != 0) return {std::max(inherited, error_of(instruction))};
     if (std::all_of(result.values.get(), result.values.get() + element_count(result.extents), fits_float32)) return {};
-    return {error_of(instruction), computes_any(instruction, {add, sub, mul, Function::div})};
+    return {error_of(instruction), computes_any(instruction, {add, sub, mul, Pointwise::div})};
   }
 
   Array pushed(const Array& x, const Doubt& doubt, ValueId value) const {

@@ -4,7 +4,7 @@ namespace normrun {
 namespace {
 
 Value is_part(Builder& builder, int part) {
-  return call(Function::eq, {reshape(builder.iota(3), {3, 1}), static_cast<double>(part)});
+  return call(Pointwise::eq, {reshape(builder.iota(3), {3, 1}), static_cast<double>(part)});
 }
 
 /// One message of shape [3, elements].

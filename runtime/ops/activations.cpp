@@ -21,13 +21,13 @@ bool approximates(const NodeContext& node) { return node.attribute<std::string>(
 
 Value gelu_gate(const NodeContext& node, Value x) {
   if (approximates(node)) return sigmoid(x * (x * x * gelu_cubic + gelu_linear));
-  return call(Function::erf, {x * sqrt_half}) * 0.5 + 0.5;
+  return call(Pointwise::erf, {x * sqrt_half}) * 0.5 + 0.5;
 }
 
 Value gelu_backward(const NodeContext& node, Value dy, Value x) {
   const Value gate = gelu_gate(node, x);
   const Value gate_slope = approximates(node) ? gate * (1 - gate) * (x * x * (3 * gelu_cubic) + gelu_linear)
-                                              : call(Function::exp, {x * x * -0.5}) * inv_sqrt_two_pi;
+                                              : call(Pointwise::exp, {x * x * -0.5}) * inv_sqrt_two_pi;
   return dy * (gate + x * gate_slope);
 }
 
@@ -35,7 +35,7 @@ Value leak(const NodeContext& node, Value passed, Value x) {
   return where(x > 0, passed, passed * node.attribute<double>("negative_slope"));
 }
 
-Value tanh(Value x) { return call(Function::tanh, {x}); }
+Value tanh(Value x) { return call(Pointwise::tanh, {x}); }
 
 std::vector<Activation> activations() {
   using Context = const NodeContext&;

@@ -10,7 +10,7 @@ Op unary(const char* name, const char* summary, const std::function<Value(Value)
           [formula](NodeContext& node) { node.output("y", formula(node.input("x"))); }};
 }
 
-Op unary(const char* name, const char* summary, Function function) {
+Op unary(const char* name, const char* summary, Pointwise function) {
   return unary(name, summary, [function](Value x) { return call(function, {x}); });
 }
 
@@ -23,7 +23,7 @@ Op binary(const char* name, const char* summary, const std::function<Value(Value
       }};
 }
 
-Op binary(const char* name, const char* summary, Function function) {
+Op binary(const char* name, const char* summary, Pointwise function) {
   return binary(name, summary, [function](Value a, Value b) { return call(function, {a, b}); });
 }
 
@@ -37,7 +37,7 @@ Op exact_on_integers(Op op, Ports... ports) {
   return op;
 }
 
-Op arithmetic(const char* name, const char* summary, Function function) {
+Op arithmetic(const char* name, const char* summary, Pointwise function) {
   return info_of(function).operands == 1 ? exact_on_integers(unary(name, summary, function), "x")
                                          : exact_on_integers(binary(name, summary, function), "a", "b");
 }
@@ -54,7 +54,7 @@ Op comparison(const char* name, const char* summary, Value (*formula)(Value a, V
   return exact_on_integers(binary(name, summary, compare), "a", "b");
 }
 
-Value equals(Value a, Value b) { return call(Function::eq, {a, b}); }
+Value equals(Value a, Value b) { return call(Pointwise::eq, {a, b}); }
 
 /// The powers that written-out norms and activations use are far cheaper than a general one.
 Value power(Value base, Value exponent) {
@@ -62,10 +62,10 @@ Value power(Value base, Value exponent) {
     if (exponent.literal() == 2.0) return base * base;
     if (exponent.literal() == 3.0) return base * base * base;
     if (exponent.literal() == -1.0) return 1 / base;
-    if (exponent.literal() == 0.5) return call(Function::sqrt, {base});
+    if (exponent.literal() == 0.5) return call(Pointwise::sqrt, {base});
     if (exponent.literal() == -0.5) return rsqrt(base);
   }
-  return call(Function::pow, {base, exponent});
+  return call(Pointwise::pow, {base, exponent});
 }
 
 void clamp(NodeContext& node) {
@@ -75,7 +75,7 @@ void clamp(NodeContext& node) {
   node.output("y", y);
 }
 
-void select(NodeContext& node) { node.output("y", node.builder().pointwise(Function::where, node.broadcast_inputs())); }
+void select(NodeContext& node) { node.output("y", node.builder().pointwise(Pointwise::where, node.broadcast_inputs())); }
 
 /// The ranks exchange floats, and float64 holds the integers up to 2^53.
 Value sum_over_ranks(Value x) {
@@ -87,15 +87,15 @@ Value sum_over_ranks(Value x) {
 
 std::vector<Op> pointwise_ops() {
   return {
-      arithmetic("add", "a + b.", Function::add),
-      arithmetic("sub", "a - b.", Function::sub),
-      arithmetic("mul", "a * b.", Function::mul),
-      binary("div", "a / b.", Function::div),
-      arithmetic("floor_div", "a // b, as in Python. An integer over 0 gives 0.", Function::floor_div),
-      arithmetic("mod", "a % b, as in Python: the remainder has b's sign. An integer modulo 0 gives 0.", Function::mod),
+      arithmetic("add", "a + b.", Pointwise::add),
+      arithmetic("sub", "a - b.", Pointwise::sub),
+      arithmetic("mul", "a * b.", Pointwise::mul),
+      binary("div", "a / b.", Pointwise::div),
+      arithmetic("floor_div", "a // b, as in Python. An integer over 0 gives 0.", Pointwise::floor_div),
+      arithmetic("mod", "a % b, as in Python: the remainder has b's sign. An integer modulo 0 gives 0.", Pointwise::mod),
       binary("pow", "a to the power of b.", power),
-      arithmetic("min", "The smaller of a and b.", Function::min),
-      arithmetic("max", "The larger of a and b.", Function::max),
+      arithmetic("min", "The smaller of a and b.", Pointwise::min),
+      arithmetic("max", "The larger of a and b.", Pointwise::max),
       comparison("gt", "1 where a > b, else 0.", [](Value a, Value b) { return a > b; }),
       comparison("ge", "1 where a >= b, else 0.", [](Value a, Value b) { return a >= b; }),
       comparison("lt", "1 where a < b, else 0.", [](Value a, Value b) { return a < b; }),
@@ -104,23 +104,23 @@ std::vector<Op> pointwise_ops() {
       comparison("ne", "1 where a differs from b or either is NaN, else 0.",
                  [](Value a, Value b) { return 1 - equals(a, b); }),
       unary("identity", "x. With a declared dtype or layout, a conversion.", [](Value x) { return x; }),
-      arithmetic("neg", "-x.", Function::neg),
-      arithmetic("abs", "The magnitude of x.", Function::abs),
-      unary("sqrt", "The square root.", Function::sqrt),
-      unary("rsqrt", "1 / sqrt(x).", Function::rsqrt),
+      arithmetic("neg", "-x.", Pointwise::neg),
+      arithmetic("abs", "The magnitude of x.", Pointwise::abs),
+      unary("sqrt", "The square root.", Pointwise::sqrt),
+      unary("rsqrt", "1 / sqrt(x).", Pointwise::rsqrt),
       unary("reciprocal", "1 / x.", [](Value x) { return 1 / x; }),
-      unary("exp", "e to the power of x.", Function::exp),
-      unary("log", "The natural logarithm.", Function::log),
-      unary("exp2", "2 to the power of x.", Function::exp2),
-      unary("log2", "The logarithm to base 2.", Function::log2),
-      unary("sin", "The sine, of radians.", Function::sin),
-      unary("cos", "The cosine, of radians.", Function::cos),
-      unary("round", "The nearest integer; a tie goes to the even one.", Function::round),
-      unary("floor", "The largest integer that is not above x.", Function::floor),
-      unary("ceil", "The smallest integer that is not below x.", Function::ceil),
-      unary("erf", "The error function.", Function::erf),
+      unary("exp", "e to the power of x.", Pointwise::exp),
+      unary("log", "The natural logarithm.", Pointwise::log),
+      unary("exp2", "2 to the power of x.", Pointwise::exp2),
+      unary("log2", "The logarithm to base 2.", Pointwise::log2),
+      unary("sin", "The sine, of radians.", Pointwise::sin),
+      unary("cos", "The cosine, of radians.", Pointwise::cos),
+      unary("round", "The nearest integer; a tie goes to the even one.", Pointwise::round),
+      unary("floor", "The largest integer that is not above x.", Pointwise::floor),
+      unary("ceil", "The smallest integer that is not below x.", Pointwise::ceil),
+      unary("erf", "The error function.", Pointwise::erf),
       unary("softplus", "log(1 + exp(x)), without overflow or loss of accuracy at large magnitudes.",
-            Function::softplus),
+            Pointwise::softplus),
       exact_on_integers({{.name = "clamp",
                           .summary = "x, held between min and max.",
                           .inputs = {{"x"}, optional_port("min"), optional_port("max")},

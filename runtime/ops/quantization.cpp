@@ -46,13 +46,13 @@ void lower_quantize(NodeContext& node) {
   const Value blocks = reshape(x * node.scalar("global_scale"), in_blocks(shape, axis, *count, block));
   const DType scale_dtype = dtype_attribute(node, "scale_dtype");
   const bool is_power_of_two = node.attribute<bool>("power_of_two") || scale_dtype == DType::float8_e8m0fnu;
-  const Value amax = reduce(Reduction::max, call(Function::abs, {blocks}), {axis + 1}).named("amax");
+  const Value amax = reduce(Reduction::max, call(Pointwise::abs, {blocks}), {axis + 1}).named("amax");
   const Value scale = block_scale(node, amax, is_power_of_two);
   // Narrow values often lie on ties, so a reciprocal must not round them the other way. That of a power of two is
   // exact.
   const Value y = is_power_of_two && scale_dtype != DType::float8_e4m3fn
                       ? blocks * (1 / scale)
-                      : exact_quotient(blocks, where(call(Function::eq, {scale, 0}), HUGE_VAL, scale));
+                      : exact_quotient(blocks, where(call(Pointwise::eq, {scale, 0}), HUGE_VAL, scale));
   node.output_moved("y", node.builder().cast(reshape(y, shape), dtype_attribute(node, "dtype")), true);
   shape[axis] = *count;
   node.output_moved("scale", reshape(scale, shape), true);

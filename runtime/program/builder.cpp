@@ -70,9 +70,9 @@ Value Builder::expand(Value x, const Shape& shape) {
 
 Value Builder::as_operand(Value x) { return is_integer(x.dtype()) == is_integer(precision_) ? x : cast(x, precision_); }
 
-Value Builder::pointwise(Function function, std::vector<Value> operands) {
+Value Builder::pointwise(Pointwise function, std::vector<Value> operands) {
   // A condition of 0.3 must not round to 0.
-  if (function == Function::where && is_integer(precision_) && is_float(operands[0].dtype()))
+  if (function == Pointwise::where && is_integer(precision_) && is_float(operands[0].dtype()))
     operands[0] = cast(operands[0], DType::boolean);
   Shape shape;
   std::vector<double> literals;
@@ -90,7 +90,7 @@ Value Builder::pointwise(Function function, std::vector<Value> operands) {
     return constant(number_held(precision_, result), shape);
   }
 
-  const bool scales_by_one = (function == Function::mul || function == Function::div) && operands[1].literal() == 1.0;
+  const bool scales_by_one = (function == Pointwise::mul || function == Pointwise::div) && operands[1].literal() == 1.0;
   if (scales_by_one && shape == operands[0].shape() && operands[0].dtype() == precision_) return operands[0];
   return add({.primitive = Primitive::pointwise,
               .dtype = precision_,
@@ -323,7 +323,7 @@ Size extent_of(const Shape& shape, const std::vector<int>& axes) {
   return element_count(map_to_vector(axes, [&](int axis) { return shape[axis]; }));
 }
 
-Value call(Function function, std::initializer_list<Argument> arguments) {
+Value call(Pointwise function, std::initializer_list<Argument> arguments) {
   const auto* tensor =
       std::ranges::find_if(arguments, [](const Argument& argument) { return argument.value.has_value(); });
   ensure(tensor != arguments.end(), "a formula needs at least one tensor");

@@ -57,7 +57,7 @@ class Builder {
   Value iota(const Size& count);
   /// `x` broadcast to `shape`.
   Value expand(Value x, const Shape& shape);
-  Value pointwise(Function function, std::vector<Value> operands);
+  Value pointwise(Pointwise function, std::vector<Value> operands);
   Value cast(Value x, DType dtype);
   Value reshape(Value x, const Shape& shape);
   Value transpose(Value x, const std::vector<int>& permutation);
@@ -86,7 +86,7 @@ class Builder {
   bool is_empty(const Shape& shape) const { return element_count(extents(shape)) == 0; }
 
  private:
-  using Key = std::tuple<Primitive, DType, Shape, std::vector<ValueId>, Function, Reduction, std::vector<int>,
+  using Key = std::tuple<Primitive, DType, Shape, std::vector<ValueId>, Pointwise, Reduction, std::vector<int>,
                          std::int64_t, std::int64_t, decltype(Number().bits()), Size, int, int>;
 
   /// `x`, ready for arithmetic in the precision: cast if one of the two is an integer and the other is not.
@@ -124,25 +124,25 @@ Shape reduced_shape(Shape shape, const std::vector<int>& axes);
 Size extent_of(const Shape& shape, const std::vector<int>& axes);
 
 /// At least one argument must be a value.
-Value call(Function function, std::initializer_list<Argument> arguments);
+Value call(Pointwise function, std::initializer_list<Argument> arguments);
 
-inline Value operator+(const Argument& a, const Argument& b) { return call(Function::add, {a, b}); }
-inline Value operator-(const Argument& a, const Argument& b) { return call(Function::sub, {a, b}); }
-inline Value operator*(const Argument& a, const Argument& b) { return call(Function::mul, {a, b}); }
-inline Value operator/(const Argument& a, const Argument& b) { return call(Function::div, {a, b}); }
-inline Value operator>(const Argument& a, const Argument& b) { return call(Function::gt, {a, b}); }
-inline Value operator>=(const Argument& a, const Argument& b) { return call(Function::ge, {a, b}); }
+inline Value operator+(const Argument& a, const Argument& b) { return call(Pointwise::add, {a, b}); }
+inline Value operator-(const Argument& a, const Argument& b) { return call(Pointwise::sub, {a, b}); }
+inline Value operator*(const Argument& a, const Argument& b) { return call(Pointwise::mul, {a, b}); }
+inline Value operator/(const Argument& a, const Argument& b) { return call(Pointwise::div, {a, b}); }
+inline Value operator>(const Argument& a, const Argument& b) { return call(Pointwise::gt, {a, b}); }
+inline Value operator>=(const Argument& a, const Argument& b) { return call(Pointwise::ge, {a, b}); }
 inline Value operator<(const Argument& a, const Argument& b) { return b > a; }
 inline Value operator<=(const Argument& a, const Argument& b) { return b >= a; }
-inline Value minimum(const Argument& a, const Argument& b) { return call(Function::min, {a, b}); }
-inline Value maximum(const Argument& a, const Argument& b) { return call(Function::max, {a, b}); }
+inline Value minimum(const Argument& a, const Argument& b) { return call(Pointwise::min, {a, b}); }
+inline Value maximum(const Argument& a, const Argument& b) { return call(Pointwise::max, {a, b}); }
 inline Value where(Value condition, const Argument& a, const Argument& b) {
-  return call(Function::where, {condition, a, b});
+  return call(Pointwise::where, {condition, a, b});
 }
 /// a / b, rounded correctly on every device.
 Value exact_quotient(const Argument& a, const Argument& b);
-inline Value rsqrt(Value x) { return call(Function::rsqrt, {x}); }
-inline Value sigmoid(Value x) { return call(Function::sigmoid, {x}); }
+inline Value rsqrt(Value x) { return call(Pointwise::rsqrt, {x}); }
+inline Value sigmoid(Value x) { return call(Pointwise::sigmoid, {x}); }
 
 inline Value reshape(Value x, const Shape& shape) { return x.builder().reshape(x, shape); }
 inline Value reduce(Reduction reduction, Value x, const std::vector<int>& axes, bool batch_invariant = false) {

@@ -10,9 +10,9 @@ namespace {
 /// Unsigned arithmetic wraps around, where signed overflow would be undefined.
 constexpr std::uint64_t wrapping(long long integer) { return integer; }
 
-HostFunction integer_formula(Function function) {
+HostFunction integer_formula(Pointwise function) {
 #define NORMRUN_INTEGER_CASE(name, formula)                                                            \
-  case Function::name:                                                                                 \
+  case Pointwise::name:                                                                                 \
     return [](double first, double second, double third) {                                             \
       [[maybe_unused]] const long long a = as_int64(first), b = as_int64(second), c = as_int64(third); \
       return int64_bits(static_cast<std::int64_t>(formula));                                           \
@@ -52,12 +52,12 @@ double saturated_integer(double a, double /*b*/, double /*c*/) {
 
 }  // namespace
 
-HostFunction formula_of(Function function, DType dtype) {
+HostFunction formula_of(Pointwise function, DType dtype) {
   return is_integer(dtype) ? integer_formula(function) : info_of(function).formula;
 }
 
-Function combiner_of(Reduction reduction) {
-  return reduction == Reduction::max ? Function::max : reduction == Reduction::min ? Function::min : Function::add;
+Pointwise combiner_of(Reduction reduction) {
+  return reduction == Reduction::max ? Pointwise::max : reduction == Reduction::min ? Pointwise::min : Pointwise::add;
 }
 
 HostFunction integer_conversion(DType from, DType to) {

@@ -23,9 +23,9 @@ inline Number number_held(DType dtype, double held) {
 }
 
 /// The function on values of `dtype`.
-HostFunction formula_of(Function function, DType dtype);
+HostFunction formula_of(Pointwise function, DType dtype);
 /// The function that adds one more value to a sum, a maximum or a minimum.
-Function combiner_of(Reduction reduction);
+Pointwise combiner_of(Reduction reduction);
 /// The part of a cast that involves an integer dtype. A result that is no integer must still be rounded to `to`.
 HostFunction integer_conversion(DType from, DType to);
 

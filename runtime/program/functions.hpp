@@ -50,7 +50,7 @@ namespace normrun {
 // clang-format on
 
 #define NORMRUN_ENUMERATOR(name, ...) name,
-enum class Function { NORMRUN_FUNCTIONS(NORMRUN_ENUMERATOR) };
+enum class Pointwise { NORMRUN_FUNCTIONS(NORMRUN_ENUMERATOR) };
 #undef NORMRUN_ENUMERATOR
 
 struct FunctionInfo {
@@ -66,17 +66,17 @@ struct FunctionInfo {
 inline constexpr std::array function_table{NORMRUN_FUNCTIONS(NORMRUN_INFO)};
 #undef NORMRUN_INFO
 
-constexpr const FunctionInfo& info_of(Function function) { return function_table[static_cast<std::size_t>(function)]; }
-constexpr bool is_transcendental(Function function) { return info_of(function).is_transcendental; }
+constexpr const FunctionInfo& info_of(Pointwise function) { return function_table[static_cast<std::size_t>(function)]; }
+constexpr bool is_transcendental(Pointwise function) { return info_of(function).is_transcendental; }
 /// Whether the function is constant between jumps, and so has no gradient.
-constexpr bool is_step_function(Function function) {
-  return (function >= Function::gt && function <= Function::eq) ||
-         (function >= Function::round && function <= Function::ceil) || function == Function::floor_div;
+constexpr bool is_step_function(Pointwise function) {
+  return (function >= Pointwise::gt && function <= Pointwise::eq) ||
+         (function >= Pointwise::round && function <= Pointwise::ceil) || function == Pointwise::floor_div;
 }
-constexpr bool is_fma(Function function) { return function >= Function::fmadd && function <= Function::fnmadd; }
+constexpr bool is_fma(Pointwise function) { return function >= Pointwise::fmadd && function <= Pointwise::fnmadd; }
 
 /// The function in float64.
-inline double apply(Function function, double a, double b = 0, double c = 0) {
+inline double apply(Pointwise function, double a, double b = 0, double c = 0) {
   return info_of(function).formula(a, b, c);
 }
 

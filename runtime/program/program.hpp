@@ -59,7 +59,7 @@ struct Instruction {
   DType dtype = DType::float64;
   Shape shape{};
   std::vector<ValueId> operands{};
-  Function function{};
+  Pointwise function{};
   Reduction reduction{};
   Collective collective{};
   Epilogue epilogue{};
@@ -87,7 +87,7 @@ struct Instruction {
   /// Other nodes whose work a rewrite has merged into it.
   std::vector<int> merged_nodes{};
 
-  bool computes(Function which) const { return primitive == Primitive::pointwise && function == which; }
+  bool computes(Pointwise which) const { return primitive == Primitive::pointwise && function == which; }
   /// Each of its elements is one of its first operand's, at a place that is known beforehand.
   bool is_view() const { return primitive >= Primitive::reshape && primitive <= Primitive::slice; }
   bool is_library_call() const { return primitive >= Primitive::matmul; }

@@ -217,7 +217,7 @@ Array compute(const Program& program, const Instruction& instruction, const std:
     case Primitive::gather: return take(operands[0], operands[1], instruction.axes[0], extents);
     case Primitive::scatter: return put(operands[0], operands[1], operands[2], replacement);
     case Primitive::scatter_add:
-      return put(operands[0], operands[1], operands[2], formula_of(Function::add, instruction.dtype));
+      return put(operands[0], operands[1], operands[2], formula_of(Pointwise::add, instruction.dtype));
     case Primitive::expand:
       return gather(extents, broadcast_strides(operands[0].extents, extents),
                     [&](std::int64_t at) { return operands[0].values[at]; });

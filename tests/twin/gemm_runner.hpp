@@ -31,9 +31,9 @@ class PlainMultiplier final : public normrun::GemmRunner {
       sum *= epilogue.alpha;
       if (epilogue.has_bias) sum += load_element(gemm_.y.dtype, memory.addend, column);
       if (gemm_.c) sum += epilogue.beta * load_element(gemm_.y.dtype, memory.addend, offset(*gemm_.c, row, column));
-      if (epilogue.activation == Epilogue::Activation::relu) sum = apply(Function::max, sum, 0);
+      if (epilogue.activation == Epilogue::Activation::relu) sum = apply(Pointwise::max, sum, 0);
       if (epilogue.activation == Epilogue::Activation::gelu)
-        sum *= apply(Function::sigmoid, sum * (sum * sum * gelu_cubic + gelu_linear));
+        sum *= apply(Pointwise::sigmoid, sum * (sum * sum * gelu_cubic + gelu_linear));
       store_element(gemm_.y.dtype, memory.y, offset(gemm_.y, row, column), sum);
     }
   }

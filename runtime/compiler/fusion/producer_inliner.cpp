@@ -266,7 +266,7 @@ std::optional<int> ProducerInliner::select(const Location& location, const Index
                       .dtype = carrier,
                       .operands = {draft_.converted(condition, carrier), draft_.converted(inside, carrier),
                                    draft_.converted(outside, carrier)},
-                      .function = Function::where}});
+                      .function = Pointwise::where}});
 }
 
 std::nullopt_t ProducerInliner::blocked(std::string reason, std::optional<ValueId> to_materialize) {

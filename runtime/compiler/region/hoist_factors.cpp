@@ -20,7 +20,7 @@ class FactorHoister {
     for (int index = 0; index < count; ++index) {
       const Term& term = region_.terms[index];
       const bool has_product =
-          term.kind == Term::Kind::pointwise && (term.function == Function::mul || is_fma(term.function));
+          term.kind == Term::Kind::pointwise && (term.function == Pointwise::mul || is_fma(term.function));
       if (has_product && is_sole_copy_[index] && !hoist(index, 0)) hoist(index, 1);
     }
     if (count_of(region_.terms) != count) restore_order();
@@ -35,7 +35,7 @@ class FactorHoister {
     const int outer_factor = region_.terms[outer].operands[1 - side];
     if (is_invariant(inner) || !is_invariant(outer_factor)) return false;
     const Term product = region_.terms[inner];
-    if (product.kind != Term::Kind::pointwise || product.function != Function::mul || uses_[inner] != 1 ||
+    if (product.kind != Term::Kind::pointwise || product.function != Pointwise::mul || uses_[inner] != 1 ||
         !is_sole_copy_[inner] || product.dtype != region_.terms[outer].dtype)
       return false;
     const int inner_side = is_invariant(product.operands[0]) ? 0 : 1;
@@ -48,14 +48,14 @@ class FactorHoister {
                              .operands = {inner_factor, outer_factor},
                              .axes = region_.terms[inner_factor].axes | region_.terms[outer_factor].axes,
                              .label = "factor",
-                             .function = Function::mul});
+                             .function = Pointwise::mul});
     return true;
   }
 
   /// Whether the term is `x - mean`.
   bool is_centered(int index) const {
     const Term& term = region_.terms[index];
-    return term.kind == Term::Kind::pointwise && term.function == Function::sub && is_invariant(term.operands[1]);
+    return term.kind == Term::Kind::pointwise && term.function == Pointwise::sub && is_invariant(term.operands[1]);
   }
 
   /// Restores topological order, and drops the products that are no longer read.

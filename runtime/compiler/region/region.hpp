@@ -74,7 +74,7 @@ struct Term {
   int binding = -1;
   Number number{};
   Size size{};
-  Function function{};
+  Pointwise function{};
   Reduction reduction{};
   ReductionScope scope = ReductionScope::slab;
   AxisSet reduced = 0;

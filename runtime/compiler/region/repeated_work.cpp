@@ -13,7 +13,7 @@ constexpr double min_total_instructions = 6e7;
 
 double instructions_of(const Term& term) {
   if (term.kind != Term::Kind::pointwise) return term.kind == Term::Kind::cast ? 1 : 0;
-  return is_transcendental(term.function) || term.function == Function::div ? 6 : 1;
+  return is_transcendental(term.function) || term.function == Pointwise::div ? 6 : 1;
 }
 
 }  // namespace

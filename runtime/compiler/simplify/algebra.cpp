@@ -21,17 +21,17 @@ Replacement drop_identity(Rewriter& rewriter, const Instruction& instruction) {
     const std::optional<double> literal = rewriter.operand(instruction, side).literal();
     return literal == number && !std::signbit(*literal);
   };
-  if (instruction.computes(Function::mul) && is(0, 1)) return as_result(rewriter.operand(instruction, 1), instruction);
+  if (instruction.computes(Pointwise::mul) && is(0, 1)) return as_result(rewriter.operand(instruction, 1), instruction);
   const bool scales =
-      instruction.computes(Function::mul) || instruction.computes(Function::div) || instruction.computes(Function::pow);
-  if ((scales && is(1, 1)) || (instruction.computes(Function::sub) && is(1, 0)))
+      instruction.computes(Pointwise::mul) || instruction.computes(Pointwise::div) || instruction.computes(Pointwise::pow);
+  if ((scales && is(1, 1)) || (instruction.computes(Pointwise::sub) && is(1, 0)))
     return as_result(rewriter.operand(instruction, 0), instruction);
   return std::nullopt;
 }
 
 /// x / 2^k is exactly x * 2^-k.
 Replacement multiply_by_power_of_two(Rewriter& rewriter, const Instruction& quotient) {
-  if (!quotient.computes(Function::div)) return std::nullopt;
+  if (!quotient.computes(Pointwise::div)) return std::nullopt;
   const Value divisor = rewriter.operand(quotient, 1);
   int exponent = 0;
   if (std::fabs(std::frexp(divisor.literal().value_or(0), &exponent)) != 0.5 || std::abs(exponent) > 120)
@@ -41,40 +41,40 @@ Replacement multiply_by_power_of_two(Rewriter& rewriter, const Instruction& quot
 
 /// a / (1 + exp(x)) is a * sigmoid(-x).
 Replacement recognize_sigmoid(Rewriter& rewriter, const Instruction& quotient) {
-  if (!quotient.computes(Function::div) || quotient.is_exact) return std::nullopt;
+  if (!quotient.computes(Pointwise::div) || quotient.is_exact) return std::nullopt;
   const Value divisor = rewriter.operand(quotient, 1);
-  const std::vector<Value> terms = rewriter.match(divisor, Function::add);
+  const std::vector<Value> terms = rewriter.match(divisor, Pointwise::add);
   for (std::size_t side = 0; side < terms.size(); ++side) {
-    const std::vector<Value> power = rewriter.match(terms[side], Function::exp);
+    const std::vector<Value> power = rewriter.match(terms[side], Pointwise::exp);
     if (power.empty() || terms[1 - side].literal() != 1.0 || power[0].shape() != divisor.shape()) continue;
     // An exponential that has other readers is computed anyway, as in a softmax of two values.
     if (!rewriter.has_one_use(terms[side])) continue;
-    const std::vector<Value> negated = rewriter.match(power[0], Function::neg);
+    const std::vector<Value> negated = rewriter.match(power[0], Pointwise::neg);
     for (const Value merged : {divisor, terms[side]}) rewriter.merge(merged);
     if (!negated.empty()) rewriter.merge(power[0]);
-    const Value gate = sigmoid(negated.empty() ? call(Function::neg, {power[0]}) : negated[0]);
+    const Value gate = sigmoid(negated.empty() ? call(Pointwise::neg, {power[0]}) : negated[0]);
     return gate * rewriter.operand(quotient, 0);
   }
   return std::nullopt;
 }
 
 bool is_comparison(Rewriter& rewriter, Value x) {
-  return std::ranges::any_of(std::array{Function::gt, Function::ge, Function::eq},
-                             [&](Function function) { return !rewriter.match(x, function).empty(); });
+  return std::ranges::any_of(std::array{Pointwise::gt, Pointwise::ge, Pointwise::eq},
+                             [&](Pointwise function) { return !rewriter.match(x, function).empty(); });
 }
 
 /// The max and the min of two comparisons are "or" and "and". As two selections, they stay in predicate registers.
 Replacement split_condition(Rewriter& rewriter, const Instruction& selection) {
-  if (!selection.computes(Function::where) || !rewriter.has_one_use(rewriter.operand(selection, 0)))
+  if (!selection.computes(Pointwise::where) || !rewriter.has_one_use(rewriter.operand(selection, 0)))
     return std::nullopt;
   const Value yes = rewriter.operand(selection, 1);
   const Value no = rewriter.operand(selection, 2);
-  for (const Function joined : {Function::max, Function::min}) {
+  for (const Pointwise joined : {Pointwise::max, Pointwise::min}) {
     const std::vector<Value> tests = rewriter.match(rewriter.operand(selection, 0), joined);
     if (tests.empty() || !is_comparison(rewriter, tests[0]) || !is_comparison(rewriter, tests[1])) continue;
     rewriter.merge(rewriter.operand(selection, 0));
     const Value second = where(tests[1], yes, no);
-    return joined == Function::max ? where(tests[0], yes, second) : where(tests[0], second, no);
+    return joined == Pointwise::max ? where(tests[0], yes, second) : where(tests[0], second, no);
   }
   return std::nullopt;
 }

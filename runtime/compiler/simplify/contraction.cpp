@@ -34,7 +34,7 @@ bool is_root(Value divisor, DType dtype) {
   const auto operand = [&](int side) { return Value(divisor.builder(), source.operands[side]); };
   if (source.dtype != dtype) return false;
   if (source.is_view()) return is_root(operand(0), dtype);
-  if (!source.computes(Function::add) && !source.computes(Function::max)) return source.computes(Function::sqrt);
+  if (!source.computes(Pointwise::add) && !source.computes(Pointwise::max)) return source.computes(Pointwise::sqrt);
   const double epsilon = operand(1).literal().value_or(0);
   return epsilon > 0x1p-63 && epsilon < 0x1p63 && is_root(operand(0), dtype);
 }
@@ -43,7 +43,7 @@ bool is_root(Value divisor, DType dtype) {
 /// an input by a count, as in a mean's gradient. A reduction's result is divided only once, and keeps its quotient.
 /// The reciprocals of counts and of roots neither overflow nor underflow, and those of other divisors may.
 std::optional<Value> hoist_reciprocal(Rewriter& rewriter, const Instruction& quotient) {
-  if (!quotient.computes(Function::div) || quotient.is_exact) return std::nullopt;
+  if (!quotient.computes(Pointwise::div) || quotient.is_exact) return std::nullopt;
   const Value dividend = rewriter.operand(quotient, 0);
   const Value divisor = rewriter.operand(quotient, 1);
   const bool pays = serves_a_row(divisor, quotient)
@@ -53,20 +53,20 @@ std::optional<Value> hoist_reciprocal(Rewriter& rewriter, const Instruction& quo
 }
 
 std::optional<Value> contract(Rewriter& rewriter, const Instruction& sum) {
-  if ((!sum.computes(Function::add) && !sum.computes(Function::sub)) || is_integer(sum.dtype)) return std::nullopt;
+  if ((!sum.computes(Pointwise::add) && !sum.computes(Pointwise::sub)) || is_integer(sum.dtype)) return std::nullopt;
   const auto saving = [&](int side) -> std::int64_t {
     const Value term = rewriter.operand(sum, side);
     // A product that is broadcast along a row is computed once. An FMA would repeat it for each element.
-    if (rewriter.match(term, Function::mul).empty() || !rewriter.has_one_use(term) || serves_a_row(term, sum)) return 0;
+    if (rewriter.match(term, Pointwise::mul).empty() || !rewriter.has_one_use(term) || serves_a_row(term, sum)) return 0;
     return elements_per_sample(term, sum);
   };
   const int side = saving(1) > saving(0) ? 1 : 0;
   if (saving(side) == 0) return std::nullopt;
-  const std::vector<Value> factors = rewriter.match(rewriter.operand(sum, side), Function::mul);
+  const std::vector<Value> factors = rewriter.match(rewriter.operand(sum, side), Pointwise::mul);
   rewriter.merge(rewriter.operand(sum, side));
-  const Function fused = sum.function == Function::add ? Function::fmadd
-                         : side == 0                   ? Function::fmsub
-                                                       : Function::fnmadd;
+  const Pointwise fused = sum.function == Pointwise::add ? Pointwise::fmadd
+                         : side == 0                   ? Pointwise::fmsub
+                                                       : Pointwise::fnmadd;
   return call(fused, {factors[0], factors[1], rewriter.operand(sum, 1 - side)});
 }
 

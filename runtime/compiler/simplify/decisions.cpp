@@ -7,9 +7,9 @@ namespace {
 
 bool decides_on(const Instruction& instruction, int side) {
   if (instruction.primitive == Primitive::cast) return !is_float(instruction.dtype);
-  if (instruction.computes(Function::where)) return side == 0;
+  if (instruction.computes(Pointwise::where)) return side == 0;
   return instruction.primitive == Primitive::pointwise &&
-         (is_step_function(instruction.function) || instruction.function == Function::mod);
+         (is_step_function(instruction.function) || instruction.function == Pointwise::mod);
 }
 
 }  // namespace
@@ -20,7 +20,7 @@ void mark_deciding_quotients(Program& program) {
   for (ValueId value = count_of(uses) - 1; value >= 0; --value) {
     Instruction& instruction = program.instructions[value];
     if (uses[value] == 0) continue;
-    instruction.is_exact |= reaches_decision[value] && instruction.computes(Function::div);
+    instruction.is_exact |= reaches_decision[value] && instruction.computes(Pointwise::div);
     for (int side = 0; side < count_of(instruction.operands); ++side) {
       if (reaches_decision[value] || decides_on(instruction, side)) reaches_decision[instruction.operands[side]] = true;
     }

@@ -33,7 +33,7 @@ class Matcher {
 
  private:
   /// The operand on `side`, if `value` applies `function` in float32.
-  std::optional<ValueId> operand(std::optional<ValueId> value, Function function, int side = 0) const {
+  std::optional<ValueId> operand(std::optional<ValueId> value, Pointwise function, int side = 0) const {
     if (!value) return std::nullopt;
     const Instruction& instruction = program_[*value];
     const bool fits = instruction.primitive == Primitive::pointwise && instruction.function == function &&
@@ -52,27 +52,27 @@ class Matcher {
   }
 
   bool is_tanh_gelu_of(ValueId x) const {
-    const auto gate = operand(at_, Function::mul, 1);
-    const auto exponent = operand(gate, Function::sigmoid);
-    const auto factor = operand(exponent, Function::mul, 1);
-    const auto cubic = operand(factor, Function::add);
-    const auto square = operand(cubic, Function::mul);
-    return operand(exponent, Function::mul) == x && operand(square, Function::mul) == x &&
-           operand(square, Function::mul, 1) == x && number(operand(factor, Function::add, 1)) == gelu_linear &&
-           number(operand(cubic, Function::mul, 1)) == gelu_cubic &&
+    const auto gate = operand(at_, Pointwise::mul, 1);
+    const auto exponent = operand(gate, Pointwise::sigmoid);
+    const auto factor = operand(exponent, Pointwise::mul, 1);
+    const auto cubic = operand(factor, Pointwise::add);
+    const auto square = operand(cubic, Pointwise::mul);
+    return operand(exponent, Pointwise::mul) == x && operand(square, Pointwise::mul) == x &&
+           operand(square, Pointwise::mul, 1) == x && number(operand(factor, Pointwise::add, 1)) == gelu_linear &&
+           number(operand(cubic, Pointwise::mul, 1)) == gelu_cubic &&
            std::ranges::all_of(std::array{gate, exponent, factor, cubic, square},
                                [&](auto value) { return uses_[*value] == 1; });
   }
 
   void take_activation() {
     constexpr int uses_in_gelu = 4;
-    if (const auto x = operand(at_, Function::max);
-        x && uses_[*x] == 1 && number(operand(at_, Function::max, 1)) == 0.0) {
+    if (const auto x = operand(at_, Pointwise::max);
+        x && uses_[*x] == 1 && number(operand(at_, Pointwise::max, 1)) == 0.0) {
       epilogue_.activation = Epilogue::Activation::relu;
       return step_to(*x);
     }
     // The library's tanh is too coarse for float32.
-    const auto x = operand(at_, Function::mul);
+    const auto x = operand(at_, Pointwise::mul);
     if (x && uses_[*x] == uses_in_gelu && bytes_of(rounding_.dtype) == 2 && is_tanh_gelu_of(*x)) {
       epilogue_.activation = Epilogue::Activation::gelu;
       step_to(*x);
@@ -80,17 +80,17 @@ class Matcher {
   }
 
   bool is_product(ValueId value) const {
-    return uses_[value] == 1 && program_[operand(value, Function::mul).value_or(value)].primitive == Primitive::matmul;
+    return uses_[value] == 1 && program_[operand(value, Pointwise::mul).value_or(value)].primitive == Primitive::matmul;
   }
 
   void take_addend() {
-    if (!operand(at_, Function::add)) return;
-    const int side = is_product(*operand(at_, Function::add)) ? 0 : 1;
-    const ValueId product = *operand(at_, Function::add, side);
-    ValueId addend = *operand(at_, Function::add, 1 - side);
-    const std::optional<double> beta = number(operand(addend, Function::mul, 1));
+    if (!operand(at_, Pointwise::add)) return;
+    const int side = is_product(*operand(at_, Pointwise::add)) ? 0 : 1;
+    const ValueId product = *operand(at_, Pointwise::add, side);
+    ValueId addend = *operand(at_, Pointwise::add, 1 - side);
+    const std::optional<double> beta = number(operand(addend, Pointwise::mul, 1));
     // With a beta of 0 the library would not read c, so NaNs in c would be lost.
-    if (beta.value_or(0) != 0) addend = *operand(addend, Function::mul);
+    if (beta.value_or(0) != 0) addend = *operand(addend, Pointwise::mul);
     const Shape& shape = program_[addend].shape;
     const bool is_bias =
         !beta && !shape.empty() && shape.back() == rounding_.shape.back() && element_count(shape) == shape.back();
@@ -103,10 +103,10 @@ class Matcher {
   }
 
   void take_alpha() {
-    const std::optional<double> alpha = number(operand(at_, Function::mul, 1));
-    if (alpha.value_or(0) == 0 || uses_[*operand(at_, Function::mul)] != 1) return;
+    const std::optional<double> alpha = number(operand(at_, Pointwise::mul, 1));
+    if (alpha.value_or(0) == 0 || uses_[*operand(at_, Pointwise::mul)] != 1) return;
     epilogue_.alpha = *alpha;
-    step_to(*operand(at_, Function::mul));
+    step_to(*operand(at_, Pointwise::mul));
   }
 
   const Program& program_;

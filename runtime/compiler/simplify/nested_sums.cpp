@@ -33,7 +33,7 @@ std::optional<Value> flatten(Rewriter& rewriter, const Instruction& outer) {
     return std::nullopt;
   const Value weighted = rewriter.operand(outer, 0);
   const Value product = behind_reshapes(weighted);
-  const std::vector<Value> factors = rewriter.match(product, Function::mul);
+  const std::vector<Value> factors = rewriter.match(product, Pointwise::mul);
   for (std::size_t side = 0; side < factors.size(); ++side) {
     const std::optional<Value> summands = summands_of(factors[side], outer.dtype);
     if (!summands || factors[side].shape() != product.shape()) continue;

@@ -53,7 +53,7 @@ ValueId Rewriter::rewrite(Instruction instruction, const Rule& rule) {
   return value.id();
 }
 
-std::vector<Value> Rewriter::match(Value x, Function function) {
+std::vector<Value> Rewriter::match(Value x, Pointwise function) {
   const Instruction& source = builder_[x.id()];
   if (source.primitive != Primitive::pointwise || source.function != function || source.dtype != builder_.precision() ||
       (!across_nodes_ && source.node != node_))

@@ -18,7 +18,7 @@ class Rewriter {
   Builder& builder() { return builder_; }
   Value operand(const Instruction& instruction, int index) { return {builder_, instruction.operands[index]}; }
   /// The operands of `x` if it is a result of `function` in the current instruction's precision; else empty.
-  std::vector<Value> match(Value x, Function function);
+  std::vector<Value> match(Value x, Pointwise function);
   /// Whether the instruction at hand is the only reader of `x`.
   bool has_one_use(Value x) const;
   /// Notes that the replacement does the work of `x` too, so that plans still list its node.

@@ -25,8 +25,8 @@ std::optional<SignedSlice> as_signed_slice(Value part) {
   SignedSlice found{part};
   while (builder[found.slice.id()].primitive != Primitive::slice) {
     const Instruction& step = builder[found.slice.id()];
-    if (step.primitive != Primitive::cast && !step.computes(Function::neg)) return std::nullopt;
-    if (step.computes(Function::neg)) found.sign = -found.sign;
+    if (step.primitive != Primitive::cast && !step.computes(Pointwise::neg)) return std::nullopt;
+    if (step.computes(Pointwise::neg)) found.sign = -found.sign;
     found.steps.push_back(std::exchange(found.slice, {builder, step.operands[0]}));
   }
   const DType dtype = found.slice.dtype();
@@ -67,7 +67,7 @@ std::optional<Value> from_concat(Rewriter& rewriter, const Instruction& concat) 
 
 /// concat(x[half:], 0) + concat(0, -x[:half]), the sum of two slices' gradients.
 std::optional<Value> from_padded_halves(Rewriter& rewriter, const Instruction& total) {
-  if (!total.computes(Function::add)) return std::nullopt;
+  if (!total.computes(Pointwise::add)) return std::nullopt;
   Builder& builder = rewriter.builder();
   const auto is_padded = [&](const Instruction& concat, int side) {
     if (concat.primitive != Primitive::concat || concat.operands.size() != 2) return false;

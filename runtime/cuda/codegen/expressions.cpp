@@ -31,9 +31,9 @@ std::string literal(const Number& number, DType dtype) {
 }
 
 /// An operator, or the function of math.cuh.
-std::string spelling(Function function, DType dtype) {
-  const std::map<Function, std::string> operators{{Function::add, "+"}, {Function::sub, "-"}, {Function::mul, "*"}};
-  const bool may_overflow = operators.contains(function) || function == Function::neg || function == Function::abs;
+std::string spelling(Pointwise function, DType dtype) {
+  const std::map<Pointwise, std::string> operators{{Pointwise::add, "+"}, {Pointwise::sub, "-"}, {Pointwise::mul, "*"}};
+  const bool may_overflow = operators.contains(function) || function == Pointwise::neg || function == Pointwise::abs;
   if (is_integer(dtype) && may_overflow) return fmt::format("integer::{}", info_of(function).name);
   return operators.contains(function) ? operators.at(function) : fmt::format("math::{}", info_of(function).name);
 }
@@ -178,7 +178,7 @@ std::string Expressions::from_position(const Term& term, bool in_loop) {
 
 bool Expressions::is_lone_product(int term) const {
   const Term& product = region_.terms[term];
-  return varies_in_loop(region_, term) && product.kind == Term::Kind::pointwise && product.function == Function::mul &&
+  return varies_in_loop(region_, term) && product.kind == Term::Kind::pointwise && product.function == Pointwise::mul &&
          !is_integer(product.dtype) && uses_[term] == 1;
 }
 
@@ -192,7 +192,7 @@ bool Expressions::is_only_quantized(int term) const {
 std::string Expressions::pointwise(int index, bool in_loop) {
   const Term& term = region_.terms[index];
   const Lines operands = map_to_vector(term.operands, [&](int source) { return operand(source, in_loop); });
-  const std::string function = term.function == Function::div && is_only_quantized(index)
+  const std::string function = term.function == Pointwise::div && is_only_quantized(index)
                                    ? "math::div_to_quantize"
                                    : spelling(term.function, term.dtype);
   return function.size() == 1 ? fmt::format("({} {} {})", operands[0], function, operands[1])
