@@ -29,6 +29,28 @@ std::string cut_reason_of(const Stage& stage) {
              : "a library runs it";
 }
 
+/// How much an op's name says of what a kernel does: 0 for a view, 1 for plain arithmetic, and 2 for all others.
+int prominence_of(const std::string& op) {
+  constexpr std::array views{"reshape", "transpose", "expand", "slice", "identity", "size"};
+  constexpr std::array arithmetic{"add", "sub", "mul", "div", "neg", "min", "max",  "where", "gt",
+                                  "ge",  "lt",  "le",  "eq",  "ne",  "pow", "sqrt", "rsqrt", "reciprocal"};
+  return contains(views, op) ? 0 : contains(arithmetic, op) ? 1 : 2;
+}
+
+/// Users see this name in profilers. It has the most prominent ops, in the graph's order.
+std::string kernel_name(const std::vector<std::string>& ops, const Stage& stage) {
+  constexpr std::size_t most_named = 3;
+  std::vector<std::string> ranked = ops;
+  std::ranges::stable_sort(ranked, std::greater{}, prominence_of);
+  if (!ranked.empty() && prominence_of(ranked.front()) != 0)
+    std::erase_if(ranked, [](const std::string& op) { return prominence_of(op) == 0; });
+  ranked.resize(std::min(ranked.size(), most_named));
+  std::vector<std::string> words{"normrun"};
+  std::ranges::copy_if(ops, std::back_inserter(words), [&](const std::string& op) { return contains(ranked, op); });
+  append_once<std::string>(words, kind_of(stage));
+  return join(words, "_");
+}
+
 bool is_collective(const Stage& stage) {
   const auto* call = std::get_if<LibraryCall>(&stage);
   return call != nullptr && std::holds_alternative<CollectiveCall>(call->work);
@@ -44,19 +66,15 @@ StagePlanner::StagePlanner(const Fusion& fusion, const std::vector<std::string>&
       communicator_(count_of(fusion.buffers)) {}
 
 PlanSummary::Kernel StagePlanner::describe(std::span<const Stage> stages) const {
-  constexpr std::size_t most_named = 3;
   const Stage& stage = stages[0];
   std::vector<int> nodes;
   for (const Stage& part : stages) {
     for (const int node : std::visit([](const auto& work) { return work.nodes; }, part)) append_once(nodes, node);
   }
   std::ranges::sort(nodes);
-  std::vector<std::string> words{"normrun"};
-  for (const int node : nodes) {
-    if (words.size() <= most_named) append_once(words, op_names_[node]);
-  }
-  append_once<std::string>(words, kind_of(stage));
-  return {.name = join(words, "_"),
+  std::vector<std::string> ops;
+  for (const int node : nodes) append_once(ops, op_names_[node]);
+  return {.name = kernel_name(ops, stage),
           .nodes = nodes,
           .cut_reason = cut_reason_of(stage),
           .is_collective = is_collective(stage)};

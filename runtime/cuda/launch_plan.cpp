@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "compiler/fusion/fuse.hpp"
+#include "cuda/best_cuts.hpp"
 #include "cuda/driver/cublaslt.hpp"
 #include "cuda/repeats.hpp"
 #include "cuda/schedule/cost/cost_model.hpp"
@@ -208,45 +209,6 @@ class Planner {
   std::vector<std::vector<std::string>> schedules_;
 };
 
-double total_microseconds(const LaunchPlan& plan) {
-  double total = 0;
-  for (const PlanSummary::Kernel& kernel : plan.summary.kernels) total += kernel.expected_microseconds;
-  return total;
-}
-
-/// The cuts that might help: those of kernels that are expected to take clearly longer than their bytes.
-Cuts cuts_of_slow_kernels(const LaunchPlan& plan) {
-  constexpr double short_kernel = 8;
-  Cuts cuts;
-  for (const PlanSummary::Kernel& kernel : plan.summary.kernels) {
-    const double moving = kernel.roofline_microseconds;
-    // A short kernel's time is mostly fixed costs, which the model knows less well.
-    const double allowed = moving < short_kernel ? 2 * moving + short_kernel : 1.2 * moving + short_kernel / 2;
-    if (kernel.expected_microseconds > allowed) append_all(cuts, kernel.possible_cuts);
-  }
-  return cuts;
-}
-
-/// Adds cuts greedily while they lower the expected time: fusion saves bytes, but can cost registers or vector
-/// accesses. Each trial plans the whole program again, so their number is bounded.
-LaunchPlan plan_with_best_cuts(const CompileRequest& request, const Target& target) {
-  constexpr int max_trials = 8;
-  // Beyond the model's usual error.
-  constexpr double clear_gain = 0.93;
-  LaunchPlan best = Planner(request, target, {}).plan();
-  Cuts tried;
-  while (count_of(tried) < max_trials) {
-    Cuts untried = cuts_of_slow_kernels(best);
-    std::erase_if(untried, [&](int cut) { return contains(tried, cut); });
-    if (untried.empty()) break;
-    Cuts cuts = best.summary.cuts;
-    cuts.push_back(tried.emplace_back(untried.back()));
-    LaunchPlan trial = Planner(request, target, cuts).plan();
-    if (total_microseconds(trial) < clear_gain * total_microseconds(best)) best = std::move(trial);
-  }
-  return best;
-}
-
 }  // namespace
 
 int Launch::variant_for(SymbolValues sizes) const {
@@ -272,8 +234,8 @@ LaunchPlan plan_launches(const CompileRequest& request, const Target& target) {
   if (overrides.cuts) return Planner(request, target, *overrides.cuts).plan();
   if (!overrides.saved.schedules.empty()) return Planner(request, target, overrides.saved.cuts).plan();
   const CompileOverrides none;
-  LaunchPlan plan =
-      plan_with_best_cuts({request.model, request.graph_hash, request.program, request.options, none}, target);
+  const CompileRequest unforced{request.model, request.graph_hash, request.program, request.options, none};
+  LaunchPlan plan = plan_with_best_cuts([&](const Cuts& cuts) { return Planner(unforced, target, cuts).plan(); });
   return overrides.choose_schedule ? Planner(request, target, plan.summary.cuts).plan() : plan;
 }
 

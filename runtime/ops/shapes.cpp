@@ -29,7 +29,7 @@ Op reduction(const char* name, const std::string& what, Reduction kind, bool ave
     const std::vector<int> axes = reduced_axes(node, x);
     const Value y = [&] {
       const InPrecision precision(node.builder(), node.precision_of({"x"}));
-      return reduce_along(kind, x, axes);
+      return reduce_along(kind, x, axes).named(averages ? "sum" : what);
     }();
     node.output("y", apply_keepdims(node, averages ? y / count_along(x, axes) : y, axes));
   };

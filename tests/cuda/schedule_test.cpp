@@ -1,7 +1,9 @@
 #include "cuda/schedule/schedule.hpp"
 
+#include <regex>
 #include <set>
 
+#include "base/json.hpp"
 #include "support/catch.hpp"
 #include "support/checks.hpp"
 #include "support/random_graph.hpp"
@@ -85,4 +87,34 @@ TEST_CASE("a norm that changes the layout moves both tensors in vectors", "[comp
   CHECK(mentions(schedules_of(64, layernorm).back(), {"transposes"}));
   // A row's statistics keep their bits only under one schedule.
   CHECK(schedules_of(1, layernorm).front() == schedules_of(64, layernorm).front());
+}
+
+TEST_CASE("a region among equal ones is cut as it is alone", "[compiler]") {
+  const Json one = Json::parse(Graph::load(in_source("tests/cuda/cut_in_two.json")).to_json());
+  const auto summary_for = [&](int copies) {
+    Json all = {{"version", 1}};
+    for (int copy = 0; copy < copies; ++copy) {
+      // The graph's tensors are named inN, outN and tN.
+      const std::string renaming = "\"$1$2_" + std::to_string(copy) + "\"";
+      const Json own = Json::parse(std::regex_replace(one.dump(), std::regex(R"re("(in|out|t)(\d+k?)")re"), renaming));
+      for (const char* section : {"inputs", "outputs"}) all[section].update(own.at(section));
+      for (const Json& node : own.at("nodes")) all["nodes"].push_back(node);
+    }
+    return summary_of(job_on(twin::idle_gpu(), Graph::parse(all.dump())).plan());
+  };
+  const PlanSummary alone = summary_for(1);
+  const PlanSummary many = summary_for(16);
+  REQUIRE(!alone.cuts.empty());
+  CHECK(many.cuts.size() == 16 * alone.cuts.size());
+  CHECK(many.kernels.size() == 16 * alone.kernels.size());
+}
+
+TEST_CASE("a kernel is named for its work, and its values for theirs", "[compiler]") {
+  Graph graph;
+  const Tensor x = graph.reshape(graph.input("x", {64, 512}, DType::float32), {8, 8, 512});
+  const Tensor powers = graph.exp(graph.sub(x, graph.reduce_max(x, {{2}})));
+  graph.output("y", graph.div(powers, graph.reduce_sum(powers, {{2}})), DType::float32);
+  const PlanSummary::Kernel kernel = summary_of(job_on(twin::idle_gpu(), graph).plan()).kernels.at(0);
+  CHECK(kernel.name == "normrun_reduce_max_exp_reduce_sum_rows");
+  CHECK(mentions(kernel.sources.at(0), {"reduces to maximum", "reduces to sum"}));
 }
