@@ -1,6 +1,8 @@
 // What the tests of ops share. Each check is written once, and runs on the host, the twin and a GPU.
 #pragma once
 
+#include <spdlog/fmt/fmt.h>
+
 #include <cstring>
 
 #include "support/catch.hpp"

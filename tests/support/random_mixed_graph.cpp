@@ -288,7 +288,10 @@ class MixedGenerator : RandomTensors {
     const DType dtype = pick({DType::int8, DType::float4_e2m1fn, DType::float8_e4m3fn});
     const DType scale_dtype = pick({DType::float32, DType::float8_e8m0fnu});
     const bool is_power_of_two = scale_dtype != DType::float32 || chance(2);
-    const QuantizeResult result = graph_.quantize(x.tensor, dtype, {}, {block, axis, scale_dtype, is_power_of_two});
+    QuantizeOptions options{block, axis, scale_dtype, is_power_of_two};
+    // A block that should be all zeros holds rounding errors, which its scale would magnify to the whole range.
+    options.min_amax = x.is_exact ? 0 : 1e-4;
+    const QuantizeResult result = graph_.quantize(x.tensor, dtype, {}, options);
     const bool is_read_later = x.is_exact && is_power_of_two;
     if (!is_read_later || chance(2)) graph_.output(fresh("q"), result.y, dtype);
     if (!is_read_later || chance(2)) {
