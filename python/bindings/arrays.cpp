@@ -13,6 +13,7 @@
 #include "api/plan_file.hpp"
 #include "base/error.hpp"
 #include "cuda/driver/gpu.hpp"
+#include "dlpack_exchange.hpp"
 #include "io/tensor_file.hpp"
 #include "ops/lower.hpp"
 
@@ -20,24 +21,6 @@ namespace normrun::python {
 namespace {
 
 namespace nb = nanobind;
-
-/// The dtypes of arrays. Those of a graph that are narrower than a byte come in bytes.
-const std::map<std::string, nb::dlpack::dtype>& dlpack_types() {
-  static const std::map<std::string, nb::dlpack::dtype> types{{"float16", {2, 16, 1}},
-                                                              {"bfloat16", {4, 16, 1}},
-                                                              {"float32", {2, 32, 1}},
-                                                              {"float64", {2, 64, 1}},
-                                                              {"float8_e4m3fn", {10, 8, 1}},
-                                                              {"float8_e5m2", {12, 8, 1}},
-                                                              {"float8_e8m0fnu", {14, 8, 1}},
-                                                              {"float4_e2m1fn_x2", {17, 4, 2}},
-                                                              {"bool", {6, 8, 1}},
-                                                              {"uint8", {1, 8, 1}},
-                                                              {"int8", {0, 8, 1}},
-                                                              {"int32", {0, 32, 1}},
-                                                              {"int64", {0, 64, 1}}};
-  return types;
-}
 
 /// Its address, shape, strides, dtype and device, and whether it may be written.
 nb::tuple view(nb::handle object) {
@@ -117,15 +100,6 @@ std::map<std::string, std::tuple<Dims, int, bool>> describe_storage(const Source
   return tensors;
 }
 
-std::tuple<Extents, Extents> tensor_layout(const Plan& plan, const std::string& name,
-                                           const std::map<std::string, std::int64_t>& sizes) {
-  const Internals::PlanState& state = Internals::state_of(plan);
-  const TensorInfo info =
-      state.tensor(plan.slot(name),
-                   map_to_vector(state.program().symbols, [&](const Symbol& symbol) { return sizes.at(symbol.name); }));
-  return {info.shape, info.strides};
-}
-
 }  // namespace
 
 void bind_arrays(nb::module_& module) {
@@ -135,7 +109,6 @@ void bind_arrays(nb::module_& module) {
       "synchronize", [](int gpu) { cuda::open_gpu(gpu)->download(nullptr, nullptr, 0); },
       nb::call_guard<nb::gil_scoped_release>());
   module.def("describe_storage", describe_storage);
-  module.def("tensor_layout", tensor_layout);
   module.def("write_tensors", write_tensors);
 }
 

@@ -9,10 +9,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <normrun/plan.hpp>
+#include <normrun/function.hpp>
 #include <set>
 
-#include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "dlpack_exchange.hpp"
 
@@ -20,7 +19,6 @@ namespace normrun::python {
 namespace {
 
 namespace nb = nanobind;
-using SymbolSizes = std::map<std::string, std::int64_t>;
 /// For each output: its name; the name of the given array that it is written into, or else the function that gives an
 /// array for it; the function that gives that array's address; and None, or what must be done with it after the run.
 using Results = std::vector<std::tuple<nb::str, nb::object, nb::object, nb::object>>;
@@ -30,38 +28,39 @@ using Values = std::vector<std::uintptr_t>;
 /// A plan's run on arrays of given layouts.
 class ArrayCall {
  public:
-  /// `given` names the arrays and numbers that each run brings, in its order; `fixed` has the addresses of the other
-  /// inputs. `workspace` makes an array for the workspace, whose address `address` gives. `wait` is None, or is called
-  /// before and after each run.
-  ArrayCall(Plan plan, SymbolSizes sizes, const std::vector<std::string>& given,
-            std::map<std::string, std::uintptr_t> fixed, Results results, nb::object workspace, nb::object address,
-            nb::object stream, nb::object wait)
-      : plan_(std::move(plan)),
-        sizes_(std::move(sizes)),
+  /// `names` are those that the call was prepared for. Each run brings the first of them, and `fixed` has the addresses
+  /// of the rest. `workspace` makes an array for the workspace, whose address `address` gives. `wait` is None, or is
+  /// called before and after each run.
+  ArrayCall(Function::Call call, const std::vector<std::string>& names, Values fixed, Results results,
+            nb::object workspace, nb::object address, nb::object stream, nb::object wait)
+      : call_(std::move(call)),
         fixed_(std::move(fixed)),
         results_(std::move(results)),
         workspace_(std::move(workspace)),
         address_(std::move(address)),
         stream_(std::move(stream)),
         wait_(std::move(wait)),
-        has_workspace_(plan_.workspace_bytes() != 0),
-        runs_on_host_(!plan_.device().starts_with("cuda")) {
-    for (const std::string& name : given) {
-      const TensorInfo info = plan_.tensor(plan_.slot(name));
-      inputs_.emplace_back(plan_.slot(name), !info.host               ? Given::array
-                                             : is_integer(info.dtype) ? Given::integer
-                                                                      : Given::real);
+        has_workspace_(call_.plan().workspace_bytes() != 0),
+        runs_on_host_(!call_.plan().device().starts_with("cuda")) {
+    const Plan& plan = call_.plan();
+    std::set<Slot> written;
+    for (const Slot slot : plan.outputs()) written.insert(plan.tensor(slot).updates.value_or(slot));
+    for (const std::string& name : names) {
+      const TensorInfo info = call_.tensor(name);
+      if (!info.host)
+        spans_.push_back({is_host_.size(), static_cast<std::uintptr_t>(info.bytes), written.contains(plan.slot(name))});
+      is_host_.push_back(info.host);
     }
-    for (const auto& result : results_) outputs_.push_back(plan_.slot(std::get<0>(result).c_str()));
-    idle_.push_back(make_executor());
-    find_spans();
+    std::stable_partition(spans_.begin(), spans_.end(), [](const Span& span) { return span.is_written; });
+    for (const auto& result : results_)
+      is_new_.push_back(std::ranges::count(call_.results(), std::get<0>(result).c_str(), &TensorInfo::name) != 0);
   }
   ArrayCall(const ArrayCall&) = delete;
   ArrayCall& operator=(const ArrayCall&) = delete;
 
   /// Whether the bytes that a written array spans hold another array too. Only its elements can tell for sure.
   bool may_overlap(const Values& values) const {
-    const auto start = [&](const Span& span) { return span.given >= 0 ? values[span.given] : span.address; };
+    const auto start = [&](const Span& span) { return value_at(values, span.argument); };
     for (const Span& written : spans_) {
       if (!written.is_written) break;
       const auto meets = [&, first = start(written)](const Span& other) {
@@ -73,30 +72,21 @@ class ArrayCall {
   }
 
   nb::object run(const Values& values, const nb::dict& inputs) {
-    // A run takes an executor for itself, so that threads can share the call.
-    if (idle_.empty()) idle_.push_back(make_executor());
-    Executor executor = std::move(idle_.back());
-    idle_.pop_back();
-    for (std::size_t index = 0; index < inputs_.size(); ++index) {
-      switch (const Slot slot = inputs_[index].first; inputs_[index].second) {
-        case Given::array: executor.bind(slot, std::bit_cast<void*>(values[index])); break;
-        case Given::real: executor.set(slot, std::bit_cast<double>(values[index])); break;
-        case Given::integer: executor.set(slot, static_cast<std::int64_t>(values[index])); break;
-      }
-    }
+    std::vector<const void*> memory;
+    memory.reserve(is_host_.size() + results_.size());
+    for (std::size_t index = 0; index < is_host_.size(); ++index)
+      memory.push_back(is_host_[index] ? &values[index] : std::bit_cast<const void*>(value_at(values, index)));
     nb::dict results;
-    for (std::size_t index = 0; index < outputs_.size(); ++index) {
+    for (std::size_t index = 0; index < results_.size(); ++index) {
       const auto& [name, origin, address, finish] = results_[index];
-      const bool is_given = nb::isinstance<nb::str>(origin);
-      const nb::object array = is_given ? nb::object(inputs[origin]) : origin();
+      const nb::object array = nb::isinstance<nb::str>(origin) ? nb::object(inputs[origin]) : origin();
       results[name] = array;
-      if (!is_given) executor.bind(outputs_[index], as_pointer(address(array)));
+      if (is_new_[index]) memory.push_back(as_pointer(address(array)));
     }
     const nb::object workspace = has_workspace_ ? workspace_() : nb::none();
     if (!wait_.is_none()) wait_();
-    execute(executor, as_pointer(stream_()), has_workspace_ ? as_pointer(address_(workspace)) : nullptr);
+    execute(memory, as_pointer(stream_()), has_workspace_ ? as_pointer(address_(workspace)) : nullptr);
     if (!wait_.is_none()) wait_();
-    idle_.push_back(std::move(executor));
     for (const auto& [name, origin, address, finish] : results_) {
       if (finish.is_none()) continue;
       const nb::object finished = finish(results[name]);
@@ -106,47 +96,27 @@ class ArrayCall {
   }
 
  private:
-  enum class Given { array, real, integer };
-
-  /// An array's bytes. It is one of those given at each run, or else has a fixed address.
+  /// The bytes of one of the call's arrays.
   struct Span {
-    int given;
-    std::uintptr_t address;
+    std::size_t argument;
     std::uintptr_t bytes;
     bool is_written;
   };
 
-  void find_spans() {
-    std::set<Slot> written;
-    for (const Slot slot : plan_.outputs()) written.insert(plan_.tensor(slot).updates.value_or(slot));
-    const auto add = [&](Slot slot, int given, std::uintptr_t address) {
-      const TensorInfo info = idle_.back().tensor(slot);
-      if (!info.host)
-        spans_.push_back({given, address, static_cast<std::uintptr_t>(info.bytes), written.contains(slot)});
-    };
-    for (std::size_t index = 0; index < inputs_.size(); ++index) add(inputs_[index].first, static_cast<int>(index), 0);
-    for (const auto& [name, address] : fixed_) add(plan_.slot(name), -1, address);
-    std::stable_partition(spans_.begin(), spans_.end(), [](const Span& span) { return span.is_written; });
-  }
-
   static void* as_pointer(nb::handle number) { return std::bit_cast<void*>(nb::cast<std::uintptr_t>(number)); }
 
-  Executor make_executor() const {
-    Executor executor(plan_, Workspace::given_by_caller);
-    for (const auto& [symbol, size] : sizes_) executor.resize(symbol, size);
-    for (const auto& [name, address] : fixed_) executor.bind(name, std::bit_cast<void*>(address));
-    return executor;
+  std::uintptr_t value_at(const Values& values, std::size_t argument) const {
+    return argument < values.size() ? values[argument] : fixed_[argument - values.size()];
   }
 
-  void execute(Executor& executor, void* stream, void* workspace) const {
+  void execute(std::span<const void* const> memory, void* stream, void* workspace) const {
     std::optional<nb::gil_scoped_release> unlocked;
     if (runs_on_host_) unlocked.emplace();
-    executor.execute(stream, workspace);
+    call_.run(memory, stream, workspace);
   }
 
-  Plan plan_;
-  SymbolSizes sizes_;
-  std::map<std::string, std::uintptr_t> fixed_;
+  Function::Call call_;
+  Values fixed_;
   Results results_;
   nb::object workspace_;
   nb::object address_;
@@ -154,11 +124,11 @@ class ArrayCall {
   nb::object wait_;
   bool has_workspace_;
   bool runs_on_host_;
-  std::vector<std::pair<Slot, Given>> inputs_;
-  std::vector<Slot> outputs_;
+  /// By argument, and by output.
+  std::vector<bool> is_host_;
+  std::vector<bool> is_new_;
   /// The written ones first.
   std::vector<Span> spans_;
-  std::vector<Executor> idle_;
 };
 
 /// A plan's calls, by the layouts of their inputs.
@@ -235,9 +205,9 @@ class CallTable {
 
 void bind_calls(nb::module_& module) {
   nb::class_<ArrayCall>(module, "Call")
-      .def(nb::init<Plan, SymbolSizes, const std::vector<std::string>&, std::map<std::string, std::uintptr_t>, Results,
-                    nb::object, nb::object, nb::object, nb::object>(),
-           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+      .def(nb::init<Function::Call, const std::vector<std::string>&, Values, Results, nb::object, nb::object,
+                    nb::object, nb::object>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   nb::class_<CallTable>(module, "CallTable")
       .def(nb::init<nb::dict>())
       .def("run", &CallTable::run)

@@ -6,18 +6,39 @@
 
 #include <bit>
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace normrun::python {
 
-/// The start of DLPackExchangeAPI, as it is in every version 1.x.
+/// DLPackExchangeAPI, as it is in every version 1.x.
 struct ExchangeInterface {
   std::uint32_t major_version;
   std::uint32_t minor_version;
   std::array<void*, 4> unused;
   int (*view)(void* object, nanobind::dlpack::dltensor* result);
+  int (*current_stream)(std::int32_t device_type, std::int32_t device, void** stream);
 };
+
+/// The dtypes of arrays. Those of a graph that are narrower than a byte come in bytes.
+inline const std::map<std::string, nanobind::dlpack::dtype>& dlpack_types() {
+  static const std::map<std::string, nanobind::dlpack::dtype> types{{"float16", {2, 16, 1}},
+                                                                    {"bfloat16", {4, 16, 1}},
+                                                                    {"float32", {2, 32, 1}},
+                                                                    {"float64", {2, 64, 1}},
+                                                                    {"float8_e4m3fn", {10, 8, 1}},
+                                                                    {"float8_e5m2", {12, 8, 1}},
+                                                                    {"float8_e8m0fnu", {14, 8, 1}},
+                                                                    {"float4_e2m1fn_x2", {17, 4, 2}},
+                                                                    {"bool", {6, 8, 1}},
+                                                                    {"uint8", {1, 8, 1}},
+                                                                    {"int8", {0, 8, 1}},
+                                                                    {"int32", {0, 32, 1}},
+                                                                    {"int64", {0, 64, 1}}};
+  return types;
+}
 
 inline bool is_exchange_interface(nanobind::handle object) {
   if (PyCapsule_IsValid(object.ptr(), "dlpack_exchange_api") == 0) return false;

@@ -6,10 +6,10 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "api/plan_file.hpp"
-#include "api/specialize.hpp"
 #include "arrays.hpp"
 #include "base/dtype.hpp"
 #include "base/error.hpp"
@@ -17,13 +17,15 @@
 #include "calls.hpp"
 #include "log.hpp"
 #include "ops/lower.hpp"
+#include "regions.hpp"
 
 namespace normrun::python {
 namespace {
 
 namespace nb = nanobind;
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
-using Layouts = std::map<std::string, std::pair<Extents, Extents>>;
+/// For each array: its name, its shape and its strides.
+using Layouts = std::vector<std::tuple<std::string, Extents, Extents>>;
 
 /// The inputs and outputs, with no device: each one's name, whether it is an input, its dtype, whether it is a host
 /// scalar, and the input that it updates.
@@ -40,11 +42,11 @@ nb::list describe_tensors(const Source& source) {
   return tensors;
 }
 
-nb::tuple specialize_source(const Source& source, const Layouts& layouts) {
-  std::map<std::string, ArrayLayout> inputs;
-  for (const auto& [name, layout] : layouts) inputs[name] = {layout.first, layout.second};
-  const Specialization result = specialize(source, inputs);
-  return nb::make_tuple(result.source, result.sizes, result.key);
+Function::Call prepare(const Function& function, const Layouts& layouts, const std::string& device) {
+  const auto view = [](const auto& layout) {
+    return ArrayView{std::get<0>(layout), nullptr, std::get<1>(layout), std::get<2>(layout)};
+  };
+  return function.prepare(map_to_vector(layouts, view), device);
 }
 
 /// Each output's shape and strides for tracing, where a size is a factor and the symbols that multiply it. Then the
@@ -134,15 +136,19 @@ void bind_plan(nb::module_& module) {
            })
       .def("tensors", describe_tensors)
       .def("symbolic_outputs", symbolic_outputs)
-      .def("specialize", specialize_source)
-      .def(
-          "compile",
-          [](Source source, const std::string& device, bool beside_collectives) {
-            source.options.beside_collectives = beside_collectives;
-            source.options.device = device;
-            return source.compile();
-          },
-          Unlocked());
+      .def("function", [](Source source, int exact_sizes, bool beside_collectives) {
+        source.options.beside_collectives = beside_collectives;
+        return Internals::function_of(std::move(source), exact_sizes);
+      });
+  nb::class_<Function>(module, "Function")
+      .def("prepare", prepare, Unlocked())
+      .def("default_plan", Internals::default_plan, Unlocked());
+  nb::class_<Function::Call>(module, "PreparedCall")
+      .def("plan", &Function::Call::plan, nb::rv_policy::copy)
+      .def("layout", [](const Function::Call& call, const std::string& name) {
+        TensorInfo info = call.tensor(name);
+        return std::pair(std::move(info.shape), std::move(info.strides));
+      });
   nb::class_<Plan>(module, "Plan")
       .def("save", &Plan::save)
       .def("device", &Plan::device)
@@ -164,4 +170,5 @@ NB_MODULE(_core, module) {  // NOLINT
   bind_plan(module);
   bind_arrays(module);
   bind_calls(module);
+  bind_regions(module);
 }

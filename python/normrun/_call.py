@@ -17,8 +17,7 @@ class TensorSpec(NamedTuple):
 
 
 def make_call(
-    plan: _core.Plan,
-    symbols: Mapping[str, int],
+    call: _core.PreparedCall,
     given: Mapping[str, Any],
     weights: Mapping[str, Any],
     outputs: Sequence[TensorSpec],
@@ -27,7 +26,7 @@ def make_call(
     device: str,
     wait: Callable[[], None] | None,
 ) -> _core.Call:
-    """`given` is like what each run brings: inputs, and arrays for some outputs. The plan keeps `weights` alive.
+    """`call` was prepared for `given` and then `weights`. Each run brings arrays like those of `given`.
 
     `library` makes the results and names the stream. `wait` is called before and after each run.
     """
@@ -40,17 +39,16 @@ def make_call(
         if target in weights:
             own = library_of(target, weight := weights[target])
             return spec.name, lambda: weight, own.address, own.write_notifier()
-        shape, strides = storages[target].array_geometry(*_core.tensor_layout(plan, target, symbols))
+        shape, strides = storages[target].array_geometry(*call.layout(target))
         layout = ArrayLayout(shape, strides, library.dtype_for(spec.dtype), device)
         return spec.name, library.allocator(layout), library.address, library.finisher()
 
     return _core.Call(
-        plan,
-        symbols,
-        list(given),
-        {name: library_of(name, array).address(array) for name, array in weights.items()},
+        call,
+        [*given, *weights],
+        [library_of(name, array).address(array) for name, array in weights.items()],
         [result(spec) for spec in outputs],
-        library.allocator(ArrayLayout(((plan.workspace_bytes() + 7) // 8,), (1,), "int64", device)),
+        library.allocator(ArrayLayout(((call.plan().workspace_bytes() + 7) // 8,), (1,), "int64", device)),
         library.address,
         library.stream_getter(device),
         wait,

@@ -77,13 +77,11 @@ class Plan:
         self._fresh_outputs = {spec.name for spec in self._outputs if not spec.updates}
         self._dtypes = {spec.name: spec.dtype for spec in tensors}
         self._storages = storages_of(self._source, self._dtypes)
-        self._sizes_seen: dict[str, set[int]] = {}
         self._weights = {name: array for name, array in weights.items() if name in self._inputs}
         self._moved_weights: dict[tuple[str, str], Any] = {}
         self._calls = _core.CallTable(READERS)
-        # By device, specialization and whether a process group exists. A captured CUDA graph may still use a GPU's
-        # plans, so those are never dropped.
-        self._plans: dict[tuple[str, str, bool], _core.Plan] = {}
+        # By whether a process group exists. A captured CUDA graph may still use the plans from before it did.
+        self._functions: dict[bool, _core.Function] = {}
         # With "auto", no GPU is opened before arrays say which one.
         self._device = request.device
         if request.device != "auto":
@@ -202,53 +200,38 @@ class Plan:
         }
         for name, layout in layouts.items():
             self._check_array(name, layout, first, device)
-        plan, symbols = self._specialize(layouts, "reference" if self._device == "reference" else device)
+        call = self._core_call([*inputs, *weights], layouts, "reference" if self._device == "reference" else device)
         # Results are of the kind of the largest input.
         largest = max(libraries, key=lambda name: (len(layouts[name].shape), layouts[name].shape), default=None)
         library = NumPy() if largest is None else libraries[largest]
         # A NumPy weight is copied to the GPU once, and no other library's work touches that copy.
         owners = [*libraries.values(), *(library_of(name, self._weights[name]) for name in weights)]
         wait = device_waiter(owners, device)
-        return make_call(plan, symbols, inputs, weights, self._outputs, self._storages, library, device, wait)
+        return make_call(call, inputs, weights, self._outputs, self._storages, library, device, wait)
 
-    def _specialize(self, layouts: Mapping[str, ArrayLayout], device: str) -> tuple[_core.Plan, dict[str, int]]:
+    def _core_call(self, names: list[str], layouts: Mapping[str, ArrayLayout], device: str) -> _core.PreparedCall:
         arrays = {name: layout[:2] for name, layout in layouts.items()}
-        inputs = tensor_geometries(self._storages, {name: arrays[name] for name in arrays if name in self._inputs})
-        general = self._source
-        source, symbols, key = general.specialize(inputs)
-        if ranges := self._shared_ranges(symbols):
-            general = dataclasses.replace(self._request, dims={**self._request.dims, **ranges}).open()
-            source, symbols, key = general.specialize(inputs)
-        plan = self._plan_for(source, device, f"{ranges or ''}{key}")
-        outputs = {}
-        for name in arrays.keys() - inputs.keys():
-            shape, strides = map(tuple, _core.tensor_layout(plan, name, symbols))
-            if not self._storages[name].is_plain:
+        told = tensor_geometries(self._storages, {name: arrays[name] for name in arrays if name in self._inputs})
+        told |= {name: arrays[name] for name in arrays.keys() & self._fresh_outputs if self._storages[name].is_plain}
+        with RelayedLog():
+            call = self._function().prepare([(name, *told.get(name, ((), ()))) for name in names], device)
+        if self._device == "auto" and device.startswith("cuda"):
+            self._device = device
+        # The core has not seen the arrays that tell no shape, and to it an empty shape tells none.
+        for name in arrays:
+            shape, strides = map(tuple, call.layout(name))
+            if name not in told:
                 check_geometry(self._place(name), self._storages[name], arrays[name], (shape, strides))
-            elif arrays[name][0] != shape:
-                raise BadInput(
-                    f'output "{name}": its shape is {list(arrays[name][0])}, but the result has {list(shape)}'
-                )
-            else:
-                outputs[name] = arrays[name]
-        if not outputs:
-            return plan, symbols
-        source, symbols, key = general.specialize(inputs | outputs)
-        return self._plan_for(source, device, f"{ranges or ''}{key}"), symbols
+            elif told[name][0] != shape:
+                raise BadInput(f"{self._place(name)}: its shape is [], but the graph says {list(shape)}")
+        return call
 
-    def _shared_ranges(self, symbols: Mapping[str, int]) -> dict[str, tuple[int, int]]:
-        if self._request.exact_sizes is None:
-            return {}
-        ranges = {}
-        for symbol, size in symbols.items():
-            seen = self._sizes_seen.setdefault(symbol, set())
-            if len(seen) < self._request.exact_sizes:
-                seen.add(size)
-            if size > 2 and size not in seen and symbol not in self._request.dims:
-                most = 1 << (size - 1).bit_length()
-                ranges[symbol] = most // 2 + 1, most
-        fixed = self._source.symbolic_outputs()[1] if ranges else []
-        return {symbol: sizes for symbol, sizes in ranges.items() if symbol not in fixed}
+    def _function(self) -> _core.Function:
+        if (has_group := has_process_group()) not in self._functions:
+            exact_sizes = 2**31 - 1 if self._request.exact_sizes is None else self._request.exact_sizes
+            with RelayedLog():
+                self._functions.setdefault(has_group, self._source.function(exact_sizes, has_group))
+        return self._functions[has_group]
 
     def _place(self, name: str) -> str:
         return f'{"output" if name in self._fresh_outputs else "input"} "{name}"'
@@ -271,20 +254,10 @@ class Plan:
             raise BadInput(f'{place}: it is on {layout.device}, but "{first}" is on {device}')
 
     def _default_plan(self) -> _core.Plan:
-        plan = self._plan_for(self._source, self._device, "")
+        with RelayedLog():
+            plan = self._function().default_plan(self._device)
         self._device = plan.device()
         return plan
-
-    def _plan_for(self, source: _core.Source, device: str, key: str) -> _core.Plan:
-        beside_collectives = has_process_group()
-        if (device, key, beside_collectives) in self._plans:
-            return self._plans[device, key, beside_collectives]
-        with RelayedLog():
-            plan = source.compile(device, beside_collectives)
-        on_gpu = plan.device().startswith("cuda")
-        if on_gpu and self._device == "auto":
-            self._device = plan.device()
-        return self._plans.setdefault((plan.device(), key, beside_collectives), plan) if on_gpu or not key else plan
 
 
 def check_names(given: list[str], inputs: list[str]) -> None:

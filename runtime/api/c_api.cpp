@@ -7,11 +7,13 @@
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "torch/region_operator.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming): the C header names them.
 struct normrun_options : normrun::Options {};
 struct normrun_plan : normrun::Plan {};
 struct normrun_executor : normrun::Executor {};
+struct normrun_function : normrun::Function {};
 // NOLINTEND(readability-identifier-naming)
 
 namespace {
@@ -75,6 +77,22 @@ void set_option(normrun::Options& options, const std::string& key, const std::st
   setters.at(key)();
 }
 
+std::vector<normrun::ArrayView> views_of(const normrun_array* arrays, int count) {
+  if (count < 0) normrun::refuse("count", "{} is negative", count);
+  return normrun::map_to_vector(std::span(given(arrays, "arrays"), count), [](const normrun_array& array) {
+    if (array.rank < 0) normrun::refuse("rank", "{} is negative", array.rank);
+    const auto list = [&](const int64_t* numbers) { return std::span(numbers, numbers != nullptr ? array.rank : 0); };
+    return normrun::ArrayView{given(array.name, "name"), array.data, list(array.shape), list(array.strides)};
+  });
+}
+
+void write_out(const normrun::TensorInfo& info, int* rank, int64_t* shape, int64_t* strides, int64_t* bytes) {
+  if (rank != nullptr) *rank = static_cast<int>(info.shape.size());
+  if (shape != nullptr) std::ranges::copy(info.shape, shape);
+  if (strides != nullptr) std::ranges::copy(info.strides, strides);
+  if (bytes != nullptr) *bytes = info.bytes;
+}
+
 }  // namespace
 
 const char* normrun_last_error() { return last_error().c_str(); }
@@ -133,13 +151,7 @@ normrun_status normrun_plan_symbol(const normrun_plan* plan, const char* name, i
 
 normrun_status normrun_plan_tensor(const normrun_plan* plan, int slot, int* rank, int64_t* shape, int64_t* strides,
                                    int64_t* bytes) {
-  return guarded([&] {
-    const normrun::TensorInfo info = given(plan, "plan")->tensor(Slot{slot});
-    if (rank != nullptr) *rank = static_cast<int>(info.shape.size());
-    if (shape != nullptr) std::ranges::copy(info.shape, shape);
-    if (strides != nullptr) std::ranges::copy(info.strides, strides);
-    if (bytes != nullptr) *bytes = info.bytes;
-  });
+  return guarded([&] { write_out(given(plan, "plan")->tensor(Slot{slot}), rank, shape, strides, bytes); });
 }
 
 normrun_status normrun_plan_workspace_bytes(const normrun_plan* plan, int64_t* bytes) {
@@ -177,3 +189,40 @@ normrun_status normrun_executor_execute(normrun_executor* executor, void* stream
 }
 
 void normrun_executor_destroy(normrun_executor* executor) { delete executor; }
+
+normrun_status normrun_function_load(const char* file, const normrun_options* options, normrun_function** function) {
+  return guarded([&] {
+    *given(function, "function") = nullptr;
+    *function = new normrun_function{normrun::Function::load(given(file, "file"), or_defaults(options))};
+  });
+}
+
+normrun_status normrun_function_compile(const char* json, const normrun_options* options, normrun_function** function) {
+  return guarded([&] {
+    *given(function, "function") = nullptr;
+    *function =
+        new normrun_function{normrun::Function(normrun::Graph::parse(given(json, "json")), or_defaults(options))};
+  });
+}
+
+normrun_status normrun_function_tensor(const normrun_function* function, const normrun_array* arrays, int count,
+                                       const char* name, int* rank, int64_t* shape, int64_t* strides, int64_t* bytes) {
+  return guarded([&] {
+    const normrun::Function::Call call = given(function, "function")->prepare(views_of(arrays, count));
+    write_out(call.tensor(given(name, "name")), rank, shape, strides, bytes);
+  });
+}
+
+normrun_status normrun_function_call(const normrun_function* function, const normrun_array* arrays, int count,
+                                     void* stream) {
+  return guarded([&] { (*given(function, "function"))(views_of(arrays, count), stream); });
+}
+
+void normrun_function_destroy(normrun_function* function) { delete function; }
+
+normrun_status normrun_register_torch_operators() {
+  return guarded([] {
+    normrun::torch::define_region_operator();
+    normrun::torch::implement_region_operator();
+  });
+}

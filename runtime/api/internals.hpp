@@ -1,6 +1,6 @@
 #pragma once
 
-#include <normrun/plan.hpp>
+#include <normrun/function.hpp>
 
 #include "backend/backend.hpp"
 
@@ -24,6 +24,8 @@ struct Plan::State {
   TensorInfo tensor(Slot slot, SymbolValues sizes) const;
 };
 
+struct Source;
+
 /// The door into the public classes, for the rest of normrun.
 struct Internals {
   using PlanState = Plan::State;
@@ -32,6 +34,13 @@ struct Internals {
   static const PlanState& state_of(const Plan& plan) { return *plan.state_; }
   static Plan compile(const Graph& graph, const Options& options, const CompileOverrides& overrides);
   static std::vector<Interval> trace(Executor& executor);
+
+  static Function function_of(Source source, int exact_sizes);
+  /// The function's plan for the graph's own sizes and strides.
+  static Plan default_plan(const Function& function, const std::string& device);
+  /// `given` names the arrays that each run brings, in their order. `sizes` has the size of each symbol.
+  static Function::Call call_of(const Plan& plan, const std::map<std::string, std::int64_t>& sizes,
+                                std::span<const ArrayView> given);
 };
 
 void check_options(const Options& options);

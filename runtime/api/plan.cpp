@@ -26,7 +26,6 @@ Json describe_kernel(const PlanSummary::Kernel& kernel, const Model& model) {
           {"stream", kernel.stream},
           {"needs", kernel.needs},
           {"schedules", kernel.schedules},
-          {"tilings", kernel.schedules},
           {"expected_us", kernel.expected_microseconds},
           {"roofline_us", kernel.roofline_microseconds},
           {"candidates", kernel.candidates},

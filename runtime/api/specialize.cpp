@@ -3,12 +3,10 @@
 #include "base/error.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
-#include "graph/symbols.hpp"
 
 namespace normrun {
 namespace {
 
-using Arrays = std::map<std::string, ArrayLayout>;
 using SizesByName = std::map<std::string, std::int64_t>;
 
 std::string describe_dims(const Dims& dims) {
@@ -38,17 +36,15 @@ void check_shape(const Model& model, const std::string& name, const Extents& sha
 }
 
 /// Sets the sizes that the arrays' shapes give, and the range of each symbol.
-void settle_symbols(const Model& model, const Arrays& inputs, Specialization& result) {
-  std::map<std::string, Extents> shapes;
-  for (const auto& [name, array] : inputs) {
-    if (!model.outputs.contains(name)) shapes[name] = array.shape;
-  }
-  const std::map<std::string, GivenSize> given = sizes_from_shapes(model, shapes);
+void settle_symbols(const Model& model, const ArrayLayouts& arrays, Specialization& result) {
+  const std::map<std::string, GivenSize> given = given_sizes(model, arrays);
   for (const auto& [symbol, fallback] : model.symbols) {
     const Range& range = result.source.options.dims.try_emplace(symbol, fallback).first->second;
     result.sizes[symbol] = given.contains(symbol) ? given.at(symbol).size : range.most;
   }
-  for (const auto& [name, shape] : shapes) check_shape(model, name, shape, result.sizes, given);
+  for (const auto& [name, array] : arrays) {
+    if (model.inputs.contains(name)) check_shape(model, name, array.shape, result.sizes, given);
+  }
   for (const auto& [symbol, size] : result.sizes) {
     Range& range = result.source.options.dims.at(symbol);
     if (range.least <= size && size <= range.most) continue;
@@ -62,9 +58,9 @@ void settle_symbols(const Model& model, const Arrays& inputs, Specialization& re
 }
 
 bool lies_as_declared(const ArrayLayout& array, const Extents& strides) {
-  return element_count(array.shape) == 0 || std::ranges::all_of(indices(0, count_of(strides)), [&](int axis) {
-           return array.shape[axis] == 1 || array.strides[axis] == strides[axis];
-         });
+  return array.strides.empty() || element_count(array.shape) == 0 ||
+         std::ranges::all_of(indices(0, count_of(strides)),
+                             [&](int axis) { return array.shape[axis] == 1 || array.strides[axis] == strides[axis]; });
 }
 
 /// Where an axis steps over exactly the next inner one, its stride follows that one's symbols. One plan then serves
@@ -93,23 +89,28 @@ Json strides_to_json(const Shape& strides, const Program& program) {
 }
 
 /// By binding: its strides in this call. Empty if all arrays lie as the graph says.
-std::vector<Shape> find_strides(const Program& program, const Arrays& inputs, const SizesByName& sizes) {
+std::vector<Shape> find_strides(const Program& program, const ArrayLayouts& arrays, const SizesByName& sizes) {
   const Extents values = map_to_vector(program.symbols, [&](const Symbol& symbol) { return sizes.at(symbol.name); });
   bool differs = false;
   std::vector<Shape> strides;
   for (const Binding& binding : program.bindings) {
     strides.push_back(binding.updates ? strides[*binding.updates] : binding.strides);
-    const auto array = inputs.find(binding.name);
-    if (array == inputs.end() || lies_as_declared(array->second, evaluate(binding.strides, values))) continue;
+    const auto array = arrays.find(binding.name);
+    if (array == arrays.end()) continue;
+    if (const Extents shape = evaluate(binding.shape, values); array->second.shape != shape) {
+      refuse("output " + quote(binding.name), "its shape is {}, but the result has {}",
+             format_list(array->second.shape), format_list(shape));
+    }
+    if (lies_as_declared(array->second, evaluate(binding.strides, values))) continue;
     strides.back() = symbolic_strides(array->second, binding.shape);
     differs = true;
   }
   return differs ? strides : std::vector<Shape>();
 }
 
-void declare_strides(const Model& model, const Arrays& inputs, Specialization& result) {
+void declare_strides(const Model& model, const ArrayLayouts& arrays, Specialization& result) {
   const Program program = lower(model, result.source.options);
-  const std::vector<Shape> strides = find_strides(program, inputs, result.sizes);
+  const std::vector<Shape> strides = find_strides(program, arrays, result.sizes);
   if (strides.empty()) return;
   Json document = Json::parse(result.source.graph.to_json());
   for (std::size_t index = 0; index < strides.size(); ++index) {
@@ -129,13 +130,50 @@ void declare_strides(const Model& model, const Arrays& inputs, Specialization& r
 
 }  // namespace
 
-Specialization specialize(const Source& source, const Arrays& inputs) {
+ArrayLayouts checked_layouts(const Model& model, std::span<const ArrayView> arrays) {
+  std::set<std::string> missing;
+  for (const auto& [name, spec] : model.inputs) {
+    if (!spec.value) missing.insert(name);
+  }
+  std::vector<std::string> names(missing.begin(), missing.end());
+  for (const auto& [name, spec] : model.outputs) {
+    if (!spec.updates) names.push_back(name);
+  }
+  ArrayLayouts layouts;
+  std::set<std::string> seen;
+  for (const ArrayView& array : arrays) {
+    const std::string name(array.name);
+    if (!contains(names, name)) refuse(model.source, "{}", unknown("array", name, names));
+    const std::string place = (missing.erase(name) != 0 ? "input " : "output ") + quote(name);
+    if (!seen.insert(name).second) refuse("array " + quote(name), "it is given twice");
+    const ArrayLayout layout{{array.shape.begin(), array.shape.end()}, {array.strides.begin(), array.strides.end()}};
+    const auto is_negative = [](std::int64_t number) { return number < 0; };
+    if (std::ranges::any_of(layout.shape, is_negative) || std::ranges::any_of(layout.strides, is_negative) ||
+        (!layout.strides.empty() && layout.strides.size() != layout.shape.size())) {
+      refuse(place, "its shape is {} and its strides {}; each axis needs one stride, and neither may be negative",
+             format_list(layout.shape), format_list(layout.strides));
+    }
+    if (!layout.shape.empty()) layouts[name] = layout;
+  }
+  if (!missing.empty()) refuse("input " + quote(*missing.begin()), "it was not given");
+  return layouts;
+}
+
+std::map<std::string, GivenSize> given_sizes(const Model& model, const ArrayLayouts& arrays) {
+  std::map<std::string, Extents> shapes;
+  for (const auto& [name, array] : arrays) {
+    if (model.inputs.contains(name)) shapes[name] = array.shape;
+  }
+  return sizes_from_shapes(model, shapes);
+}
+
+Specialization specialize(const Source& source, const ArrayLayouts& arrays) {
   const auto model = Internals::model_of(source.graph);
   Specialization result{source, {}, {}};
-  settle_symbols(*model, inputs, result);
+  settle_symbols(*model, arrays, result);
   Specialization exact = result;
   try {
-    declare_strides(*model, inputs, result);
+    declare_strides(*model, arrays, result);
     lower(*Internals::model_of(result.source.graph), result.source.options);
     return result;
   } catch (const Error&) {
@@ -144,7 +182,7 @@ Specialization specialize(const Source& source, const Arrays& inputs) {
       exact.source.options.dims[symbol] = size;
       exact.key += fmt::format("{}={} ", quote(symbol), size);
     }
-    declare_strides(*model, inputs, exact);
+    declare_strides(*model, arrays, exact);
     return exact;
   }
 }

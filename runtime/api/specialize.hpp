@@ -3,14 +3,21 @@
 #include <set>
 
 #include "api/plan_file.hpp"
+#include "graph/symbols.hpp"
 
 namespace normrun {
 
-/// The shape and the strides, in elements, of an array that a caller brings.
+/// The shape and the strides, in elements, of an array that a caller brings. Empty strides are the graph's own.
 struct ArrayLayout {
   Extents shape;
   Extents strides;
 };
+using ArrayLayouts = std::map<std::string, ArrayLayout>;
+
+/// The layouts of the arrays that tell theirs. Refuses a list that lacks an input, or has a name that takes no array.
+ArrayLayouts checked_layouts(const Model& model, std::span<const ArrayView> arrays);
+/// The sizes that the inputs among these arrays give to symbols.
+std::map<std::string, GivenSize> given_sizes(const Model& model, const ArrayLayouts& arrays);
 
 /// A graph made to fit the arrays of one call.
 struct Specialization {
@@ -21,9 +28,8 @@ struct Specialization {
   std::string key;
 };
 
-/// Takes an array for each input that is not a host scalar. A size outside its symbol's range gets a range of its
-/// own, unless the caller has asked for that range. An output keeps the layout that the graph gives it, unless it has
-/// an array too, which must have its shape.
-Specialization specialize(const Source& source, const std::map<std::string, ArrayLayout>& inputs);
+/// A size outside its symbol's range gets a range of its own, unless the caller has asked for that range. An output
+/// keeps the layout that the graph gives it, unless it has an array too.
+Specialization specialize(const Source& source, const ArrayLayouts& arrays);
 
 }  // namespace normrun

@@ -73,8 +73,8 @@ void fold_line(const Term& term, Accumulator* line, std::int64_t width, std::int
 void write_results(const Term& term, std::span<const Accumulator> accumulators, std::byte* array) {
   with_precision(term.dtype != DType::float32, [&]<class T>(T /*kind*/) {
     std::ranges::transform(accumulators, reinterpret_cast<T*>(array), [&](const Accumulator& total) {
-      return static_cast<T>(term.reduction == Reduction::variance ? apply(Pointwise::max, total.squares, 0) / total.count
-                                                                  : total.value);
+      return static_cast<T>(
+          term.reduction == Reduction::variance ? apply(Pointwise::max, total.squares, 0) / total.count : total.value);
     });
   });
 }

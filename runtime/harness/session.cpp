@@ -63,12 +63,6 @@ void Session::copy_inputs(const Session& other) {
   }
 }
 
-Session Session::with_plan(const Plan& plan) const {
-  Session session(plan, sizes_, memory_);
-  session.copy_inputs(*this);
-  return session;
-}
-
 void Session::load(const Inputs& inputs) {
   for (const Slot slot : plan_.inputs()) load(slot, inputs);
 }

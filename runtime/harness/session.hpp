@@ -16,8 +16,6 @@ class Session {
   void upload(Slot slot, const HostTensor& tensor);
   /// Takes all inputs from another session of the same plan and sizes.
   void copy_inputs(const Session& other);
-  /// Rebinds the same memory to another plan of the same graph and sizes.
-  Session with_plan(const Plan& plan) const;
 
   /// Uploads every input, one at a time.
   void load(const Inputs& inputs);

@@ -75,7 +75,9 @@ void clamp(NodeContext& node) {
   node.output("y", y);
 }
 
-void select(NodeContext& node) { node.output("y", node.builder().pointwise(Pointwise::where, node.broadcast_inputs())); }
+void select(NodeContext& node) {
+  node.output("y", node.builder().pointwise(Pointwise::where, node.broadcast_inputs()));
+}
 
 /// The ranks exchange floats, and float64 holds the integers up to 2^53.
 Value sum_over_ranks(Value x) {
@@ -92,7 +94,8 @@ std::vector<Op> pointwise_ops() {
       arithmetic("mul", "a * b.", Pointwise::mul),
       binary("div", "a / b.", Pointwise::div),
       arithmetic("floor_div", "a // b, as in Python. An integer over 0 gives 0.", Pointwise::floor_div),
-      arithmetic("mod", "a % b, as in Python: the remainder has b's sign. An integer modulo 0 gives 0.", Pointwise::mod),
+      arithmetic("mod", "a % b, as in Python: the remainder has b's sign. An integer modulo 0 gives 0.",
+                 Pointwise::mod),
       binary("pow", "a to the power of b.", power),
       arithmetic("min", "The smaller of a and b.", Pointwise::min),
       arithmetic("max", "The larger of a and b.", Pointwise::max),

@@ -10,6 +10,8 @@ import pytest
 from conftest import ROOT, build_program
 
 RELEASES = sorted((ROOT / "tests/releases").iterdir())
+#: CHANGELOG.md says what to use instead.
+REMOVED_KEYS = re.compile(r"\.launches\[\]\.tilings")
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
@@ -39,7 +41,8 @@ def test_flags_stay(normrun, release):
 
 def test_keys_of_json_stay(normrun, release):
     for command, keys in release["json"].items():
-        assert keys_of(normrun.json(*shlex.split(command))) >= set(keys), command
+        promised = {key for key in keys if not REMOVED_KEYS.match(key)}
+        assert keys_of(normrun.json(*shlex.split(command))) >= promised, command
 
 
 def test_hashes_stay(normrun, release):

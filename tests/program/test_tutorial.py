@@ -50,22 +50,32 @@ int main() {
 }"""
 
 
-def first_block(page, language):
-    return re.search(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL).group(1)
+def blocks_of(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
-def test_the_example_of_the_library_runs_the_tutorials_graph(normrun, tmp_path):
-    (tmp_path / "block.json").write_text(first_block("tutorial.md", "json"))
-    example = first_block("library.md", "cpp").replace('"cuda"', '"cpu"')
-    (tmp_path / "use.cpp").write_text(AROUND_THE_EXAMPLE.replace("EXAMPLE", example))
+@pytest.mark.parametrize("example", [0, 1], ids=["Function", "Executor"])
+def test_the_examples_of_the_library_run_the_tutorials_graph(normrun, tmp_path, example):
+    (tmp_path / "block.json").write_text(blocks_of("tutorial.md", "json")[0])
+    code = blocks_of("library.md", "cpp")[example].replace('"cuda"', '"cpu"')
+    (tmp_path / "use.cpp").write_text(AROUND_THE_EXAMPLE.replace("EXAMPLE", code))
     printed = subprocess.check_output(
         build_program(tmp_path / "use.cpp", tmp_path), cwd=tmp_path, env=normrun.environment
     )
     assert float(printed) == pytest.approx(3)
 
 
+def test_the_commands_of_the_cookbook_verify_each_block(normrun, tmp_path):
+    (tmp_path / "graphs").symlink_to(ROOT / "graphs")
+    commands = [line.split()[1:] for line in "".join(blocks_of("cookbook.md", "sh")).splitlines()]
+    for words in commands:
+        normrun(*words)
+    verified = {ROOT / words[1] for words in commands if "--verify" in words}
+    assert verified == set(ROOT.glob("graphs/examples/blocks/*.json"))
+
+
 def test_the_example_of_training_keeps_all_its_steps(normrun, tmp_path):
     (tmp_path / "graphs").symlink_to(ROOT / "graphs")
-    for command in first_block("training.md", "sh").splitlines():
+    for command in blocks_of("training.md", "sh")[0].splitlines():
         normrun(*command.split()[1:])
     assert normrun.json("run", "train.json", "--resume=state.safetensors")["outputs"]["next_step"]["max"] == 201

@@ -2,7 +2,7 @@
 
 import torch
 from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
-from normrun.torch._pass import prepare_joint, take_regions
+from normrun.torch._backend.replace import prepare_joint, take_regions
 from torch._dynamo.backends.common import aot_autograd
 from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.fx_passes.post_grad import remove_noop_ops, view_to_reshape

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from networks import NETWORKS, HandWrittenNorm, input_for, network
 from normrun.torch import accelerate
-from normrun.torch._traced import TracedForward
+from normrun.torch._layers.traced import TracedForward
 from support import DEVICE, DEVICE_TYPE, assert_same, channels_last, draw, shuffled, step
 from timm.layers.grn import GlobalResponseNorm
 from torch import nn
@@ -208,7 +208,7 @@ def test_a_device_that_normrun_cannot_use_is_left_with_one_warning(monkeypatch, 
 
     theirs, x = make(13), draw(4, 13)
     ours, _ = converted(theirs)
-    monkeypatch.setattr(normrun.Plan, "_plan_for", fail)
+    monkeypatch.setattr(normrun.Plan, "_core_call", fail)
     with pytest.warns(UserWarning, match="to PyTorch: broken on purpose") as warned:
         assert_close([ours(x), ours(x)], [theirs(x)] * 2)
     assert len(warned) == 1

@@ -11,9 +11,9 @@ import normrun.torch
 import pytest
 import torch
 from networks import NETWORKS, input_for, network
-from normrun.torch._step import Step
 from support import DEVICE, assert_same, channels_last, draw, run_script, shuffled, step
 from torch._inductor.custom_graph_pass import CustomGraphPass
+from torch._inductor.select_algorithm import extern_kernels
 from torch.testing import assert_close
 
 
@@ -62,10 +62,16 @@ def test_a_table_of_transposed_angles_comes_contiguous(dynamic, monkeypatch):
         table = torch.cat([angles.T] * 2, -1).cos()
         return torch.nn.functional.batch_norm(x * table, None, None, training=True)
 
-    layouts, run = [], Step.run
-    monkeypatch.setattr(Step, "run", lambda *given: layouts.extend(map(torch.Tensor.stride, given[1])) or run(*given))
-    x, angles = draw(3, 6, 16), draw(8, 6)
-    assert_close(torch.compile(model, backend="normrun", dynamic=dynamic)(x, angles), model(x, angles))
+    x, angles, compiled = draw(3, 6, 16), draw(8, 6), torch.compile(model, backend="normrun", dynamic=dynamic)
+    compiled(x, angles)
+    layouts, run = [], extern_kernels.normrun_region
+
+    def watched(handle, tensors, sizes):
+        layouts.extend(tensor.stride() for tensor in tensors)
+        return run(handle, tensors, sizes)
+
+    monkeypatch.setattr(extern_kernels, "normrun_region", watched)
+    assert_close(compiled(x, angles), model(x, angles))
     assert sorted(layouts) == [(16, 1), (96, 16, 1)]
 
 
@@ -140,6 +146,58 @@ def test_explain(tmp_path):
     assert [file.name for file in files] == ["forward_000_4x16.json", "backward_000_4x16.json"]
     assert json.loads(files[0].read_text())["doc"] == "Runs in a step: 2."
     assert normrun.compile(files[0], "cpu").describe()["kernels"] == 1
+
+
+def test_explain_with_a_dynamic_size_and_a_graph_break():
+    def model(x):
+        x = torch.nn.functional.layer_norm(x, [16])
+        torch._dynamo.graph_break()
+        return x.sum(0)
+
+    torch._dynamo.mark_dynamic(x := draw(4, 16), 0)
+    explanation = normrun.torch.explain(model, x)
+    assert [isinstance(size, str) for size in explanation.taken[0].shape] == [True, False]
+    assert re.search(r"\ngraph break at .*test_backend.py:\d+: .*graph_break", str(explanation))
+
+
+def test_a_region_that_is_left_is_logged(caplog):
+    with caplog.at_level("INFO", "normrun"):
+        torch.compile(lambda x: x.sum(0), backend="normrun", options={"fx_graph_cache": False})(draw(4, 16))
+    assert "[4, 16]: left: it is no part of a norm" in caplog.text
+
+
+def test_enable_serves_a_program_that_names_no_backend():
+    model, x = shuffled(torch.nn.LayerNorm(16).double()), draw(4, 16, dtype=torch.float64)
+
+    def regions(**keys):
+        torch.compiler.reset()
+        step(compiled := torch.compile(model, **keys), x, module=model)
+        got, calls = count_calls(lambda: step(compiled, x, module=model))
+        assert_same(got, step(model, x))
+        return calls
+
+    with normrun.torch.enable():
+        assert regions() == regions(backend="normrun") == 2
+    assert regions() == 0 and torch._inductor.config.post_grad_custom_post_pass is None
+
+
+@pytest.mark.parametrize("is_direct", [False, True])
+def test_a_region_refuses_what_its_graph_does_not_take(is_direct):
+    assert normrun.torch.backend
+    region = extern_kernels.normrun_region if is_direct else torch.ops.normrun.region.default
+    graph = normrun.Graph()
+    graph.output("y", graph.rmsnorm(graph.input("x", [graph.symbol("rows", 2), 8], "float32")).y, "float32")
+    handle, x = normrun._core.region_handle(graph._parsed(), False), draw(5, 16)[:, ::2]
+    assert_close(region(handle, [x], [])[0], torch.nn.functional.rms_norm(x, [8], eps=1e-5))
+    for arguments, cause in (
+        ((handle, [x.double()], []), "must be float32"),
+        ((handle, [x[0, 0]], []), "of rank 2"),
+        ((handle, [x.T], []), "its shape is"),
+        ((handle, [x, x], []), "2 tensors and 0 sizes"),
+        (("0" + handle, [x], []), "damaged"),
+    ):
+        with pytest.raises(normrun.BadInput if is_direct else RuntimeError, match=cause):
+            region(*arguments)
 
 
 def test_explain_leaves_buffers_as_they_were():

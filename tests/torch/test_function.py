@@ -7,7 +7,8 @@ import normrun.torch
 import pytest
 import torch
 import torch.nn.functional as F
-from normrun.torch import Function, _operators
+from normrun.torch import Function
+from normrun.torch._function import operators
 from support import DEVICE, DEVICE_TYPE, draw
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.jit._trace import trace as jit_trace
@@ -128,8 +129,8 @@ def test_fake_and_meta_tensors_give_shapes_and_errors():
 
 def test_opcheck():
     key = Function(residual_norm())._key
-    tensors = [leaves(3)[name] for name in _operators.step_for(key).inputs]
-    assert set(torch.library.opcheck(_operators.run, (key, tensors, [0.1])).values()) == {"SUCCESS"}
+    tensors = [leaves(3)[name] for name in operators.step_for(key).inputs]
+    assert set(torch.library.opcheck(operators.run, (key, tensors, [0.1])).values()) == {"SUCCESS"}
 
 
 def test_autocast_converts_to_the_graphs_dtypes():
@@ -167,14 +168,16 @@ def test_rows_that_a_mask_selects():
 
 
 def test_many_sizes_share_few_plans(monkeypatch):
-    keys, plan_for = set(), normrun.Plan._plan_for
-    monkeypatch.setattr(normrun.Plan, "_plan_for", lambda *given: keys.add(given[-1]) or plan_for(*given))
+    plans, make_call = set(), normrun._plan.make_call
+    monkeypatch.setattr(
+        normrun._plan, "make_call", lambda call, *rest: plans.add(call.plan().describe()) or make_call(call, *rest)
+    )
     graph = layernorm_graph()
     graph.symbol("unlike_other_tests", 1)
     function = Function(graph)
     for x in (draw(rows, 16) for rows in range(1, 129)):
         assert_close(function(x=x)["y"], theirs(x))
-    assert len(keys) == 8 + 4
+    assert len(plans) == 8 + 4
 
 
 def test_dims_hold_forward_and_backward():

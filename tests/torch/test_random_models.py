@@ -8,7 +8,7 @@ import os
 
 import pytest
 import torch
-from normrun.torch import _pass
+from normrun.torch._backend import replace
 from random_models import random_case
 from support import channels_last, draw, shuffled
 
@@ -106,7 +106,7 @@ def quick_and_uncached_compiler():
 def test_a_random_model_is_the_same_as_in_eager(seed, monkeypatch, caplog):
     case = random_case(seed)
     if case.takes_all:
-        monkeypatch.setattr(_pass, "reason_to_leave", lambda *given: None)
+        monkeypatch.setattr(replace, "reason_to_leave", lambda *given: None)
     differences = differences_from_eager(case, "normrun")
     assert not [record for record in caplog.records if record.name == "normrun" and record.exc_info], str(case)
     if differences:

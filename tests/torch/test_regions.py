@@ -9,9 +9,10 @@ import torch
 import torch.nn.functional as F
 from interpreter import Interpreted
 from networks import NETWORKS, Attention, by_chunks, by_slices, input_for, network
-from normrun.torch._aten import TRANSLATIONS, op_of
-from normrun.torch._pass import take_regions
+from normrun.torch._backend.replace import take_regions
+from normrun.torch._translation.aten import TRANSLATIONS, op_of
 from support import DEVICE, DEVICE_TYPE, assert_same, channels_last, draw, error, shuffled, step
+from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -66,9 +67,7 @@ def test_the_residual_stream_is_saved_rather_than_a_standardized_copy(name):
 
 
 @pytest.mark.parametrize("name", ["layernorm", "batchnorm", "groupnorm"])
-def test_dynamic_shapes_compile_once_and_share_plans(name, monkeypatch):
-    keys, plan_for = set(), normrun.Plan._plan_for
-    monkeypatch.setattr(normrun.Plan, "_plan_for", lambda *given: keys.add((given[0], given[-1])) or plan_for(*given))
+def test_dynamic_shapes_compile_once(name):
     model = network(name)
     compiled, eager = Interpreted(model, dynamic=None), copy.deepcopy(model)
 
@@ -77,13 +76,10 @@ def test_dynamic_shapes_compile_once_and_share_plans(name, monkeypatch):
         torch._dynamo.maybe_mark_dynamic(x, 1 if x.dim() == 3 else 2)
         return compiled(x)
 
-    counts = []
     for sizes in (5, 7), (7, 5), (8, 8):
         x = input_for(model, *sizes)
         assert_same(step(run, x, module=model), step(eager, x))
-        counts.append(len(keys))
     assert len(compiled.graphs) == 2 and len(taken(compiled)) == 2 * len(model.norms)
-    assert counts[0] == counts[-1]
 
 
 @pytest.mark.parametrize("name", ["by_hand", "batchnorm"])
@@ -102,7 +98,7 @@ def test_autocast_is_as_accurate_as_eager(name):
 @pytest.mark.parametrize("dynamic", [False, None])
 @pytest.mark.parametrize("rotate_half", [by_slices, by_chunks])
 def test_rope_and_repeated_keys_join_the_norm_of_their_heads(rotate_half, dynamic, monkeypatch):
-    monkeypatch.setattr("normrun.torch._pass.reason_to_leave", lambda *given: None)
+    monkeypatch.setattr("normrun.torch._backend.replace.reason_to_leave", lambda *given: None)
     model, x = shuffled(Attention(rotate_half).double()), draw(3, 5, 64, dtype=torch.float64)
     compiled, eager = Interpreted(model, dynamic=dynamic), copy.deepcopy(model)
 
@@ -128,7 +124,7 @@ def test_rope_and_repeated_keys_join_the_norm_of_their_heads(rotate_half, dynami
     ],
 )
 def test_other_slices_and_joins_stay_outside(moved, monkeypatch):
-    monkeypatch.setattr("normrun.torch._pass.reason_to_leave", lambda *given: None)
+    monkeypatch.setattr("normrun.torch._backend.replace.reason_to_leave", lambda *given: None)
     _, reasons, calls = in_one_region(lambda x: moved(x - x.mean(1, True)), draw(4, 16, dtype=torch.float64))
     assert reasons == [None] and "aten.cat" in calls
 
@@ -139,16 +135,43 @@ def test_a_slice_before_a_rotation_is_no_part_of_it(rotate_half, monkeypatch):
         y = x - x.mean(1, True)
         return [rotate_half(part) for part in (y[1:], y[:, ::2], y[:, :8], *y.chunk(2, 0))]
 
-    monkeypatch.setattr("normrun.torch._pass.reason_to_leave", lambda *given: None)
+    monkeypatch.setattr("normrun.torch._backend.replace.reason_to_leave", lambda *given: None)
     assert in_one_region(model, draw(4, 16, dtype=torch.float64))[1] == [None]
 
 
-def test_dynamic_sizes_that_depend_on_each_other_are_left():
-    norm, x = torch.nn.InstanceNorm1d(4, affine=True, device=DEVICE), draw(3, 4, 5)
-    compiled = Interpreted(norm, dynamic=None)
-    torch._dynamo.mark_dynamic(x, 0)
-    assert_close(compiled(x), norm(x))
-    assert "each would need a plan" in compiled.reasons[0]
+@pytest.mark.parametrize("is_channels_last", [False, True])
+@pytest.mark.parametrize(
+    ("norm", "rank"),
+    [
+        (lambda: nn.InstanceNorm3d(8, affine=True), 3),
+        (lambda: nn.InstanceNorm2d(8), 2),
+        (lambda: nn.GroupNorm(2, 8), 2),
+    ],
+)
+def test_all_regions_stay_with_a_dynamic_batch_and_image(norm, rank, is_channels_last):
+    convolution = getattr(nn, f"Conv{rank}d")
+    layers = (
+        convolution(4, 8, 3),
+        norm(),
+        nn.SiLU(),
+        convolution(8, 8, 3, 2, 1),
+        norm(),
+        nn.SiLU(),
+        convolution(8, 4, 1),
+    )
+    model = shuffled(nn.Sequential(*layers).double())
+    compiled, eager = Interpreted(model, dynamic=None), copy.deepcopy(model)
+
+    def run(x):
+        for axis in 0, *range(2, x.dim()):
+            torch._dynamo.maybe_mark_dynamic(x, axis)
+        return compiled(x)
+
+    for batch, *image in (3, 9, 11, 13), (2, 12, 9, 10):
+        x = draw(batch, 4, *image[:rank], dtype=torch.float64)
+        x = channels_last(x) if is_channels_last else x
+        assert_same(step(run, x, module=model), step(eager, x))
+    assert len(compiled.graphs) == 2 and len(taken(compiled)) == 4, compiled.reasons
 
 
 def test_a_region_rounds_where_the_model_does():
@@ -233,7 +256,7 @@ def test_a_variance_keeps_its_precision_at_any_scale():
     ],
 )
 def test_an_op_with_other_semantics_stays_outside(foreign, monkeypatch):
-    monkeypatch.setattr("normrun.torch._pass.reason_to_leave", lambda *given: None)
+    monkeypatch.setattr("normrun.torch._backend.replace.reason_to_leave", lambda *given: None)
     _, reasons, _ = in_one_region(lambda x: foreign(x - x.mean(1, True)), draw(4, 16, dtype=torch.float64))
     assert reasons == [None]
 
@@ -279,6 +302,7 @@ def test_as_strided_sees_the_traced_layout():
         (lambda x: x.sum(0), "it is no part of a norm"),
         (lambda x: torch.cat(F.layer_norm(x, [16]).chunk(4, 1)[::-1], 1), "fuses it with its neighbours (aten.cat)"),
         (lambda x: x.long() - x.long().sum(1, True), "torch.int64"),
+        (lambda x: torch.div(x, x.sum(1, True), rounding_mode="floor"), "div reads it, and aten.div"),
     ],
 )
 def test_what_is_left_has_a_reason(model, reason):
@@ -288,7 +312,8 @@ def test_what_is_left_has_a_reason(model, reason):
 
 
 @pytest.mark.parametrize(
-    ("place", "failure"), [("Plan._plan_for", normrun.ResourceError), ("torch._pass.translate", KeyError)]
+    ("place", "failure"),
+    [("_core.region_function", normrun.ResourceError), ("torch._backend.replace.translate", KeyError)],
 )
 def test_a_failure_in_normrun_does_not_fail_the_model(monkeypatch, place, failure):
     def fail(*arguments):

@@ -1,5 +1,6 @@
 """What the Python package costs on a GPU: `PYTHONPATH=tools python -m peers.from_python`."""
 
+import functools
 import statistics
 import time
 from collections.abc import Callable
@@ -37,6 +38,19 @@ def time_a_call() -> None:
     print(f"the same by functional.rms_norm: {alone:.1f} us, and by add_rms_norm in place: {added:.1f} us")
 
 
+def time_compiled_calls() -> None:
+    """Norms of 24 widths, so that Inductor joins none. The two sides take turns."""
+    inputs = [torch.randn(4, 512 + 64 * index, device="cuda", dtype=torch.bfloat16) for index in range(24)]
+
+    def norms(xs: list[Tensor]) -> list[Tensor]:
+        return [F.layer_norm(x, x.shape[1:]) for x in xs]
+
+    sides = [functools.partial(torch.compile(norms, backend=name), inputs) for name in ("normrun", "inductor")]
+    rounds = [[median_microseconds(side, 8, False) / len(inputs) for side in sides] for _ in range(5)]
+    ours, theirs = map(min, zip(*rounds, strict=True))
+    print(f"host time of a compiled layernorm: {ours:.1f} us as a region, and {theirs:.1f} us as a Triton kernel")
+
+
 def time_both_ways(op: str, x: Tensor, in_torch: Callable[..., Tensor], **keys: int) -> None:
     inputs = {"x": x} | {name: torch.randn(x.shape[1], device="cuda", dtype=x.dtype) for name in ("scale", "bias")}
     graph = normrun.Graph()
@@ -71,6 +85,7 @@ def time_autograd_itself() -> None:
 
 if __name__ == "__main__":
     time_a_call()
+    time_compiled_calls()
     time_autograd_itself()
     rows = torch.randn(16384, 4096, device="cuda", dtype=torch.bfloat16)
     time_both_ways("layernorm", rows, lambda x, scale, bias: F.layer_norm(x, [4096], scale, bias))

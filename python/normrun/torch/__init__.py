@@ -11,8 +11,7 @@ from ._function import Function
 from .functional import add_layer_norm, add_rms_norm
 
 if TYPE_CHECKING:
-    from ._backend import backend
-    from ._explain import Explanation, explain
+    from ._backend import Explanation, backend, enable, explain
 
 __all__ = [
     "Explanation",
@@ -22,16 +21,17 @@ __all__ = [
     "add_layer_norm",
     "add_rms_norm",
     "backend",
+    "enable",
     "explain",
     "functional",
     "nn",
 ]
 
 #: These import Inductor, which takes seconds.
-_LAZY = {"backend": "._backend", "explain": "._explain", "Explanation": "._explain"}
+_OF_BACKEND = "backend", "enable", "explain", "Explanation"
 
 
 def __getattr__(name: str) -> Any:
-    if name in _LAZY:
-        return getattr(importlib.import_module(_LAZY[name], __name__), name)
+    if name in _OF_BACKEND:
+        return getattr(importlib.import_module("._backend", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

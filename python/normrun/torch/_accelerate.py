@@ -15,11 +15,11 @@ from torch.overrides import TorchFunctionMode
 from ..errors import BadInput
 from . import functional, nn
 from ._activations import of_module
-from ._modes import is_intercepting
+from ._function.modes import is_intercepting
+from ._layers.timm import has_timms_forward
+from ._layers.traced import TracedForward
 from ._private import AnyTrackingNorm, has_hooks
-from ._timm import has_timms_forward
-from ._traced import TracedForward
-from ._writer import Unsupported
+from ._translation.writer import Unsupported
 
 _LAYERS = {getattr(torch.nn, name): getattr(nn, name) for name in nn.__all__ if name != "functional"}
 _NORM_TYPES = *_LAYERS, AnyTrackingNorm

@@ -31,8 +31,14 @@ NAMES = {
     "custom_graph_pass": "torch._inductor.custom_graph_pass",
     "decide_layout_opt": "torch._inductor.graph:GraphLowering.decide_layout_opt",
     "dynamo_config": "torch._dynamo.config",
+    "empty_strided_cpu": "torch._C:_dynamo.guards._empty_strided_cpu",
+    "empty_strided_cuda": "torch._C:_dynamo.guards._empty_strided_cuda",
+    "extern_kernels": "torch._inductor.select_algorithm:extern_kernels",
+    "fallback_handler": "torch._inductor.lowering:fallback_handler",
     "functorch_config": "torch._functorch.config",
+    "graph_break_reasons": "torch._dynamo.utils:graph_break_reasons",
     "inductor_config": "torch._inductor.config",
+    "inductor_state": "torch._inductor.virtualized:V",
     "inductor_random": "torch._inductor.inductor_prims:random.overloadpacket",
     "is_any_autocast_enabled": "torch._C:_is_any_autocast_enabled",
     "is_func_active": "torch._C:_are_functorch_transforms_active",
@@ -169,6 +175,15 @@ def keep_output_strides(graph: Graph, nodes: set[Node]) -> None:
         results = output.args[0] if isinstance(output.args[0], tuple | list) else output.args
         places = [index for index, result in enumerate(results) if isinstance(result, Node) and result in nodes]
         output.meta["user_visible_output_idxs"] = sorted({*output.meta["user_visible_output_idxs"], *places})
+
+
+def is_writing_cpp_wrapper() -> bool:
+    return bool(__getattr__("inductor_state").graph.cpp_wrapper)
+
+
+def rename_python_call(results: Any, name: str) -> None:
+    """Makes a Python wrapper call `name` in place of the operator that `fallback_handler` lowered to these results."""
+    results[0].data.data.inputs[0].python_kernel_name = name
 
 
 def inference_aware_pass() -> Any:

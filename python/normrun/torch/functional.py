@@ -12,9 +12,9 @@ from torch import Tensor
 
 from ..errors import BadInput
 from ._activations import ActivationLike, as_activation
-from ._norm_reference import finish_in_torch, norm_in_torch
-from ._norms import is_servable, normalize
-from ._ranks import group_of_several, name_of_group
+from ._function.ranks import group_of_several, name_of_group
+from ._layers.norm_reference import finish_in_torch, norm_in_torch
+from ._layers.norms import is_servable, normalize
 
 __all__ = [
     "add_layer_norm",

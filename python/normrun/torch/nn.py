@@ -14,11 +14,11 @@ from torch import Tensor
 from ..errors import BadInput
 from . import functional
 from ._activations import Activation, ActivationLike, as_activation
-from ._norm_reference import finish_in_torch
-from ._norms import is_servable
+from ._layers.norm_reference import finish_in_torch
+from ._layers.norms import is_servable
+from ._layers.symbolic_trace import is_in_trace, record_call
+from ._layers.timm import has_timms_forward
 from ._private import AnyBatchNorm, check_batch_norm_input
-from ._symbolic_trace import is_in_trace, record_call
-from ._timm import has_timms_forward
 
 __all__ = [
     "BatchNorm1d",

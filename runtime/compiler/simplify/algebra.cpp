@@ -22,8 +22,8 @@ Replacement drop_identity(Rewriter& rewriter, const Instruction& instruction) {
     return literal == number && !std::signbit(*literal);
   };
   if (instruction.computes(Pointwise::mul) && is(0, 1)) return as_result(rewriter.operand(instruction, 1), instruction);
-  const bool scales =
-      instruction.computes(Pointwise::mul) || instruction.computes(Pointwise::div) || instruction.computes(Pointwise::pow);
+  const bool scales = instruction.computes(Pointwise::mul) || instruction.computes(Pointwise::div) ||
+                      instruction.computes(Pointwise::pow);
   if ((scales && is(1, 1)) || (instruction.computes(Pointwise::sub) && is(1, 0)))
     return as_result(rewriter.operand(instruction, 0), instruction);
   return std::nullopt;

@@ -57,7 +57,8 @@ std::optional<Value> contract(Rewriter& rewriter, const Instruction& sum) {
   const auto saving = [&](int side) -> std::int64_t {
     const Value term = rewriter.operand(sum, side);
     // A product that is broadcast along a row is computed once. An FMA would repeat it for each element.
-    if (rewriter.match(term, Pointwise::mul).empty() || !rewriter.has_one_use(term) || serves_a_row(term, sum)) return 0;
+    if (rewriter.match(term, Pointwise::mul).empty() || !rewriter.has_one_use(term) || serves_a_row(term, sum))
+      return 0;
     return elements_per_sample(term, sum);
   };
   const int side = saving(1) > saving(0) ? 1 : 0;
@@ -65,8 +66,8 @@ std::optional<Value> contract(Rewriter& rewriter, const Instruction& sum) {
   const std::vector<Value> factors = rewriter.match(rewriter.operand(sum, side), Pointwise::mul);
   rewriter.merge(rewriter.operand(sum, side));
   const Pointwise fused = sum.function == Pointwise::add ? Pointwise::fmadd
-                         : side == 0                   ? Pointwise::fmsub
-                                                       : Pointwise::fnmadd;
+                          : side == 0                    ? Pointwise::fmsub
+                                                         : Pointwise::fnmadd;
   return call(fused, {factors[0], factors[1], rewriter.operand(sum, 1 - side)});
 }
 

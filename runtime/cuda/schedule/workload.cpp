@@ -34,10 +34,10 @@ void count_accumulators(const Region& region, const Passes::Pass& pass, Workload
 /// About how many instructions a function takes in float32. One that is not listed is judged by the function table.
 InstructionMix instructions_of(Pointwise function) {
   static const std::map<Pointwise, InstructionMix> listed{{Pointwise::neg, {}},          {Pointwise::abs, {}},
-                                                         {Pointwise::exp, {1, 1}},      {Pointwise::sigmoid, {2, 2}},
-                                                         {Pointwise::div, {0, 1, 9}},   {Pointwise::sqrt, {0, 1, 8}},
-                                                         {Pointwise::rsqrt, {0, 1, 3}}, {Pointwise::tanh, {0, 2, 14}},
-                                                         {Pointwise::erf, {0, 1, 22}},  {Pointwise::pow, {0, 2, 60}}};
+                                                          {Pointwise::exp, {1, 1}},      {Pointwise::sigmoid, {2, 2}},
+                                                          {Pointwise::div, {0, 1, 9}},   {Pointwise::sqrt, {0, 1, 8}},
+                                                          {Pointwise::rsqrt, {0, 1, 3}}, {Pointwise::tanh, {0, 2, 14}},
+                                                          {Pointwise::erf, {0, 1, 22}},  {Pointwise::pow, {0, 2, 60}}};
   if (const auto found = listed.find(function); found != listed.end()) return found->second;
   return is_transcendental(function) ? InstructionMix{0, 1, 24} : InstructionMix{1};
 }

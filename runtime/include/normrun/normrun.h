@@ -15,6 +15,18 @@ typedef enum { NORMRUN_OK = 0, NORMRUN_BAD_INPUT = 2, NORMRUN_RESOURCE_FAILED = 
 typedef struct normrun_options normrun_options;
 typedef struct normrun_plan normrun_plan;
 typedef struct normrun_executor normrun_executor;
+typedef struct normrun_function normrun_function;
+
+/* One of the caller's arrays, under the name of an input or an output. `shape` may be NULL where the other arrays
+   settle it, and `strides` where the array lies as the graph says. A host scalar's `data` is a double on the host, or
+   an int64_t if it is an integer. */
+typedef struct {
+  const char* name;
+  const void* data;
+  int rank;
+  const int64_t* shape;
+  const int64_t* strides;
+} normrun_array;
 
 /* The message of this thread's last failed call. It lasts until the next one fails. */
 NORMRUN_API const char* normrun_last_error(void);
@@ -51,6 +63,26 @@ NORMRUN_API normrun_status normrun_executor_set_integer(normrun_executor* execut
 NORMRUN_API normrun_status normrun_executor_resize(normrun_executor* executor, int symbol, int64_t size);
 NORMRUN_API normrun_status normrun_executor_execute(normrun_executor* executor, void* stream, void* workspace);
 NORMRUN_API void normrun_executor_destroy(normrun_executor* executor);
+
+/* A function is a graph that can be called at any sizes and strides, by any number of threads. `options` may be NULL.
+ */
+NORMRUN_API normrun_status normrun_function_load(const char* file, const normrun_options* options,
+                                                 normrun_function** function);
+NORMRUN_API normrun_status normrun_function_compile(const char* json, const normrun_options* options,
+                                                    normrun_function** function);
+/* An input or an output, as a call on these arrays has it. The arrays need no `data`, and outputs may be left out.
+   `shape` and `strides` have room for 8; any of the results may be NULL. */
+NORMRUN_API normrun_status normrun_function_tensor(const normrun_function* function, const normrun_array* arrays,
+                                                   int count, const char* name, int* rank, int64_t* shape,
+                                                   int64_t* strides, int64_t* bytes);
+/* Takes an array for each input, and for each output that updates none. */
+NORMRUN_API normrun_status normrun_function_call(const normrun_function* function, const normrun_array* arrays,
+                                                 int count, void* stream);
+NORMRUN_API void normrun_function_destroy(normrun_function* function);
+
+/* Gives LibTorch the operator that an AOTInductor package calls for each of normrun's regions. The program must have
+   loaded LibTorch 2.10 or later. */
+NORMRUN_API normrun_status normrun_register_torch_operators(void);
 /* NOLINTEND */
 
 #ifdef __cplusplus

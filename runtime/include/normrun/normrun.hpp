@@ -2,6 +2,7 @@
 
 #include <normrun/dtype.hpp>
 #include <normrun/error.hpp>
+#include <normrun/function.hpp>
 #include <normrun/graph.hpp>
 #include <normrun/log.hpp>
 #include <normrun/plan.hpp>

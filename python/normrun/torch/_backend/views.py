@@ -1,0 +1,35 @@
+"""Finds the tensors whose memory the caller gets to see, and which must therefore keep their traced layout.
+
+Where a model returns several views of one tensor, the compiled graph returns that tensor too. PyTorch makes the views
+again from it, with the strides of the trace. In any other layout, they would show the wrong elements.
+"""
+
+import operator
+
+from torch.fx import Graph, Node
+
+from .._private import keep_output_strides, visible_outputs
+from .._translation.aten import aten
+from .._translation.fx import reach
+
+
+def is_view(node: Node) -> bool:
+    """Whether the node looks at the memory of its first operand, as each piece of a `split` does too."""
+    if node.target is operator.getitem:
+        return is_view(node.args[0])
+    return node.target is aten._unsafe_view.default or bool(getattr(node.target, "is_view", False))
+
+
+def _same_memory(node: Node) -> list[Node]:
+    views = [user for user in node.users if is_view(user) and user.args[0] is node]
+    return views + [node.args[0]] * is_view(node) if node.args else views
+
+
+def handed_to_caller(graph: Graph) -> set[Node]:
+    """The visible outputs, and all that shares memory with one."""
+    return reach(visible_outputs(graph), _same_memory)
+
+
+def keep_strides_of_bases(graph: Graph) -> None:
+    """Left alone, Inductor lays out a base as it likes, and follows the layouts that the regions have chosen."""
+    keep_output_strides(graph, handed_to_caller(graph))

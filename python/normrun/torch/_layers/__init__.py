@@ -1,0 +1,1 @@
+"""What runs behind `normrun.torch.nn`, `functional` and `accelerate`."""

@@ -1,0 +1,1 @@
+"""Writes FX graphs of ATen ops as normrun graphs, for the backend and for traced layers."""

@@ -1,0 +1,61 @@
+"""Reads and extends FX graphs whose nodes carry fake tensors."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+
+from .aten import number_op_of, op_of, prims
+
+
+def value_of(node: Node) -> Any:
+    return node.meta.get("val")
+
+
+def tensor_of(node: Node) -> Any:
+    """The fake tensor, or the first of several. None for a size or anything else."""
+    value = value_of(node)
+    value = value[0] if isinstance(value, tuple | list) and value else value
+    return value if isinstance(value, torch.Tensor) else None
+
+
+def is_number(node: Node) -> bool:
+    """A size, a dynamic float, or arithmetic on those, also where a tensor on the host holds it."""
+    tensor = tensor_of(node)
+    if tensor is None:
+        return True
+    if tensor.dim() > 0 or tensor.device.type != "cpu":
+        return False
+    if node.op == "placeholder":
+        return bool(tensor.dtype == torch.float64)
+    # An integer made from a float would have to be rounded.
+    is_exact = tensor.dtype in (torch.float32, torch.float64) or (
+        tensor.dtype == torch.int64
+        and op_of(node) is not prims.convert_element_type
+        and float not in map(type, node.args)
+    )
+    return is_exact and number_op_of(node) is not None and all(map(is_number, node.all_input_nodes))
+
+
+def tensor_operands(node: Node) -> list[Node]:
+    return [operand for operand in node.all_input_nodes if not is_number(operand)]
+
+
+def reach(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    found = set(starts)
+    waiting = list(found)
+    while waiting:
+        fresh = set(neighbours(waiting.pop())) - found
+        found |= fresh
+        waiting += fresh
+    return found
+
+
+def insert(graph: Graph, op: Any, x: Node, *arguments: Any, **keys: Any) -> Node:
+    """Adds a call at the graph's insertion point, with its fake result."""
+    with value_of(x).fake_mode:
+        value = op(*torch.fx.map_arg((x, *arguments), value_of), **keys)
+    node = graph.call_function(op, (x, *arguments), keys)
+    node.meta["val"] = value
+    return node
