@@ -11,11 +11,13 @@ namespace {
 constexpr std::uint64_t wrapping(long long integer) { return integer; }
 
 HostFunction integer_formula(Pointwise function) {
-#define NORMRUN_INTEGER_CASE(name, formula)                                                            \
-  case Pointwise::name:                                                                                \
-    return [](double first, double second, double third) {                                             \
-      [[maybe_unused]] const long long a = as_int64(first), b = as_int64(second), c = as_int64(third); \
-      return int64_bits(static_cast<std::int64_t>(formula));                                           \
+#define NORMRUN_INTEGER_CASE(name, formula)                  \
+  case Pointwise::name:                                      \
+    return [](double first, double second, double third) {   \
+      const long long a = as_int64(first);                   \
+      [[maybe_unused]] const long long b = as_int64(second); \
+      [[maybe_unused]] const long long c = as_int64(third);  \
+      return int64_bits(static_cast<std::int64_t>(formula)); \
     };
   switch (function) {
     NORMRUN_INTEGER_CASE(add, wrapping(a) + b)

@@ -62,7 +62,7 @@ TEST_CASE("the folder is listed only when its tally is missing or passes the lim
   };
   // Only a listing finds an entry that was not put.
   const auto plant = [&] {
-    const Path file = folder / (key_for(9) + ".plan");
+    Path file = folder / (key_for(9) + ".plan");
     write_file(file, std::string(5000, 'x'));
     std::filesystem::last_write_time(file, std::filesystem::last_write_time(file) - std::chrono::minutes(1));
     return file;

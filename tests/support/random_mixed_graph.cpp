@@ -171,7 +171,7 @@ class MixedGenerator : RandomTensors {
     const DType dtype = x.is_exact && chance(4) && pages.shape.back() % 2 == 0 ? DType::float4_e2m1fn : DType::float32;
     const Tensor cache = graph_.input(fresh("cache"), pages.dims(), dtype, {.strides = strides});
     const Tracked old{graph_.reshape(cache, rows.dims()), rows.shape, false};
-    const Tracked next = scattered(old, x);
+    Tracked next = scattered(old, x);
     if (is_differentiated_) return next;
     graph_.output(fresh("next"), graph_.reshape(next.tensor, pages.dims()), dtype, {.updates = cache});
     return chance(3) ? (chance(2) ? next : old) : x;

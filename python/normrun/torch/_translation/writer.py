@@ -51,7 +51,7 @@ def has_several_symbols(size: Any) -> bool:
 
 def _divided(factors: Factors, symbols: dict[str, Factors]) -> tuple[list[str], Factors]:
     """The symbols that divide a product, the largest first, and the factors that they leave over."""
-    names = []
+    names: list[str] = []
     for name, own in sorted(symbols.items(), key=lambda entry: -entry[1].total()):
         while own <= factors:
             names, factors = [*names, name], factors - own
