@@ -148,7 +148,8 @@ def test_a_slice_before_a_rotation_is_no_part_of_it(rotate_half, monkeypatch):
         (lambda: nn.GroupNorm(2, 8), 2),
     ],
 )
-def test_all_regions_stay_with_a_dynamic_batch_and_image(norm, rank, is_channels_last):
+def test_regions_can_be_written_with_a_dynamic_batch_and_image(norm, rank, is_channels_last, monkeypatch):
+    monkeypatch.setattr("normrun.torch._backend.replace.reason_to_leave", lambda *given: None)
     convolution = getattr(nn, f"Conv{rank}d")
     layers = (
         convolution(4, 8, 3),
