@@ -17,6 +17,7 @@
 #include "calls.hpp"
 #include "log.hpp"
 #include "ops/lower.hpp"
+#include "partition.hpp"
 #include "regions.hpp"
 
 namespace normrun::python {
@@ -90,6 +91,8 @@ void bind_options(nb::module_& module) {
   });
   nb::class_<Options>(module, "Options")
       .def(nb::init<>())
+      .def_rw("arch", &Options::arch)
+      .def_rw("beside_collectives", &Options::beside_collectives)
       .def_rw("fuse", &Options::fuse)
       .def_rw("reuse", &Options::reuse)
       .def_rw("streams", &Options::streams)
@@ -170,5 +173,6 @@ NB_MODULE(_core, module) {  // NOLINT
   bind_plan(module);
   bind_arrays(module);
   bind_calls(module);
+  bind_partition(module);
   bind_regions(module);
 }

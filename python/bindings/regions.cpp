@@ -128,8 +128,7 @@ void bind_regions(nb::module_& module) {
   module.attr("region_schemas") = torch::region_schemas;
   module.def("implement_region_operator", torch::implement_region_operator)
       .def("region_handle", torch::handle_of)
-      .def("region_graph", torch::graph_in)
-      .def("region_function", torch::function_for);
+      .def("region_graph", torch::graph_in);
   nb::class_<DirectRegions>(module, "DirectRegions")
       .def(nb::init<nb::capsule, const nb::module_&, nb::object, nb::object, nb::object, nb::object>())
       .def("call", &DirectRegions::call);

@@ -11,6 +11,8 @@ _Sizes: TypeAlias = list[tuple[int, list[str]]]
 Result: TypeAlias = tuple[str, str | Callable[[], Any], Callable[[Any], int], Callable[[Any], Any] | None]
 
 class Options:
+    arch: str
+    beside_collectives: bool
     fuse: bool
     reuse: bool
     streams: int
@@ -74,6 +76,24 @@ class CallTable:
     def run(self, inputs: _Arrays, apart: bool, /) -> _Arrays | None: ...
     def add_and_run(self, inputs: _Arrays, call: Call, /) -> _Arrays: ...
 
+class Island:
+    group: set[int]
+    ops: set[int]
+    outputs: list[int]
+
+class RegionDecision:
+    island: Island
+    reason: str
+    handle: str
+    graph: tuple[str, dict[str, int]] | None
+
+class ForeignGraph:
+    def __init__(self, text: str, /) -> None: ...
+    def refusal(self, op: int, /) -> str: ...
+    def islands(self) -> list[Island]: ...
+    def choose_regions(self, options: Options, /) -> list[RegionDecision]: ...
+    def as_one_graph(self, ops: set[int], output: int, /) -> tuple[str, dict[str, int]]: ...
+
 class DirectRegions:
     def __init__(
         self,
@@ -99,4 +119,3 @@ def write_tensors(file: _Path, tensors: Mapping[str, tuple[str, Sequence[int], b
 def implement_region_operator() -> None: ...
 def region_handle(graph: Graph, beside_collectives: bool, /) -> str: ...
 def region_graph(handle: str, /) -> Graph: ...
-def region_function(handle: str, /) -> Function: ...

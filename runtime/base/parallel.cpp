@@ -1,5 +1,7 @@
 #include "base/parallel.hpp"
 
+#include <omp.h>
+
 #include <atomic>
 #include <exception>
 #include <thread>
@@ -10,7 +12,7 @@ namespace normrun {
 namespace {
 
 std::atomic<std::int64_t>& thread_limit() {
-  static std::atomic<std::int64_t> limit = std::thread::hardware_concurrency();
+  static std::atomic<std::int64_t> limit = omp_get_num_procs();
   return limit;
 }
 

@@ -19,6 +19,25 @@ std::vector<int> count_uses(const Program& program) {
   return uses;
 }
 
+std::vector<bool> find_values_before_reductions(const Program& program) {
+  const std::vector<int> uses = count_uses(program);
+  std::vector<bool> found(uses.size());
+  for (ValueId value = count_of(uses) - 1; value >= 0; --value) {
+    const Instruction& instruction = program[value];
+    if (uses[value] == 0 || instruction.is_library_call()) continue;
+    for (const ValueId operand : instruction.operands)
+      found[operand] = found[operand] || found[value] || instruction.primitive == Primitive::reduce;
+  }
+  return found;
+}
+
+bool is_short_axis(const Shape& shape, int axis) {
+  constexpr std::int64_t most_indices = 8;
+  constexpr std::int64_t least_inside = 16;
+  return axis > 0 && shape[axis].is_static() && shape[axis].factor() > 1 && shape[axis].factor() <= most_indices &&
+         element_count(Shape(shape.begin() + axis + 1, shape.end())).nominal() >= least_inside;
+}
+
 std::optional<ValueId> swapped_value(const std::vector<Instruction>& instructions, const Instruction& concat) {
   if (concat.operands.size() != 2) return std::nullopt;
   const Instruction& second = instructions[concat.operands[0]];

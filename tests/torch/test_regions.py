@@ -98,7 +98,6 @@ def test_autocast_is_as_accurate_as_eager(name):
 @pytest.mark.parametrize("dynamic", [False, None])
 @pytest.mark.parametrize("rotate_half", [by_slices, by_chunks])
 def test_rope_and_repeated_keys_join_the_norm_of_their_heads(rotate_half, dynamic, monkeypatch):
-    monkeypatch.setattr("normrun.torch._backend.replace.reason_to_leave", lambda *given: None)
     model, x = shuffled(Attention(rotate_half).double()), draw(3, 5, 64, dtype=torch.float64)
     compiled, eager = Interpreted(model, dynamic=dynamic), copy.deepcopy(model)
 
@@ -124,7 +123,6 @@ def test_rope_and_repeated_keys_join_the_norm_of_their_heads(rotate_half, dynami
     ],
 )
 def test_other_slices_and_joins_stay_outside(moved, monkeypatch):
-    monkeypatch.setattr("normrun.torch._backend.replace.reason_to_leave", lambda *given: None)
     _, reasons, calls = in_one_region(lambda x: moved(x - x.mean(1, True)), draw(4, 16, dtype=torch.float64))
     assert reasons == [None] and "aten.cat" in calls
 
@@ -135,7 +133,6 @@ def test_a_slice_before_a_rotation_is_no_part_of_it(rotate_half, monkeypatch):
         y = x - x.mean(1, True)
         return [rotate_half(part) for part in (y[1:], y[:, ::2], y[:, :8], *y.chunk(2, 0))]
 
-    monkeypatch.setattr("normrun.torch._backend.replace.reason_to_leave", lambda *given: None)
     assert in_one_region(model, draw(4, 16, dtype=torch.float64))[1] == [None]
 
 
@@ -149,7 +146,6 @@ def test_a_slice_before_a_rotation_is_no_part_of_it(rotate_half, monkeypatch):
     ],
 )
 def test_regions_can_be_written_with_a_dynamic_batch_and_image(norm, rank, is_channels_last, monkeypatch):
-    monkeypatch.setattr("normrun.torch._backend.replace.reason_to_leave", lambda *given: None)
     convolution = getattr(nn, f"Conv{rank}d")
     layers = (
         convolution(4, 8, 3),
@@ -257,7 +253,6 @@ def test_a_variance_keeps_its_precision_at_any_scale():
     ],
 )
 def test_an_op_with_other_semantics_stays_outside(foreign, monkeypatch):
-    monkeypatch.setattr("normrun.torch._backend.replace.reason_to_leave", lambda *given: None)
     _, reasons, _ = in_one_region(lambda x: foreign(x - x.mean(1, True)), draw(4, 16, dtype=torch.float64))
     assert reasons == [None]
 

@@ -151,6 +151,11 @@ def expression_of(size: torch.SymInt) -> Any:
     return size.node.expr
 
 
+def hint_of_factor(size: torch.SymInt, factor: Any) -> int:
+    """The value in the traced call of a part of the size's expression."""
+    return int(size.node.shape_env.size_hint(factor))
+
+
 def mutates(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and bool(node.target._schema.is_mutable)
 

@@ -54,6 +54,7 @@ class PieceWriter {
       return back && split(instruction.operands[0], *back);
     }
     if (instruction.primitive == Primitive::concat) return split_concat(instruction, to);
+    if (instruction.primitive == Primitive::expand) return split_repeats(instruction, to);
     return instruction.primitive == Primitive::scatter && split_scatter(value, to);
   }
 
@@ -96,6 +97,25 @@ class PieceWriter {
     }
     if (!pays && !skips) return false;
     for (int part = 0; part < count_of(places); ++part) write(concat.operands[part], places[part]);
+    return true;
+  }
+
+  /// Lets the kernel that computes a value store it several times, where it is repeated along one short axis.
+  bool split_repeats(const Instruction& expand, const Location& to) {
+    const ValueId value = expand.operands[0];
+    const Shape own = state_.instructions[value].shape;
+    if (own.size() != expand.shape.size()) return false;
+    std::vector<int> axes = indices(0, count_of(own));
+    std::erase_if(axes, [&](int axis) { return own[axis] == expand.shape[axis]; });
+    std::set<ValueId> seen;
+    if (axes.size() != 1 || !is_short_axis(expand.shape, axes[0]) || !follows_reduction(value, seen)) return false;
+    std::vector<Location> places;
+    for (int index = 0; index < expand.shape[axes[0]].factor(); ++index) {
+      const auto place = sliced(to, expand.shape, axes[0], index, 1);
+      if (!place || !fills_whole_bytes(*place, dtype_)) return false;
+      places.push_back(*place);
+    }
+    for (const Location& place : places) write(value, place);
     return true;
   }
 

@@ -17,6 +17,7 @@ Program Rewriter::run(const Program& program, bool across_nodes, const Rule& rul
     Instruction instruction = program[value];
     if (uses[value] == 0 && instruction.primitive != Primitive::input) continue;
     for (ValueId& operand : instruction.operands) operand = new_ids[operand];
+    rewriter.original_ = value;
     new_ids[value] = rewriter.rewrite(std::move(instruction), rule);
     // If an instruction is replaced by its own operand, that operand loses one reader and gains the instruction's.
     const bool is_dropped = std::ranges::any_of(program[value].operands,

@@ -16,6 +16,8 @@ class Rewriter {
   static Program run(const Program& program, bool across_nodes, const Rule& rule);
 
   Builder& builder() { return builder_; }
+  /// The instruction at hand, as a value of the old program.
+  ValueId original() const { return original_; }
   Value operand(const Instruction& instruction, int index) { return {builder_, instruction.operands[index]}; }
   /// The operands of `x` if it is a result of `function` in the current instruction's precision; else empty.
   std::vector<Value> match(Value x, Pointwise function);
@@ -31,6 +33,7 @@ class Rewriter {
   Program result_;
   Builder builder_;
   bool across_nodes_;
+  ValueId original_ = -1;
   int node_ = -1;
   std::vector<int> merged_nodes_;
   /// By value of the new program.

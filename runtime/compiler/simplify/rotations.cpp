@@ -15,20 +15,22 @@ constexpr std::array signed_floats{DType::float16, DType::bfloat16, DType::float
 struct SignedSlice {
   Value slice;
   double sign = 1;
-  /// The negations and casts on the way.
+  /// The negations, casts and reshapes on the way.
   std::vector<Value> steps{};
 };
 
-/// Looks through negations, and through casts that lose nothing.
+/// Looks through negations, casts that lose nothing, and reshapes that undo each other, as `unbind` and `stack` do.
 std::optional<SignedSlice> as_signed_slice(Value part) {
   Builder& builder = part.builder();
   SignedSlice found{part};
   while (builder[found.slice.id()].primitive != Primitive::slice) {
     const Instruction& step = builder[found.slice.id()];
-    if (step.primitive != Primitive::cast && !step.computes(Pointwise::neg)) return std::nullopt;
+    if (step.primitive != Primitive::cast && step.primitive != Primitive::reshape && !step.computes(Pointwise::neg))
+      return std::nullopt;
     if (step.computes(Pointwise::neg)) found.sign = -found.sign;
     found.steps.push_back(std::exchange(found.slice, {builder, step.operands[0]}));
   }
+  if (found.slice.shape() != part.shape()) return std::nullopt;
   const DType dtype = found.slice.dtype();
   const auto is_exact = [&](Value step) {
     return contains(signed_floats, step.dtype()) && holds_exactly(step.dtype(), dtype);

@@ -4,8 +4,10 @@
 #include "compiler/simplify/contraction.hpp"
 #include "compiler/simplify/decisions.hpp"
 #include "compiler/simplify/epilogues.hpp"
+#include "compiler/simplify/joined_norms.hpp"
 #include "compiler/simplify/rotations.hpp"
 #include "compiler/simplify/scatters.hpp"
+#include "compiler/simplify/short_sums.hpp"
 
 namespace normrun {
 
@@ -14,6 +16,7 @@ Program simplify(Program program, bool across_nodes, const Capabilities& capabil
   absorb_epilogues(program, capabilities.gemms, across_nodes);
   mark_deciding_quotients(program);
   program = resolve_repeated_indices(program, across_nodes, capabilities.most_rivals);
+  if (across_nodes) program = unroll_short_sums(sink_joins_of_norms(program));
   program = simplify_algebra(program, across_nodes);
   if (capabilities.swaps_neighbours && across_nodes) program = recognize_swaps(program);
   if (capabilities.divides_slowly) program = hoist_reciprocals(program, across_nodes);

@@ -3,6 +3,7 @@
 import torch
 from torch.fx import Graph, Node
 
+from ..._document import Json
 from .._private import decide_layout_opt
 from .._translation.aten import Kind, aten, kind_of, op_of, row_of
 from .._translation.fx import insert, reach, tensor_of, value_of
@@ -39,6 +40,10 @@ class Layouts:
     def order_of(self, node: Node) -> Order:
         tensor = tensor_of(node)
         return channels_last_order(tensor.dim()) if self.is_channels_last(node) else traced_order(tensor)
+
+    def describe(self, node: Node) -> Json:
+        """The tensor's layout, as the core's partitioner takes it."""
+        return {"order": self.order_of(node), "is_image": self.is_channels_last(node)}
 
 
 def _lies_channels_last(tensor: torch.Tensor) -> bool:

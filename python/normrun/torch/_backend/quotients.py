@@ -9,8 +9,7 @@ from torch.fx import Graph, Node
 
 from .._private import EXACT_DIVISION, inductor_config, round_as_eager_does
 from .._translation.aten import aten, op_of, prims
-from .._translation.fx import reach, tensor_of
-from .views import is_view
+from .._translation.fx import is_view, reach, tensor_of
 
 _ROUNDINGS = {aten.round, aten.floor, aten.ceil, aten.trunc}
 _COMPARISONS = {aten.eq, aten.ne, aten.lt, aten.le, aten.gt, aten.ge}

@@ -39,7 +39,7 @@ def _scales_by_rsqrt(product: Node) -> bool:
 
 def _follows_from_one_norm(node: Node) -> bool:
     """Whether it is pointwise work on a norm's input, with no other tensor of that size."""
-    while kind_of(node) in (Kind.POINTWISE, Kind.VIEW):
+    while kind_of(node) in (Kind.POINTWISE, Kind.VIEW) and node.target is not operator.getitem:
         operands = tensor_operands(node)
         if any(op_of(operand) is operator.getitem and op_of(operand.args[0]) is aten.var_mean for operand in operands):
             return True

@@ -6,10 +6,9 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .._private import HigherOrderOperator, mutates
 from .._translation.aten import aten, op_of
-from .._translation.fx import insert, reach, tensor_of, tensor_operands, value_of
+from .._translation.fx import insert, is_view, reach, tensor_of, tensor_operands, value_of
 from .._translation.strides import Order, traced_order
 from .._translation.writer import hint
-from .views import is_view
 
 _STRIDED_READERS = {aten.as_strided, aten.as_strided_scatter, aten.as_strided_copy, aten.resize, aten.resize_as}
 _STRIDED_READERS |= {aten.view_as_complex, aten.view_as_complex_copy}

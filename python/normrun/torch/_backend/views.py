@@ -4,20 +4,10 @@ Where a model returns several views of one tensor, the compiled graph returns th
 again from it, with the strides of the trace. In any other layout, they would show the wrong elements.
 """
 
-import operator
-
 from torch.fx import Graph, Node
 
 from .._private import keep_output_strides, visible_outputs
-from .._translation.aten import aten
-from .._translation.fx import reach
-
-
-def is_view(node: Node) -> bool:
-    """Whether the node looks at the memory of its first operand, as each piece of a `split` does too."""
-    if node.target is operator.getitem:
-        return is_view(node.args[0])
-    return node.target is aten._unsafe_view.default or bool(getattr(node.target, "is_view", False))
+from .._translation.fx import is_view, reach
 
 
 def _same_memory(node: Node) -> list[Node]:

@@ -5,6 +5,7 @@ Nothing is assumed of the formula, so the graph rounds where the module does, an
 
 import copy
 import dataclasses
+import json
 import logging
 import warnings
 from typing import Any
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from ..._document import Json
 from ...errors import Error, ResourceError
 from .. import _private
 from .._function import operators
@@ -21,7 +23,7 @@ from .._private import expression_of, forget_tensors, is_any_autocast_enabled, t
 from .._translation.aten import Kind, kind_of
 from .._translation.fx import tensor_of
 from .._translation.strides import order_of, traced_order
-from .._translation.translate import check_node, translate
+from .._translation.whole_graph import WholeGraph
 from .._translation.writer import Unsupported
 from .watch import Watch, is_plain
 
@@ -39,6 +41,23 @@ class _Inspector(TorchFunctionMode):
         if not torch.is_grad_enabled() or name in ("detach", "data", "register_hook", "requires_grad", "retain_grad"):
             raise Unsupported("it manages its own gradients")
         return func(*args, **(kwargs or {}))
+
+
+def _as_one_graph(graph: torch.fx.Graph) -> tuple[Json, dict[str, torch.fx.Node]]:
+    """The traced graph as one of normrun's, and the node behind each of its inputs."""
+    whole = WholeGraph(graph, lambda node: {"order": traced_order(tensor_of(node))})
+    calls = {op: call for op, (call, _) in enumerate(whole.calls) if call.op == "call_function"}
+    calls = {op: call for op, call in calls.items() if tensor_of(call) is not None}
+    for op, call in calls.items():
+        if kind_of(call) is None or whole.core.refusal(op):
+            name = getattr(call.target, "__name__", call.target)
+            raise Unsupported(whole.core.refusal(op) or f"normrun has no op for {name}")
+    result = graph.find_nodes(op="output")[0].args[0]
+    is_computed = any(result in whole.calls[op][1] for op in calls)
+    if not is_computed or not any(kind_of(call) is Kind.REDUCTION for call in calls.values()):
+        raise Unsupported("it does not give one normalized tensor")
+    text, ports = whole.core.as_one_graph(set(calls), whole.places[result])
+    return json.loads(text), {name: whole.nodes[place] for name, place in ports.items()}
 
 
 @dataclasses.dataclass
@@ -122,19 +141,13 @@ class TracedForward:
         try:
             with torch.inference_mode(False), torch.enable_grad():
                 graph, places, sizes = self._record(module, tensors)
-            nodes = [node for node in graph.nodes if node.op == "call_function" and tensor_of(node) is not None]
-            for node in nodes:
-                check_node(node)
-            result = graph.find_nodes(op="output")[0].args[0]
-            if result not in nodes or not any(kind_of(node) is Kind.REDUCTION for node in nodes):
-                raise Unsupported("it does not give one normalized tensor")
-            translation = translate(nodes, [result], lambda node: traced_order(tensor_of(node)))
-            step = step_of(translation.document)
+            document, ports = _as_one_graph(graph)
+            step = step_of(document)
         except Error as error:
             raise Unsupported(str(error)) from None
-        if step.scalars or not all(translation.nodes[name] in places for name in step.inputs):
+        if step.scalars or not all(ports[name] in places for name in step.inputs):
             raise Unsupported("it reads a dynamic size, or a tensor that is not its own")
-        return _Trace(step, [places[translation.nodes[name]] for name in step.inputs], sizes)
+        return _Trace(step, [places[ports[name]] for name in step.inputs], sizes)
 
     def _record(self, module: torch.nn.Module, tensors: list[Any]) -> tuple[torch.fx.Graph, dict[Any, int], list[Any]]:
         # These take a second to import, and most models never need them.

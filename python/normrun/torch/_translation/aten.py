@@ -5,7 +5,6 @@ that it does not list makes the op unsupported, and so does raising `Unsupported
 """
 
 import enum
-import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,8 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..._document import Tensor
-from .rotations import is_in_rotation
-from .writer import Unsupported, Writer, hint
+from .writer import Unsupported, Writer
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
@@ -23,6 +21,7 @@ class Kind(enum.Enum):
     POINTWISE = enum.auto()
     #: Free outside a region too, as is a constant.
     VIEW = enum.auto()
+    JOIN = enum.auto()
     CONSTANT = enum.auto()
     REDUCTION = enum.auto()
 
@@ -59,29 +58,6 @@ def _convert(graph: Writer, x: Tensor, dtype: Any = None, **placement: Any) -> T
     return graph.ne(x, 0) if dtype == torch.bool else graph.identity(x)
 
 
-def _is_short(tensor: torch.Tensor, axis: int) -> bool:
-    """Like the axis along which attention repeats keys for a group of heads: short, and inside no row."""
-    size = tensor.shape[axis]
-    return 0 < axis < tensor.dim() - 2 and isinstance(size, int) and 1 < size <= 8 and hint(tensor.stride(-1)) == 1
-
-
-def _layer(graph: Writer, x: Tensor, axis: int, index: int) -> Tensor:
-    return graph.slice(x, axis=axis, start=index, stop=index + 1)
-
-
-def _clone(graph: Writer, x: Tensor, **placement: Any) -> Tensor:
-    """As a join, a short broadcast is written by the kernel that computes it."""
-    repeats = [
-        axis
-        for axis, size in enumerate(graph.operand.shape)
-        if hint(size) > 1 and hint(graph.operand.stride(axis)) == 0
-    ]
-    if len(repeats) != 1 or not _is_short(graph.operand, repeats[0]):
-        return graph.identity(x)
-    axis = repeats[0]
-    return graph.concat([_layer(graph, x, axis, 0)] * graph.operand.shape[axis], axis=axis)
-
-
 def _axes(x_rank: int, dims: int | Sequence[int] | None) -> list[int]:
     if x_rank == 0:
         raise Unsupported("a reduction of a scalar")
@@ -98,15 +74,6 @@ def _reduction(op: str) -> Row:
     return Row(Kind.REDUCTION, write)
 
 
-def _sum(graph: Writer, x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
-    """As additions, a short sum joins the kernel that reads it."""
-    axes = _axes(graph.operand.dim(), dim)
-    if len(axes) == 1 and keepdim and dtype is None and _is_short(graph.operand, axes[0]):
-        layers = [_layer(graph, x, axes[0], index) for index in range(graph.operand.shape[axes[0]])]
-        return functools.reduce(graph.add, layers)
-    return _reduction("reduce_sum").write(graph, x, dim, keepdim, dtype)
-
-
 def _var_mean(
     graph: Writer, x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False
 ) -> tuple[Tensor, Tensor]:
@@ -118,7 +85,7 @@ def _var_mean(
 
 
 def _reshape(graph: Writer, x: Tensor, *shape_or_axes: Any) -> Tensor:
-    return graph.reshape(x, graph.sizes(graph.result.shape, most_unknown=1))
+    return graph.reshape(x, graph.sizes(graph.result.shape))
 
 
 def _swap_axes(graph: Writer, x: Tensor, first: int, second: int) -> Tensor:
@@ -128,7 +95,7 @@ def _swap_axes(graph: Writer, x: Tensor, first: int, second: int) -> Tensor:
 
 
 def _expand(graph: Writer, x: Tensor, shape: Any, implicit: bool = False) -> Tensor:
-    return x * graph.constant(1, graph.result.shape)
+    return graph.expand(x, graph.sizes(graph.result.shape))
 
 
 def _fill(graph: Writer, number: Any, **placement: Any) -> Tensor:
@@ -137,21 +104,45 @@ def _fill(graph: Writer, number: Any, **placement: Any) -> Tensor:
     return graph.constant(number, graph.result.shape)
 
 
-def _slice(graph: Writer, x: Tensor, dim: int, start: int | None, end: int | None = None, step: int = 1) -> Tensor:
-    start, end, _ = slice(start, end).indices(graph.operand.shape[-1])
-    return graph.slice(x, axis=-1, start=start, stop=end)
+def _fixed_range(graph: Writer, dim: int, start: Any, end: Any, step: Any = 1) -> range:
+    """The indices that a slice with these arguments takes from the first operand."""
+    size = graph.operand.shape[dim]
+    if not all(isinstance(number, int | None) for number in (size, start, end, step)):
+        raise Unsupported("a slice has a dynamic bound, or cuts a dynamic axis")
+    return range(size)[start:end:step]
 
 
-def _split(graph: Writer, x: Tensor, sizes: Any, dim: int) -> tuple[Tensor, Tensor]:
-    half = graph.operand.shape[-1] // 2
-    return graph.slice(x, axis=-1, stop=half), graph.slice(x, axis=-1, start=half)
+def _slice(graph: Writer, x: Tensor, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Tensor:
+    taken = _fixed_range(graph, dim, start, end, step)
+    return graph.slice(x, axis=dim, start=taken.start, stop=taken.stop, step=taken.step)
 
 
-def _replace_half(graph: Writer, x: Tensor, part: Tensor, dim: int, start: int | None, *end_and_step: Any) -> Tensor:
-    length = graph.result.shape[-1]
-    parts = list(_split(graph, x, length // 2, dim))
-    parts[bool((start or 0) % length)] = part
-    return graph.concat(parts, axis=-1)
+def _select(graph: Writer, x: Tensor, dim: int, index: Any) -> Tensor:
+    place = _fixed_range(graph, dim, index, None).start
+    return _reshape(graph, graph.slice(x, axis=dim, start=place, stop=place + 1))
+
+
+def _split(graph: Writer, x: Tensor, sizes: Any, dim: int = 0) -> Tensor:
+    """Gives the one piece that is asked for."""
+    lengths = [piece.shape[dim] for piece in graph.pieces]
+    start = sum(lengths[: graph.piece])
+    return _slice(graph, x, dim, start, start + lengths[graph.piece])
+
+
+def _slice_scatter(
+    graph: Writer, x: Tensor, part: Tensor, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
+) -> Tensor:
+    replaced = _fixed_range(graph, dim, start, end, step)
+    if replaced.step != 1:
+        raise Unsupported("it replaces a slice with gaps")
+    before, after = graph.slice(x, axis=dim, stop=replaced.start), graph.slice(x, axis=dim, start=replaced.stop)
+    return graph.concat([before, part, after], axis=dim)
+
+
+def _select_scatter(graph: Writer, x: Tensor, part: Tensor, dim: int, index: Any) -> Tensor:
+    place, shape = _fixed_range(graph, dim, index, None).start, graph.sizes(graph.result.shape)
+    shape[dim] = 1
+    return _slice_scatter(graph, x, graph.reshape(part, shape), dim, place, place + 1)
 
 
 def _logical(write: Callable[..., Any]) -> Row:
@@ -208,16 +199,15 @@ TRANSLATIONS: dict[Any, Row] = {
     aten.bitwise_or: _logical(Writer.max),
     aten.logical_not: _logical(lambda graph, x: graph.eq(x, 0)),
     aten.bitwise_not: _logical(lambda graph, x: graph.eq(x, 0)),
-    aten.clone: _pointwise(_clone),
+    aten.clone: _pointwise(lambda graph, x, **placement: graph.identity(x)),
     aten._to_copy: _pointwise(_convert),
     prims.convert_element_type: _pointwise(_convert),
-    aten.sum: Row(Kind.REDUCTION, _sum),
+    aten.sum: _reduction("reduce_sum"),
     aten.mean: _reduction("reduce_mean"),
     aten.amax: _reduction("reduce_max"),
     aten.amin: _reduction("reduce_min"),
     aten.var_mean.correction: Row(Kind.REDUCTION, _var_mean),
     aten.var.correction: Row(Kind.REDUCTION, lambda *arguments, **keys: _var_mean(*arguments, **keys)[0]),
-    operator.getitem: _pointwise(lambda graph, results, index: graph.identity(results[index])),
     aten.view.default: Row(Kind.VIEW, _reshape),
     aten.reshape: Row(Kind.VIEW, _reshape),
     aten._unsafe_view: Row(Kind.VIEW, _reshape),
@@ -226,17 +216,16 @@ TRANSLATIONS: dict[Any, Row] = {
     aten.permute: Row(Kind.VIEW, lambda graph, x, axes: graph.transpose(x, [axis % len(axes) for axis in axes])),
     aten.transpose.int: Row(Kind.VIEW, _swap_axes),
     aten.expand: Row(Kind.VIEW, _expand),
+    aten.slice.Tensor: Row(Kind.VIEW, _slice),
+    aten.select.int: Row(Kind.VIEW, _select),
+    aten.split.Tensor: Row(Kind.VIEW, _split),
+    aten.split_with_sizes.default: Row(Kind.VIEW, _split),
+    aten.unbind.int: Row(Kind.VIEW, lambda graph, x, dim=0: _select(graph, x, dim, graph.piece)),
+    aten.cat.default: Row(Kind.JOIN, lambda graph, parts, dim=0: graph.concat(parts, axis=dim)),
+    aten.slice_scatter.default: Row(Kind.JOIN, _slice_scatter),
+    aten.select_scatter.default: Row(Kind.JOIN, _select_scatter),
     aten.full.default: Row(Kind.CONSTANT, lambda graph, shape, number, **placement: _fill(graph, number)),
     aten.scalar_tensor: Row(Kind.CONSTANT, _fill),
-}
-
-#: These serve only as parts of `rotate_half`, and so deal in halves of the last axis.
-ROTATION_TRANSLATIONS: dict[Any, Row] = {
-    aten.slice.Tensor: Row(Kind.VIEW, _slice),
-    aten.split.Tensor: _pointwise(_split),
-    aten.split_with_sizes.default: _pointwise(_split),
-    aten.cat.default: _pointwise(lambda graph, parts, dim: graph.concat(parts, axis=-1)),
-    aten.slice_scatter.default: _pointwise(_replace_half),
 }
 
 #: Arithmetic on dynamic numbers, such as a mean's 1 / count. PyTorch does some of it in tensors on the host.
@@ -270,17 +259,12 @@ def number_op_of(node: torch.fx.Node) -> str | None:
 
 
 def row_of(node: torch.fx.Node) -> Row | None:
-    if node.op != "call_function":
-        return None
-    if node.target in ROTATION_TRANSLATIONS:
-        return ROTATION_TRANSLATIONS[node.target] if is_in_rotation(node) else None
-    return TRANSLATIONS.get(node.target) or TRANSLATIONS.get(op_of(node))
+    """Picking one of an op's several results counts as that op."""
+    if node.target is operator.getitem:
+        return row_of(node.args[0])
+    return TRANSLATIONS.get(node.target) or TRANSLATIONS.get(op_of(node)) if node.op == "call_function" else None
 
 
 def kind_of(node: torch.fx.Node) -> Kind | None:
     row = row_of(node)
     return row.kind if row else None
-
-
-def is_reshape(node: torch.fx.Node) -> bool:
-    return row_of(node) == Row(Kind.VIEW, _reshape)

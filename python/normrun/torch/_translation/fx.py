@@ -1,12 +1,13 @@
 """Reads and extends FX graphs whose nodes carry fake tensors."""
 
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch.fx import Graph, Node
 
-from .aten import number_op_of, op_of, prims
+from .aten import aten, number_op_of, op_of, prims
 
 
 def value_of(node: Node) -> Any:
@@ -36,6 +37,13 @@ def is_number(node: Node) -> bool:
         and float not in map(type, node.args)
     )
     return is_exact and number_op_of(node) is not None and all(map(is_number, node.all_input_nodes))
+
+
+def is_view(node: Node) -> bool:
+    """Whether the node looks at the memory of its first operand, as each piece of a `split` does too."""
+    if node.target is operator.getitem:
+        return is_view(node.args[0])
+    return node.target is aten._unsafe_view.default or bool(getattr(node.target, "is_view", False))
 
 
 def tensor_operands(node: Node) -> list[Node]:

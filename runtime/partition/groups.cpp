@@ -1,0 +1,210 @@
+// An op's level counts how often a path to it has left normrun's ops. Groups grow among the ops of one level, so no
+// path can leave a group and come back.
+#include "partition/groups.hpp"
+
+#include <ranges>
+
+#include "base/algorithms.hpp"
+#include "partition/reach.hpp"
+
+namespace normrun::partition {
+namespace {
+
+class GroupFinder {
+ public:
+  GroupFinder(const ForeignGraph& graph, const Ops& candidates) : graph_(graph), is_working_(graph.ops.size()) {
+    // Constants, and views of the host's tensors, belong to no group: each island has its own copy of them.
+    for (const OpId id : candidates) {
+      const ForeignOp& op = graph.ops[id];
+      is_working_[id] = op.kind == OpKind::view ? is_working_[graph.tensors[op.operands[0]].producer]
+                                                : op.kind != OpKind::constant;
+    }
+    assign_levels();
+    for (const OpId op : shared_tables(candidates)) is_working_[op] = false;
+    for (const OpId op : candidates) {
+      if (is_working_[op]) working_.push_back(op);
+    }
+  }
+
+  std::vector<Ops> find() {
+    std::vector<Ops> groups = group_norms();
+    std::ranges::sort(groups, std::greater{}, [&](const Ops& group) { return level_of(group); });
+    for (const Ops& group : groups) delay(group);
+    groups = group_norms();
+    Ops claimed;
+    for (const Ops& group : groups) claimed.insert(group.begin(), group.end());
+    for (Ops& group : groups) add_riders(group, claimed);
+    return groups;
+  }
+
+ private:
+  void assign_levels() {
+    // For each op, the least level of its readers, and whether they follow normrun's work on that level.
+    std::vector<std::pair<int, bool>> passed_on;
+    int floor = 0;
+    int highest = 0;
+    for (OpId id = 0; id < count_of(graph_.ops); ++id) {
+      // No read may move past a write, as FSDP makes them in the middle of a graph.
+      if (graph_.ops[id].mutates) floor = highest + 1;
+      std::pair latest{floor, false};
+      for (const TensorId read : graph_.ops[id].reads) latest = std::max(latest, passed_on[producer(read)]);
+      const auto [level, follows_work] = latest;
+      levels_.push_back(level);
+      passed_on.emplace_back(level + (follows_work && !is_working_[id] ? 1 : 0), is_working_[id]);
+      highest = std::max(highest, passed_on.back().first);
+    }
+  }
+
+  OpId producer(TensorId tensor) const { return graph_.tensors[tensor].producer; }
+  int level_of(const Ops& group) const { return levels_[*group.begin()]; }
+  bool is_reduction(OpId op) const { return graph_.ops[op].kind == OpKind::reduction; }
+  bool is_peer(OpId op, int level) const { return is_working_[op] && levels_[op] == level; }
+  std::int64_t elements_of(OpId op) const { return graph_.tensors[graph_.ops[op].results[0]].elements(); }
+
+  Ops peers(const Ops& starts, Direction direction) const {
+    return reach(graph_, starts, direction, [&, level = level_of(starts)](OpId op) { return is_peer(op, level); });
+  }
+
+  /// The elements of the largest tensor that the group reduces. A tensor of that many counts as large.
+  std::int64_t largest_reduced(const Ops& group) const {
+    std::int64_t largest = 0;
+    for (const OpId op : group) largest = std::max(largest, graph_.ops[op].graph->reduced_elements);
+    return largest;
+  }
+
+  /// The elements that reading the tensor takes from memory.
+  std::int64_t stored_elements(TensorId tensor) const {
+    const TensorId base = graph_.base_of(tensor);
+    if (graph_.producer_of(base).kind == OpKind::constant) return 0;
+    return std::min(graph_.tensors[tensor].elements(), graph_.tensors[base].elements());
+  }
+
+  /// Work that the groups of several levels broadcast, as RoPE's angles are. It would join the first of them.
+  Ops shared_tables(const Ops& candidates) const {
+    Ops tables;
+    for (const OpId op : candidates) {
+      if (!is_working_[op]) continue;
+      std::set<int> levels;
+      for (const OpId reader : graph_.readers_through_views(graph_.ops[op].results[0])) {
+        const bool broadcasts = graph_.ops[reader].kind == OpKind::pointwise && elements_of(reader) > elements_of(op);
+        if (is_working_[reader] && broadcasts) levels.insert(levels_[reader]);
+      }
+      Ops work = levels.size() > 1 ? peers({op}, Direction::to_producers) : Ops();
+      if (largest_reduced(work) == 0) tables.merge(work);
+    }
+    return tables;
+  }
+
+  /// Whether the reduction's result is spread over a tensor as large as the one that it reduced.
+  bool is_norm(OpId reduction) const {
+    const OpGraph& facts = *graph_.ops[reduction].graph;
+    return std::ranges::any_of(peers({reduction}, Direction::to_readers), [&](OpId op) {
+      return graph_.ops[op].kind != OpKind::view && elements_of(op) >= facts.reduced_elements;
+    });
+  }
+
+  /// Reductions share a group if they share work, or read the same large tensor.
+  std::vector<Ops> group_norms() const {
+    struct Group {
+      Ops ops;
+      std::set<TensorId> large_bases;
+    };
+    const auto meet = [](const auto& few, const auto& many) {
+      return std::ranges::any_of(few, [&](int id) { return many.contains(id); });
+    };
+    std::map<int, std::vector<Group>> by_level;
+    for (const OpId op : working_) {
+      if (!is_reduction(op)) continue;
+      Group group{peers(peers({op}, Direction::to_readers), Direction::to_producers), {}};
+      const std::int64_t large = graph_.ops[op].graph->reduced_elements;
+      for (const TensorId input : graph_.inputs_of(group.ops)) {
+        if (stored_elements(input) >= large) group.large_bases.insert(graph_.base_of(input));
+      }
+      std::erase_if(by_level[levels_[op]], [&](Group& other) {
+        if (!meet(group.ops, other.ops) && !meet(group.large_bases, other.large_bases)) return false;
+        group.ops.insert(other.ops.begin(), other.ops.end());
+        group.large_bases.insert(other.large_bases.begin(), other.large_bases.end());
+        return true;
+      });
+      by_level[levels_[op]].push_back(std::move(group));
+    }
+    std::vector<Ops> groups;
+    for (const auto& [level, on_level] : by_level) {
+      for (const Group& group : on_level) {
+        if (std::ranges::any_of(group.ops, [&](OpId op) { return is_reduction(op) && is_norm(op); }))
+          groups.push_back(group.ops);
+      }
+    }
+    return groups;
+  }
+
+  /// Moves a group up to the level of its first readers, if it can then share their pass. A diffusion transformer's
+  /// norm waits in this way for its scale and shift, which come from a matmul.
+  void delay(const Ops& group) {
+    const Ops moved = reach(graph_, group, Direction::to_readers, [&, level = level_of(group)](OpId op) {
+      return is_peer(op, level) && graph_.ops[op].kind == OpKind::view;
+    });
+    // By level: whether only normrun's ops read the group there, and whether they read a large tensor.
+    std::map<int, std::pair<bool, bool>> readers;
+    for (const OpId op : moved) {
+      for (const TensorId result : graph_.ops[op].results) {
+        for (const OpId reader : graph_.tensors[result].readers) {
+          if (moved.contains(reader)) continue;
+          auto& [can_wait, gains] = readers.try_emplace(levels_[reader], true, false).first->second;
+          can_wait &= is_working_[reader] && graph_.ops[reader].epoch == graph_.ops[op].epoch;
+          gains |= graph_.tensors[result].elements() >= largest_reduced(group);
+        }
+      }
+    }
+    if (readers.empty() || readers.begin()->second != std::pair(true, true)) return;
+    for (const OpId op : moved) levels_[op] = readers.begin()->first;
+  }
+
+  /// Adds the pointwise work that needs no large tensor but those which the group has anyway.
+  void add_riders(Ops& group, Ops& claimed) const {
+    const int level = level_of(group);
+    const std::int64_t large = largest_reduced(group);
+    Ops have = group;
+    std::set<TensorId> bases;
+    for (const TensorId input : graph_.inputs_of(group)) bases.insert(graph_.base_of(input));
+    std::vector<OpId> riders;
+    for (const OpId op : working_) {
+      if (levels_[op] != level || claimed.contains(op) || is_reduction(op)) continue;
+      bool is_fed = false;
+      bool lacks_operand = false;
+      for (const TensorId operand : graph_.ops[op].operands) {
+        const bool is_large = stored_elements(operand) >= large;
+        const bool is_there = have.contains(producer(operand)) ||
+                              (!is_peer(producer(operand), level) && (!is_large || bases.contains(graph_.base_of(operand))));
+        is_fed |= is_large;
+        lacks_operand |= !is_there;
+      }
+      if (!is_fed || lacks_operand) continue;
+      riders.push_back(op);
+      have.insert(op);
+    }
+    // What only later groups read is theirs to compute.
+    const auto needs_it = [&](OpId reader) {
+      return graph_.ops[reader].kind == OpKind::opaque || group.contains(reader);
+    };
+    for (const OpId rider : std::views::reverse(riders)) {
+      if (std::ranges::none_of(graph_.tensors[graph_.ops[rider].results[0]].readers, needs_it)) continue;
+      group.insert(rider);
+      claimed.insert(rider);
+    }
+  }
+
+  const ForeignGraph& graph_;
+  /// Whether each op can be part of a group, and those that can.
+  std::vector<bool> is_working_;
+  std::vector<OpId> working_;
+  std::vector<int> levels_;
+};
+
+}  // namespace
+
+std::vector<Ops> find_groups(const ForeignGraph& graph, const Ops& candidates) {
+  return GroupFinder(graph, candidates).find();
+}
+
+}  // namespace normrun::partition

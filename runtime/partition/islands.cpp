@@ -1,0 +1,129 @@
+// Draws the border of each group: what it computes again rather than read, and what it must store for others.
+#include "partition/islands.hpp"
+
+#include <ranges>
+
+#include "base/algorithms.hpp"
+#include "partition/groups.hpp"
+#include "partition/reach.hpp"
+
+namespace normrun::partition {
+namespace {
+
+class BorderDrawer {
+ public:
+  /// No island may copy an op of `claimed`, nor a slice or a join unless it `takes_moves`.
+  BorderDrawer(const ForeignGraph& graph, Ops claimed, bool takes_moves)
+      : graph_(graph), claimed_(std::move(claimed)), takes_moves_(takes_moves) {}
+
+  std::vector<Island> islands_of(const std::vector<Ops>& groups) {
+    for (const Ops& group : groups) claimed_.insert(group.begin(), group.end());
+    std::vector<Island> islands = map_to_vector(groups, [&](const Ops& group) {
+      return Island{group, with_cheap_producers(group), {}, {}};
+    });
+    for (const Island& island : islands) claimed_.insert(island.ops.begin(), island.ops.end());
+    for (Island& island : islands) choose_outputs(island);
+    std::erase_if(islands, [](const Island& island) { return island.outputs.empty(); });
+    return islands;
+  }
+
+ private:
+  /// Adds earlier work that is cheaper to do here than to read, such as a backward pass's recomputation.
+  Ops with_cheap_producers(const Ops& group) const {
+    const std::vector<TensorId> inputs = graph_.inputs_of(group);
+    std::set<TensorId> read(inputs.begin(), inputs.end());
+    Ops waiting;
+    for (const TensorId input : inputs) waiting.insert(graph_.tensors[input].producer);
+    Ops ops = group;
+    while (!waiting.empty()) {
+      const OpId op = waiting.extract(std::prev(waiting.end())).value();
+      if (!is_cheap(op, ops, read) || graph_.ops[op].epoch != graph_.ops[*group.begin()].epoch) continue;
+      ops.insert(op);
+      for (const TensorId operand : graph_.ops[op].operands) {
+        if (read.insert(operand).second) waiting.insert(graph_.tensors[operand].producer);
+      }
+    }
+    return ops;
+  }
+
+  /// Whether an island that runs `ops` and has the tensors `read` should run this producer too.
+  bool is_cheap(OpId id, const Ops& ops, const std::set<TensorId>& read) const {
+    const ForeignOp& op = graph_.ops[id];
+    if (op.kind == OpKind::opaque || op.kind == OpKind::reduction || (op.moves() && !takes_moves_)) return false;
+    if (op.kind == OpKind::view) return !op.graph->hides_symbols && !(claimed_.contains(id) && is_stored_view(op));
+    if (claimed_.contains(id)) return false;
+    std::int64_t added = 0;
+    for (const TensorId operand : op.operands) added += read.contains(operand) ? 0 : graph_.stored_bytes(operand);
+    // A little more than the result's bytes pays for a bias or a scale.
+    return std::ranges::includes(ops, graph_.readers_through_views(op.results[0])) ||
+           (op.kind != OpKind::join && 4 * added <= 5 * graph_.tensors[op.results[0]].bytes());
+  }
+
+  /// A reshape into an image cannot be left to the host as a view, since the image is to have another layout.
+  bool is_stored_view(const ForeignOp& view) const {
+    return view.graph->is_reshape && graph_.tensors[view.results[0]].is_image;
+  }
+
+  /// Whether the host would move fewer bytes by computing the op again inside its readers, as it would the residual sum
+  /// before a block's last norm, than by reading a stored result.
+  bool is_cheaper_to_repeat(OpId op, const Island& island, const Ops& left_to_host) const {
+    const Ops work = reach(graph_, {op}, Direction::to_producers, [&](OpId other) { return island.ops.contains(other); });
+    const auto is_repeatable = [&](OpId step) { return graph_.ops[step].is_inlined || graph_.ops[step].is_view; };
+    if (!std::ranges::all_of(work, is_repeatable)) return false;
+    std::int64_t readers = 0;
+    for (const OpId reader : graph_.readers_through_views(graph_.ops[op].results[0])) {
+      if (island.ops.contains(reader) && !left_to_host.contains(reader)) continue;
+      if (!graph_.ops[reader].is_inlined || (claimed_.contains(reader) && !left_to_host.contains(reader))) return false;
+      ++readers;
+    }
+    std::int64_t sources = 0;
+    for (const TensorId input : graph_.inputs_of(work)) sources += graph_.stored_bytes(input);
+    return readers * sources < (readers + 1) * graph_.tensors[graph_.ops[op].results[0]].bytes();
+  }
+
+  void choose_outputs(Island& island) const {
+    // The host runs these too, for its own readers, and so reads their operands.
+    Ops left_to_host;
+    const auto is_read_outside = [&](TensorId tensor) {
+      return std::ranges::any_of(graph_.tensors[tensor].readers, [&](OpId reader) {
+        return !island.ops.contains(reader) || left_to_host.contains(reader);
+      });
+    };
+    Ops stored;
+    for (const OpId id : std::views::reverse(island.group)) {
+      const ForeignOp& op = graph_.ops[id];
+      if (std::ranges::none_of(op.results, is_read_outside)) continue;
+      const bool is_free = op.kind == OpKind::view ? !is_stored_view(op) : is_cheaper_to_repeat(id, island, left_to_host);
+      (is_free ? left_to_host : stored).insert(id);
+    }
+    for (const OpId op : stored)
+      std::ranges::copy_if(graph_.ops[op].results, std::back_inserter(island.outputs), is_read_outside);
+    island.ops = reach(graph_, stored, Direction::to_producers, [&](OpId op) { return island.ops.contains(op); });
+    std::erase_if(island.group, [&](OpId op) { return !island.ops.contains(op); });
+    island.inputs = graph_.inputs_of(island.ops);
+  }
+
+  const ForeignGraph& graph_;
+  Ops claimed_;
+  bool takes_moves_;
+};
+
+}  // namespace
+
+std::vector<Island> find_islands(const ForeignGraph& graph) {
+  Ops candidates;
+  for (OpId op = 0; op < count_of(graph.ops); ++op) {
+    if (graph.ops[op].kind != OpKind::opaque) candidates.insert(op);
+  }
+  return BorderDrawer(graph, {}, true).islands_of(find_groups(graph, candidates));
+}
+
+std::vector<Island> islands_without_moves(const ForeignGraph& graph, const Island& whole, const Ops& claimed) {
+  Ops candidates = whole.group;
+  std::erase_if(candidates, [&](OpId op) { return graph.ops[op].moves(); });
+  Ops others = claimed;
+  std::erase_if(others, [&](OpId op) { return whole.group.contains(op); });
+  return BorderDrawer(graph, others, false).islands_of(find_groups(graph, candidates));
+}
+
+}  // namespace normrun::partition

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "partition/foreign_graph.hpp"
+
+namespace normrun::partition {
+
+/// A part of a model that can run as one graph of ours.
+struct Island {
+  /// The ops that it takes from the host.
+  Ops group;
+  /// All that it runs. Those outside `group` are cheap, and stay with the host too for their other readers.
+  Ops ops;
+  std::vector<TensorId> inputs;
+  std::vector<TensorId> outputs;
+};
+
+/// Every norm of the model, each with the work around it.
+std::vector<Island> find_islands(const ForeignGraph& graph);
+
+/// The islands that `whole` falls into if its slices and joins stay with the host. `claimed` has the groups of all islands.
+std::vector<Island> islands_without_moves(const ForeignGraph& graph, const Island& whole, const Ops& claimed);
+
+}  // namespace normrun::partition

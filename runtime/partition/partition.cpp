@@ -1,0 +1,180 @@
+#include "partition/partition.hpp"
+
+#include "api/internals.hpp"
+#include "base/error.hpp"
+#include "base/parallel.hpp"
+#include "partition/reach.hpp"
+
+namespace normrun::partition {
+namespace {
+
+/// An island's plan, or the cause of its failure. Equal islands share one.
+struct Trial {
+  PlanSummary plan;
+  std::string failure;
+};
+
+struct Candidate {
+  Decision decision;
+  const Trial* trial = nullptr;
+};
+
+/// An island with its slices and joins, and what remains of it without them.
+struct Alternatives {
+  Candidate whole;
+  std::vector<Candidate> parts;
+};
+
+class Chooser {
+ public:
+  Chooser(const ForeignGraph& graph, const Options& options, const Objection& objection)
+      : graph_(graph), options_(options), objection_(objection) {}
+
+  std::vector<Decision> choose() {
+    const std::vector<Island> islands = find_islands(graph_);
+    Ops claimed;
+    for (const Island& island : islands) {
+      claimed.insert(island.group.begin(), island.group.end());
+      taken_.insert(island.ops.begin(), island.ops.end());
+    }
+    std::vector<Alternatives> all = map_to_vector(islands, [&](const Island& island) {
+      const bool moves = std::ranges::any_of(island.ops, [&](OpId op) { return graph_.ops[op].moves(); });
+      const std::vector<Island> parts = moves ? islands_without_moves(graph_, island, claimed) : std::vector<Island>();
+      return Alternatives{candidate_for(island), map_to_vector(parts, [&](const Island& part) { return candidate_for(part); })};
+    });
+    plan_all();
+    std::vector<Decision> decisions;
+    for (Alternatives& alternatives : all) {
+      for (Candidate& candidate : best_of(std::move(alternatives))) decisions.push_back(std::move(candidate.decision));
+    }
+    add_lone_reductions(decisions);
+    return decisions;
+  }
+
+ private:
+  Candidate candidate_for(const Island& island) {
+    Candidate candidate{{island}};
+    try {
+      candidate.decision.graph = graph_of(graph_, island);
+      const std::string& device = graph_.ops[*island.group.begin()].device;
+      candidate.trial = &trials_[{candidate.decision.graph->document.dump(), device}];
+    } catch (const Error& error) {
+      candidate.decision.reason = error.what();
+    }
+    return candidate;
+  }
+
+  void plan_all() {
+    const auto entries = map_to_vector(keys_of(trials_), [&](const auto& key) { return trials_.find(key); });
+    parallel_for(count_of(entries), 1, [&](std::int64_t index, std::int64_t /*end*/) {
+      auto& [key, trial] = *entries[index];
+      Options options = options_;
+      options.device = key.second;
+      try {
+        const Plan plan = Internals::compile(Graph::parse(key.first, "region"), options, {.is_dry_run = true});
+        trial.plan = Internals::state_of(plan).prepared->executable->summary();
+      } catch (const Error& error) {
+        trial.failure = error.what();
+      }
+    });
+  }
+
+  /// `left` has the ops that go back to the host if this candidate is chosen.
+  void judge(Candidate& candidate, const Ops& left) const {
+    if (candidate.trial == nullptr) return;
+    const auto is_taken = [&](OpId op) { return taken_.contains(op) && !left.contains(op); };
+    candidate.decision.reason = !candidate.trial->failure.empty()
+                                    ? candidate.trial->failure
+                                    : objection_(graph_, candidate.decision.island, candidate.trial->plan, is_taken);
+  }
+
+  /// A plan's time, as the bytes that memory could move meanwhile. The CPU has no cost model, and counts its bytes.
+  static double cost_of(const Candidate& candidate) {
+    double cost = 0;
+    for (const PlanSummary::Kernel& kernel : candidate.trial->plan.kernels) {
+      const double slowdown = kernel.roofline_microseconds > 0 ? kernel.expected_microseconds / kernel.roofline_microseconds : 1;
+      cost += slowdown * static_cast<double>(kernel.bytes);
+    }
+    return cost;
+  }
+
+  /// The bytes that the host moves if it runs these ops in one kernel. Views are free.
+  double host_cost_of(const Ops& ops) const {
+    std::set<TensorId> moved;
+    const auto is_computed_here = [&](TensorId tensor) {
+      return ops.contains(graph_.tensors[graph_.base_of(tensor)].producer);
+    };
+    for (const OpId id : ops) {
+      const ForeignOp& op = graph_.ops[id];
+      if (op.is_view) continue;
+      for (const TensorId operand : op.operands) {
+        if (!is_computed_here(operand)) moved.insert(graph_.base_of(operand));
+      }
+      for (const TensorId result : op.results) {
+        if (!std::ranges::includes(ops, graph_.readers_through_views(result))) moved.insert(result);
+      }
+    }
+    double bytes = 0;
+    for (const TensorId tensor : moved) bytes += static_cast<double>(graph_.stored_bytes(tensor));
+    return bytes;
+  }
+
+  std::vector<Candidate> best_of(Alternatives alternatives) const {
+    auto& [whole, parts] = alternatives;
+    judge(whole, {});
+    Ops left = whole.decision.island.group;
+    for (const Candidate& part : parts)
+      std::erase_if(left, [&](OpId op) { return part.decision.island.ops.contains(op); });
+    // A good kernel takes about this much longer than its bytes would at the memory's peak.
+    const double host_slowdown = options_.arch.empty() && graph_.ops[*whole.decision.island.group.begin()].device == "cpu" ? 1 : 1.25;
+    double cost_apart = host_slowdown * host_cost_of(left);
+    bool takes_all_parts = !parts.empty();
+    for (Candidate& part : parts) {
+      judge(part, left);
+      takes_all_parts &= part.decision.reason.empty();
+      if (part.decision.reason.empty()) cost_apart += cost_of(part);
+    }
+    const bool keeps_moves = whole.decision.reason.empty() ? !takes_all_parts || cost_of(whole) <= cost_apart : parts.empty();
+    return keeps_moves ? std::vector{whole} : parts;
+  }
+
+  /// Why a reduction is in no island. The op that would spread its result may be one that was refused.
+  std::string reason_for_lone(OpId reduction) const {
+    const Ops followers = reach(graph_, {reduction}, Direction::to_readers,
+                                [&](OpId op) { return graph_.ops[op].kind != OpKind::opaque; });
+    Ops refused;
+    for (const OpId op : followers) {
+      for (const TensorId result : graph_.ops[op].results) {
+        std::ranges::copy_if(graph_.tensors[result].readers, std::inserter(refused, refused.end()),
+                             [&](OpId reader) { return !graph_.ops[reader].refusal.empty(); });
+      }
+    }
+    if (refused.empty()) return "it is no part of a norm";
+    return fmt::format("{} reads it, and {}", graph_.ops[*refused.begin()].name, graph_.ops[*refused.begin()].refusal);
+  }
+
+  void add_lone_reductions(std::vector<Decision>& decisions) const {
+    Ops decided;
+    for (const Decision& decision : decisions) decided.insert(decision.island.ops.begin(), decision.island.ops.end());
+    for (OpId op = 0; op < count_of(graph_.ops); ++op) {
+      if (graph_.ops[op].kind == OpKind::reduction && !decided.contains(op))
+        decisions.push_back({.island = {{op}, {op}, {}, {}}, .reason = reason_for_lone(op)});
+    }
+  }
+
+  const ForeignGraph& graph_;
+  const Options& options_;
+  const Objection& objection_;
+  /// The ops of all islands.
+  Ops taken_;
+  /// By graph and device.
+  std::map<std::pair<std::string, std::string>, Trial> trials_;
+};
+
+}  // namespace
+
+std::vector<Decision> choose_islands(const ForeignGraph& graph, const Options& options, const Objection& objection) {
+  return Chooser(graph, options, objection).choose();
+}
+
+}  // namespace normrun::partition

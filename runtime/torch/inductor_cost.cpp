@@ -1,0 +1,124 @@
+#include "torch/inductor_cost.hpp"
+
+#include "base/algorithms.hpp"
+#include "base/error.hpp"
+#include "partition/reach.hpp"
+
+namespace normrun::torch {
+namespace {
+
+using partition::ForeignGraph;
+using partition::ForeignOp;
+using partition::Island;
+using partition::OpId;
+using partition::OpKind;
+using partition::TensorId;
+
+/// Inductor reads a row up to this long from memory once: it holds it in registers, or finds it in the cache again.
+constexpr std::int64_t longest_row = 16384;
+/// How much longer Inductor takes than normrun on the benchmark suite, in copies of the island's bytes: for a row norm's
+/// backward with its parameter gradients, for a norm that is not along rows, and for one with a join such as RoPE's.
+constexpr double gain_with_column_sums = 1.0 / 3;
+constexpr double gain_on_channels = 1;
+constexpr double gain_with_join = 1;
+/// A plan's time over its roofline at which Inductor is likely to win: with no gain, and on top for each unit of gain.
+constexpr double most_slowdown = 1.7;
+constexpr double most_slowdown_by_gain = 3.3;
+/// Inductor has fixed costs too, so they do not count against a plan.
+constexpr double launch_microseconds = 5;
+/// A smaller workspace holds partial sums, or stays in the cache.
+constexpr std::int64_t free_workspace = 4 << 20;
+
+bool is_along_rows(const ForeignGraph& graph, const ForeignOp& reduction) {
+  const partition::ForeignTensor& operand = graph.tensors[reduction.operands[0]];
+  std::vector<int> axes = reduction.graph->reduced_axes;
+  std::erase_if(axes, [&](int axis) { return (*operand.shape)[axis] == 1; });
+  return axes.empty() || (axes.size() == 1 && (*operand.shape)[axes[0]] <= longest_row && operand.strides[axes[0]] <= 1);
+}
+
+/// The CPU has no cost model, and gives 0.
+double slowdown_of(const PlanSummary& plan) {
+  double expected = -launch_microseconds;
+  double roofline = 0;
+  for (const PlanSummary::Kernel& kernel : plan.kernels) {
+    expected += kernel.expected_microseconds - launch_microseconds;
+    roofline += kernel.roofline_microseconds;
+  }
+  return roofline > 0 ? expected / roofline : 0;
+}
+
+/// The tensors that go through memory only because the island ends at them, and the host's ops at their other ends.
+struct Cuts {
+  std::int64_t bytes = 0;
+  std::set<std::string> neighbours;
+};
+
+Cuts find_cuts(const ForeignGraph& graph, const Island& island, const std::function<bool(OpId)>& is_taken,
+               std::int64_t least_bytes) {
+  const auto is_inlined = [&](OpId op) { return graph.ops[op].is_inlined && !is_taken(op); };
+  const auto is_cut = [&](TensorId tensor) {
+    return graph.tensors[tensor].bytes() >= least_bytes &&
+           std::ranges::all_of(graph.readers_through_views(tensor),
+                               [&](OpId reader) { return island.ops.contains(reader) || is_inlined(reader); });
+  };
+  Cuts cuts;
+  std::set<TensorId> bases;
+  for (const TensorId input : island.inputs) bases.insert(graph.base_of(input));
+  for (const TensorId base : bases) {
+    if (!is_inlined(graph.tensors[base].producer) || !is_cut(base)) continue;
+    cuts.bytes += graph.tensors[base].bytes();
+    cuts.neighbours.insert(graph.producer_of(base).name);
+  }
+  // An output from before the reductions is no cut. It is stored only where that is no dearer than computing it again.
+  partition::Ops reductions = island.ops;
+  std::erase_if(reductions, [&](OpId op) { return graph.ops[op].kind != OpKind::reduction; });
+  const partition::Ops later = partition::reach(graph, reductions, partition::Direction::to_readers,
+                                                [&](OpId op) { return island.ops.contains(op); });
+  for (const TensorId output : island.outputs) {
+    if (!later.contains(graph.tensors[output].producer) || !is_cut(output)) continue;
+    cuts.bytes += graph.tensors[output].bytes();
+    for (const OpId reader : graph.readers_through_views(output)) {
+      if (!island.ops.contains(reader)) cuts.neighbours.insert(graph.ops[reader].name);
+    }
+  }
+  return cuts;
+}
+
+}  // namespace
+
+std::string why_inductor_wins(const ForeignGraph& graph, const Island& island, const PlanSummary& plan,
+                              const std::function<bool(OpId)>& is_taken) {
+  std::int64_t bytes = 0;
+  std::int64_t largest = 0;
+  bool has_images = false;
+  for (const auto* side : {&island.inputs, &island.outputs}) {
+    for (const TensorId tensor : *side) {
+      bytes += graph.stored_bytes(tensor);
+      largest = std::max(largest, graph.stored_bytes(tensor));
+      has_images |= side == &island.inputs && graph.tensors[tensor].is_image;
+    }
+  }
+  bool has_rows = false;
+  bool has_others = false;
+  bool has_join = false;
+  for (const OpId id : island.ops) {
+    const ForeignOp& op = graph.ops[id];
+    // Traced strides make rows of what lies across a channels-last tensor.
+    if (op.kind == OpKind::reduction) (is_along_rows(graph, op) && !has_images ? has_rows : has_others) = true;
+    has_join |= op.kind == OpKind::join && 4 * graph.tensors[op.results[0]].bytes() >= largest;
+  }
+  const double gain = has_join ? gain_with_join : !has_rows ? gain_on_channels : has_others ? gain_with_column_sums : 0;
+  if (const double slowdown = slowdown_of(plan); slowdown > most_slowdown + most_slowdown_by_gain * gain)
+    return fmt::format("normrun's plan is expected to take {:.1f} times as long as moving its bytes", slowdown);
+
+  // With no rows to stay within, Inductor cannot fuse with the neighbours either without computing them twice.
+  const Cuts cuts = has_rows ? find_cuts(graph, island, is_taken, largest / 4) : Cuts();
+  // A cut is written and read. Inductor would spill some of the same values, so a spill counts once.
+  const std::int64_t spilled = plan.workspace_bytes > std::max(free_workspace, largest / 4) ? plan.workspace_bytes : 0;
+  if (static_cast<double>(spilled + 2 * cuts.bytes) <= gain * static_cast<double>(bytes)) return "";
+  if (cuts.bytes == 0)
+    return fmt::format("normrun's plan passes {} bytes through memory, which is more than it saves", spilled);
+  return fmt::format("Inductor fuses it with its neighbours ({}), and normrun cannot", fmt::join(cuts.neighbours, ", "));
+}
+
+}  // namespace normrun::torch
