@@ -18,6 +18,7 @@
 #include "log.hpp"
 #include "ops/lower.hpp"
 #include "partition.hpp"
+#include "ranks.hpp"
 #include "regions.hpp"
 
 namespace normrun::python {
@@ -139,6 +140,11 @@ void bind_plan(nb::module_& module) {
            })
       .def("tensors", describe_tensors)
       .def("symbolic_outputs", symbolic_outputs)
+      .def("join_ranks",
+           [](Source& source, nb::callable exchange, std::string group, int count, int gpu) {
+             source.overrides.joined = ranks_through(std::move(exchange), std::move(group), count, gpu);
+             source.options.streams = 1;
+           })
       .def("function", [](Source source, int exact_sizes, bool beside_collectives) {
         source.options.beside_collectives = beside_collectives;
         return Internals::function_of(std::move(source), exact_sizes);

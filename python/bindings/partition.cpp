@@ -9,14 +9,20 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "base/algorithms.hpp"
 #include "torch/choose_regions.hpp"
+#include "torch/inductor_cost.hpp"
 
 namespace normrun::python {
 namespace {
 
 std::pair<std::string, std::map<std::string, int>> text_and_ports(const partition::IslandGraph& graph) {
   return {graph.document.dump(), graph.ports};
+}
+
+/// With `takes_all`, a region is taken even where Inductor is expected to be faster.
+std::vector<torch::RegionDecision> choose_regions(const partition::ForeignGraph& graph, const Options& options,
+                                                  bool takes_all) {
+  return torch::choose_regions(graph, options, takes_all ? nullptr : torch::why_inductor_wins);
 }
 
 }  // namespace
@@ -43,8 +49,10 @@ void bind_partition(nanobind::module_& module) {
              new (graph) ForeignGraph(partition::read_foreign_graph(Json::parse(text)));
            })
       .def("refusal", [](const ForeignGraph& graph, int op) { return graph.ops.at(op).refusal; })
-      .def("islands", partition::find_islands)
-      .def("choose_regions", torch::choose_regions, nb::call_guard<nb::gil_scoped_release>())
+      .def("is_reduction",
+           [](const ForeignGraph& graph, int op) { return graph.ops.at(op).kind == partition::OpKind::reduction; })
+      .def("islands", [](const ForeignGraph& graph) { return partition::find_islands(graph); })
+      .def("choose_regions", choose_regions, nb::call_guard<nb::gil_scoped_release>())
       .def("as_one_graph", [](const ForeignGraph& graph, const partition::Ops& ops, int output) {
         return text_and_ports(graph_of(graph, {ops, ops, graph.inputs_of(ops), {output}}));
       });

@@ -60,6 +60,7 @@ Plan Internals::compile(const Graph& graph, const Options& options, const Compil
   // Bad input is refused before a GPU is woken for it.
   auto program = std::make_shared<const Program>(lower(*model, options));
   state->backend = overrides.backend ? overrides.backend : find_backend(options);
+  state->ranks = overrides.joined;
   if (options.communicator.nccl != nullptr || options.communicator.mpi != 0)
     state->ranks = state->backend->join(options.communicator);
   const int ranks = state->ranks ? state->ranks->count() : overrides.ranks;

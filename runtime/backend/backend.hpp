@@ -16,6 +16,8 @@ class Backend;
 struct CompileOverrides {
   /// In place of the one that the options name.
   std::shared_ptr<const Backend> backend{};
+  /// In place of those that the options' communicator leads to.
+  std::shared_ptr<const Ranks> joined{};
   SavedKernels saved{};
   ScheduleChooser choose_schedule{};
   /// In place of the cuts that the cost model would make.

@@ -30,7 +30,10 @@ void classify(const Program& program, OpGraph& graph) {
     if (primitive == Primitive::concat && count_of(instruction.operands) > max_concat_parts)
       refuse("", "it joins more than {} parts", max_concat_parts);
     graph.is_slice |= primitive == Primitive::slice;
-    if (primitive == Primitive::concat && graph.kind == OpKind::pointwise) graph.kind = OpKind::join;
+    if (primitive == Primitive::concat && graph.kind == OpKind::pointwise) {
+      graph.kind = OpKind::join;
+      graph.joined_axis = instruction.axes[0];
+    }
     if (primitive != Primitive::reduce) continue;
     if (elements_of(program, instruction.operands[0]) > std::max(graph.reduced_elements, elements_of(program, value))) {
       graph.kind = OpKind::reduction;

@@ -54,6 +54,8 @@ struct OpGraph {
   /// Of a reduction: the elements of the largest tensor that it reduces, and that tensor's reduced axes.
   std::int64_t reduced_elements = 0;
   std::vector<int> reduced_axes{};
+  /// Of a join.
+  int joined_axis = -1;
   /// Of a view: it shows only a part of its operand, or it shows all of it in the same order.
   bool is_slice = false;
   bool is_reshape = false;

@@ -12,9 +12,9 @@ namespace {
 
 class BorderDrawer {
  public:
-  /// No island may copy an op of `claimed`, nor a slice or a join unless it `takes_moves`.
-  BorderDrawer(const ForeignGraph& graph, Ops claimed, bool takes_moves)
-      : graph_(graph), claimed_(std::move(claimed)), takes_moves_(takes_moves) {}
+  /// No island may copy an op of `claimed`.
+  BorderDrawer(const ForeignGraph& graph, Ops claimed, OpFilter may_run)
+      : graph_(graph), claimed_(std::move(claimed)), may_run_(std::move(may_run)) {}
 
   std::vector<Island> islands_of(const std::vector<Ops>& groups) {
     for (const Ops& group : groups) claimed_.insert(group.begin(), group.end());
@@ -28,6 +28,8 @@ class BorderDrawer {
   }
 
  private:
+  Ops readers_of(OpId op) const { return graph_.readers_through_views(graph_.ops[op].results[0]); }
+
   /// Adds earlier work that is cheaper to do here than to read, such as a backward pass's recomputation.
   Ops with_cheap_producers(const Ops& group) const {
     const std::vector<TensorId> inputs = graph_.inputs_of(group);
@@ -49,13 +51,13 @@ class BorderDrawer {
   /// Whether an island that runs `ops` and has the tensors `read` should run this producer too.
   bool is_cheap(OpId id, const Ops& ops, const std::set<TensorId>& read) const {
     const ForeignOp& op = graph_.ops[id];
-    if (op.kind == OpKind::opaque || op.kind == OpKind::reduction || (op.moves() && !takes_moves_)) return false;
+    if (op.kind == OpKind::opaque || op.kind == OpKind::reduction || !may_run_(id)) return false;
     if (op.kind == OpKind::view) return !op.graph->hides_symbols && !(claimed_.contains(id) && is_stored_view(op));
     if (claimed_.contains(id)) return false;
     std::int64_t added = 0;
     for (const TensorId operand : op.operands) added += read.contains(operand) ? 0 : graph_.stored_bytes(operand);
     // A little more than the result's bytes pays for a bias or a scale.
-    return std::ranges::includes(ops, graph_.readers_through_views(op.results[0])) ||
+    return std::ranges::includes(ops, readers_of(id)) ||
            (op.kind != OpKind::join && 4 * added <= 5 * graph_.tensors[op.results[0]].bytes());
   }
 
@@ -65,13 +67,18 @@ class BorderDrawer {
   }
 
   /// Whether the host would move fewer bytes by computing the op again inside its readers, as it would the residual sum
-  /// before a block's last norm, than by reading a stored result.
+  /// before a block's last norm, than by reading a stored result. It starts from what it has, or must be given anyway.
   bool is_cheaper_to_repeat(OpId op, const Island& island, const Ops& left_to_host) const {
-    const Ops work = reach(graph_, {op}, Direction::to_producers, [&](OpId other) { return island.ops.contains(other); });
+    const auto is_only_inside = [&](OpId other) {
+      const OpId base = graph_.tensors[graph_.base_of(graph_.ops[other].results[0])].producer;
+      return island.ops.contains(base) &&
+             (!island.group.contains(base) || std::ranges::includes(island.ops, readers_of(base)));
+    };
+    const Ops work = reach(graph_, {op}, Direction::to_producers, is_only_inside);
     const auto is_repeatable = [&](OpId step) { return graph_.ops[step].is_inlined || graph_.ops[step].is_view; };
     if (!std::ranges::all_of(work, is_repeatable)) return false;
     std::int64_t readers = 0;
-    for (const OpId reader : graph_.readers_through_views(graph_.ops[op].results[0])) {
+    for (const OpId reader : readers_of(op)) {
       if (island.ops.contains(reader) && !left_to_host.contains(reader)) continue;
       if (!graph_.ops[reader].is_inlined || (claimed_.contains(reader) && !left_to_host.contains(reader))) return false;
       ++readers;
@@ -105,17 +112,17 @@ class BorderDrawer {
 
   const ForeignGraph& graph_;
   Ops claimed_;
-  bool takes_moves_;
+  OpFilter may_run_;
 };
 
 }  // namespace
 
-std::vector<Island> find_islands(const ForeignGraph& graph) {
+std::vector<Island> find_islands(const ForeignGraph& graph, const OpFilter& may_run) {
   Ops candidates;
   for (OpId op = 0; op < count_of(graph.ops); ++op) {
-    if (graph.ops[op].kind != OpKind::opaque) candidates.insert(op);
+    if (graph.ops[op].kind != OpKind::opaque && may_run(op)) candidates.insert(op);
   }
-  return BorderDrawer(graph, {}, true).islands_of(find_groups(graph, candidates));
+  return BorderDrawer(graph, {}, may_run).islands_of(find_groups(graph, candidates));
 }
 
 std::vector<Island> islands_without_moves(const ForeignGraph& graph, const Island& whole, const Ops& claimed) {
@@ -123,7 +130,8 @@ std::vector<Island> islands_without_moves(const ForeignGraph& graph, const Islan
   std::erase_if(candidates, [&](OpId op) { return graph.ops[op].moves(); });
   Ops others = claimed;
   std::erase_if(others, [&](OpId op) { return whole.group.contains(op); });
-  return BorderDrawer(graph, others, false).islands_of(find_groups(graph, candidates));
+  const auto stays_in_place = [&](OpId op) { return !graph.ops[op].moves(); };
+  return BorderDrawer(graph, others, stays_in_place).islands_of(find_groups(graph, candidates));
 }
 
 }  // namespace normrun::partition

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "partition/foreign_graph.hpp"
 
 namespace normrun::partition {
@@ -14,8 +16,11 @@ struct Island {
   std::vector<TensorId> outputs;
 };
 
+/// Says which of the ops that are not opaque an island may run.
+using OpFilter = std::function<bool(OpId)>;
+
 /// Every norm of the model, each with the work around it.
-std::vector<Island> find_islands(const ForeignGraph& graph);
+std::vector<Island> find_islands(const ForeignGraph& graph, const OpFilter& may_run = [](OpId) { return true; });
 
 /// The islands that `whole` falls into if its slices and joins stay with the host. `claimed` has the groups of all islands.
 std::vector<Island> islands_without_moves(const ForeignGraph& graph, const Island& whole, const Ops& claimed);

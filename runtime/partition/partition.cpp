@@ -31,7 +31,7 @@ class Chooser {
       : graph_(graph), options_(options), objection_(objection) {}
 
   std::vector<Decision> choose() {
-    const std::vector<Island> islands = find_islands(graph_);
+    const std::vector<Island> islands = find_islands(graph_, [&](OpId op) { return !objection_ || !is_slow_join(op); });
     Ops claimed;
     for (const Island& island : islands) {
       claimed.insert(island.group.begin(), island.group.end());
@@ -52,6 +52,13 @@ class Chooser {
   }
 
  private:
+  /// The CPU's kernels are slow where the parts of a join alternate along memory, as RoPE's do.
+  bool is_slow_join(OpId id) const {
+    const ForeignOp& op = graph_.ops[id];
+    return op.kind == OpKind::join && op.device == "cpu" && options_.arch.empty() &&
+           op.graph->joined_axis == graph_.tensors[op.results[0]].order.back();
+  }
+
   Candidate candidate_for(const Island& island) {
     Candidate candidate{{island}};
     try {
@@ -83,9 +90,9 @@ class Chooser {
   void judge(Candidate& candidate, const Ops& left) const {
     if (candidate.trial == nullptr) return;
     const auto is_taken = [&](OpId op) { return taken_.contains(op) && !left.contains(op); };
-    candidate.decision.reason = !candidate.trial->failure.empty()
-                                    ? candidate.trial->failure
-                                    : objection_(graph_, candidate.decision.island, candidate.trial->plan, is_taken);
+    candidate.decision.reason = candidate.trial->failure;
+    if (candidate.decision.reason.empty() && objection_)
+      candidate.decision.reason = objection_(graph_, candidate.decision.island, candidate.trial->plan, is_taken);
   }
 
   /// A plan's time, as the bytes that memory could move meanwhile. The CPU has no cost model, and counts its bytes.
@@ -98,8 +105,10 @@ class Chooser {
     return cost;
   }
 
-  /// The bytes that the host moves if it runs these ops in one kernel. Views are free.
+  /// The cost of these ops as one kernel of the host's, in the unit of `cost_of`. Views are free.
   double host_cost_of(const Ops& ops) const {
+    // A good kernel takes about this much longer than its bytes would at the memory's peak.
+    constexpr double slowdown = 1.2;
     std::set<TensorId> moved;
     const auto is_computed_here = [&](TensorId tensor) {
       return ops.contains(graph_.tensors[graph_.base_of(tensor)].producer);
@@ -116,26 +125,23 @@ class Chooser {
     }
     double bytes = 0;
     for (const TensorId tensor : moved) bytes += static_cast<double>(graph_.stored_bytes(tensor));
-    return bytes;
+    return slowdown * bytes;
   }
 
   std::vector<Candidate> best_of(Alternatives alternatives) const {
     auto& [whole, parts] = alternatives;
     judge(whole, {});
+    if (parts.empty() || (!objection_ && whole.decision.reason.empty())) return {whole};
     Ops left = whole.decision.island.group;
     for (const Candidate& part : parts)
       std::erase_if(left, [&](OpId op) { return part.decision.island.ops.contains(op); });
-    // A good kernel takes about this much longer than its bytes would at the memory's peak.
-    const double host_slowdown = options_.arch.empty() && graph_.ops[*whole.decision.island.group.begin()].device == "cpu" ? 1 : 1.25;
-    double cost_apart = host_slowdown * host_cost_of(left);
-    bool takes_all_parts = !parts.empty();
-    for (Candidate& part : parts) {
-      judge(part, left);
-      takes_all_parts &= part.decision.reason.empty();
-      if (part.decision.reason.empty()) cost_apart += cost_of(part);
-    }
-    const bool keeps_moves = whole.decision.reason.empty() ? !takes_all_parts || cost_of(whole) <= cost_apart : parts.empty();
-    return keeps_moves ? std::vector{whole} : parts;
+    for (Candidate& part : parts) judge(part, left);
+    const auto is_taken = [](const Candidate& candidate) { return candidate.decision.reason.empty(); };
+    if (!is_taken(whole)) return parts;
+    if (!std::ranges::all_of(parts, is_taken)) return {whole};
+    double cost_apart = host_cost_of(left);
+    for (const Candidate& part : parts) cost_apart += cost_of(part);
+    return cost_of(whole) <= cost_apart ? std::vector{whole} : parts;
   }
 
   /// Why a reduction is in no island. The op that would spread its result may be one that was refused.

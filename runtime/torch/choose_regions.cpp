@@ -5,7 +5,6 @@
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
 #include "base/parallel.hpp"
-#include "torch/inductor_cost.hpp"
 #include "torch/regions.hpp"
 
 namespace normrun::torch {
@@ -34,9 +33,9 @@ void compile_for_trace(const partition::ForeignGraph& graph, const RegionDecisio
 
 }  // namespace
 
-std::vector<RegionDecision> choose_regions(const partition::ForeignGraph& graph, const Options& options) {
+std::vector<RegionDecision> choose_regions(const partition::ForeignGraph& graph, const Options& options, const partition::Objection& objection) {
   std::vector<RegionDecision> regions;
-  for (partition::Decision& decision : choose_islands(graph, options, why_inductor_wins))
+  for (partition::Decision& decision : choose_islands(graph, options, objection))
     regions.push_back({std::move(decision)});
 
   // By handle and device.

@@ -75,7 +75,9 @@ Cuts find_cuts(const ForeignGraph& graph, const Island& island, const std::funct
   const partition::Ops later = partition::reach(graph, reductions, partition::Direction::to_readers,
                                                 [&](OpId op) { return island.ops.contains(op); });
   for (const TensorId output : island.outputs) {
-    if (!later.contains(graph.tensors[output].producer) || !is_cut(output)) continue;
+    // Inductor stores a join of norms too.
+    const OpId producer = graph.tensors[output].producer;
+    if (!later.contains(producer) || graph.ops[producer].kind == OpKind::join || !is_cut(output)) continue;
     cuts.bytes += graph.tensors[output].bytes();
     for (const OpId reader : graph.readers_through_views(output)) {
       if (!island.ops.contains(reader)) cuts.neighbours.insert(graph.ops[reader].name);

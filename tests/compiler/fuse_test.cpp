@@ -51,6 +51,33 @@ TEST_CASE("a reduction over blocks of a row stays in the row's kernel", "[compil
   CHECK(outline_for(graph).kernels.size() == 1);
 }
 
+TEST_CASE("repeated heads and their sums stay in the kernel of their norm", "[compiler]") {
+  for (const bool repeats : {false, true}) {
+    Graph graph;
+    const Tensor x = graph.input("x", {3, 2, repeats ? 1 : 4, 5, 64}, DType::bfloat16);
+    const Tensor y = graph.rmsnorm(repeats ? x : graph.reduce_sum(x, {{2}})).y;
+    graph.output("y", repeats ? graph.reshape(graph.expand(y, {3, 2, 4, 5, 64}), {3, 8, 5, 64}) : y, DType::float32);
+    CHECK(outline_for(graph).kernels.size() == 1);
+    CHECK(mismatch(job_on(twin::pretend_gpu(), graph)) == no_mismatch);
+  }
+}
+
+TEST_CASE("work after a concat of norms joins their kernels", "[compiler]") {
+  Graph graph;
+  const auto heads = [&](const char* name, std::int64_t tokens) {
+    return graph.rmsnorm(graph.input(name, {2, tokens, 3, 64}, DType::bfloat16)).y;
+  };
+  const Tensor joined = graph.concat({heads("text", 1), heads("image", 6)}, 1);
+  const Tensor pairs = graph.reshape(joined, {2, 7, 3, 32, 2});
+  const Tensor imaginary = graph.reshape(graph.slice(pairs, -1, {1}), {2, 7, 3, 32});
+  const Tensor partner = graph.concat({graph.reshape(graph.neg(imaginary), {2, 7, 3, 32, 1}), graph.slice(pairs, -1, {0, 1})}, -1);
+  const Tensor sin = graph.input("sin", {7, 1, 64}, DType::float32);
+  graph.output("y", graph.add(joined, graph.mul(graph.reshape(partner, {2, 7, 3, 64}), sin)), DType::float32);
+  const PlanSummary summary = outline_for(graph);
+  CHECK((summary.kernels.size() == 1 && summary.workspace_bytes == 0));
+  CHECK(mismatch(job_on(twin::pretend_gpu(), graph)) == no_mismatch);
+}
+
 TEST_CASE("pooling after a groupnorm stays in its kernel, however wide the groups", "[compiler]") {
   for (const int groups : {2, 32}) {
     Graph graph;

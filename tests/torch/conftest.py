@@ -3,6 +3,7 @@
 NORMRUN_DEVICE chooses the device: "cpu", the default, or "cuda".
 """
 
+import functools
 import os
 
 import pytest
@@ -32,6 +33,14 @@ def gpu():
     if DEVICE == "cpu":
         pytest.skip("it needs NORMRUN_DEVICE=cuda")
     return DEVICE
+
+
+@pytest.fixture
+def core_decides(monkeypatch):
+    """Sets how the core decides on regions: with `takes_all=True`, or as for a GPU of some `arch`."""
+    from normrun.torch._backend import replace
+
+    return lambda **keys: monkeypatch.setattr(replace, "ask_core", functools.partial(replace.ask_core, **keys))
 
 
 @pytest.fixture

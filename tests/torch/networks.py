@@ -47,6 +47,11 @@ def by_chunks(x):
     return torch.cat((-back, front), -1)
 
 
+def by_pairs(x):
+    real, imaginary = x.unflatten(-1, (-1, 2)).unbind(-1)
+    return torch.stack((-imaginary, real), -1).flatten(-2)
+
+
 class Attention(nn.Module):
     """Two layers of normed and rotated heads, with one key for each two queries, as Hugging Face writes them."""
 
@@ -89,3 +94,36 @@ def input_for(model, batch=3, length=5):
     if isinstance(model, Transformer):
         return draw(batch, length, 16, dtype=dtype)
     return channels_last(draw(batch, 8, length, 6, dtype=dtype))
+
+
+class ModulatedBlock(nn.Module):
+    """A block of a diffusion transformer. With several `streams`, as Flux has, their heads attend together."""
+
+    def __init__(self, streams, width=256, head=64):
+        super().__init__()
+
+        def each(make):
+            return nn.ModuleList(make() for _ in range(streams))
+
+        self.head, self.modulations = head, each(lambda: nn.Linear(width, 6 * width))
+        self.queries, self.keys, self.mixers, self.feeds = (each(lambda: nn.Linear(width, width)) for _ in range(4))
+        self.query_norms, self.key_norms = (each(lambda: nn.RMSNorm(head, 1e-6)) for _ in range(2))
+
+    def forward(self, condition, cos, sin, *streams):
+        def modulated(x, shift, scale):
+            return nn.functional.layer_norm(x, x.shape[-1:]) * (1 + scale[:, None]) + shift[:, None]
+
+        def heads(projections, norms):
+            each = zip(projections, norms, normed, strict=True)
+            joined = torch.cat([norm(to(x).unflatten(-1, (-1, self.head))) for to, norm, x in each], 1)
+            return (joined * cos[:, None] + by_pairs(joined) * sin[:, None]).transpose(1, 2)
+
+        terms = [modulation(nn.functional.silu(condition)).chunk(6, 1) for modulation in self.modulations]
+        normed = [modulated(x, *own[:2]) for x, own in zip(streams, terms, strict=True)]
+        q, k = heads(self.queries, self.query_norms), heads(self.keys, self.key_norms)
+        attended = nn.functional.scaled_dot_product_attention(q, k, k).transpose(1, 2).flatten(2)
+        results = []
+        for index, part in enumerate(attended.split([x.shape[1] for x in streams], 1)):
+            x = streams[index] + terms[index][2][:, None] * self.mixers[index](part)
+            results.append(x + terms[index][5][:, None] * self.feeds[index](modulated(x, *terms[index][3:5])))
+        return results

@@ -6,7 +6,7 @@ import textwrap
 
 import torch
 import torch.nn.functional as F
-from networks import HandWrittenNorm, by_chunks
+from networks import HandWrittenNorm, by_chunks, by_pairs
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -63,7 +63,7 @@ class Case:
 
     def model(self):
         names = {"torch": torch, "nn": nn, "F": F, "checkpoint": checkpoint}
-        names |= {"HandWrittenNorm": HandWrittenNorm, "rotate_half": by_chunks, "__name__": __name__}
+        names |= {"HandWrittenNorm": HandWrittenNorm, "rotate_half": by_chunks, "rotate_pairs": by_pairs, "__name__": __name__}
         exec(self.source, names)
         return names["Model"]()
 
@@ -146,16 +146,32 @@ class _Writer:
 
     def rearrange(self, x):
         if not x.is_image:
-            return self.assign(f"{x.name} * 0.8 + rotate_half({x.name}) * 0.6", x)
+            return self.assign(f"{x.name} * 0.8 + rotate_{self.draws.choice(['half', 'pairs'])}({x.name}) * 0.6", x)
         if self.chance(0.4):
             return self.assign(f"{x.name}.flatten(2).transpose(1, 2)", x, is_image=False)
         layout = self.draws.choice(["torch.contiguous_format", "torch.channels_last"])
         return self.assign(f"{x.name}.contiguous(memory_format={layout})", x)
 
+    def cut(self, x):
+        """Takes the channels apart, and puts them together in another way."""
+        axis, half = 1 if x.is_image else 2, x.channels // 2
+        front, back = f"{x.name}.narrow({axis}, 0, {half})", f"{x.name}.split({half}, {axis})[1]"
+        pairs = f"{x.name}.unflatten({axis}, (2, {half}))"
+        forms = [
+            f"torch.cat([{front} * {back}.sigmoid(), {back}], {axis})",
+            f"torch.stack([{back}.tanh(), {front}], {axis + 1}).flatten({axis}, {axis + 1})",
+            f"torch.cat([{pairs}.sum({axis}), {pairs}.unbind({axis})[1]], {axis})",
+            f"{pairs}.select({axis}, -1).unsqueeze({axis}).expand_as({pairs}).flatten({axis}, {axis + 1})",
+            f"{x.name}.slice_scatter({back} * 2, {axis}, 1, {half + 1})",
+        ]
+        return self.assign(self.draws.choice(forms), x)
+
     def block(self, x):
         for step, probability in (
             (self.mix, 0.85),
+            (self.cut, 0.1),
             (self.normalize, 1),
+            (self.cut, 0.15),
             (self.join, 0.25),
             (self.activate, 0.6),
             (self.rearrange, 0.15),

@@ -8,7 +8,6 @@ import os
 
 import pytest
 import torch
-from normrun.torch._backend import replace
 from random_models import random_case
 from support import channels_last, draw, shuffled
 
@@ -103,10 +102,9 @@ def quick_and_uncached_compiler():
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_random_model_is_the_same_as_in_eager(seed, monkeypatch, caplog):
+def test_a_random_model_is_the_same_as_in_eager(seed, core_decides, caplog):
     case = random_case(seed)
-    if case.takes_all:
-        monkeypatch.setattr(replace, "reason_to_leave", lambda *given: None)
+    core_decides(takes_all=case.takes_all)
     differences = differences_from_eager(case, "normrun")
     assert not [record for record in caplog.records if record.name == "normrun" and record.exc_info], str(case)
     if differences:

@@ -1,14 +1,12 @@
 """The backend's pass, without Inductor's code generation."""
 
 import copy
-import json
 
-import normrun
 import pytest
 import torch
 import torch.nn.functional as F
 from interpreter import Interpreted
-from networks import NETWORKS, Attention, by_chunks, by_slices, input_for, network
+from networks import NETWORKS, Attention, ModulatedBlock, by_chunks, by_pairs, by_slices, input_for, network
 from normrun.torch._backend.replace import take_regions
 from normrun.torch._translation.aten import TRANSLATIONS, op_of
 from support import DEVICE, DEVICE_TYPE, assert_same, channels_last, draw, error, shuffled, step
@@ -28,7 +26,9 @@ def test_each_norm_is_one_region_forward_and_one_backward(name):
     x, compiled, eager = input_for(model), Interpreted(model), copy.deepcopy(model)
     assert_same(step(compiled, x, module=model), step(eager, x))
     assert len(taken(compiled)) == 2 * len(model.norms)
-    assert not compiled.remaining() & {"var_mean", "mean", "rsqrt", "sub", "mul", "div", "where", "exp", "clone"}
+    # The residual's gradient needs leaky ReLU's too, which is cheaper to compute again than to store.
+    repeated = {"mul", "where"} if name == "instancenorm" else set()
+    assert compiled.remaining() & {"var_mean", "mean", "rsqrt", "sub", "mul", "div", "where", "exp", "clone"} == repeated
 
 
 @pytest.mark.parametrize("name", ["groupnorm", "instancenorm"])
@@ -96,8 +96,9 @@ def test_autocast_is_as_accurate_as_eager(name):
 
 
 @pytest.mark.parametrize("dynamic", [False, None])
-@pytest.mark.parametrize("rotate_half", [by_slices, by_chunks])
-def test_rope_and_repeated_keys_join_the_norm_of_their_heads(rotate_half, dynamic, monkeypatch):
+@pytest.mark.parametrize("rotate_half", [by_slices, by_chunks, by_pairs])
+def test_rope_and_repeated_keys_join_the_norm_of_their_heads(rotate_half, dynamic, core_decides):
+    core_decides(takes_all=True)
     model, x = shuffled(Attention(rotate_half).double()), draw(3, 5, 64, dtype=torch.float64)
     compiled, eager = Interpreted(model, dynamic=dynamic), copy.deepcopy(model)
 
@@ -122,17 +123,18 @@ def test_rope_and_repeated_keys_join_the_norm_of_their_heads(rotate_half, dynami
         lambda y: torch.cat(y.chunk(2, 0)[::-1], -1),
     ],
 )
-def test_other_slices_and_joins_stay_outside(moved, monkeypatch):
-    _, reasons, calls = in_one_region(lambda x: moved(x - x.mean(1, True)), draw(4, 16, dtype=torch.float64))
-    assert reasons == [None] and "aten.cat" in calls
+def test_slices_and_joins_that_are_no_rotation_give_the_right_values(moved, core_decides):
+    core_decides(takes_all=True)
+    assert in_one_region(lambda x: moved(x - x.mean(1, True)), draw(4, 16, dtype=torch.float64))[1] == [None]
 
 
 @pytest.mark.parametrize("rotate_half", [by_slices, by_chunks])
-def test_a_slice_before_a_rotation_is_no_part_of_it(rotate_half, monkeypatch):
+def test_a_slice_before_a_rotation_is_no_part_of_it(rotate_half, core_decides):
     def model(x):
         y = x - x.mean(1, True)
         return [rotate_half(part) for part in (y[1:], y[:, ::2], y[:, :8], *y.chunk(2, 0))]
 
+    core_decides(takes_all=True)
     assert in_one_region(model, draw(4, 16, dtype=torch.float64))[1] == [None]
 
 
@@ -145,7 +147,8 @@ def test_a_slice_before_a_rotation_is_no_part_of_it(rotate_half, monkeypatch):
         (lambda: nn.GroupNorm(2, 8), 2),
     ],
 )
-def test_regions_can_be_written_with_a_dynamic_batch_and_image(norm, rank, is_channels_last, monkeypatch):
+def test_regions_can_be_written_with_a_dynamic_batch_and_image(norm, rank, is_channels_last, core_decides):
+    core_decides(takes_all=True)
     convolution = getattr(nn, f"Conv{rank}d")
     layers = (
         convolution(4, 8, 3),
@@ -200,7 +203,8 @@ def in_one_region(function, *inputs):
     return ops, reasons, {str(op_of(node)) for node in module.graph.nodes if node.op == "call_function"}
 
 
-def test_every_translation():
+def test_every_translation(core_decides):
+    core_decides(takes_all=True)
     aten = torch.ops.aten
 
     def everything(x):
@@ -226,6 +230,8 @@ def test_every_translation():
         numbers += [torch.where(low, torch.full((4,), 2.0, dtype=x.dtype, device=DEVICE), y), torch.where(low, 3.0, y)]
         numbers += [torch.ops.prims.convert_element_type(high, x.dtype), mean.expand(2, 3, 4) * 2]
         numbers += [y.transpose(0, 2) * 2, y.permute(1, 2, 0) * 2, y.unsqueeze(0).squeeze(0) * 2]
+        numbers += [y[:, 1:, ::2] * 2, y[-1] * 2, y.split(3, 2)[1] * 2, y.split([1, 2], 1)[1] * 2, y.unbind(1)[2] * 2]
+        numbers += [torch.cat([y, x], 1), y.slice_scatter(x[..., :2], 2, 1, 3), y.select_scatter(x[:, 0], 1, -1)]
         return masks, numbers, aten._unsafe_view(y, [6, 4]) * 2
 
     ops, reasons, calls = in_one_region(everything, draw(2, 3, 4, dtype=torch.float64))
@@ -252,7 +258,8 @@ def test_a_variance_keeps_its_precision_at_any_scale():
         lambda y: (y * 1000).float().to(torch.float8_e4m3fn).double(),
     ],
 )
-def test_an_op_with_other_semantics_stays_outside(foreign, monkeypatch):
+def test_an_op_with_other_semantics_stays_outside(foreign, core_decides):
+    core_decides(takes_all=True)
     _, reasons, _ = in_one_region(lambda x: foreign(x - x.mean(1, True)), draw(4, 16, dtype=torch.float64))
     assert reasons == [None]
 
@@ -296,7 +303,8 @@ def test_as_strided_sees_the_traced_layout():
     ("model", "reason"),
     [
         (lambda x: x.sum(0), "it is no part of a norm"),
-        (lambda x: torch.cat(F.layer_norm(x, [16]).chunk(4, 1)[::-1], 1), "fuses it with its neighbours (aten.cat)"),
+        (lambda x: F.layer_norm(x, [16]).flip(1), "fuses it with its neighbours (prims.rev)"),
+        (lambda x: F.layer_norm(x, [16]).atan(), "fuses it with its neighbours (aten.atan)"),
         (lambda x: x.long() - x.long().sum(1, True), "torch.int64"),
         (lambda x: torch.div(x, x.sum(1, True), rounding_mode="floor"), "div reads it, and aten.div"),
     ],
@@ -307,27 +315,42 @@ def test_what_is_left_has_a_reason(model, reason):
     assert len(compiled.reasons) == 1 and reason in compiled.reasons[0]
 
 
-@pytest.mark.parametrize(
-    ("place", "failure"),
-    [("_core.region_function", normrun.ResourceError), ("torch._backend.replace.translate", KeyError)],
-)
-def test_a_failure_in_normrun_does_not_fail_the_model(monkeypatch, place, failure):
+def test_a_failure_in_normrun_does_not_fail_the_model(monkeypatch):
     def fail(*arguments):
-        raise failure("broken on purpose")
+        raise KeyError("broken on purpose")
 
-    monkeypatch.setattr("normrun." + place, fail)
+    monkeypatch.setattr("normrun.torch._translation.whole_graph.translate", fail)
     compiled, x = Interpreted(lambda x: F.layer_norm(x, [16])), draw(4, 16)
     assert_close(compiled(x), F.layer_norm(x, [16]))
     assert "broken on purpose" in compiled.reasons[0]
 
 
-@pytest.mark.parametrize(
-    ("workspace", "expected_us", "reason"),
-    [(1 << 20, 130, None), (1 << 23, 130, "through memory"), (0, 310, "3.0 times")],
-)
-def test_a_plan_that_spills_or_is_expected_to_be_slow_is_left(workspace, expected_us, reason, monkeypatch):
-    plan = {"workspace_bytes": workspace, "launches": [{"expected_us": expected_us, "roofline_us": 100}]}
-    monkeypatch.setattr(normrun._core.Plan, "describe", lambda _: json.dumps(plan))
+def test_a_region_that_cannot_be_planned_is_left(core_decides):
+    core_decides(arch="sm_50")
     compiled, x = Interpreted(lambda x: F.layer_norm(x, [16])), draw(4, 16)
     assert_close(compiled(x), F.layer_norm(x, [16]))
-    assert reason in compiled.reasons[0] if reason else compiled.reasons == [None]
+    assert "sm_50" in compiled.reasons[0]
+
+
+@pytest.mark.parametrize("arch", ["", "sm_90"])
+@pytest.mark.parametrize("lengths", [[48], [48, 16]])
+def test_a_block_compiled_alone_has_all_its_norms_taken(lengths, arch, core_decides):
+    core_decides(arch=arch)
+    model, angles = shuffled(ModulatedBlock(len(lengths))), draw(sum(lengths), 64)
+    inputs = draw(2, 256), angles.cos(), angles.sin(), *(draw(2, length, 256) for length in lengths)
+    compiled = Interpreted(model)
+    with torch.no_grad():
+        assert_close(compiled(*inputs), model(*inputs), atol=1e-4, rtol=1e-4)
+    assert set(compiled.reasons) == {None} and not compiled.remaining() & {"var_mean", "mean", "rsqrt"}
+    assert not arch or "cat" not in compiled.remaining()
+
+
+@pytest.mark.parametrize(("mixed", "is_stored"), [(torch.float32, True), (torch.bfloat16, False)])
+def test_a_last_residual_sum_is_stored_only_where_that_is_no_dearer(mixed, is_stored):
+    def block(x, attended, weight):
+        h = x + attended
+        return h + F.layer_norm(h, [16]) @ weight
+
+    compiled, inputs = Interpreted(block), (draw(4, 16), draw(4, 16, dtype=mixed), draw(16, 16))
+    assert_close(compiled(*inputs), block(*inputs))
+    assert compiled.reasons == [None] and len(compiled.decisions[0].graph["outputs"]) == 1 + is_stored

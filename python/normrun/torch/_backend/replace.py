@@ -17,7 +17,7 @@ from ..._plan import has_process_group
 from .._function import operators
 from .._function.step import Step, step_of_region
 from .._private import inductor_random, stable_topological_sort
-from .._translation.aten import Kind, aten, kind_of, number_op_of, op_of
+from .._translation.aten import Kind, aten, kind_of, number_op_of, op_of, prims
 from .._translation.fx import is_number, reach, tensor_of, tensor_operands, value_of
 from .._translation.strides import Order, traced_order
 from .._translation.whole_graph import WholeGraph
@@ -31,7 +31,7 @@ from .views import keep_strides_of_bases
 _log = logging.getLogger("normrun")
 #: Inductor computes these, as it does pointwise ops, inside the kernel that reads them.
 _INLINED = {aten.embedding, aten.index, aten._unsafe_index, aten.gather, aten.constant_pad_nd, aten.repeat, aten.flip}
-_INLINED |= {inductor_random}
+_INLINED |= {prims.rev, inductor_random}
 
 
 @dataclasses.dataclass
@@ -99,17 +99,18 @@ def _is_inlined(node: Node) -> bool:
     return is_pointwise or op_of(node) in _INLINED or torch.Tag.pointwise in getattr(node.target, "tags", ())
 
 
-def planning_options() -> _core.Options:
+def ask_core(whole: WholeGraph, arch: str = "", takes_all: bool = False) -> list[_core.RegionDecision]:
+    """With an `arch`, the core decides as for such a GPU, wherever the tensors are."""
     options = _core.Options()
-    options.beside_collectives = has_process_group()
-    return options
+    options.arch, options.beside_collectives = arch, has_process_group()
+    with RelayedLog():
+        return whole.core.choose_regions(options, takes_all)
 
 
 def _choose(graph: Graph, is_inference: bool) -> tuple[list[_Region], list[Decision]]:
     layouts = Layouts(graph, is_inference)
     whole = WholeGraph(graph, layouts.describe, _is_inlined)
-    with RelayedLog():
-        chosen = whole.core.choose_regions(planning_options())
+    chosen = ask_core(whole)
     decisions = [
         _describe([whole.calls[op][0] for op in sorted(one.island.ops)], one.reason, one.graph and one.graph[0])
         for one in chosen

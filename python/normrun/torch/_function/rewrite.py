@@ -60,14 +60,3 @@ def generator_inputs(document: Json) -> set[str]:
     names = [name for name in names if isinstance(name, str)]
     names += [name for node in live_nodes(document["nodes"], names) for name in port_names(node, "inputs")]
     return {name for name in names if name in document["inputs"]}
-
-
-def with_outputs(document: Json, outputs: Json) -> Json:
-    """The part of the graph that computes `outputs`. Its former outputs still round to their dtypes."""
-    result = document | {"nodes": live_nodes(document["nodes"], outputs), "outputs": outputs}
-    declared = (document.get("intermediates") or {}) | document["outputs"]
-    result["intermediates"] = {
-        name: {key: value for key, value in declared[name].items() if key in ("dtype", "shape", "layout")}
-        for name in sorted(declared.keys() & tensor_names(result) - outputs.keys())
-    }
-    return result

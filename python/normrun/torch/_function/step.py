@@ -1,6 +1,5 @@
 """A graph as a function of lists of tensors and numbers, with its shapes and its derivatives."""
 
-import copy
 import dataclasses
 import functools
 import json
@@ -20,7 +19,7 @@ from ..._plan import Plan, Request, compile
 from ..._storage import array_dtypes, round_up, tensor_geometries
 from ...errors import BadInput
 from .handles import DIGEST_LENGTH, handle_of, text_of
-from .ranks import Stages, group_of_several, has_collectives
+from .ranks import group_of_several, has_collectives, join_group
 from .rewrite import fresh_name, renamed, tensor_names
 from .symbols import sizes_from_shapes
 
@@ -52,7 +51,9 @@ class Step:
         settings = json.loads(text_of(handle))
         self.document: Json = settings.pop("graph")
         self._settings = settings | {"dims": {name: tuple(sizes) for name, sizes in settings["dims"].items()}}
-        self.plan = self._make_plan(self.document)
+        self.plan = self._make_plan()
+        #: By the size of the process group, and by device.
+        self._plans_on_ranks: dict[tuple[int, Any], Plan] = {}
         specs = [TensorSpec(*fields) for fields in self.plan._source.tensors()]
         self.inputs = [spec.name for spec in specs if spec.is_input and not spec.host]
         self.scalars = sorted(spec.name for spec in specs if spec.host)
@@ -65,18 +66,18 @@ class Step:
         #: Takes the inputs by name, and gives the outputs in their order.
         self.run_named = self._run_on_ranks if has_collectives(self.document) else self.plan._run
 
-    def _make_plan(self, document: Json) -> Plan:
-        plan = compile(document, dims=self._settings["dims"])
+    def _make_plan(self) -> Plan:
+        plan = compile(self.document, dims=self._settings["dims"])
         plan._request = dataclasses.replace(plan._request, exact_sizes=self._settings["exact_sizes"])
         return plan
 
-    @functools.cached_property
-    def _stages(self) -> Stages:
-        return Stages(copy.deepcopy(self.document), self._make_plan)
-
     def _run_on_ranks(self, arrays: dict[str, Any]) -> dict[str, Any]:
-        group = group_of_several(self._settings["group"])
-        return self.plan._run(arrays) if group is None else self._stages.run(arrays, group)
+        if (group := group_of_several(self._settings["group"])) is None:
+            return self.plan._run(arrays)
+        key = group.size(), arrays[self.inputs[0]].device
+        if key not in self._plans_on_ranks:
+            self._plans_on_ranks[key] = join_group(self._make_plan(), self._settings["group"], *key)
+        return self._plans_on_ranks[key]._run(arrays)
 
     def named(self, tensors: Sequence[Tensor], scalars: Sequence[float]) -> dict[str, Any]:
         return dict(zip(self.names, (*tensors, *self.typed(scalars)), strict=True))
