@@ -17,9 +17,9 @@ using TensorId = int;
 using Ops = std::set<OpId>;
 
 enum class OpKind {
-  opaque,     ///< Only the host, the framework that the model comes from, can run it.
-  constant,   ///< It reads no tensor.
-  view,       ///< Its result shares the memory of its operand, so it is free outside an island too.
+  opaque,    ///< Only the host, the framework that the model comes from, can run it.
+  constant,  ///< It reads no tensor.
+  view,      ///< Its result shares the memory of its operand, so it is free outside an island too.
   pointwise,
   join,       ///< It puts parts of tensors side by side.
   reduction,  ///< Also a whole norm.
@@ -92,7 +92,8 @@ struct ForeignOp {
   bool moves() const { return kind == OpKind::join || (kind == OpKind::view && graph->is_slice); }
 };
 
-/// Producers stand before their readers. The model's inputs are results of opaque ops, and an opaque op reads its outputs.
+/// Producers stand before their readers. The model's inputs are results of opaque ops, and an opaque op reads its
+/// outputs.
 struct ForeignGraph {
   std::vector<ForeignTensor> tensors;
   std::vector<ForeignOp> ops;

@@ -16,8 +16,8 @@ class GroupFinder {
     // Constants, and views of the host's tensors, belong to no group: each island has its own copy of them.
     for (const OpId id : candidates) {
       const ForeignOp& op = graph.ops[id];
-      is_working_[id] = op.kind == OpKind::view ? is_working_[graph.tensors[op.operands[0]].producer]
-                                                : op.kind != OpKind::constant;
+      is_working_[id] =
+          op.kind == OpKind::view ? is_working_[graph.tensors[op.operands[0]].producer] : op.kind != OpKind::constant;
     }
     assign_levels();
     for (const OpId op : shared_tables(candidates)) is_working_[op] = false;
@@ -174,8 +174,9 @@ class GroupFinder {
       bool lacks_operand = false;
       for (const TensorId operand : graph_.ops[op].operands) {
         const bool is_large = stored_elements(operand) >= large;
-        const bool is_there = have.contains(producer(operand)) ||
-                              (!is_peer(producer(operand), level) && (!is_large || bases.contains(graph_.base_of(operand))));
+        const bool is_there =
+            have.contains(producer(operand)) ||
+            (!is_peer(producer(operand), level) && (!is_large || bases.contains(graph_.base_of(operand))));
         is_fed |= is_large;
         lacks_operand |= !is_there;
       }

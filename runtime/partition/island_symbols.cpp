@@ -37,9 +37,8 @@ IslandSymbols::IslandSymbols(const std::vector<Json>& sizes, const Json& default
   // A call settles the axes that are one symbol first. Any other axis can then settle one more.
   std::vector<Product> products = map_to_vector(sizes, product_of);
   const auto is_plain = [](const Product& product) { return product.number == 1 && product.symbols.size() == 1; };
-  std::ranges::stable_sort(products, {}, [&](const Product& product) {
-    return is_plain(product) ? 0 : product.symbols.size();
-  });
+  std::ranges::stable_sort(products, {},
+                           [&](const Product& product) { return is_plain(product) ? 0 : product.symbols.size(); });
   std::set<std::string> plain;
   for (const Product& product : products) {
     if (is_plain(product)) plain.insert(*product.symbols.begin());

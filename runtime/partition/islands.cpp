@@ -100,7 +100,8 @@ class BorderDrawer {
     for (const OpId id : std::views::reverse(island.group)) {
       const ForeignOp& op = graph_.ops[id];
       if (std::ranges::none_of(op.results, is_read_outside)) continue;
-      const bool is_free = op.kind == OpKind::view ? !is_stored_view(op) : is_cheaper_to_repeat(id, island, left_to_host);
+      const bool is_free =
+          op.kind == OpKind::view ? !is_stored_view(op) : is_cheaper_to_repeat(id, island, left_to_host);
       (is_free ? left_to_host : stored).insert(id);
     }
     for (const OpId op : stored)

@@ -20,9 +20,11 @@ struct Island {
 using OpFilter = std::function<bool(OpId)>;
 
 /// Every norm of the model, each with the work around it.
-std::vector<Island> find_islands(const ForeignGraph& graph, const OpFilter& may_run = [](OpId) { return true; });
+std::vector<Island> find_islands(
+    const ForeignGraph& graph, const OpFilter& may_run = [](OpId) { return true; });
 
-/// The islands that `whole` falls into if its slices and joins stay with the host. `claimed` has the groups of all islands.
+/// The islands that `whole` falls into if its slices and joins stay with the host. `claimed` has the groups of all
+/// islands.
 std::vector<Island> islands_without_moves(const ForeignGraph& graph, const Island& whole, const Ops& claimed);
 
 }  // namespace normrun::partition

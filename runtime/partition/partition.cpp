@@ -40,7 +40,8 @@ class Chooser {
     std::vector<Alternatives> all = map_to_vector(islands, [&](const Island& island) {
       const bool moves = std::ranges::any_of(island.ops, [&](OpId op) { return graph_.ops[op].moves(); });
       const std::vector<Island> parts = moves ? islands_without_moves(graph_, island, claimed) : std::vector<Island>();
-      return Alternatives{candidate_for(island), map_to_vector(parts, [&](const Island& part) { return candidate_for(part); })};
+      return Alternatives{candidate_for(island),
+                          map_to_vector(parts, [&](const Island& part) { return candidate_for(part); })};
     });
     plan_all();
     std::vector<Decision> decisions;
@@ -99,7 +100,8 @@ class Chooser {
   static double cost_of(const Candidate& candidate) {
     double cost = 0;
     for (const PlanSummary::Kernel& kernel : candidate.trial->plan.kernels) {
-      const double slowdown = kernel.roofline_microseconds > 0 ? kernel.expected_microseconds / kernel.roofline_microseconds : 1;
+      const double slowdown =
+          kernel.roofline_microseconds > 0 ? kernel.expected_microseconds / kernel.roofline_microseconds : 1;
       cost += slowdown * static_cast<double>(kernel.bytes);
     }
     return cost;

@@ -23,8 +23,9 @@ struct Decision {
 using Objection = std::function<std::string(const ForeignGraph& graph, const Island& island, const PlanSummary& plan,
                                             const std::function<bool(OpId)>& is_taken)>;
 
-/// Finds the islands, and plans each distinct one once, without compiling it. An island keeps its slices and joins where
-/// that is expected to be faster. Without an `objection`, every island that can be planned is taken whole. The ops name their devices, unless `options` has an architecture.
+/// Finds the islands, and plans each distinct one once, without compiling it. An island keeps its slices and joins
+/// where that is expected to be faster. Without an `objection`, every island that can be planned is taken whole. The
+/// ops name their devices, unless `options` has an architecture.
 std::vector<Decision> choose_islands(const ForeignGraph& graph, const Options& options, const Objection& objection);
 
 }  // namespace normrun::partition

@@ -13,7 +13,8 @@ namespace {
 Extents dense_strides(const partition::ForeignTensor& tensor) {
   Extents strides(tensor.order.size());
   std::int64_t stride = 1;
-  for (const int axis : std::views::reverse(tensor.order)) strides[axis] = std::exchange(stride, stride * (*tensor.shape)[axis]);
+  for (const int axis : std::views::reverse(tensor.order))
+    strides[axis] = std::exchange(stride, stride * (*tensor.shape)[axis]);
   return strides;
 }
 
@@ -33,7 +34,8 @@ void compile_for_trace(const partition::ForeignGraph& graph, const RegionDecisio
 
 }  // namespace
 
-std::vector<RegionDecision> choose_regions(const partition::ForeignGraph& graph, const Options& options, const partition::Objection& objection) {
+std::vector<RegionDecision> choose_regions(const partition::ForeignGraph& graph, const Options& options,
+                                           const partition::Objection& objection) {
   std::vector<RegionDecision> regions;
   for (partition::Decision& decision : choose_islands(graph, options, objection))
     regions.push_back({std::move(decision)});

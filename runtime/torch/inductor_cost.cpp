@@ -16,8 +16,9 @@ using partition::TensorId;
 
 /// Inductor reads a row up to this long from memory once: it holds it in registers, or finds it in the cache again.
 constexpr std::int64_t longest_row = 16384;
-/// How much longer Inductor takes than normrun on the benchmark suite, in copies of the island's bytes: for a row norm's
-/// backward with its parameter gradients, for a norm that is not along rows, and for one with a join such as RoPE's.
+/// How much longer Inductor takes than normrun on the benchmark suite, in copies of the island's bytes: for a row
+/// norm's backward with its parameter gradients, for a norm that is not along rows, and for one with a join such as
+/// RoPE's.
 constexpr double gain_with_column_sums = 1.0 / 3;
 constexpr double gain_on_channels = 1;
 constexpr double gain_with_join = 1;
@@ -33,7 +34,8 @@ bool is_along_rows(const ForeignGraph& graph, const ForeignOp& reduction) {
   const partition::ForeignTensor& operand = graph.tensors[reduction.operands[0]];
   std::vector<int> axes = reduction.graph->reduced_axes;
   std::erase_if(axes, [&](int axis) { return (*operand.shape)[axis] == 1; });
-  return axes.empty() || (axes.size() == 1 && (*operand.shape)[axes[0]] <= longest_row && operand.strides[axes[0]] <= 1);
+  return axes.empty() ||
+         (axes.size() == 1 && (*operand.shape)[axes[0]] <= longest_row && operand.strides[axes[0]] <= 1);
 }
 
 /// The CPU has no cost model, and gives 0.
@@ -120,7 +122,8 @@ std::string why_inductor_wins(const ForeignGraph& graph, const Island& island, c
   if (static_cast<double>(spilled + 2 * cuts.bytes) <= gain * static_cast<double>(bytes)) return "";
   if (cuts.bytes == 0)
     return fmt::format("normrun's plan passes {} bytes through memory, which is more than it saves", spilled);
-  return fmt::format("Inductor fuses it with its neighbours ({}), and normrun cannot", fmt::join(cuts.neighbours, ", "));
+  return fmt::format("Inductor fuses it with its neighbours ({}), and normrun cannot",
+                     fmt::join(cuts.neighbours, ", "));
 }
 
 }  // namespace normrun::torch

@@ -70,7 +70,8 @@ TEST_CASE("work after a concat of norms joins their kernels", "[compiler]") {
   const Tensor joined = graph.concat({heads("text", 1), heads("image", 6)}, 1);
   const Tensor pairs = graph.reshape(joined, {2, 7, 3, 32, 2});
   const Tensor imaginary = graph.reshape(graph.slice(pairs, -1, {1}), {2, 7, 3, 32});
-  const Tensor partner = graph.concat({graph.reshape(graph.neg(imaginary), {2, 7, 3, 32, 1}), graph.slice(pairs, -1, {0, 1})}, -1);
+  const Tensor partner =
+      graph.concat({graph.reshape(graph.neg(imaginary), {2, 7, 3, 32, 1}), graph.slice(pairs, -1, {0, 1})}, -1);
   const Tensor sin = graph.input("sin", {7, 1, 64}, DType::float32);
   graph.output("y", graph.add(joined, graph.mul(graph.reshape(partner, {2, 7, 3, 64}), sin)), DType::float32);
   const PlanSummary summary = outline_for(graph);

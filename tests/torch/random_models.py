@@ -63,7 +63,12 @@ class Case:
 
     def model(self):
         names = {"torch": torch, "nn": nn, "F": F, "checkpoint": checkpoint}
-        names |= {"HandWrittenNorm": HandWrittenNorm, "rotate_half": by_chunks, "rotate_pairs": by_pairs, "__name__": __name__}
+        names |= {
+            "HandWrittenNorm": HandWrittenNorm,
+            "rotate_half": by_chunks,
+            "rotate_pairs": by_pairs,
+            "__name__": __name__,
+        }
         exec(self.source, names)
         return names["Model"]()
 

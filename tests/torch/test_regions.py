@@ -28,7 +28,9 @@ def test_each_norm_is_one_region_forward_and_one_backward(name):
     assert len(taken(compiled)) == 2 * len(model.norms)
     # The residual's gradient needs leaky ReLU's too, which is cheaper to compute again than to store.
     repeated = {"mul", "where"} if name == "instancenorm" else set()
-    assert compiled.remaining() & {"var_mean", "mean", "rsqrt", "sub", "mul", "div", "where", "exp", "clone"} == repeated
+    assert (
+        compiled.remaining() & {"var_mean", "mean", "rsqrt", "sub", "mul", "div", "where", "exp", "clone"} == repeated
+    )
 
 
 @pytest.mark.parametrize("name", ["groupnorm", "instancenorm"])

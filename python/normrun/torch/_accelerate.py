@@ -16,7 +16,7 @@ from ..errors import BadInput
 from . import functional, nn
 from ._activations import of_module
 from ._function.modes import is_intercepting
-from ._layers.timm import has_timms_forward
+from ._layers.timm import has_timms_forward, is_timms_layer_norm
 from ._layers.traced import TracedForward
 from ._private import AnyTrackingNorm, has_hooks
 from ._translation.writer import Unsupported
@@ -80,6 +80,18 @@ def _redirected(original: Callable[..., Any], keep_layout: bool) -> Callable[...
     return forward
 
 
+def _layer_norm(original: Callable[..., Any], keep_layout: bool) -> Callable[..., Any]:
+    """For timm's LayerNorm. Redirecting its one call would take longer than the launch."""
+    redirected = _redirected(original, keep_layout)
+
+    def forward(self: Any, x: Tensor) -> Any:
+        if self._fast_norm:
+            return redirected(self, x)
+        return functional.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
+
+    return forward
+
+
 def _traced(base: Any, traced: TracedForward) -> Callable[..., Any]:
     def forward(self: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
         y = None if torch.compiler.is_compiling() or kwargs or len(args) != 1 else traced(self, args[0])
@@ -119,7 +131,8 @@ def _subclass(base: Any, how: str, detail: Any) -> type:
     if how == _TRACED:
         forward = _traced(base, _traced_forward(base, detail))
     else:
-        forward = (_fused if how == _FUSED else _redirected)(base.forward, detail)
+        wrap = _fused if how == _FUSED else _layer_norm if is_timms_layer_norm(base) else _redirected
+        forward = wrap(base.forward, detail)
 
     def reduce(self: torch.nn.Module, protocol: int) -> tuple[Any, ...]:
         return _new_converted, (base, how, detail), self.__getstate__()

@@ -27,7 +27,8 @@ class JoinSinker {
         precedes_reduction_(find_values_before_reductions(program)) {}
 
   std::optional<Value> rewrite(Rewriter& rewriter, const Instruction& instruction) {
-    const auto join = std::ranges::find_if(instruction.operands, [&](ValueId operand) { return joins_.contains(operand); });
+    const auto join =
+        std::ranges::find_if(instruction.operands, [&](ValueId operand) { return joins_.contains(operand); });
     std::optional<Value> result;
     if (join != instruction.operands.end()) {
       result = in_parts(rewriter.builder(), instruction, Instruction(rewriter.builder()[*join]));
@@ -50,7 +51,9 @@ class JoinSinker {
   /// The axis of the instruction's result along which the join's parts then lie, if they stay whole.
   static std::optional<int> axis_after(const Instruction& instruction, const Instruction& join) {
     const int axis = join.axes[0];
-    const auto outside = [](const Shape& shape, int end) { return element_count(Shape(shape.begin(), shape.begin() + end)); };
+    const auto outside = [](const Shape& shape, int end) {
+      return element_count(Shape(shape.begin(), shape.begin() + end));
+    };
     switch (instruction.primitive) {
       case Primitive::pointwise:
       case Primitive::cast: return axis + count_of(instruction.shape) - count_of(join.shape);
@@ -59,7 +62,8 @@ class JoinSinker {
       case Primitive::transpose: return std::ranges::find(instruction.axes, axis) - instruction.axes.begin();
       case Primitive::reshape:
         for (int after = 0; after < count_of(instruction.shape); ++after) {
-          if (instruction.shape[after] == join.shape[axis] && outside(instruction.shape, after) == outside(join.shape, axis))
+          if (instruction.shape[after] == join.shape[axis] &&
+              outside(instruction.shape, after) == outside(join.shape, axis))
             return after;
         }
         return std::nullopt;
@@ -85,14 +89,16 @@ class JoinSinker {
   static std::optional<Value> in_parts(Builder& builder, const Instruction& instruction, const Instruction& join) {
     const std::optional<int> axis = axis_after(instruction, join);
     if (!axis) return std::nullopt;
-    Instruction joined{.primitive = Primitive::concat, .dtype = instruction.dtype, .shape = instruction.shape, .axes = {*axis}};
+    Instruction joined{
+        .primitive = Primitive::concat, .dtype = instruction.dtype, .shape = instruction.shape, .axes = {*axis}};
     std::int64_t start = 0;
     for (const ValueId part : join.operands) {
       Instruction share = instruction;
       const Size length = share.shape[*axis] = builder[part].shape[join.axes[0]];
       for (ValueId& id : share.operands) {
         const Value operand(builder, id);
-        const int own_axis = instruction.is_view() ? join.axes[0] : *axis + operand.rank() - count_of(instruction.shape);
+        const int own_axis =
+            instruction.is_view() ? join.axes[0] : *axis + operand.rank() - count_of(instruction.shape);
         id = stretch_of(operand, own_axis, start, length).id();
       }
       joined.operands.push_back(builder.add(share).id());
