@@ -61,7 +61,8 @@ CASES = [
 
 
 def draw(op, port, shape):
-    if op in (*POSITIVE, "pow") or "variance" in port or port in ("epsilon", "sq_sum"):
+    # A small divisor would put a jump of `mod` between the two points of a difference.
+    if op in (*POSITIVE, "pow") or (op, port) == ("mod", "b") or "variance" in port or port in ("epsilon", "sq_sum"):
         return RANDOM.uniform(2, 3, shape)
     return np.array(RANDOM.normal(size=shape) * (1 if port == "sum" else 2))
 
@@ -244,7 +245,8 @@ def test_norms_of_the_highest_rank(op):
 @pytest.mark.parametrize("op", ["batchnorm_backward", "layernorm_backward"])
 def test_a_backward_op_over_an_empty_batch_has_a_gradient_of_zero(op, device):
     graph = normrun.Graph()
-    x, dy = (graph.input(name, [graph.symbol("rows", 3), 4], "float32") for name in ("x", "dy"))
+    rows = graph.symbol("rows", 3)
+    x, dy = (graph.input(name, [rows, 4], "float32") for name in ("x", "dy"))
     dx = getattr(graph, op)(dy, x, graph.input("scale", [4], "float32")).dx
     graph.output("loss", graph.reduce_sum(dx * dx), "float32")
     empty = np.empty((0, 4), np.float32)

@@ -27,7 +27,7 @@ REFUSALS = {
     r"pow_types_int|reduce_(max|min)_.*bool|(add|sub|mul|div|mod_.*)_int8": "graphs cannot compute",
     r"cast(like)?_no_saturate_.*_to_FLOAT8E5M2": "always saturates",
     r"scatter.*_(mul|multiply|max|min|mean)": "its reduction",
-    r".*window": "not known until the model runs",
+    r"(blackman|hamming|hann)window": "not known until the model runs",
     r"training_dropout(?!_zero_ratio)": "draws random numbers",
 }
 #: By op, the inputs that these cases give at run time, and real models as constants.
@@ -228,6 +228,7 @@ CONSTANTS = """<float[4] g = {2, -1, 0.5, 3}, float[4] b = {0, 1, -1, 2}, float[
     int64 first = {0}, int64 unit = {1}, int64 back = {-1}, int64[1] rest = {-1},
     int64[1] end = {9223372036854775807}, int64[1] front = {-9223372036854775807}, int64[2] ends = {-1, 0},
     float[6, 2] table = {1, 0, 0.5, -1, 2, 3, 0.25, 0, -2, 1, 4, 0.5}>"""
+FLOAT_STEPS = "a = Constant<value_float = 0.0>() \n d = Constant<value_float = 0.5>() \n "
 LENGTH = "s = Shape(x) \n t = Gather(s, unit) \n "
 SIGNS = "m = Greater(x, b) \n i = Where(m, rest, zero) \n "
 SKIP = "h = Sigmoid(x) \n p, , , q = com.microsoft."
@@ -244,7 +245,7 @@ SKIP = "h = Sigmoid(x) \n p, , , q = com.microsoft."
         (21, LENGTH + "r = Range(first, t, unit) \n y = Cast<to = 1>(r)"),
         (21, LENGTH + "u = Add(first, t) \n r = Range(first, u, unit) \n y = Gather(table, r)"),
         (21, "n = Size(x) \n r = Range(n, first, back) \n y = Cast<to = 1>(r)"),
-        (21, LENGTH + "f = Cast<to = 1>(t) \n a = Gather(b, first) \n d = Gather(c, first) \n y = Range(a, f, d)"),
+        (21, LENGTH + FLOAT_STEPS + "f = Cast<to = 1>(t) \n y = Range(a, f, d)"),
         (21, "n = Size(x) \n k = Gather(twice, back) \n r = Range(first, n, k) \n y = Cast<to = 1>(r)"),
         (21, SIGNS + 'y = ScatterElements<axis = 1, reduction = "add">(x, i, x)'),
         (21, SIGNS + 'y = ScatterElements<axis = -1, reduction = "add">(x, i, x)'),

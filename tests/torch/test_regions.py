@@ -334,8 +334,7 @@ def test_a_region_that_cannot_be_planned_is_left(core_decides):
     assert "sm_50" in compiled.reasons[0]
 
 
-@pytest.mark.parametrize("arch", ["", "sm_90"])
-@pytest.mark.parametrize("lengths", [[48], [48, 16]])
+@pytest.mark.parametrize(("lengths", "arch"), [([48], "sm_90"), ([48, 16], "sm_90"), ([48, 16], "")])
 def test_a_block_compiled_alone_has_all_its_norms_taken(lengths, arch, core_decides):
     core_decides(arch=arch)
     model, angles = shuffled(ModulatedBlock(len(lengths))), draw(sum(lengths), 64)

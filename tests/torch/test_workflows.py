@@ -49,11 +49,10 @@ def test_a_norms_result_can_be_viewed_as_another_dtype():
         assert_same(torch.compile(model, backend="normrun")(x := image()), model(x))
 
 
-def test_inference_plans_the_layout_that_inductor_gives_convolutions(monkeypatch):
-    # With oneDNN, Inductor would choose channels-last in training too.
-    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+def test_inference_plans_the_layout_that_inductor_gives_convolutions():
     model = nn.Sequential(nn.Conv2d(24, 12, 3), nn.GroupNorm(3, 12), nn.Conv2d(12, 4, 3)).to(DEVICE)
-    with torch.no_grad():
+    # With oneDNN, Inductor would choose channels-last in training too.
+    with torch.no_grad(), torch.backends.mkldnn.flags(enabled=False):
         (region,) = normrun.torch.explain(model, draw(2, 24, 9, 9)).taken
     assert [output.get("layout") for output in region.graph["outputs"].values()] == ["channels_last"]
 

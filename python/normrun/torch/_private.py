@@ -153,7 +153,7 @@ def expression_of(size: torch.SymInt) -> Any:
 
 def hint_of_factor(size: torch.SymInt, factor: Any) -> int:
     """The value in the traced call of a part of the size's expression."""
-    return int(size.node.shape_env.size_hint(factor))
+    return int(size.node.shape_env.create_symintnode(factor, hint=None).node.hint)
 
 
 def mutates(node: Node) -> bool:

@@ -63,7 +63,8 @@ class _Region:
         #: The node behind each of its graph's inputs and outputs.
         self.ports = {name: whole.nodes[place] for name, place in taken.graph[1].items()}
         #: Its calls, and the nodes that pick their results.
-        self.nodes = {node for op in taken.island.ops for node in (whole.calls[op][0], *whole.calls[op][1])}
+        self.nodes = {whole.calls[op][0] for op in taken.island.ops}
+        self.nodes |= {user for call in self.nodes for user in call.users if user.target is operator.getitem}
         inputs = [self.ports[name] for name in self.step.inputs]
         #: How its plan expects each input to lie.
         self.orders: dict[Node, Order] = {node: layouts.order_of(node) for node in inputs}
