@@ -3,6 +3,8 @@
 import ctypes.util
 import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
 
@@ -177,3 +179,14 @@ def test_ranks_agree_on_running_the_reference(normrun, launch, tmp_path):
     for first, status in (2, 0), (3, 0), (4, 1):
         np.savez(tmp_path / "want.0.npz", q=np.int8([first, 1]), total=np.float32([35, 20]))
         launch(2, "g.json", "--input=in.{rank}.npz", "--expect=want.{rank}.npz", status=status)
+
+
+def test_the_command_of_the_docs_writes_a_file_for_each_rank(normrun, mpirun):
+    _, _, ranks, _, *words = shlex.split(
+        re.search(r"^mpirun .*", (ROOT / "docs/ranks.md").read_text(), re.MULTILINE)[0]
+    )
+    normrun.write("graph.json", graph_of({"x": [2]}, [node("all_reduce", ["x"], "y")], {"y": "float32"}))
+    for rank in range(int(ranks)):
+        save_file({"x": np.float32([rank, 1])}, normrun.folder / f"in.{rank}.safetensors")
+    mpirun(ranks, PROGRAM, *words, "--device=cpu")
+    assert load_file(normrun.folder / "out.3.safetensors")["y"].tolist() == [6, 4]

@@ -92,7 +92,8 @@ def _describe(calls: list[Node], reason: str, graph: str | None = None) -> Decis
     reduced = tensor_of(reductions[0].all_input_nodes[0])
     shape = [size if isinstance(size, int) else str(size) for size in reduced.shape]
     ops = [op_of(call).__name__ for call in calls]
-    return Decision([module for module in modules if module], ops, shape, reason or None, graph and json.loads(graph))
+    document = json.loads(graph) if graph else None
+    return Decision([module for module in modules if module], ops, shape, reason or None, document)
 
 
 def _is_inlined(node: Node) -> bool:

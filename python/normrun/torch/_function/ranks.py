@@ -37,13 +37,14 @@ def has_collectives(document: Json) -> bool:
 
 
 def _exchange(name: str, gathers: bool, own: object, result: object) -> None:
-    """A gather is a sum with zeros in the other ranks' places, since every backend of PyTorch's can sum."""
     group, sent, received = group_of_several(name), torch.from_dlpack(own), torch.from_dlpack(result)
     # The group may hold on to a message for longer than the plan's memory lives.
-    message = torch.zeros_like(received) if gathers else sent.clone()
+    message = sent.clone()
     if gathers:
-        message.view(-1, len(sent))[dist.get_rank(group)] = sent
-    dist.all_reduce(message, group=group)
+        dist.all_gather_into_tensor(gathered := torch.empty_like(received), message, group)
+        message = gathered
+    else:
+        dist.all_reduce(message, group=group)
     received.copy_(message)
 
 

@@ -41,7 +41,7 @@ class Writer(Graph):
         super().__init__()
         self._symbols, self._constants = symbols, 0
         self.result = result
-        self.operand = operands[0] if operands else None
+        self.operand: Any = operands[0] if operands else None
         self.operand_dtypes = [operand.dtype for operand in operands]
         #: Of an op that cuts a tensor up: all its results, and the place of the one that is asked for.
         self.pieces: Sequence[Any] = ()
