@@ -45,6 +45,7 @@ ATTRIBUTE_TYPES = {
     "bound": Spelling("Dim", "int | str"),
     "dtype": Spelling("DType", "str"),
     "number": Spelling("double", "float"),
+    "any_number": Spelling("double", "float"),
     "choice": Spelling("std::string", "str"),
     "axes": Spelling("std::vector<int>", "Sequence[int]"),
     "shape": Spelling("Dims", "Shape"),
@@ -166,6 +167,7 @@ def cpp_definition(op: Op) -> str:
         if not attribute.required and attribute.default is None:
             guard, value = (f"if (!{value}.empty()) ", value) if attribute.is_list else (f"if ({value}) ", f"*{value}")
         value = f"normrun::to_json({value})" if attribute.type in ("shape", "bound", "dtype") else value
+        value = f"number_to_json({value})" if attribute.type == "any_number" else value
         lines.append(f'{guard}node["{attribute.name}"] = {value};')
     call = f'state_->add_node("{op.name}", {ports}{", node" if op.attributes else ""})'
     if len(op.outputs) == 1:
@@ -178,7 +180,8 @@ def cpp_definition(op: Op) -> str:
 
 
 def cpp_definitions(ops: list[Op]) -> str:
-    head = f'// {NOTICE}\n// clang-format off\n#include "api/graph_state.hpp"\n\nnamespace normrun {{\n\n'
+    head = f'// {NOTICE}\n// clang-format off\n#include "api/graph_state.hpp"\n'
+    head += '#include "graph/numbers.hpp"\n\nnamespace normrun {\n\n'
     return head + "\n".join(map(cpp_definition, ops)) + "\n}  // namespace normrun\n"
 
 

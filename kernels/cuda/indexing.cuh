@@ -36,4 +36,7 @@ NORMRUN_INLINE constexpr PhiloxWords philox(unsigned long long position, unsigne
   return state;
 }
 
+/// A random word's top 24 bits as a fraction in [0, 1), which float32 holds exactly.
+NORMRUN_INLINE constexpr float fraction_of(unsigned word) { return static_cast<float>(word >> 8) * 0x1p-24F; }
+
 }  // namespace normrun

@@ -28,20 +28,32 @@ NORMRUN_INLINE inline Word last_mentions(const T* indices, int count) {
   return ballot(match_any(lane < count ? indices[lane] : -1) >> lane == 1);
 }
 
-/// Dropout's mask.
-struct RandomMask {
+/// Makes dropout's mask from random words.
+struct KeptFrom {
+  Word threshold;
+
+  NORMRUN_INLINE float operator()(Word word) const { return word >= threshold; }
+};
+
+struct Fraction {
+  NORMRUN_INLINE float operator()(Word word) const { return fraction_of(word); }
+};
+
+/// A value for each element, which `Make` makes from that element's word.
+template <class Make>
+struct RandomValues {
   long long seed;
   long long offset;
-  Word threshold;
+  Make make;
 
   NORMRUN_INLINE PhiloxWords words_around(unsigned long long index) const { return philox(index / 4, offset, seed); }
 
-  NORMRUN_INLINE bool operator[](unsigned long long index) const {
+  NORMRUN_INLINE float operator[](unsigned long long index) const {
     const PhiloxWords words = words_around(index);
     const bool is_odd = (index & 1) != 0;
     // Registers cannot be indexed by a variable.
-    return select((index & 2) != 0, select(is_odd, words.word[3], words.word[2]),
-                  select(is_odd, words.word[1], words.word[0])) >= threshold;
+    return make(select((index & 2) != 0, select(is_odd, words.word[3], words.word[2]),
+                       select(is_odd, words.word[1], words.word[0])));
   }
 
   /// For a run that starts at a multiple of 4, which uses all words of each draw.
@@ -52,7 +64,7 @@ struct RandomMask {
     for (int group = 0; group < Count; group += 4) {
       const PhiloxWords words = words_around(first + group);
 #pragma unroll
-      for (int lane = 0; lane < 4; ++lane) values.lane[group + lane] = words.word[lane] >= threshold;
+      for (int lane = 0; lane < 4; ++lane) values.lane[group + lane] = make(words.word[lane]);
     }
     return values;
   }

@@ -124,7 +124,7 @@ void bind_graph(nb::module_& module) {
                       bool backward_only, int optimizer, const std::vector<double>& numbers) {
         return graph.grad(of, wrt,
                           {backward_only, Optimizer{optimizer}, numbers.at(0), numbers.at(1), numbers.at(2),
-                           numbers.at(3), numbers.at(4), numbers.at(5)});
+                           numbers.at(3), numbers.at(4), numbers.at(5), numbers.at(6)});
       });
 }
 

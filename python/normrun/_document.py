@@ -179,13 +179,14 @@ class Document:
         beta1: float = 0.9,
         beta2: float = 0.999,
         epsilon: float = 1e-8,
+        clip_norm: float = math.inf,
     ) -> Self:
         """This graph with the gradients of the outputs `of` by the inputs `wrt`, as `normrun grad` writes it."""
         optimizers = [None, "sgd", "adamw"]
         if optimizer not in optimizers:
             raise BadInput(f'optimizer: expected "sgd" or "adamw", found {optimizer!r}')
         of, wrt = ([names] if isinstance(names, str) else list(names) for names in (of, wrt))
-        numbers = [learning_rate, weight_decay, momentum, beta1, beta2, epsilon]
+        numbers = [learning_rate, weight_decay, momentum, beta1, beta2, epsilon, clip_norm]
         with RelayedLog():
             derived = self._parsed().grad(of, wrt, backward_only, optimizers.index(optimizer), numbers)
             result = self._from_core(derived, self._source + " with gradients")
@@ -291,7 +292,7 @@ class Document:
         """Takes ports in order, and gives a tensor for each output that is not None."""
         names = [port and f"{op}_{len(self._json['nodes'])}.{port}" for port in outputs]
         node = {"op": op, "inputs": [self._name_of(port) for port in inputs], "outputs": names}
-        self._json["nodes"].append(node | _given(**attributes))
+        self._json["nodes"].append(node | {key: _spelled(value) for key, value in _given(**attributes).items()})
         return [name and self.tensor(name) for name in names]
 
     def _apply(self, op: str, *inputs: Port, **attributes: object) -> Tensor:

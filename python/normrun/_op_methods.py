@@ -70,6 +70,11 @@ class DropoutResult(NamedTuple):
     next_offset: Tensor
 
 
+class UniformResult(NamedTuple):
+    y: Tensor
+    next_offset: Tensor
+
+
 class OpMethods(Document):
     """A method for each op. A result `next_NAME` is None unless the input NAME was given."""
 
@@ -558,6 +563,10 @@ class OpMethods(Document):
         """The entries of x along `axis` that the indices name. An index outside the axis reads zeros."""
         return self._apply("gather", x, indices, axis=axis)
 
+    def take_along(self, x: Tensor, indices: Tensor, *, axis: int = -1) -> Tensor:
+        """One element of x for each index, along `axis`, as NumPy's `take_along_axis`."""
+        return self._apply("take_along", x, indices, axis=axis)
+
     def scatter(self, x: Tensor, indices: Tensor, values: Operand, *, unique: bool = False) -> Tensor:
         """x, with row `indices[i]` replaced by `values[i]`. `unique` promises that no row is named twice."""
         return self._apply("scatter", x, indices, values, unique=unique)
@@ -569,6 +578,71 @@ class OpMethods(Document):
     def rope(self, x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool = False) -> Tensor:
         """Rotary position embedding: turns one pair of x's last axis by each angle, and passes the rest."""
         return self._apply("rope", x, cos, sin, interleaved=interleaved)
+
+    def softmax(self, x: Tensor, *, axis: int = -1) -> Tensor:
+        """exp(x) over its sum along `axis`."""
+        return self._apply("softmax", x, axis=axis)
+
+    def log_softmax(self, x: Tensor, *, axis: int = -1) -> Tensor:
+        """The logarithm of softmax, which stays finite where softmax is 0 by underflow."""
+        return self._apply("log_softmax", x, axis=axis)
+
+    def cross_entropy(
+        self,
+        logits: Tensor,
+        target: Tensor,
+        *,
+        ignore_index: int = -100,
+        label_smoothing: float = 0.0,
+        reduction: Literal["mean", "sum", "none"] = "mean",
+    ) -> Tensor:
+        """Minus the log_softmax of each row's `target` class. The classes lie along the last axis."""
+        return self._apply(
+            "cross_entropy",
+            logits,
+            target,
+            ignore_index=ignore_index,
+            label_smoothing=label_smoothing,
+            reduction=reduction,
+        )
+
+    def argmax(self, x: Tensor, *, axis: int = -1, keepdims: bool = True) -> Tensor:
+        """The int64 place along `axis` of the first maximum, or of the first NaN."""
+        return self._apply("argmax", x, axis=axis, keepdims=keepdims)
+
+    def argmin(self, x: Tensor, *, axis: int = -1, keepdims: bool = True) -> Tensor:
+        """The int64 place along `axis` of the first minimum, or of the first NaN."""
+        return self._apply("argmin", x, axis=axis, keepdims=keepdims)
+
+    def max_pool(
+        self,
+        x: Tensor,
+        kernel: Sequence[int],
+        *,
+        stride: Sequence[int] | None = None,
+        padding: Sequence[int] | None = None,
+    ) -> Tensor:
+        """The maximum of each window over the spatial axes of x as [N, C, ...]."""
+        return self._apply("max_pool", x, kernel=list(kernel), stride=stride, padding=padding)
+
+    def avg_pool(
+        self,
+        x: Tensor,
+        kernel: Sequence[int],
+        *,
+        stride: Sequence[int] | None = None,
+        padding: Sequence[int] | None = None,
+    ) -> Tensor:
+        """The mean of each window, in which padding counts as zeros."""
+        return self._apply("avg_pool", x, kernel=list(kernel), stride=stride, padding=padding)
+
+    def upsample(self, x: Tensor, scale: Sequence[int]) -> Tensor:
+        """x as [N, C, ...], with each element repeated `scale` times along each spatial axis."""
+        return self._apply("upsample", x, scale=list(scale))
+
+    def pad(self, x: Tensor, *, axis: int, before: int = 0, after: int = 0, value: float = 0.0) -> Tensor:
+        """x with `before` and `after` elements of `value` along `axis`. A negative count cuts."""
+        return self._apply("pad", x, axis=axis, before=before, after=after, value=value)
 
     def quantize(
         self,
@@ -598,9 +672,17 @@ class OpMethods(Document):
         )
         return QuantizeResult(*results)
 
-    def dequantize(self, x: Tensor, scale: Tensor, global_scale: Port = None, *, axis: int = -1) -> Tensor:
+    def dequantize(
+        self,
+        x: Tensor,
+        scale: Tensor,
+        global_scale: Port = None,
+        *,
+        axis: int = -1,
+        block: int | None = None,
+    ) -> Tensor:
         """x * scale / global_scale, with each scale serving one block along `axis`."""
-        return self._apply("dequantize", x, scale, global_scale, axis=axis)
+        return self._apply("dequantize", x, scale, global_scale, axis=axis, block=block)
 
     def dropout(self, x: Tensor, seed: Tensor, offset: Tensor, *, p: float) -> DropoutResult:
         """Zeroes each element with probability `p`, and divides the rest by 1 - p. `mask` is 1 where kept."""
@@ -608,3 +690,10 @@ class OpMethods(Document):
         outputs = ["y", "mask", "next_offset"]
         results = self._node("dropout", inputs, outputs, p=p)
         return DropoutResult(*results)
+
+    def uniform(self, seed: Tensor, offset: Tensor, shape: Shape) -> UniformResult:
+        """Random float32 values in [0, 1): the top 24 bits of the word that `dropout` draws for each element."""
+        inputs = [seed, offset]
+        outputs = ["y", "next_offset"]
+        results = self._node("uniform", inputs, outputs, shape=list(shape))
+        return UniformResult(*results)

@@ -1,6 +1,7 @@
 // Written by `make generate` from the op table in runtime/ops. Do not edit.
 // clang-format off
 #include "api/graph_state.hpp"
+#include "graph/numbers.hpp"
 
 namespace normrun {
 
@@ -255,6 +256,12 @@ Tensor Graph::gather(Tensor x, Tensor indices, const GatherOptions& options) {
   return state_->add_node("gather", {x, indices}, node)[0];
 }
 
+Tensor Graph::take_along(Tensor x, Tensor indices, const TakeAlongOptions& options) {
+  Json node = Json::object();
+  node["axis"] = options.axis;
+  return state_->add_node("take_along", {x, indices}, node)[0];
+}
+
 Tensor Graph::scatter(Tensor x, Tensor indices, Port values, const ScatterOptions& options) {
   Json node = Json::object();
   node["unique"] = options.unique;
@@ -269,6 +276,71 @@ Tensor Graph::rope(Tensor x, Tensor cos, Tensor sin, const RopeOptions& options)
   Json node = Json::object();
   node["interleaved"] = options.interleaved;
   return state_->add_node("rope", {x, cos, sin}, node)[0];
+}
+
+Tensor Graph::softmax(Tensor x, const SoftmaxOptions& options) {
+  Json node = Json::object();
+  node["axis"] = options.axis;
+  return state_->add_node("softmax", {x}, node)[0];
+}
+
+Tensor Graph::log_softmax(Tensor x, const LogSoftmaxOptions& options) {
+  Json node = Json::object();
+  node["axis"] = options.axis;
+  return state_->add_node("log_softmax", {x}, node)[0];
+}
+
+Tensor Graph::cross_entropy(Tensor logits, Tensor target, const CrossEntropyOptions& options) {
+  Json node = Json::object();
+  node["ignore_index"] = options.ignore_index;
+  node["label_smoothing"] = options.label_smoothing;
+  node["reduction"] = options.reduction;
+  return state_->add_node("cross_entropy", {logits, target}, node)[0];
+}
+
+Tensor Graph::argmax(Tensor x, const ArgmaxOptions& options) {
+  Json node = Json::object();
+  node["axis"] = options.axis;
+  node["keepdims"] = options.keepdims;
+  return state_->add_node("argmax", {x}, node)[0];
+}
+
+Tensor Graph::argmin(Tensor x, const ArgminOptions& options) {
+  Json node = Json::object();
+  node["axis"] = options.axis;
+  node["keepdims"] = options.keepdims;
+  return state_->add_node("argmin", {x}, node)[0];
+}
+
+Tensor Graph::max_pool(Tensor x, const std::vector<int>& kernel, const MaxPoolOptions& options) {
+  Json node = Json::object();
+  node["kernel"] = kernel;
+  if (!options.stride.empty()) node["stride"] = options.stride;
+  if (!options.padding.empty()) node["padding"] = options.padding;
+  return state_->add_node("max_pool", {x}, node)[0];
+}
+
+Tensor Graph::avg_pool(Tensor x, const std::vector<int>& kernel, const AvgPoolOptions& options) {
+  Json node = Json::object();
+  node["kernel"] = kernel;
+  if (!options.stride.empty()) node["stride"] = options.stride;
+  if (!options.padding.empty()) node["padding"] = options.padding;
+  return state_->add_node("avg_pool", {x}, node)[0];
+}
+
+Tensor Graph::upsample(Tensor x, const std::vector<int>& scale) {
+  Json node = Json::object();
+  node["scale"] = scale;
+  return state_->add_node("upsample", {x}, node)[0];
+}
+
+Tensor Graph::pad(Tensor x, std::int64_t axis, const PadOptions& options) {
+  Json node = Json::object();
+  node["axis"] = axis;
+  node["before"] = options.before;
+  node["after"] = options.after;
+  node["value"] = number_to_json(options.value);
+  return state_->add_node("pad", {x}, node)[0];
 }
 
 QuantizeResult Graph::quantize(Tensor x, DType dtype, Port global_scale, const QuantizeOptions& options) {
@@ -286,6 +358,7 @@ QuantizeResult Graph::quantize(Tensor x, DType dtype, Port global_scale, const Q
 Tensor Graph::dequantize(Tensor x, Tensor scale, Port global_scale, const DequantizeOptions& options) {
   Json node = Json::object();
   node["axis"] = options.axis;
+  if (options.block) node["block"] = *options.block;
   return state_->add_node("dequantize", {x, scale, global_scale}, node)[0];
 }
 
@@ -294,6 +367,13 @@ DropoutResult Graph::dropout(Tensor x, Tensor seed, Tensor offset, double p) {
   node["p"] = p;
   const auto results = state_->add_node("dropout", {x, seed, offset}, node);
   return {results[0], results[1], results[2]};
+}
+
+UniformResult Graph::uniform(Tensor seed, Tensor offset, const Dims& shape) {
+  Json node = Json::object();
+  node["shape"] = normrun::to_json(shape);
+  const auto results = state_->add_node("uniform", {seed, offset}, node);
+  return {results[0], results[1]};
 }
 
 }  // namespace normrun

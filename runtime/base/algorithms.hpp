@@ -41,6 +41,12 @@ auto map_to_vector(const Range& range, Function function) {
   return result;
 }
 
+/// A copy in reverse order. Clang 14 cannot compile `std::views::reverse` with GCC's library.
+template <class Range>
+auto reversed(const Range& range) {
+  return std::vector(std::rbegin(range), std::rend(range));
+}
+
 template <class Map>
 auto keys_of(const Map& map) {
   return map_to_vector(map, [](const auto& entry) { return entry.first; });

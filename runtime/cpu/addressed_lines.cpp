@@ -122,11 +122,12 @@ void AddressedLines::draw(const Run& run, std::byte* slot) const {
   for (std::int64_t index = 0, counter = -1; index < run.count; ++index) {
     const std::int64_t place = run.offset + index * run.step;
     if (std::exchange(counter, place >> 2) != place >> 2) words = philox(counter, philox_offset_, seed_);
-    const bool is_kept = words.word[place & 3] >= threshold;
+    const unsigned word = words.word[place & 3];
+    const float value = is_boolean(dtype_) ? static_cast<float>(word >= threshold) : fraction_of(word);
     if (staged_ == DType::float32) {
-      reinterpret_cast<float*>(slot)[run.index + index] = static_cast<float>(is_kept);
+      reinterpret_cast<float*>(slot)[run.index + index] = value;
     } else {
-      reinterpret_cast<double*>(slot)[run.index + index] = static_cast<double>(is_kept);
+      reinterpret_cast<double*>(slot)[run.index + index] = value;
     }
   }
 }

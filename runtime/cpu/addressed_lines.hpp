@@ -45,7 +45,7 @@ class AddressedLines final : public GatherScatter {
   void for_each_run(const BoundTensor& tensor, const std::byte* line, std::int64_t first, int count, Visit visit) const;
   template <class Visit>
   void visit_guarded(const BoundTensor& tensor, std::int64_t line, std::int64_t element, Run run, Visit visit) const;
-  /// Each fills a run of the slot: with a random mask, or with the elements' own offsets.
+  /// Each fills a run of the slot: with random values, or with the elements' own offsets.
   void draw(const Run& run, std::byte* slot) const;
   static void number(const Run& run, std::byte* slot);
 

@@ -66,6 +66,7 @@ Json ForwardValues::write_slice(const Instruction& instruction, const Json& x) {
 
 /// The same seed and offset draw the same mask again, which costs less than keeping it.
 Json ForwardValues::write_random(const Instruction& instruction, const std::vector<Json>& state) {
+  if (!is_boolean(instruction.dtype)) return writer_.apply("uniform", state, {{"shape", dims(instruction.shape)}});
   Json mask = writer_.fresh_name("mask");
   writer_.add_node({{"op", "dropout"},
                     {"inputs", {ones(instruction.shape), state[0], state[1]}},

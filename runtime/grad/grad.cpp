@@ -61,9 +61,10 @@ class Differentiator {
       if (!symbol.is_free) hold_at_its_size(symbol);
     }
 
-    const auto gradients = map_to_vector(wrt, [&](const std::string& name) {
+    auto gradients = map_to_vector(wrt, [&](const std::string& name) {
       return std::pair(name, or_zeros(name, pass.take_gradient(tensor(name).value)));
     });
+    if (options.clip_norm != HUGE_VAL) clip(gradients, options.clip_norm);
     if (updates) return write_optimizer(writer_, gradients, options, model_.source);
     for (const auto& [name, gradient] : gradients) {
       // A tensor that serves twice must not be rounded for its second reader.
@@ -95,6 +96,24 @@ class Differentiator {
     document_["inputs"][probe] = {{"shape", {symbol.name}}, {"dtype", "float32"}, {"value", 1}};
     writer_.set_stem(probe);
     writer_.apply("reshape", {probe}, {{"name", reason}, {"shape", {symbol.most}}});
+  }
+
+  /// By the formula of PyTorch's `clip_grad_norm_`.
+  void clip(std::vector<std::pair<std::string, Json>>& gradients, double most) {
+    if (!(most >= 0)) refuse("clip norm", "{} must be 0 or more", most);
+    writer_.set_stem("gradient_norm");
+    Json total;
+    for (const auto& [name, gradient] : gradients) {
+      const Json squares =
+          writer_.apply("reduce_sum", {writer_.apply("mul", {gradient, gradient})}, {{"keepdims", false}});
+      total = total.is_null() ? squares : writer_.apply("add", {total, squares});
+    }
+    const Json norm = writer_.apply("add", {writer_.apply("sqrt", {total}), 1e-6});
+    const Json factor = writer_.apply("min", {writer_.apply("div", {most, norm}), 1});
+    for (auto& [name, gradient] : gradients) {
+      writer_.set_stem("clipped_" + name);
+      gradient = writer_.apply("mul", {gradient, factor});
+    }
   }
 
   void claim_gradient(const std::string& name, bool is_needed) {

@@ -17,17 +17,12 @@ class IndexingRules {
   /// The gradient between zeros.
   Json slice() {
     const Size& length = instruction_.shape[axis_];
-    if (instruction_.step != 1 || !length.is_static() || !x_shape_[axis_].is_static()) return scattered_back();
-    const auto zeros = [&](std::int64_t count) {
-      Shape shape = x_shape_;
-      shape[axis_] = count;
-      return forward_.filled(shape, 0);
-    };
-    const std::int64_t after = x_shape_[axis_].factor() - instruction_.start - length.factor();
-    std::vector parts{given_.gradient};
-    if (instruction_.start != 0) parts.insert(parts.begin(), zeros(instruction_.start));
-    if (after != 0) parts.push_back(zeros(after));
-    return op("concat", parts, {{"axis", axis_}});
+    const bool has_room = instruction_.step == 1 || count_of(x_shape_) < highest_rank;
+    if (!has_room || !length.is_static() || !x_shape_[axis_].is_static()) return scattered_back();
+    const std::int64_t step = length == 0 ? 1 : instruction_.step;
+    const std::int64_t after = x_shape_[axis_].factor() - instruction_.start - length.factor() * step;
+    return op("pad", {step == 1 ? given_.gradient : spread()},
+              {{"axis", axis_}, {"before", instruction_.start}, {"after", after}});
   }
 
   Json concat(int part) {
@@ -70,7 +65,18 @@ class IndexingRules {
     return swapped(op(scatter, {zeros, places, swapped(rows)}, attributes));
   }
 
-  /// For a slice with a step, or with a size that varies.
+  /// The gradient of a slice with a step, with zeros for the skipped elements after each of its own.
+  Json spread() {
+    Shape shape = instruction_.shape;
+    shape.insert(shape.begin() + axis_ + 1, 1);
+    const Json rows = op("pad", {forward_.reshaped(given_.gradient, instruction_.shape, shape)},
+                         {{"axis", axis_ + 1}, {"after", instruction_.step - 1}});
+    Shape flat = instruction_.shape;
+    flat[axis_] = flat[axis_] * instruction_.step;
+    return op("reshape", {rows}, {{"shape", forward_.dims(flat)}});
+  }
+
+  /// For a slice with a size that varies.
   Json scattered_back() {
     const Json steps = op("mul", {forward_.iota(instruction_.shape[axis_]), instruction_.step});
     return into_zeros("scatter", op("add", {steps, instruction_.start}), given_.gradient, {{"unique", true}});

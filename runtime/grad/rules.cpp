@@ -188,7 +188,7 @@ class Rules {
 }  // namespace
 
 bool is_differentiable(const Instruction& instruction, int operand) {
-  if (is_integer(instruction.dtype) || is_boolean(instruction.dtype)) return false;
+  if (instruction.stops_gradient || is_integer(instruction.dtype) || is_boolean(instruction.dtype)) return false;
   if (instruction.primitive != Primitive::pointwise) return true;
   return !is_step_function(instruction.function) && (instruction.function != Pointwise::where || operand != 0);
 }

@@ -86,6 +86,7 @@ AttributeValue read_attribute(const Field& field, const AttributeSpec& spec, con
       return std::visit([](const auto& bound) -> AttributeValue { return bound; }, read_dim(field, model, INT64_MIN));
     case AttributeType::count: return field.integer_from(1);
     case AttributeType::number: return field.number();
+    case AttributeType::any_number: return read_number(field).real();
     case AttributeType::shape: return read_shape(field, model, -1);
     case AttributeType::axes:
       return map_to_vector(field.elements(), [](const Field& axis) -> Dim { return axis.integer(); });

@@ -18,6 +18,7 @@ enum class AttributeType {
   count,  ///< 1 or more.
   bound,  ///< An integer or a symbol's name.
   number,
+  any_number,  ///< Also an infinity or NaN, spelled as on a port.
   choice,
   dtype,  ///< One of `choices`, in any of its spellings.
   axes,

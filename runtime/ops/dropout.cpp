@@ -13,6 +13,11 @@ Value generator_state(const NodeContext& node, const char* port) {
   return value;
 }
 
+void advance_offset(NodeContext& node) {
+  const InPrecision whole(node.builder(), DType::int64);
+  node.output_moved("next_offset", node.input("offset") + 1, true);
+}
+
 void lower_dropout(NodeContext& node) {
   Builder& builder = node.builder();
   const auto p = node.attribute<double>("p");
@@ -22,8 +27,14 @@ void lower_dropout(NodeContext& node) {
       builder.random(x.shape(), generator_state(node, "seed"), generator_state(node, "offset"), std::floor(p * 0x1p32));
   node.output_moved("mask", mask, true);
   node.output("y", where(mask, x * (1 / (1 - p)), 0));
-  const InPrecision whole(builder, DType::int64);
-  node.output_moved("next_offset", node.input("offset") + 1, true);
+  advance_offset(node);
+}
+
+void lower_uniform(NodeContext& node) {
+  Builder& builder = node.builder();
+  const Value y = builder.uniform(node.full_shape(), generator_state(node, "seed"), generator_state(node, "offset"));
+  node.output_moved("y", y, true);
+  advance_offset(node);
 }
 
 }  // namespace
@@ -36,6 +47,13 @@ std::vector<Op> dropout_ops() {
         .outputs = {"y", "mask", "next_offset"},
         .attributes = {{"p", AttributeType::number, {}, true}}},
        lower_dropout},
+      {{.name = "uniform",
+        .summary =
+            "Random float32 values in [0, 1): the top 24 bits of the word that `dropout` draws for each element.",
+        .inputs = {{"seed"}, {"offset"}},
+        .outputs = {"y", "next_offset"},
+        .attributes = {{"shape", AttributeType::shape, {}, true}}},
+       lower_uniform},
   };
 }
 

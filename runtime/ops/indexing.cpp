@@ -1,6 +1,7 @@
 // The ops that move elements: slices, joins and lookups, and the rotation that is built from them.
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
+#include "ops/classes.hpp"
 #include "ops/node_context.hpp"
 #include "ops/op.hpp"
 
@@ -99,16 +100,44 @@ Value checked_indices(const NodeContext& node, Value x, int axis) {
   if (is_whole || is_computed) indices = node.builder().cast(indices, DType::int64);
   if (!is_integer(indices.dtype()))
     node.refuse("indices", "they must be int32 or int64, not {}", name_of(indices.dtype()));
-  if (const int rank = x.rank() - 1 + indices.rank(); rank > highest_rank)
-    node.refuse("indices", "they take rows of rank {} in all, over the limit of {}", rank, highest_rank);
   check_constant_indices(node, indices, x.shape()[axis]);
   return indices;
+}
+
+/// Indices that each stand for a whole row of x.
+Value checked_row_indices(const NodeContext& node, Value x, int axis) {
+  const Value indices = checked_indices(node, x, axis);
+  if (const int rank = x.rank() - 1 + indices.rank(); rank > highest_rank)
+    node.refuse("indices", "they take rows of rank {} in all, over the limit of {}", rank, highest_rank);
+  return indices;
+}
+
+/// A lookup in the flattened x.
+void lower_take_along(NodeContext& node) {
+  Builder& builder = node.builder();
+  const Value x = node.input("x");
+  const int axis = node.axis(x.rank());
+  const Value given = checked_indices(node, x, axis);
+  const Shape shape = x.shape();
+  if (given.rank() != x.rank() || !broadcast(reduced_shape(shape, {axis}), given.shape())) {
+    node.refuse("indices", "shape {} must have the rank of x's shape {}, and broadcast with it but along axis {}",
+                node.describe(given.shape()), node.describe(shape), axis);
+  }
+  const InPrecision whole(builder, DType::int64);
+  const Shape strides = contiguous_strides(shape);
+  Value places = given * builder.size(strides[axis]);
+  for (int other = 0; other < x.rank(); ++other) {
+    if (other != axis && shape[other] != 1)
+      places = places + coordinates_along(builder, shape, other) * builder.size(strides[other]);
+  }
+  places = where(minimum(given >= 0, given < builder.size(shape[axis])), places, -1);
+  node.output_view(builder.gather(reshape(x, {element_count(shape)}), places, 0));
 }
 
 void lower_gather(NodeContext& node) {
   const Value x = node.input("x");
   const int axis = node.axis(x.rank());
-  node.output_view(node.builder().gather(x, checked_indices(node, x, axis), axis));
+  node.output_view(node.builder().gather(x, checked_row_indices(node, x, axis), axis));
 }
 
 /// The checked operands of a `scatter` or a `scatter_add`. `values` has a row of x for each index.
@@ -121,7 +150,7 @@ struct ScatterOperands {
 ScatterOperands scatter_operands(const NodeContext& node) {
   const Value x = node.input("x");
   if (x.rank() == 0) node.refuse("x", "it is a scalar, and has no rows");
-  const Value indices = checked_indices(node, x, 0);
+  const Value indices = checked_row_indices(node, x, 0);
   // Repeats are found by sorting keys that hold an index and its place in 64 bits.
   if (range_of(node, x.shape()[0] * element_count(indices.shape())).second > std::int64_t{1} << 60)
     node.refuse("indices", "their number times that of x's rows is over the limit of 2^60");
@@ -237,6 +266,12 @@ std::vector<Op> indexing_ops() {
         .outputs = {"y"},
         .attributes = {{"axis", AttributeType::integer, std::int64_t{0}}}},
        lower_gather},
+      {{.name = "take_along",
+        .summary = "One element of x for each index, along `axis`, as NumPy's `take_along_axis`.",
+        .inputs = {{"x"}, {"indices"}},
+        .outputs = {"y"},
+        .attributes = {{"axis", AttributeType::integer, std::int64_t{-1}}}},
+       lower_take_along},
       {{.name = "scatter",
         .summary = "x, with row `indices[i]` replaced by `values[i]`. `unique` promises that no row is named twice.",
         .inputs = {{"x"}, {"indices"}, tensor_or_number("values")},

@@ -44,6 +44,7 @@ Json attribute_schema(const AttributeSpec& attribute) {
     case AttributeType::bound: return {{"type", Json::array({"integer", "string"})}};
     case AttributeType::count: return {{"type", "integer"}, {"minimum", 1}};
     case AttributeType::number: return of_type("number");
+    case AttributeType::any_number: return {{"type", Json::array({"number", "object"})}};
     case AttributeType::axes: return list_of(of_type("integer"));
     case AttributeType::shape: return reference_to("shape");
     case AttributeType::dtype:
@@ -129,6 +130,7 @@ const char* type_name(AttributeType type) {
     case AttributeType::bound: return "bound";
     case AttributeType::dtype: return "dtype";
     case AttributeType::number: return "number";
+    case AttributeType::any_number: return "any_number";
     case AttributeType::axes: return "axes";
     case AttributeType::shape: return "shape";
     case AttributeType::choice: break;

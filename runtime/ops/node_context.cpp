@@ -137,6 +137,12 @@ std::optional<std::vector<int>> NodeContext::axes(const std::string& name, int r
 
 int NodeContext::axis(int rank) const { return from_front("axis", attribute<std::int64_t>("axis"), rank); }
 
+Shape NodeContext::full_shape() const {
+  Shape shape = scope_.resolve(attribute<std::vector<Dim>>("shape"));
+  if (contains(shape, Size(-1))) refuse("shape", "{} has a -1, and nothing gives its size", describe(shape));
+  return shape;
+}
+
 int NodeContext::from_front(const std::string& name, std::int64_t axis, int rank) const {
   if (axis < -rank || axis >= rank) refuse(name, "axis {} is out of range for a tensor of rank {}", axis, rank);
   return static_cast<int>(axis < 0 ? axis + rank : axis);
@@ -167,6 +173,11 @@ void NodeContext::output_view(Value view) {
 void NodeContext::output_moved(const std::string& port, Value value, bool declared) {
   output(port, value);
   results_[output_index(port)]->declared = declared;
+}
+
+void NodeContext::output_in_layout_of_x(Value value, bool has_elements_of_x) {
+  output_moved("y", value, has_elements_of_x && is_declared(0));
+  results_[0]->channels_last = tensor("x") != nullptr && tensor("x")->channels_last;
 }
 
 bool NodeContext::is_declared(int position) const {

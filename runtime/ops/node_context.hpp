@@ -72,6 +72,8 @@ class NodeContext {
   std::optional<std::vector<int>> axes(const std::string& name, int rank) const;
   /// The attribute "axis", counted from the front.
   int axis(int rank) const;
+  /// The attribute "shape", which may have no -1.
+  Shape full_shape() const;
 
   bool wants(const std::string& port) const;
   void output(const std::string& port, Value value, std::optional<Size> summed_count = {});
@@ -79,6 +81,8 @@ class NodeContext {
   void output_view(Value view);
   /// Gives a port a value whose dtype the graph fixes, if `declared`.
   void output_moved(const std::string& port, Value value, bool declared);
+  /// Gives `y` a value of x's rank, which is channels-last if x is. It may be made of x's own elements.
+  void output_in_layout_of_x(Value value, bool has_elements_of_x);
   /// Whether the graph fixes the dtype of the node's input at that position.
   bool is_declared(int position) const;
   const std::vector<std::optional<LoweredTensor>>& results() const { return results_; }

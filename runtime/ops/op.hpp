@@ -27,6 +27,8 @@ std::vector<Op> pointwise_ops();
 std::vector<Op> activation_ops();
 std::vector<Op> shape_ops();
 std::vector<Op> indexing_ops();
+std::vector<Op> class_ops();
+std::vector<Op> window_ops();
 std::vector<Op> quantization_ops();
 std::vector<Op> dropout_ops();
 std::vector<Op> matmul_ops();

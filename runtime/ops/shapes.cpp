@@ -1,5 +1,6 @@
 // The ops that change a tensor's shape or follow from one: reductions, views, sizes and coordinates.
 #include "base/algorithms.hpp"
+#include "ops/classes.hpp"
 #include "ops/node_context.hpp"
 #include "ops/op.hpp"
 
@@ -63,12 +64,9 @@ void lower_size(NodeContext& node) {
 }
 
 void lower_iota(NodeContext& node) {
-  const Shape shape = node.scope().resolve(node.attribute<std::vector<Dim>>("shape"));
-  if (contains(shape, Size(-1))) node.refuse("shape", "{} has a -1, and nothing gives its size", node.describe(shape));
+  const Shape shape = node.full_shape();
   const int axis = node.axis(count_of(shape));
-  Shape line(shape.size(), 1);
-  line[axis] = shape[axis];
-  node.output_moved("y", node.builder().broadcast_to(reshape(node.builder().iota(shape[axis]), line), shape), true);
+  node.output_moved("y", node.builder().broadcast_to(coordinates_along(node.builder(), shape, axis), shape), true);
 }
 
 void lower_reshape(NodeContext& node) {

@@ -2,8 +2,6 @@
 // path can leave a group and come back.
 #include "partition/groups.hpp"
 
-#include <ranges>
-
 #include "base/algorithms.hpp"
 #include "partition/reach.hpp"
 
@@ -188,7 +186,7 @@ class GroupFinder {
     const auto needs_it = [&](OpId reader) {
       return graph_.ops[reader].kind == OpKind::opaque || group.contains(reader);
     };
-    for (const OpId rider : std::views::reverse(riders)) {
+    for (const OpId rider : reversed(riders)) {
       if (std::ranges::none_of(graph_.tensors[graph_.ops[rider].results[0]].readers, needs_it)) continue;
       group.insert(rider);
       claimed.insert(rider);

@@ -71,7 +71,7 @@ class IslandWriter {
   /// The island's name for one of an op's inputs. The first use of a host scalar or a constant declares it.
   std::string input_for(const ForeignOp& op, const std::string& port, Json spec) {
     if (spec.contains("value")) {
-      const std::string name = fmt::format("constant{}", constants_++);
+      std::string name = fmt::format("constant{}", constants_++);
       spec["shape"] = symbols_->shape(spec["shape"], 0);
       document_["inputs"][name] = spec;
       return name;

@@ -1,8 +1,6 @@
 // Draws the border of each group: what it computes again rather than read, and what it must store for others.
 #include "partition/islands.hpp"
 
-#include <ranges>
-
 #include "base/algorithms.hpp"
 #include "partition/groups.hpp"
 #include "partition/reach.hpp"
@@ -97,7 +95,7 @@ class BorderDrawer {
       });
     };
     Ops stored;
-    for (const OpId id : std::views::reverse(island.group)) {
+    for (const OpId id : reversed(island.group)) {
       const ForeignOp& op = graph_.ops[id];
       if (std::ranges::none_of(op.results, is_read_outside)) continue;
       const bool is_free =

@@ -46,7 +46,7 @@ class Chooser {
     plan_all();
     std::vector<Decision> decisions;
     for (Alternatives& alternatives : all) {
-      for (Candidate& candidate : best_of(std::move(alternatives))) decisions.push_back(std::move(candidate.decision));
+      for (Candidate& candidate : best_of(alternatives)) decisions.push_back(std::move(candidate.decision));
     }
     add_lone_reductions(decisions);
     return decisions;
@@ -130,7 +130,7 @@ class Chooser {
     return slowdown * bytes;
   }
 
-  std::vector<Candidate> best_of(Alternatives alternatives) const {
+  std::vector<Candidate> best_of(Alternatives& alternatives) const {
     auto& [whole, parts] = alternatives;
     judge(whole, {});
     if (parts.empty() || (!objection_ && whole.decision.reason.empty())) return {whole};

@@ -218,6 +218,11 @@ Value Builder::random(const Shape& shape, Value seed, Value offset, double thres
               .number = threshold});
 }
 
+Value Builder::uniform(const Shape& shape, Value seed, Value offset) {
+  return add(
+      {.primitive = Primitive::random, .dtype = DType::float32, .shape = shape, .operands = {seed.id(), offset.id()}});
+}
+
 Value Builder::reduce(Reduction reduction, Value x, std::vector<int> axes, bool batch_invariant) {
   const Shape from = x.shape();
   const Shape shape = reduced_shape(from, axes);

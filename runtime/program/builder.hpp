@@ -69,6 +69,7 @@ class Builder {
   Value scatter(Value x, Value indices, Value values, bool has_unique_indices);
   Value scatter_add(Value x, Value indices, Value values);
   Value random(const Shape& shape, Value seed, Value offset, double threshold);
+  Value uniform(const Shape& shape, Value seed, Value offset);
   Value reduce(Reduction reduction, Value x, std::vector<int> axes, bool batch_invariant);
   Value matmul(Value a, Value b, const Shape& shape);
   Value collective(Collective collective, Value x);

@@ -30,10 +30,11 @@ enum class Primitive {
   scatter,  ///< Of x, indices and values, along the first axis. An index outside writes nothing, and of equal ones the
             ///< last holds.
   scatter_add,  ///< As `scatter`, but adds the values to x's rows.
-  random,       ///< Of a seed and an offset: 1 where an element's Philox word is at least `number`.
-  reduce,       ///< `reduction` over `axes`, which stay as 1s.
-  matmul,       ///< Over the last two axes. An operand has all of the result's batch axes, or only 1s there.
-  collective,   ///< `collective` of the operand.
+  random,  ///< Of a seed and an offset: whether an element's Philox word is at least `number`. As a float32: that word
+           ///< as a fraction.
+  reduce,  ///< `reduction` over `axes`, which stay as 1s.
+  matmul,  ///< Over the last two axes. An operand has all of the result's batch axes, or only 1s there.
+  collective,  ///< `collective` of the operand.
   // Only the compiler makes these two, from the scatters. Their indices are a vector, and name `size` rows.
   drop_repeats,  ///< The indices, with -1 for each that names no row, or that a later one repeats.
   sum_repeats,  ///< Of indices and a row for each. Where an index comes last: the sum of its rows. Elsewhere undefined.
@@ -78,6 +79,8 @@ struct Instruction {
   bool is_parameter = false;
   /// On a quotient: it must be rounded correctly, so no rewrite may replace it.
   bool is_exact = false;
+  /// No gradient passes through it, since all that follows is the same whatever its value.
+  bool stops_gradient = false;
   /// On a scatter: no row is named twice, so its rows may be written in any order.
   bool has_unique_indices = false;
 

@@ -224,6 +224,7 @@ Array compute(const Program& program, const Instruction& instruction, const std:
     case Primitive::random:
       return gather(extents, contiguous_strides(extents), [&](std::int64_t at) {
         const PhiloxWords words = philox(at / 4, as_int64(operands[1].values[0]), as_int64(operands[0].values[0]));
+        if (!is_boolean(instruction.dtype)) return static_cast<double>(fraction_of(words.word[at % 4]));
         return words.word[at % 4] >= instruction.number.real() ? 1.0 : 0.0;
       });
     case Primitive::cast: return convert(operands[0], program[instruction.operands[0]].dtype, instruction.dtype);

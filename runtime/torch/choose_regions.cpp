@@ -1,7 +1,5 @@
 #include "torch/choose_regions.hpp"
 
-#include <ranges>
-
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
 #include "base/parallel.hpp"
@@ -13,8 +11,7 @@ namespace {
 Extents dense_strides(const partition::ForeignTensor& tensor) {
   Extents strides(tensor.order.size());
   std::int64_t stride = 1;
-  for (const int axis : std::views::reverse(tensor.order))
-    strides[axis] = std::exchange(stride, stride * (*tensor.shape)[axis]);
+  for (const int axis : reversed(tensor.order)) strides[axis] = std::exchange(stride, stride * (*tensor.shape)[axis]);
   return strides;
 }
 

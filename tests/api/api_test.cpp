@@ -193,6 +193,15 @@ TEST_CASE("a graph has a method for every op", "[api]") {
                                     g.rope(c, g.slice(c, 0, {2}), g.slice(c, 0, {0, 2})),
                                     g.dequantize(narrow.y, narrow.scale),
                                     g.dropout(x, i, i, 0.5).y,
+                                    g.uniform(i, i, {2, 3}).y,
+                                    g.softmax(x),
+                                    g.log_softmax(x, {.axis = 1}),
+                                    g.cross_entropy(x, g.argmax(x), {.reduction = "sum"}),
+                                    g.take_along(x, g.argmin(x)),
+                                    g.max_pool(x, {2}),
+                                    g.avg_pool(x, {3}, {.stride = {1}, .padding = {1}}),
+                                    g.upsample(x, {2}),
+                                    g.pad(x, 0, {.after = 1}),
                                     g.declare(g.transpose(x, {2, 1, 0}), DType::float16)};
   for (const Tensor& result : results) g.output("y" + std::to_string(result.id), result, DType::float32);
   CHECK_NOTHROW(Graph::parse(g.to_json()).validate());

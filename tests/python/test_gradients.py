@@ -55,6 +55,14 @@ CASES = [
     ("moments", {"x": X}, {}),
     ("moments", {"x": X}, {"axes": [0, 2], "keepdims": False, "correction": 1}),
     ("size", {"x": X}, {"axes": [1]}),
+    *((op, {"x": X}, {"axis": axis}) for op in ("softmax", "log_softmax") for axis in (1, -1)),
+    *(
+        (op, {"x": (2, 1, 5, 11)}, keys)
+        for op in ("max_pool", "avg_pool")
+        for keys in ({"kernel": [2, 5]}, {"kernel": [3, 2], "stride": [2, 3], "padding": [1, 1]})
+    ),
+    ("upsample", {"x": X}, {"scale": [3]}),
+    ("pad", {"x": X}, {"axis": 1, "before": -1, "after": 2, "value": 3}),
     ("reshape", {"x": X}, {"shape": [10, -1]}),
     ("transpose", {"x": X}, {"perm": [2, 0, 1]}),
 ]
@@ -124,9 +132,13 @@ def indices(graph, values):
     return graph.input(f"at_{len(values)}", [len(values)], "int64", value=[value + 1 for value in values]) - 1
 
 
-def dropped(graph, x):
-    state = [graph.input(name, [1], "int64", value=value) for name, value in (("seed", 11), ("offset", 3))]
-    return graph.dropout(x, *state, p=0.4).y
+def generator(graph):
+    return [graph.input(name, [1], "int64", value=value) for name, value in (("seed", 11), ("offset", 3))]
+
+
+def losses(graph, x):
+    target = graph.expand(indices(graph, [4, -100, 0, 2]), [3, 4])
+    return tuple(graph.cross_entropy(x, target, label_smoothing=0.2, reduction=way) for way in ("mean", "sum", "none"))
 
 
 INDEXING = {
@@ -143,7 +155,12 @@ INDEXING = {
     "rope": lambda g, x, w: tuple(
         g.rope(x, g.slice(w, axis=2, stop=2), g.slice(w, axis=2, start=3), interleaved=flag) for flag in (False, True)
     ),
-    "dropout": lambda g, x, w: dropped(g, x * w),
+    "dropout": lambda g, x, w: g.dropout(x * w, *generator(g), p=0.4).y,
+    "uniform": lambda g, x, w: g.uniform(*generator(g), X).y * x * w,
+    "cross_entropy": lambda g, x, w: losses(g, x * w),
+    "take_along": lambda g, x, w: g.take_along(x * w, g.reshape(indices(g, [3, -1, 3]), [1, 3, 1]), axis=1),
+    "argmax": lambda g, x, w: g.take_along(x, g.argmax(w)) * w,
+    "argmin": lambda g, x, w: g.take_along(x, g.argmin(w)) * w,
     "dequantize": lambda g, x, w: g.dequantize(x, g.concat([w, w * w], axis=1), 2, axis=1),
 }
 
@@ -274,3 +291,13 @@ def test_an_infinite_gradient_of_a_lookup_stays_in_its_row():
     dy = np.float32([[1, 2], [np.inf, 3], [4, 5]])
     got = plan(table=np.ones((4, 2), np.float32), ids=np.array([3, 1, 3]), grad_y=dy)
     assert got["grad_table"].tolist() == [[0, 0], [np.inf, 3], [0, 0], [5, 7]]
+
+
+@pytest.mark.parametrize("most", [0.5, 1e3])
+def test_clipping_takes_the_norm_of_all_gradients(most):
+    graph = normrun.Graph()
+    a, b = graph.input("a", [2], "float64"), graph.input("b", [], "float64")
+    graph.output("loss", graph.reduce_sum(a * a) * 0.5 + b * 12, "float64")
+    got = normrun.compile(graph.grad("loss", ["a", "b"], clip_norm=most))(a=np.array([3.0, 4]), b=np.array(1.0))
+    factor = min(most / (13 + 1e-6), 1)
+    np.testing.assert_allclose([*got["grad_a"], got["grad_b"]], np.array([3, 4, 12]) * factor)

@@ -27,11 +27,18 @@ REFUSALS = {
     r"pow_types_int|reduce_(max|min)_.*bool|(add|sub|mul|div|mod_.*)_int8": "graphs cannot compute",
     r"cast(like)?_no_saturate_.*_to_FLOAT8E5M2": "always saturates",
     r"scatter.*_(mul|multiply|max|min|mean)": "its reduction",
-    r"(blackman|hamming|hann)window": "not known until the model runs",
+    r"(blackman|hamming|hann)window|center_crop_pad": "not known until the model runs",
+    r"argm(ax|in).*select_last": "select_last_index",
+    r"sce_(small_loss|.*(?<!no)_weight)(?!.*expanded)": "have weights",
+    r"(edge|reflect|wrap)_pad|negative_pad_(reflect|wrap|axes)": "only with a constant",
+    r"(max|average)pool_.*(same_|ceil|dilations|2d_pads)|averagepool_2d_precomputed_pads$": "windows that graphs",
+    r"maxpool_with_argmax": "the output .* is not supported",
+    r"resize_(?!upsample_scales_nearest)": "repeating each pixel",
     r"training_dropout(?!_zero_ratio)": "draws random numbers",
 }
 #: By op, the inputs that these cases give at run time, and real models as constants.
-CONSTANT_PORTS = {"ConstantOfShape": [0], "Dropout": [1, 2], "Range": [0, 1, 2], "Slice": [1, 2, 3, 4]} | {
+CONSTANT_PORTS = {"ConstantOfShape": [0], "Dropout": [1, 2], "Range": [0, 1, 2], "Slice": [1, 2, 3, 4]}
+CONSTANT_PORTS |= {"Pad": [1, 2, 3], "Resize": [1, 2, 3]} | {
     op: [1] for op in OPS if re.match("Reduce|Reshape|Squeeze|Unsqueeze|Expand|Tile|Split", op)
 }
 with warnings.catch_warnings():

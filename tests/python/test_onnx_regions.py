@@ -22,7 +22,7 @@ NETWORK = f"""m (float[n, 2, 3, ?] h0) => (float[] y)
      float[2] shift = {{0, 1}}, float[2] mean0 = {{1, 0}}, float[2] variance0 = {{2, 3}},
      int64[1] last = {{-1}}, float two = {{2}}, float epsilon = {{0.01}}> {{
     {BLOCK.format(m=0, n=1)} {BLOCK.format(m=1, n=2)}
-    pooled = MaxPool<kernel_shape = [2, 2]>(h2)
+    pooled = LpPool<kernel_shape = [2, 2]>(h2)
     mean = ReduceMean(pooled, last)
     centered = Sub(pooled, mean)
     square = Pow(centered, two)
@@ -59,7 +59,7 @@ def test_each_distinct_region_is_a_case(cut):
         "cases/000_BatchNormalization_2x2x3x16: 2 x BatchNormalization Add Relu",
         "cases/001_WrittenOutNorm_2x2x2x15: 1 x ReduceMean Sub Pow ReduceMean Add Sqrt Div",
         "2 cases hold 3 norms; 0 norms stayed behind",
-        "nodes in no case: 3 Conv, 1 MaxPool, 1 Add",
+        "nodes in no case: 3 Conv, 1 LpPool, 1 Add",
     ]
     assert run_corpus() == [("expected.safetensors", [])] * 2
     assert "is not empty" in cut(NETWORK, status=2)[0]

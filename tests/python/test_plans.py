@@ -134,6 +134,7 @@ def test_there_is_a_method_for_every_op_with_its_ports_in_order():
         method = getattr(graph, op)
         assert list(inspect.signature(method).parameters)[: len(names)] == names, op
         extra = {"groups": 1, "shape": [1], "perm": [0], "axis": 0, "dtype": "int8", "p": 0.5}
+        extra |= {"kernel": [1]} | ({"scale": [1]} if op == "upsample" else {})
         tensors = [graph.tensor(name) for name in names]
         method(
             *([tensors] if "(an array)" in ports else tensors),

@@ -38,7 +38,7 @@ class MixedGenerator : RandomTensors {
   Tracked step(const Tracked& x) {
     constexpr std::int64_t large = 1 << 15;
     if (element_count(x.shape) > large) return chance(2) ? norm(x) : chance(2) ? slice(x) : short_axis(x);
-    switch (below(20)) {
+    switch (below(23)) {
       case 0: return slice(x);
       case 1:
       case 2: return concat(x);
@@ -55,6 +55,8 @@ class MixedGenerator : RandomTensors {
       case 13: return short_axis(x);
       case 14: return quotient(x);
       case 15: return chance(2) ? decision(x) : integer_work(x);
+      case 16: return classes(x);
+      case 17: return window(x);
       default: return norm(x);
     }
   }
@@ -229,6 +231,39 @@ class MixedGenerator : RandomTensors {
     return reshaped(runs.with(reduced, takes_top), x.resized(axis, x.shape[axis] / run).shape);
   }
 
+  /// Weighs the elements of an axis against each other. Rounding would decide an argmax of values that are not exact.
+  Tracked classes(const Tracked& x) {
+    const int axis = chance(3) ? below(x.rank()) : x.rank() - 1;
+    if (x.is_exact && chance(2)) {
+      const Tensor place = chance(2) ? graph_.argmax(x.tensor, {axis}) : graph_.argmin(x.tensor, {axis});
+      return x.with(graph_.sub(x.tensor, graph_.mul(graph_.take_along(x.tensor, place, {axis}), 0.25)), false);
+    }
+    if (chance(2)) return x.with(graph_.add(x.tensor, graph_.softmax(x.tensor, {axis})), false);
+    if (chance(2)) return x.with(graph_.mul(graph_.log_softmax(x.tensor, {axis}), 0.25), false);
+    const Tracked rows = x.resized(x.rank() - 1, 1);
+    const Tensor target = integers(rows, 0, static_cast<double>(x.shape.back() - 1));
+    const Tensor losses = graph_.cross_entropy(x.tensor, target, {1, pick({0.0, 0.2}), "none"});
+    return x.with(graph_.add(x.tensor, graph_.sin(graph_.reshape(losses, rows.dims()))), false);
+  }
+
+  /// Pools, upsamples or pads the last axis.
+  Tracked window(const Tracked& x) {
+    const int last = x.rank() - 1;
+    const std::int64_t extent = x.shape[last];
+    if (x.rank() != 3 || chance(4)) {
+      const std::int64_t before = extent > 1 ? pick({-1, 0, 3}) : 2;
+      return x.resized(last, extent + before + 4).with(graph_.pad(x.tensor, last, {before, 4, 0.5}));
+    }
+    if (extent < 6 || chance(4)) return x.resized(last, 3 * extent).with(graph_.upsample(x.tensor, {3}));
+    const int kernel = pick({2, 3, 6});
+    const int stride = pick({1, 2, kernel, kernel});
+    const int padding = below(2);
+    const Tracked pooled = x.resized(last, (extent + 2 * padding - kernel) / stride + 1);
+    if ((x.is_exact || !is_differentiated_) && chance(2))
+      return pooled.with(graph_.max_pool(x.tensor, {kernel}, {{stride}, {padding}}));
+    return pooled.with(graph_.avg_pool(x.tensor, {kernel}, {{stride}, {padding}}), false);
+  }
+
   Tracked quotient(const Tracked& x) {
     if (chance(4)) return x.with(graph_.div(x.tensor, pick({1.5, 0.7, -3.0})), false);
     const Tensor squares = graph_.mul(x.tensor, x.tensor);
@@ -269,6 +304,7 @@ class MixedGenerator : RandomTensors {
   Tracked dropout(const Tracked& x) {
     const Tensor offset = graph_.input(fresh("offset"), {1}, DType::int64);
     const Tensor seed = graph_.mul(integers({}, -2e9, 2e9), std::int64_t{0x1234567891});
+    if (chance(4)) return x.with(graph_.mul(x.tensor, graph_.uniform(seed, offset, x.dims()).y), false);
     const DropoutResult result = graph_.dropout(x.tensor, seed, offset, 0.5);
     if (!is_differentiated_ && chance(2)) graph_.output(fresh("mask"), result.mask, pick({DType::bit, DType::boolean}));
     if (!is_differentiated_ && chance(2))
@@ -278,13 +314,14 @@ class MixedGenerator : RandomTensors {
 
   Tracked quantized(const Tracked& x) {
     const int axis = chance(4) ? fixed_axis(x) : x.rank() - 1;
-    const std::int64_t block = std::gcd<std::int64_t>(x.shape[axis], pick({16, 32, 6}));
+    std::int64_t block = std::gcd<std::int64_t>(x.shape[axis], pick({16, 32, 6}));
     // `quantize` has no gradient, but the scales of quantized weights can be learned.
     if (is_differentiated_) {
       const Tensor scale = plain_input(x.resized(axis, x.shape[axis] / block)).tensor;
       const Tensor weight = graph_.dequantize(graph_.input(fresh("codes"), x.dims(), DType::int8), scale, {}, {axis});
       return x.with(graph_.add(x.tensor, weight), false);
     }
+    if (x.shape[axis] > 32 && chance(3)) block = 32;
     const DType dtype = pick({DType::int8, DType::float4_e2m1fn, DType::float8_e4m3fn});
     const DType scale_dtype = pick({DType::float32, DType::float8_e8m0fnu});
     const bool is_power_of_two = scale_dtype != DType::float32 || chance(2);
@@ -299,7 +336,7 @@ class MixedGenerator : RandomTensors {
                     {.layout = pick({Layout::contiguous, Layout::blocked_128x4})});
     }
     // A step that fell the other way would spread to all later values.
-    return is_read_later ? x.with(graph_.dequantize(result.y, result.scale, {}, {axis})) : x;
+    return is_read_later ? x.with(graph_.dequantize(result.y, result.scale, {}, {axis, block})) : x;
   }
 
   /// As a server turns q and k inside their projection.

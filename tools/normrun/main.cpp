@@ -121,6 +121,7 @@ void add_grad_options(CLI::App& command, Arguments& arguments) {
   command.add_option("--wrt", arguments.wrt, "Inputs, with commas between")->required()->allow_extra_args(false);
   command.add_option("--output", arguments.output, "The new graph file")->required();
   command.add_flag("--backward-only", options.backward_only, "Drop the graph's own outputs");
+  command.add_option("--clip-norm", options.clip_norm, "Scale the gradients down to this norm, taken over all of them");
   const auto choose = [&](const std::string& name) {
     options.optimizer = name == "sgd" ? Optimizer::sgd : Optimizer::adamw;
   };

@@ -13,12 +13,14 @@ NEWEST_OPSETS = {"ai.onnx": 29, "com.microsoft": 1}
 #: Ops and their attributes in all opsets, with spaces between. An op that is converted and not listed has none.
 _LISTS = {
     "Add And Div Equal Greater Less Mul Or Pow Sub Xor": "axis broadcast",
+    "ArgMax ArgMin": "axis keepdims select_last_index",
+    "AveragePool": "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
     "BatchNormalization": "epsilon is_test momentum spatial training_mode",
     "Cast": "round_mode saturate to",
     "CastLike": "round_mode saturate",
     "Celu Elu LeakyRelu Swish ThresholdedRelu com.microsoft.QuickGelu": "alpha",
     "Clip": "max min",
-    "Concat Flatten Gather LogSoftmax Softmax": "axis",
+    "Concat Flatten Gather GatherElements LogSoftmax Softmax": "axis",
     "ConstantOfShape": "value",
     "DequantizeLinear": "axis block_size output_dtype",
     "Dropout": "is_test ratio seed",
@@ -30,20 +32,27 @@ _LISTS = {
     "LayerNormalization RMSNormalization SimplifiedLayerNormalization": "axis epsilon stash_type",
     "LpNormalization": "axis p",
     "LRN": "alpha beta bias size",
+    "MaxPool": "auto_pad ceil_mode dilations kernel_shape pads storage_order strides",
     "MeanVarianceNormalization": "axes epsilon",
     "Mod": "fmod",
+    "Pad": "mode paddings pads value",
     "QuantizeLinear": "axis block_size output_dtype precision saturate",
     "Range": "stash_type",
     "ReduceL1 ReduceL2 ReduceLogSum ReduceMax ReduceMean ReduceMin ReduceSum ReduceSumSquare": (
         "axes keepdims noop_with_empty_axes"
     ),
     "Reshape": "allowzero shape",
+    "Resize": (
+        "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value "
+        "keep_aspect_ratio_policy mode nearest_mode"
+    ),
     "RotaryEmbedding": "interleaved num_heads rotary_embedding_dim",
     "ScatterElements": "axis reduction",
     "ScatterND": "reduction",
     "Selu": "alpha gamma",
     "Shape": "end start",
     "Slice": "axes ends starts",
+    "SoftmaxCrossEntropyLoss": "ignore_index reduction",
     "Split": "axis num_outputs split",
     "Squeeze Unsqueeze": "axes",
     "Transpose": "perm",

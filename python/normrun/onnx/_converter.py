@@ -26,8 +26,10 @@ from ._rotary import ROTARY
 from ._scatters import SCATTERS
 from ._symbols import Symbols
 from ._views import REPEATS, VIEWS
+from ._windows import WINDOWS
 
 OPS = INDEXING | NORMS | POINTWISE | PRODUCTS | QUANTIZATION | RANGES | REDUCTIONS | REPEATS | ROTARY | SCATTERS | VIEWS
+OPS |= WINDOWS
 _CONVERTED = {*OPS, "Shape", "Size"}
 _ON_ANY_DTYPE = {
     *INDEXING,
@@ -38,6 +40,7 @@ _ON_ANY_DTYPE = {
     "Cast",
     "CastLike",
     "DequantizeLinear",
+    "Pad",
     "com.microsoft.EmbedLayerNormalization",
 }
 _ON_INTEGERS = EXACT | EXACT_REDUCTIONS

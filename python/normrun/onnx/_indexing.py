@@ -45,6 +45,15 @@ def _gather(node: Node) -> list[Value]:
     return [node.builder.gather(x, from_front(node, indices, x.shape[axis]), axis)]
 
 
+def _gather_elements(node: Node) -> list[Value]:
+    x, indices, axis = node[0], node[1], node.axis(node.attribute("axis", 0))
+    # ONNX's indices may cover only the front of the other axes, and never broadcast.
+    for other, size in enumerate(indices.shape):
+        x = x if other == axis else _sliced(node, x, other, 0, size, 1)
+    places = node.builder.tensor(from_front(node, indices, x.shape[axis]))
+    return [Value(indices.shape, x.dtype, node.graph.take_along(node.builder.tensor(x), places, axis=axis))]
+
+
 def _sliced(node: Node, x: Value, axis: int, start: int, stop: int, step: int) -> Value:
     size, is_symbolic = x.shape[axis], node.symbols.is_symbolic
     if not any(map(is_symbolic, (size, start, stop, step))):
@@ -102,4 +111,10 @@ def _concat(node: Node) -> list[Value]:
     return [Value(tuple(shape), node[0].dtype, node.graph.concat(list(map(node.builder.tensor, parts)), axis=axis))]
 
 
-INDEXING: dict[str, Conversion] = {"Concat": _concat, "Gather": _gather, "Slice": _slice, "Split": _split}
+INDEXING: dict[str, Conversion] = {
+    "Concat": _concat,
+    "Gather": _gather,
+    "GatherElements": _gather_elements,
+    "Slice": _slice,
+    "Split": _split,
+}

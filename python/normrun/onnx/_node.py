@@ -49,7 +49,7 @@ class Node:
             return list(self.attribute(attribute, []))
         constant = self[index].constant
         if constant is None:
-            raise Unsupported(f"its {attribute} is not known until the model runs")
+            raise Unsupported(f"its input {attribute} is not known until the model runs")
         return [int(number) for number in constant.flat]
 
     def axis(self, axis: int, rank: int | None = None) -> int:

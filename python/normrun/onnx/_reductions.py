@@ -1,10 +1,12 @@
 """ONNX's reductions, and the ops that are made of them."""
 
+import math
 from collections.abc import Callable
 
 from .._document import Tensor
 from .._graph import Graph
 from ._builder import Value
+from ._errors import Unsupported
 from ._node import Conversion, Node
 
 
@@ -54,13 +56,37 @@ def _reduce(node: Node) -> list[Value]:
 def _softmax(node: Node) -> list[Value]:
     # Before opset 13, it took all axes from the given one on.
     first = node.axis(node.attribute("axis", -1 if node.opset >= 13 else 1))
-    graph, axes = node.graph, [first] if node.opset >= 13 else list(range(first, len(node[0].shape)))
-    shifted = node.tensor(0) - graph.reduce_max(node.tensor(0), axes=axes)
-    weights = graph.exp(shifted)
-    total = graph.reduce_sum(weights, axes=axes)
-    return [node.like_input(weights / total if node.op == "Softmax" else shifted - graph.log(total))]
+    x, shape = node[0], node[0].shape
+    x = x if node.opset >= 13 else node.builder.reshape(x, (*shape[:first], math.prod(shape[first:])))
+    op = node.graph.softmax if node.op == "Softmax" else node.graph.log_softmax
+    return [node.builder.reshape(Value(x.shape, x.dtype, op(node.builder.tensor(x), axis=first)), shape)]
 
 
-REDUCTIONS: dict[str, Conversion] = {**dict.fromkeys(_STEPS, _reduce), "LogSoftmax": _softmax, "Softmax": _softmax}
+def _place_of_extreme(node: Node) -> list[Value]:
+    if node.attribute("select_last_index"):
+        raise Unsupported("its select_last_index is set, and graphs take the first of a tie")
+    axis, keeps = node.axis(node.attribute("axis", 0)), bool(node.attribute("keepdims", 1))
+    shape = (*node[0].shape[:axis], *[1] * keeps, *node[0].shape[axis + 1 :])
+    return [Value(shape, "int64", node.graph._apply(node.op.lower(), node.tensor(0), axis=axis, keepdims=keeps))]
+
+
+def _cross_entropy(node: Node) -> list[Value]:
+    if node.find(2) is not None:
+        raise Unsupported("its classes have weights, which graphs do not take")
+    graph, reduction = node.graph, node.attribute("reduction", b"mean").decode()
+    logits = node.builder.transpose(node[0], [0, *range(2, len(node[0].shape)), 1])
+    # Without an ignore_index, no target is ignored.
+    ignored = node.attribute("ignore_index", -(2**63))
+    loss = graph.cross_entropy(node.builder.tensor(logits), node.tensor(1), ignore_index=ignored, reduction=reduction)
+    results = [Value(node[1].shape if reduction == "none" else (), node[0].dtype, loss)]
+    return results + [node.like_input(graph.log_softmax(node.tensor(0), axis=1)) for _ in node.outputs[1:]]
+
+
+REDUCTIONS: dict[str, Conversion] = {
+    **dict.fromkeys(_STEPS, _reduce),
+    **dict.fromkeys(("LogSoftmax", "Softmax"), _softmax),
+    **dict.fromkeys(("ArgMax", "ArgMin"), _place_of_extreme),
+    "SoftmaxCrossEntropyLoss": _cross_entropy,
+}
 #: These are right on int32 and int64 too.
-EXACT_REDUCTIONS = {"ReduceL1", "ReduceMax", "ReduceMin", "ReduceSum", "ReduceSumSquare"}
+EXACT_REDUCTIONS = {"ArgMax", "ArgMin", "ReduceL1", "ReduceMax", "ReduceMin", "ReduceSum", "ReduceSumSquare"}

@@ -162,12 +162,14 @@ std::string Expressions::from_position(const Term& term, bool in_loop) {
   }
   if (term.kind == Term::Kind::random) {
     const std::string seed = in_slab(term.operands[0]);
-    const std::string mask =
-        fmt::format("RandomMask{{{}, {}, {}U}}", seed, in_slab(term.operands[1]), term.number.integer());
+    const std::string state = fmt::format("{}, {}", seed, in_slab(term.operands[1]));
+    const std::string values = is_boolean(term.dtype)
+                                   ? fmt::format("RandomValues<KeptFrom>{{{}, {{{}U}}}}", state, term.number.integer())
+                                   : fmt::format("RandomValues<Fraction>{{{}, {{}}}}", state);
     const std::string index = declarations_.offset(term.access);
     if (in_loop && pattern == AccessPattern::aligned && region_.nest.vector % 4 == 0 && !term.access.has_lookup())
-      return fmt::format("{}.run<{}>({})", mask, region_.nest.vector, index);
-    value += fmt::format("{}{}[{}]", value.empty() ? "" : " && ", mask, index);
+      return fmt::format("{}.run<{}>({})", values, region_.nest.vector, index);
+    value = value.empty() ? fmt::format("{}[{}]", values, index) : fmt::format("{} ? {}[{}] : 0", value, values, index);
   }
   const std::string function =
       fmt::format("[&](Coordinates<Index> at) {{ return {}; }}", value.empty() ? "true" : value);

@@ -3,6 +3,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <limits>
 #include <normrun/dtype.hpp>
 #include <optional>
 #include <string>
@@ -111,6 +112,8 @@ struct GradOptions {
   double beta1 = 0.9;
   double beta2 = 0.999;
   double epsilon = 1e-8;
+  /// Scales all gradients down alike, so that their norm together is at most this. Infinity clips nothing.
+  double clip_norm = std::numeric_limits<double>::infinity();
 };
 
 struct ReduceOptions {

@@ -113,15 +113,37 @@ Tensor concat(const std::vector<Tensor>& parts, std::int64_t axis);
 Tensor expand(Tensor x, const Dims& shape);
 /// The entries of x along `axis` that the indices name. An index outside the axis reads zeros.
 Tensor gather(Tensor x, Tensor indices, const GatherOptions& options = {});
+/// One element of x for each index, along `axis`, as NumPy's `take_along_axis`.
+Tensor take_along(Tensor x, Tensor indices, const TakeAlongOptions& options = {});
 /// x, with row `indices[i]` replaced by `values[i]`. `unique` promises that no row is named twice.
 Tensor scatter(Tensor x, Tensor indices, Port values, const ScatterOptions& options = {});
 /// x, with `values[i]` added to row `indices[i]`, in a fixed order.
 Tensor scatter_add(Tensor x, Tensor indices, Port values);
 /// Rotary position embedding: turns one pair of x's last axis by each angle, and passes the rest.
 Tensor rope(Tensor x, Tensor cos, Tensor sin, const RopeOptions& options = {});
+/// exp(x) over its sum along `axis`.
+Tensor softmax(Tensor x, const SoftmaxOptions& options = {});
+/// The logarithm of softmax, which stays finite where softmax is 0 by underflow.
+Tensor log_softmax(Tensor x, const LogSoftmaxOptions& options = {});
+/// Minus the log_softmax of each row's `target` class. The classes lie along the last axis.
+Tensor cross_entropy(Tensor logits, Tensor target, const CrossEntropyOptions& options = {});
+/// The int64 place along `axis` of the first maximum, or of the first NaN.
+Tensor argmax(Tensor x, const ArgmaxOptions& options = {});
+/// The int64 place along `axis` of the first minimum, or of the first NaN.
+Tensor argmin(Tensor x, const ArgminOptions& options = {});
+/// The maximum of each window over the spatial axes of x as [N, C, ...].
+Tensor max_pool(Tensor x, const std::vector<int>& kernel, const MaxPoolOptions& options = {});
+/// The mean of each window, in which padding counts as zeros.
+Tensor avg_pool(Tensor x, const std::vector<int>& kernel, const AvgPoolOptions& options = {});
+/// x as [N, C, ...], with each element repeated `scale` times along each spatial axis.
+Tensor upsample(Tensor x, const std::vector<int>& scale);
+/// x with `before` and `after` elements of `value` along `axis`. A negative count cuts.
+Tensor pad(Tensor x, std::int64_t axis, const PadOptions& options = {});
 /// x * global_scale in `dtype`, with one scale for each `block` elements (default: all) along `axis`.
 QuantizeResult quantize(Tensor x, DType dtype, Port global_scale = {}, const QuantizeOptions& options = {});
 /// x * scale / global_scale, with each scale serving one block along `axis`.
 Tensor dequantize(Tensor x, Tensor scale, Port global_scale = {}, const DequantizeOptions& options = {});
 /// Zeroes each element with probability `p`, and divides the rest by 1 - p. `mask` is 1 where kept.
 DropoutResult dropout(Tensor x, Tensor seed, Tensor offset, double p);
+/// Random float32 values in [0, 1): the top 24 bits of the word that `dropout` draws for each element.
+UniformResult uniform(Tensor seed, Tensor offset, const Dims& shape);

@@ -48,6 +48,10 @@ struct DropoutResult {
   Tensor y, mask, next_offset;
 };
 
+struct UniformResult {
+  Tensor y, next_offset;
+};
+
 struct MomentsOptions {
   std::vector<int> axes{};
   bool keepdims = true;
@@ -72,12 +76,56 @@ struct GatherOptions {
   std::int64_t axis = 0;
 };
 
+struct TakeAlongOptions {
+  std::int64_t axis = -1;
+};
+
 struct ScatterOptions {
   bool unique = false;
 };
 
 struct RopeOptions {
   bool interleaved = false;
+};
+
+struct SoftmaxOptions {
+  std::int64_t axis = -1;
+};
+
+struct LogSoftmaxOptions {
+  std::int64_t axis = -1;
+};
+
+struct CrossEntropyOptions {
+  std::int64_t ignore_index = -100;
+  double label_smoothing = 0.0;
+  std::string reduction = "mean";
+};
+
+struct ArgmaxOptions {
+  std::int64_t axis = -1;
+  bool keepdims = true;
+};
+
+struct ArgminOptions {
+  std::int64_t axis = -1;
+  bool keepdims = true;
+};
+
+struct MaxPoolOptions {
+  std::vector<int> stride{};
+  std::vector<int> padding{};
+};
+
+struct AvgPoolOptions {
+  std::vector<int> stride{};
+  std::vector<int> padding{};
+};
+
+struct PadOptions {
+  std::int64_t before = 0;
+  std::int64_t after = 0;
+  double value = 0.0;
 };
 
 struct QuantizeOptions {
@@ -90,6 +138,7 @@ struct QuantizeOptions {
 
 struct DequantizeOptions {
   std::int64_t axis = -1;
+  std::optional<std::int64_t> block{};
 };
 
 }  // namespace normrun
