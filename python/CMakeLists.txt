@@ -7,7 +7,7 @@ set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 find_package(nanobind 2.10 CONFIG REQUIRED)
 
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS bindings/arrays.cpp bindings/calls.cpp bindings/log.cpp
-                    bindings/module.cpp bindings/partition.cpp bindings/ranks.cpp bindings/regions.cpp)
+                    bindings/module.cpp bindings/optim.cpp bindings/partition.cpp bindings/ranks.cpp bindings/regions.cpp)
 target_compile_options(_core PRIVATE ${warnings} -Wno-pedantic)
 target_link_libraries(_core PRIVATE normrun_harness normrun_core)
 set_target_properties(_core PROPERTIES UNITY_BUILD ${NORMRUN_UNITY})

@@ -64,6 +64,21 @@ NORMRUN_INLINE inline Index modulo(Index index, Divisor divisor) {
   return index - quotient(index, divisor) * static_cast<Index>(divisor);
 }
 
+/// Where several regions share a launch: whether this block is one of this part's, or of a later one's.
+template <class Arguments>
+NORMRUN_INLINE inline bool has_begun(const Arguments& part) {
+  return block_index() >= static_cast<int>(part.params.first_block);
+}
+
+/// Of the regions that share their code, the arguments of the one that this block works for.
+template <class Arguments, int count>
+NORMRUN_INLINE inline const Arguments& part_of_block(const Arguments (&parts)[count]) {
+  int index = 0;
+#pragma unroll
+  for (int later = 1; later < count; ++later) index += has_begun(parts[later]) ? 1 : 0;
+  return parts[index];
+}
+
 /// A block's threads are [rows][reduce_threads][column_threads]: neighbouring reduce threads take neighbouring vectors
 /// of the loop, and neighbouring column threads take neighbouring columns.
 template <class Config>

@@ -17,6 +17,7 @@
 #include "calls.hpp"
 #include "log.hpp"
 #include "ops/lower.hpp"
+#include "optim.hpp"
 #include "partition.hpp"
 #include "ranks.hpp"
 #include "regions.hpp"
@@ -179,6 +180,7 @@ NB_MODULE(_core, module) {  // NOLINT
   bind_plan(module);
   bind_arrays(module);
   bind_calls(module);
+  bind_optim(module);
   bind_partition(module);
   bind_regions(module);
 }

@@ -109,7 +109,9 @@ class Planner {
 
   Operation plan_launch(const std::vector<Stage>& stages) {
     const auto& region = std::get<Region>(stages[0]);
-    Launch launch{workloads_of(stages), element_count(region.extents)};
+    Launch launch{workloads_of(stages), map_to_vector(stages, [](const Stage& stage) {
+                    return element_count(std::get<Region>(stage).extents);
+                  })};
     const Workload& workload = launch.workloads[0];
     PlanSummary::Kernel summary = planner_.describe(stages);
     launch.partial_count = region.partial_count;
@@ -185,7 +187,7 @@ class Planner {
       summary.threads = shape.threads;
       summary.shared_bytes = shape.shared_bytes;
     }
-    const auto elements = static_cast<double>(launch.elements.value(sizes));
+    const double elements = launch.elements_at(sizes);
     if (launch.variants.empty() || launch.variants.back().schedules != schedules) {
       // The launch switches variants at the geometric mean of two samples' sizes.
       if (!launch.variants.empty())
@@ -211,8 +213,14 @@ class Planner {
 
 }  // namespace
 
+double Launch::elements_at(SymbolValues sizes) const {
+  double count = 0;
+  for (const Size& part : elements) count += static_cast<double>(part.value(sizes));
+  return count;
+}
+
 int Launch::variant_for(SymbolValues sizes) const {
-  const auto count = static_cast<double>(elements.value(sizes));
+  const double count = elements_at(sizes);
   return static_cast<int>(
       std::ranges::find_if(variants, [&](const Variant& variant) { return count >= variant.min_elements; }) -
       variants.begin());

@@ -27,20 +27,22 @@ struct Variant {
   std::vector<Schedule> schedules;
   KernelSource source;
   KernelShape shape;
-  /// It serves a region of at least this many elements, unless an earlier variant does.
+  /// It serves a launch of at least this many elements, unless an earlier variant does.
   double min_elements = 0;
 };
 
 struct Launch {
   /// One for each region; most launches have only one. The first leads.
   std::vector<Workload> workloads;
-  Size elements;
+  /// Of each region.
+  std::vector<Size> elements;
   /// For the largest sizes first.
   std::vector<Variant> variants{};
   std::optional<int> partial_count{};
   /// The workspace has room for this many partials.
   std::int64_t max_teams = INT32_MAX;
 
+  double elements_at(SymbolValues sizes) const;
   int variant_for(SymbolValues sizes) const;
 };
 

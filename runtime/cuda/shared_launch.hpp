@@ -1,4 +1,5 @@
-// Sibling regions in one launch. One leads: it is ranked and tuned as usual, and the others take its block size.
+// Sibling or alike regions in one launch. One leads: it is ranked and tuned as usual, and the others take its block
+// size.
 #pragma once
 
 #include "compiler/region/siblings.hpp"

@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "grad/backward_pass.hpp"
 #include "grad/optimizers.hpp"
+#include "grad/update_rules.hpp"
 #include "ops/lower.hpp"
 
 namespace normrun {
@@ -98,7 +99,6 @@ class Differentiator {
     writer_.apply("reshape", {probe}, {{"name", reason}, {"shape", {symbol.most}}});
   }
 
-  /// By the formula of PyTorch's `clip_grad_norm_`.
   void clip(std::vector<std::pair<std::string, Json>>& gradients, double most) {
     if (!(most >= 0)) refuse("clip norm", "{} must be 0 or more", most);
     writer_.set_stem("gradient_norm");
@@ -108,8 +108,7 @@ class Differentiator {
           writer_.apply("reduce_sum", {writer_.apply("mul", {gradient, gradient})}, {{"keepdims", false}});
       total = total.is_null() ? squares : writer_.apply("add", {total, squares});
     }
-    const Json norm = writer_.apply("add", {writer_.apply("sqrt", {total}), 1e-6});
-    const Json factor = writer_.apply("min", {writer_.apply("div", {most, norm}), 1});
+    const Json factor = write_clip_factor(writer_, writer_.apply("sqrt", {total}), most);
     for (auto& [name, gradient] : gradients) {
       writer_.set_stem("clipped_" + name);
       gradient = writer_.apply("mul", {gradient, factor});

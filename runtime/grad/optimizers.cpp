@@ -3,6 +3,7 @@
 #include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "grad/update_rules.hpp"
 
 namespace normrun {
 namespace {
@@ -30,23 +31,37 @@ class Updater {
                       options.learning_rate);
     if (options.optimizer != Optimizer::adamw) return;
     const std::string before = add_input("step", {{"shape", Json::array()}, {"dtype", "float64"}}, 0);
-    // In float32, 1 - beta^step would lose most of its digits at first.
     writer.set_stem("correction");
     writer.set_common_keys({{"compute_dtype", "float64"}});
-    const Json step = update(before, op("add", before, 1));
-    const auto correction = [&](double beta) { return op("sub", 1, op("pow", beta, step)); };
-    step_size_ = op("div", rate_, correction(options.beta1));
-    deviation_factor_ = writer.apply("rsqrt", {correction(options.beta2)});
+    const Json step = update(before, writer.apply("add", {before, 1}));
+    corrections_ = write_bias_corrections(writer, step, rate_, options.beta1, options.beta2);
+    if (options.weight_decay != 0) decay_factor_ = write_decay_factor(writer, rate_, options.weight_decay);
     writer.set_common_keys(Json::object());
   }
 
   void step(const std::string& name, const Json& gradient) {
     writer_.set_stem(name + ".update");
-    update(name, options_.optimizer == Optimizer::sgd ? sgd(name, gradient) : adamw(name, gradient));
+    const StateUpdate update_state = [&](const std::string& role, const auto& next) {
+      const std::string state = add_state(name, role);
+      return update(state, next(state));
+    };
+    update(name, options_.optimizer == Optimizer::sgd
+                     ? write_sgd(writer_, name, gradient, sgd_terms(), update_state)
+                     : write_adamw(writer_, name, gradient, adamw_terms(), update_state));
   }
 
  private:
-  Json op(const char* name, const Json& a, const Json& b) { return writer_.apply(name, {a, b}); }
+  static Json unless_zero(double term) { return term != 0 ? Json(term) : Json(); }
+
+  SgdTerms sgd_terms() const { return {rate_, unless_zero(options_.weight_decay), unless_zero(options_.momentum)}; }
+
+  AdamWTerms adamw_terms() const {
+    return {{options_.beta1, 1 - options_.beta1},
+            {options_.beta2, 1 - options_.beta2},
+            options_.epsilon,
+            corrections_,
+            decay_factor_};
+  }
 
   std::string claimed(const std::string& name) {
     if (!writer_.claim(name)) refuse(source_, "the optimizer needs the name {}, which the graph uses", quote(name));
@@ -59,7 +74,7 @@ class Updater {
     return name;
   }
 
-  std::string add_state(const std::string& parameter, const char* role) {
+  std::string add_state(const std::string& parameter, const std::string& role) {
     const Json own = writer_.document()["inputs"][parameter];
     Json spec = {{"shape", own["shape"]}, {"dtype", name_of(carrier_of(*find_dtype(own["dtype"].get<std::string>())))}};
     if (own.contains("layout")) spec["layout"] = own["layout"];
@@ -73,36 +88,12 @@ class Updater {
     return name;
   }
 
-  Json sgd(const std::string& name, Json gradient) {
-    if (options_.weight_decay != 0) gradient = op("add", gradient, op("mul", name, options_.weight_decay));
-    if (options_.momentum != 0) {
-      const std::string velocity = add_state(name, "momentum");
-      gradient = update(velocity, op("add", op("mul", velocity, options_.momentum), gradient));
-    }
-    return op("sub", name, op("mul", gradient, rate_));
-  }
-
-  Json adamw(const std::string& name, const Json& gradient) {
-    const auto average = [&](const char* role, double beta, const Json& current) {
-      const std::string state = add_state(name, role);
-      const Json kept = op("mul", state, beta);
-      return update(state, op("add", kept, op("mul", current, 1 - beta)));
-    };
-    const Json mean = average("exp_avg", options_.beta1, gradient);
-    const Json square = average("exp_avg_sq", options_.beta2, op("mul", gradient, gradient));
-    const Json deviation = op("add", op("mul", writer_.apply("sqrt", {square}), deviation_factor_), options_.epsilon);
-    const Json decayed = options_.weight_decay == 0
-                             ? Json(name)
-                             : op("mul", name, op("sub", 1, op("mul", rate_, options_.weight_decay)));
-    return op("sub", decayed, op("mul", op("div", mean, deviation), step_size_));
-  }
-
   NodeWriter& writer_;
   const GradOptions& options_;
   const std::string& source_;
   Json rate_;
-  Json step_size_;
-  Json deviation_factor_;
+  BiasCorrections corrections_;
+  Json decay_factor_;
 };
 
 }  // namespace

@@ -161,7 +161,8 @@ TEST_CASE("many outputs are spread over kernels", "[compiler]") {
   Graph graph;
   const Tensor x = graph.input("x", {64}, DType::float32);
   for (int copy = 0; copy < 100; ++copy) graph.output("y" + std::to_string(copy), x, DType::float32);
-  CHECK(outline_for(graph).kernels.size() == 4);
+  // Three full regions are alike, and share a launch.
+  CHECK(outline_for(graph).kernels.size() == 2);
 }
 
 TEST_CASE("every random graph has a verified plan", "[compiler]") {

@@ -294,7 +294,7 @@ TEST_CASE("bad indexing is refused by node and rule", "[graph]") {
       {"'op': 'rope', 'inputs': ['x', 'w', 'w']", "turn 12 elements"},
       {"'op': 'dequantize', 'inputs': ['x', 'x'], 'block': 4", "for each block of 4"},
       {"'op': 'take_along', 'inputs': ['x', 'i']", "must have the rank"},
-      {"'op': 'pad', 'inputs': ['w'], 'axis': 0, 'before': -5, 'after': -2", "cut off more"},
+      {"'op': 'pad', 'inputs': ['w'], 'axis': 1, 'before': -5, 'after': -2", "cut off more"},
       {"'op': 'max_pool', 'inputs': ['x'], 'kernel': [2]", "[N, C, ...]"},
       {"'op': 'quantize', 'inputs': ['x'], 'dtype': 'float16'", "float4_e2m1fn"},
       {"'op': 'dequantize', 'inputs': ['x', 'w']", "does not fit"},

@@ -91,6 +91,12 @@ def compare_parallel(parallelize, whole):
         run(x.chunk(RANKS)[dist.get_rank()]).square().sum().backward()
         assert_same([whole(one.grad) for one in model.parameters()], [one.grad for one in eager.parameters()])
         assert route == "layers" or run.reasons.count(None) >= 5, run.reasons
+    normrun.torch.optim.SGD(model.parameters(), 0.1, momentum=0.9, max_grad_norm=0.5).step()
+    normrun.torch.optim.AdamW(model.parameters(), max_grad_norm=0.5).step()
+    assert torch.nn.utils.clip_grad_norm_(eager.parameters(), 0.5) > 0.5
+    torch.optim.SGD(eager.parameters(), 0.1, momentum=0.9).step()
+    torch.optim.AdamW(eager.parameters()).step()
+    assert_same([whole(one) for one in model.parameters()], list(eager.parameters()))
 
 
 def ddp():

@@ -32,3 +32,12 @@ def test_both_runs_of_a_checkpoint_have_one_owner(use_reentrant):
 
     checkpoint(part, torch.ones(2, requires_grad=True), use_reentrant=use_reentrant).sum().backward()
     assert [run.is_recomputing for run in runs] == [False, True] and runs[0].owner is runs[1].owner
+
+
+def test_the_marks_of_flattened_parameters_are_seen():
+    from torch.distributed.fsdp import FlatParameter, _common_utils
+
+    parameter = torch.nn.Parameter(torch.ones(2))
+    assert not _private.is_flat_shard(parameter) and _private.is_flat_shard(FlatParameter(torch.ones(2)))
+    _common_utils._set_fsdp_flattened(parameter)
+    assert _private.is_flat_shard(parameter)

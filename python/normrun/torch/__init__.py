@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 # The first, so that it refuses an old PyTorch before another module fails on it.
 from . import _version  # noqa: F401  # isort: skip
-from . import functional, nn
+from . import functional, nn, optim
 from ._accelerate import Report, accelerate
 from ._function import Function
 from .functional import add_layer_norm, add_rms_norm
@@ -25,6 +25,7 @@ __all__ = [
     "explain",
     "functional",
     "nn",
+    "optim",
 ]
 
 #: These import Inductor, which takes seconds.

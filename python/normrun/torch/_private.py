@@ -138,6 +138,11 @@ def check_batch_norm_input(layer: torch.nn.Module, x: torch.Tensor) -> None:
         layer._check_non_zero_input_channels(x)
 
 
+def is_flat_shard(parameter: torch.Tensor) -> bool:
+    """Whether FullyShardedDataParallel has flattened it. Nothing else tells such a shard from a whole parameter."""
+    return "_fsdp_flattened" in parameter.__dict__ or "_is_flat_param" in parameter.__dict__
+
+
 # Sizes and ops
 
 

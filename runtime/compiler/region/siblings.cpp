@@ -49,22 +49,42 @@ const Region* as_sibling(const Stage& stage) {
              : nullptr;
 }
 
-}  // namespace
+bool are_alike(const Region& first, const Region& second) {
+  const auto work_of = [](const Term& term) {
+    return std::tie(term.kind, term.dtype, term.function, term.reduction, term.operands);
+  };
+  return !first.nest.has_columns() && !second.nest.has_columns() &&
+         std::ranges::equal(first.terms, second.terms, {}, work_of, work_of) &&
+         std::ranges::equal(first.stores, second.stores, {}, &Store::term, &Store::term) &&
+         Passes(second).passes.size() <= 1;
+}
 
-int count_siblings(const Fusion& fusion, int first, const Program& program) {
-  std::vector<const Region*> siblings;
+/// How many regions from `first` on are independent of each other, and each related to an earlier one of them.
+int count_related(const Fusion& fusion, int first, const Program& program, int most, auto are_related) {
+  std::vector<const Region*> regions;
   for (const Stage& stage : std::span(fusion.stages).subspan(first)) {
     const Region* const next = as_sibling(stage);
-    const auto is_related = [&](const Region* region) { return share_a_tensor(*region, *next, program); };
+    const auto is_related = [&](const Region* region) { return are_related(*region, *next); };
     const auto conflicts = [&](const Region* region) {
       return disturbs(*region, *next, program) || disturbs(*next, *region, program);
     };
-    if (next == nullptr || count_of(siblings) == max_siblings ||
-        (!siblings.empty() && (std::ranges::none_of(siblings, is_related) || std::ranges::any_of(siblings, conflicts))))
+    if (next == nullptr || count_of(regions) == most ||
+        (!regions.empty() && (std::ranges::none_of(regions, is_related) || std::ranges::any_of(regions, conflicts))))
       break;
-    siblings.push_back(next);
+    regions.push_back(next);
   }
-  return std::max(count_of(siblings), 1);
+  return std::max(count_of(regions), 1);
+}
+
+}  // namespace
+
+int count_siblings(const Fusion& fusion, int first, const Program& program) {
+  return count_related(fusion, first, program, max_siblings,
+                       [&](const Region& one, const Region& other) { return share_a_tensor(one, other, program); });
+}
+
+int count_alike(const Fusion& fusion, int first, const Program& program, int most) {
+  return count_related(fusion, first, program, most, are_alike);
 }
 
 }  // namespace normrun

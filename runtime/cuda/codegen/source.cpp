@@ -6,6 +6,23 @@
 #include "cuda/codegen/region_source.hpp"
 
 namespace normrun::cuda {
+namespace {
+
+KernelSource bare_source(const ScheduledRegion& scheduled, SymbolValues largest) {
+  KernelSource source;
+  write_region(scheduled, "", "", largest, Naming::by_role, source);
+  return source;
+}
+
+}  // namespace
+
+int most_argument_bytes(const ScheduledRegion& scheduled, SymbolValues largest) {
+  // A schedule that copies unaligned rows also takes the extents and strides that vary.
+  const Shape& extents = scheduled.region.extents;
+  const int spans = element_count(extents).is_static() ? 0 : 2 * count_of(extents) - 1;
+  const int words = count_of(bare_source(scheduled, largest).arguments) + spans;
+  return static_cast<int>(sizeof(LaunchParams) + words * sizeof(std::uint64_t));
+}
 
 KernelSource generate_source(const std::vector<ScheduledRegion>& regions, const std::string& name, SymbolValues largest,
                              Naming naming) {
@@ -25,16 +42,21 @@ KernelSource generate_source(const std::vector<ScheduledRegion>& regions, const 
   Lines fields;
   Lines calls;
   int blocks_per_sm = regions[0].schedule.blocks_per_sm;
-  for (const ScheduledRegion& part : regions) {
-    const std::string scope = fmt::format("part_{}", fields.size());
-    if (!fields.empty()) source.arguments.push_back({KernelArgument::Kind::launch_params, count_of(fields)});
+  const auto bare = map_to_vector(regions, [&](const ScheduledRegion& part) { return bare_source(part, largest); });
+  for (int first = 0, end = 1; first < count_of(regions); first = end++) {
+    const std::string scope = fmt::format("part_{}", first);
+    if (first != 0) source.arguments.push_back({KernelArgument::Kind::launch_params, first});
     source.text += fmt::format("namespace {} {{\n", scope);
-    add(part, "NORMRUN_INLINE inline void run(const Arguments& args)", scope);
+    add(regions[first], "NORMRUN_INLINE inline void run(const Arguments& args)", scope);
     source.text += fmt::format("}}  // namespace {}\n\n", scope);
-    fields.push_back(fmt::format("{0}::Arguments {0};", scope));
+    for (; end < count_of(regions) && bare[end].text == bare[first].text; ++end) {
+      source.arguments.push_back({KernelArgument::Kind::launch_params, end});
+      append_all(source.arguments, bare[end].arguments);
+    }
+    fields.push_back(fmt::format("{0}::Arguments {0}[{1}];", scope, end - first));
     calls.insert(calls.begin(),
-                 fmt::format("if (block_index() >= args.{0}.params.first_block) return {0}::run(args.{0});", scope));
-    blocks_per_sm = std::min(blocks_per_sm, part.schedule.blocks_per_sm);
+                 fmt::format("if (has_begun(args.{0}[0])) return {0}::run(part_of_block(args.{0}));", scope));
+    blocks_per_sm = std::min(blocks_per_sm, regions[first].schedule.blocks_per_sm);
   }
   source.text +=
       fmt::format("struct Arguments {{\n{}}};\n\nNORMRUN_KERNEL({}, {}, {})(const Arguments args) {{\n{}}}\n",

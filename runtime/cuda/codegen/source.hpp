@@ -31,8 +31,14 @@ struct ScheduledRegion {
   Schedule schedule;
 };
 
-/// With several regions, each takes its own blocks: the last one the first blocks. Their block sizes must agree.
-/// `largest` are the largest sizes at which the kernel will run; they decide the width of its indices.
+/// The bytes that a kernel has for its arguments.
+constexpr int argument_capacity = 4096;
+/// The most of them that the region takes, under this schedule or any other.
+int most_argument_bytes(const ScheduledRegion& scheduled, SymbolValues largest);
+
+/// With several regions, each takes its own blocks, in their order. Their block sizes must agree. Neighbours that
+/// differ only in their arguments share their code. `largest` are the largest sizes at which the kernel will run; they
+/// decide the width of its indices.
 KernelSource generate_source(const std::vector<ScheduledRegion>& regions, const std::string& name, SymbolValues largest,
                              Naming naming);
 
