@@ -51,7 +51,7 @@ void bind_partition(nanobind::module_& module) {
       .def("refusal", [](const ForeignGraph& graph, int op) { return graph.ops.at(op).refusal; })
       .def("is_reduction",
            [](const ForeignGraph& graph, int op) { return graph.ops.at(op).kind == partition::OpKind::reduction; })
-      .def("islands", [](const ForeignGraph& graph) { return partition::find_islands(graph); })
+      .def("islands", partition::find_norms)
       .def("choose_regions", choose_regions, nb::call_guard<nb::gil_scoped_release>())
       .def("as_one_graph", [](const ForeignGraph& graph, const partition::Ops& ops, int output) {
         return text_and_ports(graph_of(graph, {ops, ops, graph.inputs_of(ops), {output}}));

@@ -75,6 +75,7 @@ ForeignTensor read_foreign_tensor(const Json& entry) {
   tensor.dtype = find_dtype(entry.at("dtype").get<std::string>()).value_or(DType::float32);
   tensor.order = entry.value("order", indices(0, count_of(*tensor.shape)));
   tensor.is_image = entry.value("is_image", false);
+  tensor.is_matrix = entry.value("is_matrix", false);
   return tensor;
 }
 

@@ -35,6 +35,8 @@ struct ForeignTensor {
   std::vector<int> order;
   /// It is to lie channels-last, whatever its strides were.
   bool is_image = false;
+  /// A matrix product reads it, and its rows may have gaps between them.
+  bool is_matrix = false;
 
   OpId producer = -1;
   Ops readers;

@@ -2,6 +2,8 @@
 // path can leave a group and come back.
 #include "partition/groups.hpp"
 
+#include <functional>
+
 #include "base/algorithms.hpp"
 #include "partition/reach.hpp"
 
@@ -24,7 +26,7 @@ class GroupFinder {
     }
   }
 
-  std::vector<Ops> find() {
+  Groups find() {
     std::vector<Ops> groups = group_norms();
     std::ranges::sort(groups, std::greater{}, [&](const Ops& group) { return level_of(group); });
     for (const Ops& group : groups) delay(group);
@@ -32,7 +34,11 @@ class GroupFinder {
     Ops claimed;
     for (const Ops& group : groups) claimed.insert(group.begin(), group.end());
     for (Ops& group : groups) add_riders(group, claimed);
-    return groups;
+    for (const OpId op : claimed) is_working_[op] = false;
+    std::erase_if(working_, [&](OpId op) { return !is_working_[op]; });
+    std::vector<Ops> others = group_around([&](OpId op) { return is_rotation(op) || sums_computed_rows(op); });
+    for (Ops& group : others) add_riders(group, claimed);
+    return {groups, others};
   }
 
  private:
@@ -63,7 +69,12 @@ class GroupFinder {
     return reach(graph_, starts, direction, [&, level = level_of(starts)](OpId op) { return is_peer(op, level); });
   }
 
-  /// The elements of the largest tensor that the group reduces. A tensor of that many counts as large.
+  /// The elements that a seed passes over. In its group, a tensor of that many counts as large.
+  std::int64_t elements_passed(OpId seed) const {
+    return is_reduction(seed) ? graph_.ops[seed].graph->reduced_elements : elements_of(seed);
+  }
+
+  /// The elements of the largest tensor that the group reduces.
   std::int64_t largest_reduced(const Ops& group) const {
     std::int64_t largest = 0;
     for (const OpId op : group) largest = std::max(largest, graph_.ops[op].graph->reduced_elements);
@@ -101,8 +112,34 @@ class GroupFinder {
     });
   }
 
-  /// Reductions share a group if they share work, or read the same large tensor.
+  /// Whether the op joins, along memory, what comes from slices of a tensor.
+  bool is_rotation(OpId id) const {
+    const ForeignOp& op = graph_.ops[id];
+    if (op.kind != OpKind::join || op.graph->joined_axis != graph_.tensors[op.results[0]].order.back()) return false;
+    const std::vector<TensorId> sources = graph_.inputs_of(peers({id}, Direction::to_producers));
+    const auto is_slice = [&](OpId other) {
+      return graph_.ops[other].kind == OpKind::view && graph_.ops[other].moves();
+    };
+    return std::ranges::any_of(sources, [&](TensorId source) { return is_slice(producer(source)); }) ||
+           std::ranges::any_of(peers({id}, Direction::to_producers), is_slice);
+  }
+
+  bool sums_computed_rows(OpId id) const {
+    const ForeignOp& op = graph_.ops[id];
+    return is_reduction(id) && !contains(op.graph->reduced_axes, graph_.tensors[op.operands[0]].order.back()) &&
+           is_peer(producer(graph_.base_of(op.operands[0])), levels_[id]);
+  }
+
   std::vector<Ops> group_norms() const {
+    std::vector<Ops> groups = group_around([&](OpId op) { return is_reduction(op); });
+    std::erase_if(groups, [&](const Ops& group) {
+      return std::ranges::none_of(group, [&](OpId op) { return is_reduction(op) && is_norm(op); });
+    });
+    return groups;
+  }
+
+  /// Seeds share a group if they share work, or read the same large tensor.
+  std::vector<Ops> group_around(const std::function<bool(OpId)>& is_seed) const {
     struct Group {
       Ops ops;
       std::set<TensorId> large_bases;
@@ -112,9 +149,9 @@ class GroupFinder {
     };
     std::map<int, std::vector<Group>> by_level;
     for (const OpId op : working_) {
-      if (!is_reduction(op)) continue;
+      if (!is_seed(op)) continue;
       Group group{peers(peers({op}, Direction::to_readers), Direction::to_producers), {}};
-      const std::int64_t large = graph_.ops[op].graph->reduced_elements;
+      const std::int64_t large = elements_passed(op);
       for (const TensorId input : graph_.inputs_of(group.ops)) {
         if (stored_elements(input) >= large) group.large_bases.insert(graph_.base_of(input));
       }
@@ -128,10 +165,7 @@ class GroupFinder {
     }
     std::vector<Ops> groups;
     for (const auto& [level, on_level] : by_level) {
-      for (const Group& group : on_level) {
-        if (std::ranges::any_of(group.ops, [&](OpId op) { return is_reduction(op) && is_norm(op); }))
-          groups.push_back(group.ops);
-      }
+      for (const Group& group : on_level) groups.push_back(group.ops);
     }
     return groups;
   }
@@ -162,6 +196,7 @@ class GroupFinder {
   void add_riders(Ops& group, Ops& claimed) const {
     const int level = level_of(group);
     const std::int64_t large = largest_reduced(group);
+    if (large == 0) return;
     Ops have = group;
     std::set<TensorId> bases;
     for (const TensorId input : graph_.inputs_of(group)) bases.insert(graph_.base_of(input));
@@ -202,8 +237,6 @@ class GroupFinder {
 
 }  // namespace
 
-std::vector<Ops> find_groups(const ForeignGraph& graph, const Ops& candidates) {
-  return GroupFinder(graph, candidates).find();
-}
+Groups find_groups(const ForeignGraph& graph, const Ops& candidates) { return GroupFinder(graph, candidates).find(); }
 
 }  // namespace normrun::partition

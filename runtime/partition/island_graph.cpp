@@ -8,6 +8,14 @@
 namespace normrun::partition {
 namespace {
 
+void declare_strides(Json& spec, const Json& shape, const std::vector<int>& order) {
+  std::vector<Json> stride{1};
+  for (const int axis : reversed(order)) {
+    spec["strides"][axis] = stride;
+    append_all(stride, factors_of_size(shape[axis]));
+  }
+}
+
 /// Adds the keys which say that a dense tensor's axes lie in this order.
 void declare_order(Json& spec, const Json& shape, const std::vector<int>& order) {
   const int rank = count_of(order);
@@ -18,12 +26,21 @@ void declare_order(Json& spec, const Json& shape, const std::vector<int>& order)
   } else if (order == channels_last) {
     spec["layout"] = "channels_last";
   } else {
-    std::vector<Json> stride{1};
-    for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-      spec["strides"][*axis] = stride;
-      append_all(stride, factors_of_size(shape[*axis]));
-    }
+    declare_strides(spec, shape, order);
   }
+}
+
+/// cuBLAS's fast kernels need aligned rows. So long rows that are not, as BERT's 30,522 logits, are padded to cache
+/// lines.
+void align_rows(Json& spec, Json shape, const ForeignTensor& tensor) {
+  constexpr std::int64_t shortest_padded = 1024;
+  constexpr std::int64_t cache_line = 128;
+  if (!tensor.is_matrix || tensor.order.size() < 2 || contains(shape, -1)) return;
+  Json& row = shape[tensor.order.back()];
+  if (!row.is_number() || row < shortest_padded || bytes_of(tensor.dtype, row.get<std::int64_t>()) % 16 == 0) return;
+  row = round_up(row.get<std::int64_t>(), cache_line / bytes_of(tensor.dtype));
+  spec.erase("layout");
+  declare_strides(spec, shape, tensor.order);
 }
 
 class IslandWriter {
@@ -55,7 +72,8 @@ class IslandWriter {
       const TensorId output = island_.outputs[index];
       const std::string name = fmt::format("out{}", index);
       document_["nodes"].push_back({{"op", "identity"}, {"inputs", {names_.at(output)}}, {"outputs", {name}}});
-      declare_port("outputs", name, output, highest_rank);
+      align_rows(declare_port("outputs", name, output, highest_rank), symbols_->shape(shapes_.at(output), highest_rank),
+                 graph_.tensors[output]);
     }
     return {std::move(document_), std::move(ports_)};
   }

@@ -25,6 +25,16 @@ class BorderDrawer {
     return islands;
   }
 
+  /// Call it after `islands_of`, so that the norms have the first choice of cheap work.
+  std::vector<Island> islands_without_norms(std::vector<Ops> groups) {
+    std::erase_if(groups, [&](const Ops& group) {
+      return std::ranges::any_of(group, [&](OpId op) { return claimed_.contains(op) && !graph_.ops[op].is_view; });
+    });
+    std::vector<Island> islands = islands_of(groups);
+    for (Island& island : islands) island.has_norm = false;
+    return islands;
+  }
+
  private:
   Ops readers_of(OpId op) const { return graph_.readers_through_views(graph_.ops[op].results[0]); }
 
@@ -121,7 +131,17 @@ std::vector<Island> find_islands(const ForeignGraph& graph, const OpFilter& may_
   for (OpId op = 0; op < count_of(graph.ops); ++op) {
     if (graph.ops[op].kind != OpKind::opaque && may_run(op)) candidates.insert(op);
   }
-  return BorderDrawer(graph, {}, may_run).islands_of(find_groups(graph, candidates));
+  const Groups groups = find_groups(graph, candidates);
+  BorderDrawer drawer(graph, {}, may_run);
+  std::vector<Island> islands = drawer.islands_of(groups.with_norms);
+  append_all(islands, drawer.islands_without_norms(groups.without_norms));
+  return islands;
+}
+
+std::vector<Island> find_norms(const ForeignGraph& graph) {
+  std::vector<Island> islands = find_islands(graph, [](OpId /*op*/) { return true; });
+  std::erase_if(islands, [](const Island& island) { return !island.has_norm; });
+  return islands;
 }
 
 std::vector<Island> islands_without_moves(const ForeignGraph& graph, const Island& whole, const Ops& claimed) {
@@ -130,7 +150,7 @@ std::vector<Island> islands_without_moves(const ForeignGraph& graph, const Islan
   Ops others = claimed;
   std::erase_if(others, [&](OpId op) { return whole.group.contains(op); });
   const auto stays_in_place = [&](OpId op) { return !graph.ops[op].moves(); };
-  return BorderDrawer(graph, others, stays_in_place).islands_of(find_groups(graph, candidates));
+  return BorderDrawer(graph, others, stays_in_place).islands_of(find_groups(graph, candidates).with_norms);
 }
 
 }  // namespace normrun::partition

@@ -14,14 +14,16 @@ struct Island {
   Ops ops;
   std::vector<TensorId> inputs;
   std::vector<TensorId> outputs;
+  bool has_norm = true;
 };
 
 /// Says which of the ops that are not opaque an island may run.
 using OpFilter = std::function<bool(OpId)>;
 
-/// Every norm of the model, each with the work around it.
-std::vector<Island> find_islands(
-    const ForeignGraph& graph, const OpFilter& may_run = [](OpId) { return true; });
+/// Every norm of the model, each with the work around it, and then the islands of the groups without norms.
+std::vector<Island> find_islands(const ForeignGraph& graph, const OpFilter& may_run);
+/// Only the islands of norms.
+std::vector<Island> find_norms(const ForeignGraph& graph);
 
 /// The islands that `whole` falls into if its slices and joins stay with the host. `claimed` has the groups of all
 /// islands.

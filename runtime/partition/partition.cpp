@@ -34,11 +34,13 @@ class Chooser {
     const std::vector<Island> islands = find_islands(graph_, [&](OpId op) { return !objection_ || !is_slow_join(op); });
     Ops claimed;
     for (const Island& island : islands) {
+      if (!island.has_norm) continue;
       claimed.insert(island.group.begin(), island.group.end());
       taken_.insert(island.ops.begin(), island.ops.end());
     }
     std::vector<Alternatives> all = map_to_vector(islands, [&](const Island& island) {
-      const bool moves = std::ranges::any_of(island.ops, [&](OpId op) { return graph_.ops[op].moves(); });
+      const bool moves =
+          island.has_norm && std::ranges::any_of(island.ops, [&](OpId op) { return graph_.ops[op].moves(); });
       const std::vector<Island> parts = moves ? islands_without_moves(graph_, island, claimed) : std::vector<Island>();
       return Alternatives{candidate_for(island),
                           map_to_vector(parts, [&](const Island& part) { return candidate_for(part); })};
@@ -96,21 +98,8 @@ class Chooser {
       candidate.decision.reason = objection_(graph_, candidate.decision.island, candidate.trial->plan, is_taken);
   }
 
-  /// A plan's time, as the bytes that memory could move meanwhile. The CPU has no cost model, and counts its bytes.
-  static double cost_of(const Candidate& candidate) {
-    double cost = 0;
-    for (const PlanSummary::Kernel& kernel : candidate.trial->plan.kernels) {
-      const double slowdown =
-          kernel.roofline_microseconds > 0 ? kernel.expected_microseconds / kernel.roofline_microseconds : 1;
-      cost += slowdown * static_cast<double>(kernel.bytes);
-    }
-    return cost;
-  }
-
   /// The cost of these ops as one kernel of the host's, in the unit of `cost_of`. Views are free.
   double host_cost_of(const Ops& ops) const {
-    // A good kernel takes about this much longer than its bytes would at the memory's peak.
-    constexpr double slowdown = 1.2;
     std::set<TensorId> moved;
     const auto is_computed_here = [&](TensorId tensor) {
       return ops.contains(graph_.tensors[graph_.base_of(tensor)].producer);
@@ -127,7 +116,7 @@ class Chooser {
     }
     double bytes = 0;
     for (const TensorId tensor : moved) bytes += static_cast<double>(graph_.stored_bytes(tensor));
-    return slowdown * bytes;
+    return good_slowdown * bytes;
   }
 
   std::vector<Candidate> best_of(Alternatives& alternatives) const {
@@ -142,8 +131,8 @@ class Chooser {
     if (!is_taken(whole)) return parts;
     if (!std::ranges::all_of(parts, is_taken)) return {whole};
     double cost_apart = host_cost_of(left);
-    for (const Candidate& part : parts) cost_apart += cost_of(part);
-    return cost_of(whole) <= cost_apart ? std::vector{whole} : parts;
+    for (const Candidate& part : parts) cost_apart += cost_of(part.trial->plan);
+    return cost_of(whole.trial->plan) <= cost_apart ? std::vector{whole} : parts;
   }
 
   /// Why a reduction is in no island. The op that would spread its result may be one that was refused.
@@ -173,13 +162,23 @@ class Chooser {
   const ForeignGraph& graph_;
   const Options& options_;
   const Objection& objection_;
-  /// The ops of all islands.
+  /// The ops of all islands with norms.
   Ops taken_;
   /// By graph and device.
   std::map<std::pair<std::string, std::string>, Trial> trials_;
 };
 
 }  // namespace
+
+double cost_of(const PlanSummary& plan) {
+  double cost = 0;
+  for (const PlanSummary::Kernel& kernel : plan.kernels) {
+    const double slowdown =
+        kernel.roofline_microseconds > 0 ? kernel.expected_microseconds / kernel.roofline_microseconds : 1;
+    cost += slowdown * static_cast<double>(kernel.bytes);
+  }
+  return cost;
+}
 
 std::vector<Decision> choose_islands(const ForeignGraph& graph, const Options& options, const Objection& objection) {
   return Chooser(graph, options, objection).choose();

@@ -18,6 +18,11 @@ struct Decision {
   std::string reason{};
 };
 
+/// A plan's time, as the bytes that memory could move meanwhile. The CPU has no cost model, and counts its bytes.
+double cost_of(const PlanSummary& plan);
+/// A good kernel takes about this much longer than its bytes would at the memory's peak.
+constexpr double good_slowdown = 1.2;
+
 /// Says why the host would run an island faster than this plan, or gives an empty text. `is_taken` tells the ops of all
 /// islands from the host's.
 using Objection = std::function<std::string(const ForeignGraph& graph, const Island& island, const PlanSummary& plan,

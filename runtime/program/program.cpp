@@ -19,14 +19,14 @@ std::vector<int> count_uses(const Program& program) {
   return uses;
 }
 
-std::vector<bool> find_values_before_reductions(const Program& program) {
+std::vector<bool> find_values_before(Primitive primitive, const Program& program) {
   const std::vector<int> uses = count_uses(program);
   std::vector<bool> found(uses.size());
   for (ValueId value = count_of(uses) - 1; value >= 0; --value) {
     const Instruction& instruction = program[value];
     if (uses[value] == 0 || instruction.is_library_call()) continue;
     for (const ValueId operand : instruction.operands)
-      found[operand] = found[operand] || found[value] || instruction.primitive == Primitive::reduce;
+      found[operand] = found[operand] || found[value] || instruction.primitive == primitive;
   }
   return found;
 }

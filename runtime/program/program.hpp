@@ -162,8 +162,8 @@ struct Program {
 
 /// How often each value is read on the way to an output; 0 for dead work.
 std::vector<int> count_uses(const Program& program);
-/// For each value, whether a reduction follows from it with no library call between them.
-std::vector<bool> find_values_before_reductions(const Program& program);
+/// For each value, whether such a primitive follows from it with no library call between them.
+std::vector<bool> find_values_before(Primitive primitive, const Program& program);
 /// Whether a kernel does best to spell out this axis, with a load or a store for each index. Such an axis has a few
 /// indices and whole vectors inside it, as that along which attention repeats its keys for a group of heads.
 bool is_short_axis(const Shape& shape, int axis);

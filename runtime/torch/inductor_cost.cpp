@@ -29,6 +29,8 @@ constexpr double most_slowdown_by_gain = 3.3;
 constexpr double launch_microseconds = 5;
 /// A smaller workspace holds partial sums, or stays in the cache.
 constexpr std::int64_t free_workspace = 4 << 20;
+/// Fewer bytes take about as long as a launch, and Inductor may need none for them.
+constexpr std::int64_t least_bytes_without_norm = 8 << 20;
 
 bool is_along_rows(const ForeignGraph& graph, const ForeignOp& reduction) {
   const partition::ForeignTensor& operand = graph.tensors[reduction.operands[0]];
@@ -71,9 +73,10 @@ Cuts find_cuts(const ForeignGraph& graph, const Island& island, const std::funct
     cuts.bytes += graph.tensors[base].bytes();
     cuts.neighbours.insert(graph.producer_of(base).name);
   }
-  // An output from before the reductions is no cut. It is stored only where that is no dearer than computing it again.
+  // An output from before a norm's reductions is no cut. It is stored only where that is no dearer than computing it
+  // again.
   partition::Ops reductions = island.ops;
-  std::erase_if(reductions, [&](OpId op) { return graph.ops[op].kind != OpKind::reduction; });
+  std::erase_if(reductions, [&](OpId op) { return island.has_norm && graph.ops[op].kind != OpKind::reduction; });
   const partition::Ops later = partition::reach(graph, reductions, partition::Direction::to_readers,
                                                 [&](OpId op) { return island.ops.contains(op); });
   for (const TensorId output : island.outputs) {
@@ -86,6 +89,29 @@ Cuts find_cuts(const ForeignGraph& graph, const Island& island, const std::funct
     }
   }
   return cuts;
+}
+
+std::string why_cuts_lose(const Cuts& cuts) {
+  return fmt::format("Inductor fuses it with its neighbours ({}), and normrun cannot",
+                     fmt::join(cuts.neighbours, ", "));
+}
+
+/// Inductor is near the speed of a copy here, but for its joins, and for reading again the tensors that it sums up.
+std::string why_inductor_wins_without_norm(const ForeignGraph& graph, const Island& island, const PlanSummary& plan,
+                                           const Cuts& cuts, std::int64_t bytes, bool has_join) {
+  if (plan.kernels.front().roofline_microseconds == 0)
+    return "it has no norm, and on the CPU no gain is expected without one";
+  if (bytes < least_bytes_without_norm) return "it has no norm, and is too small to pay for a kernel of its own";
+  std::set<TensorId> summed;
+  for (const OpId op : island.ops) {
+    if (graph.ops[op].kind == OpKind::reduction) summed.insert(graph.base_of(graph.ops[op].operands[0]));
+  }
+  auto theirs = static_cast<double>(bytes) * (1 + (has_join ? gain_with_join : 0));
+  for (const TensorId tensor : summed) theirs += static_cast<double>(graph.stored_bytes(tensor));
+  const double ours = partition::cost_of(plan) / partition::good_slowdown;
+  if (ours > theirs)
+    return fmt::format("normrun's plan is expected to take {:.2f} times as long as Inductor", ours / theirs);
+  return ours + 2 * static_cast<double>(cuts.bytes) > theirs ? why_cuts_lose(cuts) : "";
 }
 
 }  // namespace
@@ -111,6 +137,10 @@ std::string why_inductor_wins(const ForeignGraph& graph, const Island& island, c
     if (op.kind == OpKind::reduction) (is_along_rows(graph, op) && !has_images ? has_rows : has_others) = true;
     has_join |= op.kind == OpKind::join && 4 * graph.tensors[op.results[0]].bytes() >= largest;
   }
+  if (!island.has_norm) {
+    return why_inductor_wins_without_norm(graph, island, plan, find_cuts(graph, island, is_taken, largest / 4), bytes,
+                                          has_join);
+  }
   const double gain = has_join ? gain_with_join : !has_rows ? gain_on_channels : has_others ? gain_with_column_sums : 0;
   if (const double slowdown = slowdown_of(plan); slowdown > most_slowdown + most_slowdown_by_gain * gain)
     return fmt::format("normrun's plan is expected to take {:.1f} times as long as moving its bytes", slowdown);
@@ -122,8 +152,7 @@ std::string why_inductor_wins(const ForeignGraph& graph, const Island& island, c
   if (static_cast<double>(spilled + 2 * cuts.bytes) <= gain * static_cast<double>(bytes)) return "";
   if (cuts.bytes == 0)
     return fmt::format("normrun's plan passes {} bytes through memory, which is more than it saves", spilled);
-  return fmt::format("Inductor fuses it with its neighbours ({}), and normrun cannot",
-                     fmt::join(cuts.neighbours, ", "));
+  return why_cuts_lose(cuts);
 }
 
 }  // namespace normrun::torch

@@ -39,7 +39,7 @@ class ModelOfRows {
   }
 
   std::vector<Ops> islands() const {
-    auto all = map_to_vector(find_islands(read()), [](const Island& island) { return island.ops; });
+    auto all = map_to_vector(find_norms(read()), [](const Island& island) { return island.ops; });
     std::ranges::sort(all);
     return all;
   }
@@ -95,7 +95,7 @@ TEST_CASE("Inductor keeps an island whose plan spills or is expected to be slow"
     PlanSummary plan{.kernels = {{}}, .buffers = {}, .workspace_bytes = workspace};
     plan.kernels[0].expected_microseconds = microseconds;
     plan.kernels[0].roofline_microseconds = 100;
-    return torch::why_inductor_wins(graph, find_islands(graph)[0], plan, [](OpId) { return false; });
+    return torch::why_inductor_wins(graph, find_norms(graph)[0], plan, [](OpId) { return false; });
   };
   CHECK(objection(1 << 20, 130).empty());
   CHECK(testing::mentions(objection(1 << 23, 130), {"through memory"}));

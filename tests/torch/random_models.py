@@ -171,11 +171,21 @@ class _Writer:
         ]
         return self.assign(self.draws.choice(forms), x)
 
+    def mask(self, x):
+        places = f"torch.arange({x.channels}, device={x.name}.device){'[:, None, None]' * x.is_image}"
+        return self.assign(f"torch.where({places} != {self.draws.randrange(4)}, {x.name}, 0.5 * {x.name})", x)
+
+    def feedforward(self, x):
+        """Work with no norm near it."""
+        return self.mix(self.draws.choice([self.activate, self.rearrange, self.cut])(self.mix(x)))
+
     def block(self, x):
         for step, probability in (
+            (self.feedforward, 0.15),
             (self.mix, 0.85),
             (self.cut, 0.1),
             (self.normalize, 1),
+            (self.mask, 0.1),
             (self.cut, 0.15),
             (self.join, 0.25),
             (self.activate, 0.6),

@@ -1,6 +1,7 @@
 """The backend's pass, without Inductor's code generation."""
 
 import copy
+import functools
 
 import pytest
 import torch
@@ -111,6 +112,39 @@ def test_rope_and_repeated_keys_join_the_norm_of_their_heads(rotate_half, dynami
     assert_same(step(run, x, module=model), step(eager, x))
     assert len(taken(compiled)) == 2 * len(model.norms)
     assert not compiled.remaining() & {"mean", "neg", "cat", "slice_scatter"}
+
+
+class Feedforward(nn.Module):
+    """No norm: a rotation of repeated heads between two layers, and an activation after a bias."""
+
+    def __init__(self, rotate_half):
+        super().__init__()
+        self.rotate_half = rotate_half
+        self.layers = nn.ModuleList([nn.Linear(64, 128, False), nn.Linear(256, 256), nn.Linear(256, 8, False)])
+
+    def forward(self, x):
+        heads = self.layers[0](x).unflatten(-1, (2, 1, 64))
+        heads = (heads * 0.8 + self.rotate_half(heads) * 0.6).expand(-1, -1, 2, -1).flatten(1)
+        return self.layers[2](self.layers[1](heads).relu())
+
+
+@pytest.mark.parametrize("rotate_half", [by_slices, by_chunks, by_pairs])
+def test_rotations_and_bias_gradients_need_no_norm(rotate_half, core_decides):
+    core_decides(takes_all=True)
+    model, x = Feedforward(rotate_half).to(DEVICE, torch.float64), draw(5, 64, dtype=torch.float64)
+    compiled, eager = Interpreted(model), copy.deepcopy(model)
+    assert_same(step(compiled, x, module=model), step(eager, x))
+    assert compiled.reasons == [None] * 3 and compiled.remaining() <= {"mm", "addmm", "relu", "le", "prefer_order"}
+
+
+@pytest.mark.parametrize(
+    ("rows", "arch", "reason"), [(2**15, "sm_90", None), (8, "sm_90", "too small"), (2**15, "", "CPU")]
+)
+def test_without_a_norm_only_a_large_region_on_a_gpu_is_taken(rows, arch, reason, core_decides):
+    core_decides(arch=arch)
+    module = make_fx(lambda x: (y := x * 2, y.sum(0)), tracing_mode="fake")(torch.empty(rows, 1024))
+    (decision,) = take_regions(module.graph, is_inference=True)
+    assert reason in decision.reason if reason else decision.reason is None
 
 
 @pytest.mark.parametrize(
@@ -234,12 +268,49 @@ def test_every_translation(core_decides):
         numbers += [y.transpose(0, 2) * 2, y.permute(1, 2, 0) * 2, y.unsqueeze(0).squeeze(0) * 2]
         numbers += [y[:, 1:, ::2] * 2, y[-1] * 2, y.split(3, 2)[1] * 2, y.split([1, 2], 1)[1] * 2, y.unbind(1)[2] * 2]
         numbers += [torch.cat([y, x], 1), y.slice_scatter(x[..., :2], 2, 1, 3), y.select_scatter(x[:, 0], 1, -1)]
+        places = torch.ops.prims.iota(4, start=1, step=2, dtype=torch.int64, device=x.device, requires_grad=False)
+        numbers += [torch.where(places > 3, y, x)]
         return masks, numbers, aten._unsafe_view(y, [6, 4]) * 2
 
     ops, reasons, calls = in_one_region(everything, draw(2, 3, 4, dtype=torch.float64))
     assert reasons == [None] and calls == {"normrun.region", "<built-in function getitem>"}
     # Only Inductor writes `reshape`; the networks have it.
     assert TRANSLATIONS.keys() - ops == {aten.reshape}
+
+
+def test_indices_are_compared_with_all_their_bits(core_decides):
+    def model(x, indices):
+        chosen = torch.where(indices > 2**53, indices, torch.full_like(indices, 2**53 + 1))
+        return torch.where(chosen[:, None] == indices, x, 0).softmax(1)
+
+    core_decides(takes_all=True)
+    compiled, x, indices = Interpreted(model), draw(4, 4), 2**53 + torch.arange(4, device=DEVICE)
+    assert_close(compiled(x, indices), model(x, indices))
+    assert not compiled.remaining()
+
+
+@pytest.mark.parametrize("keys", [{}, {"label_smoothing": 0.1, "reduction": "sum"}])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_loss_is_taken_both_ways(keys, dynamic, core_decides):
+    core_decides(takes_all=True)
+    x, target = draw(5, 33, dtype=torch.float64, grad=True), torch.tensor([3, -100, 32, 0, 3], device=DEVICE)
+    loss = functools.partial(F.cross_entropy, **keys)
+    compiled = Interpreted(lambda x, target: loss(x, target), dynamic=dynamic)
+    assert_same(*([y := run(x, target), *torch.autograd.grad(y, x)] for run in (compiled, loss)))
+    assert "exp" not in compiled.remaining()
+
+
+@pytest.mark.parametrize("is_returned", [False, True])
+def test_odd_rows_that_only_a_product_reads_are_aligned(is_returned, core_decides):
+    def model(x, weight):
+        y = x - x.mean(-1, True)
+        return y.flatten(0, 1) @ weight, y if is_returned else None
+
+    core_decides(takes_all=True)
+    compiled, inputs = Interpreted(model), (draw(2, 3, 1031, dtype=torch.float64), draw(1031, 2, dtype=torch.float64))
+    assert_same(compiled(*inputs), model(*inputs))
+    (region,) = compiled.graphs[0].find_nodes(op="call_function", target=torch.ops.normrun.region.default)
+    assert region.meta["val"][0].stride(1) == (1031 if is_returned else 1040)
 
 
 def test_a_variance_keeps_its_precision_at_any_scale():

@@ -24,7 +24,7 @@ class JoinSinker {
   explicit JoinSinker(const Program& program)
       : program_(program),
         latest_(find_latest_reductions(program)),
-        precedes_reduction_(find_values_before_reductions(program)) {}
+        precedes_reduction_(find_values_before(Primitive::reduce, program)) {}
 
   std::optional<Value> rewrite(Rewriter& rewriter, const Instruction& instruction) {
     const auto join =

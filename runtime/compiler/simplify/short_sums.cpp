@@ -6,10 +6,11 @@
 namespace normrun {
 
 Program unroll_short_sums(const Program& program) {
-  const std::vector<bool> precedes_reduction = find_values_before_reductions(program);
+  const std::vector<bool> precedes_reduction = find_values_before(Primitive::reduce, program);
+  const std::vector<bool> precedes_join = find_values_before(Primitive::concat, program);
   return Rewriter::run(program, true, [&](Rewriter& rewriter, const Instruction& total) -> std::optional<Value> {
     if (total.primitive != Primitive::reduce || total.reduction != Reduction::sum || total.axes.size() != 1 ||
-        !precedes_reduction[rewriter.original()])
+        !(precedes_reduction[rewriter.original()] || precedes_join[rewriter.original()]))
       return std::nullopt;
     const Value summands = rewriter.operand(total, 0);
     const int axis = total.axes[0];

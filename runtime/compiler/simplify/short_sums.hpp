@@ -4,8 +4,8 @@
 
 namespace normrun {
 
-/// Writes a sum over a short axis as additions of slices, where a later reduction reads it. The sum then joins that
-/// reduction's kernel, as the gradient of repeated keys joins the backward of their norm.
+/// Writes a sum over a short axis as additions of slices, where a later reduction or concat reads it. The sum then
+/// needs no kernel of its own, as the gradient of repeated keys joins the backward of their norm or their RoPE.
 Program unroll_short_sums(const Program& program);
 
 }  // namespace normrun

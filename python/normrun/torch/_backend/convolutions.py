@@ -9,7 +9,7 @@ from .._translation.aten import Kind, aten, kind_of, op_of, row_of
 from .._translation.fx import insert, reach, tensor_of, value_of
 from .._translation.strides import CHANNELS_LAST, Order, channels_last_order, traced_order
 from .._translation.writer import Unsupported
-from .views import handed_to_caller
+from .views import handed_to_caller, read_as_matrices
 
 
 def _shape(tensor: torch.Tensor) -> tuple[str, ...]:
@@ -24,7 +24,7 @@ class Layouts:
 
     def __init__(self, graph: Graph, is_inference: bool) -> None:
         convolutions = [node for node in graph.nodes if op_of(node) in (aten.convolution, aten.convolution_backward)]
-        self._visible = handed_to_caller(graph)
+        self._visible, self._matrices = handed_to_caller(graph), read_as_matrices(graph)
         is_forced = bool(convolutions) and decide_layout_opt(graph.owning_module, is_inference=is_inference)
         self._images: set[tuple[str, ...]] = set()
         for node in convolutions:
@@ -43,7 +43,11 @@ class Layouts:
 
     def describe(self, node: Node) -> Json:
         """The tensor's layout, as the core's partitioner takes it."""
-        return {"order": self.order_of(node), "is_image": self.is_channels_last(node)}
+        return {
+            "order": self.order_of(node),
+            "is_image": self.is_channels_last(node),
+            "is_matrix": node in self._matrices,
+        }
 
 
 def _lies_channels_last(tensor: torch.Tensor) -> bool:

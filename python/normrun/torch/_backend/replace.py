@@ -5,6 +5,7 @@ import json
 import logging
 import operator
 import re
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -41,7 +42,7 @@ class Decision:
     #: The modules that it came from, where PyTorch recorded them.
     modules: list[str]
     ops: list[str]
-    #: Of the tensor that it reduces.
+    #: Of the tensor that it reduces or joins.
     shape: list[Any]
     #: Why it stays with Inductor. None if normrun took it.
     reason: str | None = None
@@ -85,12 +86,18 @@ def _module_name(path: str) -> str:
     return re.sub(r"^L\['\w+'\]\.?", "", re.sub(r"_modules\['([^']*)'\]", r"\1", path))
 
 
+def _seeds(calls: Collection[Node]) -> list[Node]:
+    """What a region has grown around: its reductions, or else its joins."""
+    of_kinds = ([call for call in calls if kind_of(call) is kind] for kind in (Kind.REDUCTION, Kind.JOIN))
+    return next(filter(None, of_kinds), list(calls))
+
+
 def _describe(calls: list[Node], reason: str, graph: str | None = None) -> Decision:
-    reductions = [call for call in calls if kind_of(call) is Kind.REDUCTION] or calls
-    stacks = (node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") for node in reductions)
+    seeds = _seeds(calls)
+    stacks = (node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") for node in seeds)
     modules = dict.fromkeys(_module_name(list(stack.values())[-1][0]) for stack in stacks if stack)
-    reduced = tensor_of(reductions[0].all_input_nodes[0])
-    shape = [size if isinstance(size, int) else str(size) for size in reduced.shape]
+    largest = seeds[0].all_input_nodes[0] if kind_of(seeds[0]) is Kind.REDUCTION else seeds[0]
+    shape = [size if isinstance(size, int) else str(size) for size in tensor_of(largest).shape]
     ops = [op_of(call).__name__ for call in calls]
     document = json.loads(graph) if graph else None
     return Decision([module for module in modules if module], ops, shape, reason or None, document)
@@ -134,7 +141,7 @@ def _replace(graph: Graph, regions: list[_Region]) -> None:
         step, ports = region.step, region.ports
         tensors = [ports[name] for name in step.names if tensor_of(ports[name]) is not None]
         sizes = [ports[name] for name in step.names[len(tensors) :]]
-        first = min((node for node in region.nodes if kind_of(node) is Kind.REDUCTION), key=places.__getitem__)
+        first = min(_seeds(region.nodes), key=places.__getitem__)
         with graph.inserting_after(max((*tensors, *sizes, first), key=places.__getitem__)):
             call = graph.call_function(operators.region, (region.handle, tensors, sizes))
         call.meta["val"] = region.results

@@ -6,7 +6,8 @@ again from it, with the strides of the trace. In any other layout, they would sh
 
 from torch.fx import Graph, Node
 
-from .._private import keep_output_strides, visible_outputs
+from .._private import keep_output_strides, mutates, visible_outputs
+from .._translation.aten import aten, op_of
 from .._translation.fx import is_view, reach
 
 
@@ -23,3 +24,19 @@ def handed_to_caller(graph: Graph) -> set[Node]:
 def keep_strides_of_bases(graph: Graph) -> None:
     """Left alone, Inductor lays out a base as it likes, and follows the layouts that the regions have chosen."""
     keep_output_strides(graph, handed_to_caller(graph))
+
+
+def read_as_matrices(graph: Graph) -> set[Node]:
+    """The tensors that a matrix product reads, and whose strides nothing outside Inductor's own code gets to see."""
+    products = [node for node in graph.nodes if op_of(node) in (aten.mm, aten.addmm, aten.bmm, aten.baddbmm)]
+    operands = reach([operand for node in products for operand in node.all_input_nodes], _same_memory)
+    exposing = [node for node in graph.nodes if node.op == "output" or mutates(node) or _counts_on_strides(node)]
+    return operands - reach([operand for node in exposing for operand in node.all_input_nodes], _same_memory)
+
+
+def _counts_on_strides(node: Node) -> bool:
+    """Whether the call may count on the strides of the trace: it takes strides itself, or is no op of ATen's."""
+    is_aten = getattr(node.target, "namespace", None) in ("aten", "prims")
+    return node.op == "call_function" and (
+        not is_aten or "strided" in str(node.target) or node.target is aten.view.dtype
+    )

@@ -104,6 +104,13 @@ def _fill(graph: Writer, number: Any, **placement: Any) -> Tensor:
     return graph.constant(number, graph.result.shape)
 
 
+def _iota(graph: Writer, length: Any, *, start: Any, step: Any, **placement: Any) -> Tensor:
+    if not isinstance(start, int) or not isinstance(step, int):
+        raise Unsupported("a range has a dynamic start or step")
+    places = graph.iota(graph.sizes(graph.result.shape))
+    return places if (start, step) == (0, 1) else places * step + start
+
+
 def _fixed_range(graph: Writer, dim: int, start: Any, end: Any, step: Any = 1) -> range:
     """The indices that a slice with these arguments takes from the first operand."""
     size = graph.operand.shape[dim]
@@ -226,7 +233,11 @@ TRANSLATIONS: dict[Any, Row] = {
     aten.select_scatter.default: Row(Kind.JOIN, _select_scatter),
     aten.full.default: Row(Kind.CONSTANT, lambda graph, shape, number, **placement: _fill(graph, number)),
     aten.scalar_tensor: Row(Kind.CONSTANT, _fill),
+    prims.iota: Row(Kind.CONSTANT, _iota),
 }
+
+#: Beside views and constants, these may work on int64 tensors, as they do to make masks and one-hot rows.
+ON_INDICES = {aten.clone, aten.where, aten.gt, aten.ge, aten.lt, aten.le, aten.eq, aten.ne}
 
 #: Arithmetic on dynamic numbers, such as a mean's 1 / count. PyTorch does some of it in tensors on the host.
 _NUMBER_ARITHMETIC = {

@@ -9,7 +9,7 @@ from torch.fx import Node
 
 from ..._document import Json, Tensor, dtype_name
 from .. import _private
-from .aten import Kind, aten, kind_of, number_op_of, op_of, row_of
+from .aten import ON_INDICES, Kind, aten, kind_of, number_op_of, op_of, prims, row_of
 from .fx import is_number, tensor_of, tensor_operands, value_of
 from .writer import Unsupported, Writer, count
 
@@ -24,13 +24,25 @@ class Translation(NamedTuple):
     ports: dict[str, Node]
 
 
+def _works_on_indices(call: Node, tensors: Sequence[torch.Tensor]) -> bool:
+    """Whether the op takes and gives only int64 and bool, so that no rule of promotion matters."""
+    if any(tensor.dtype not in (torch.int64, torch.bool) for tensor in tensors):
+        return False
+    if kind_of(call) is Kind.VIEW or op_of(call) is prims.iota:
+        return True
+    is_inexact = any(isinstance(given, float) or (isinstance(given, Node) and is_number(given)) for given in call.args)
+    return not is_inexact and (kind_of(call) is Kind.CONSTANT or op_of(call) in ON_INDICES)
+
+
 def _check(call: Node, result: torch.Tensor) -> None:
     if is_number(call) or (kind_of(call) in (Kind.VIEW, Kind.REDUCTION) and is_number(call.args[0])):
         raise Unsupported("it works on a number")
-    for tensor in result, *map(tensor_of, tensor_operands(call)):
+    tensors = [result, *map(tensor_of, tensor_operands(call))]
+    dtypes = (*_DTYPES, torch.int64) if _works_on_indices(call, tensors) else _DTYPES
+    for tensor in tensors:
         if type(tensor) is not _private.FakeTensor or tensor.layout != torch.strided:
             raise Unsupported(f"a tensor is a {type(tensor).__name__} with the layout {tensor.layout}")
-        if tensor.dtype not in _DTYPES or tensor.dim() > _MOST_AXES or count(tensor) == 0:
+        if tensor.dtype not in dtypes or tensor.dim() > _MOST_AXES or count(tensor) == 0:
             raise Unsupported(f"a tensor is {tensor.dtype} of shape {list(tensor.shape)}")
         if tensor.device != result.device or tensor.device.type not in ("cpu", "cuda") or torch.version.hip:
             raise Unsupported(f"a tensor is on {tensor.device}")

@@ -60,8 +60,9 @@ class Writer(Graph):
 
     def constant(self, number: float, shape: Sequence[Any]) -> Tensor:
         self._constants += 1
-        dtype = torch.float64 if self.result.dtype == torch.float64 else torch.float32
-        return self.input(f"constant{self._constants}", self.sizes(shape), dtype, value=float(number))
+        dtype = self.result.dtype if self.result.dtype in (torch.float64, torch.int64) else torch.float32
+        value = int(number) if dtype == torch.int64 else float(number)
+        return self.input(f"constant{self._constants}", self.sizes(shape), dtype, value=value)
 
 
 def count(value: torch.Tensor) -> int:
