@@ -39,6 +39,22 @@ def test_training(name):
     assert calls == 2 * len(model.norms)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_head_with_an_odd_number_of_classes_and_its_loss(dynamic, core_decides):
+    core_decides(takes_all=True)
+    head, target = (
+        torch.nn.Linear(8, 1031).to(DEVICE, torch.float64),
+        torch.tensor([7, -100, 1030, 0, 1, 2], device=DEVICE),
+    )
+
+    def loss(x):
+        return torch.nn.functional.cross_entropy(head(x).flatten(0, 1), target)
+
+    x, compiled = draw(2, 3, 8, dtype=torch.float64), torch.compile(loss, backend="normrun", dynamic=dynamic)
+    assert_same(step(compiled, x, module=head), step(loss, x, module=head))
+    assert count_calls(lambda: step(compiled, x, module=head))[1] == 2
+
+
 def test_a_row_norm_after_dropout_stays_with_inductors_random_numbers():
     def model(x):
         return torch.nn.functional.layer_norm(x + torch.nn.functional.dropout(x, 0.5), [16])
