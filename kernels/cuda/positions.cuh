@@ -21,6 +21,18 @@ NORMRUN_INLINE inline auto at_each_element(const Position<typename Config::Index
   }
 }
 
+/// 1 for each element whose coordinate by `function` is `index`. It compares in the width of the kernel's indices.
+template <class Config, class Function>
+NORMRUN_INLINE inline auto one_hot(const Position<typename Config::Index>& at, long long index, Function function) {
+  using Index = typename Config::Index;
+  const Index wanted = index == static_cast<Index>(index) ? static_cast<Index>(index) : -1;
+  Pack<long long, Config::vector> values;
+#pragma unroll
+  for (int lane = 0; lane < Config::vector; ++lane)
+    values.lane[lane] = function(ThreadMap<Config>::place_of(at, lane)) == wanted;
+  return values;
+}
+
 /// Of at most 32 indices: a bit for each that no later one equals. All lanes of a warp must call it together.
 template <class T>
 NORMRUN_INLINE inline Word last_mentions(const T* indices, int count) {

@@ -31,7 +31,8 @@ class Chooser {
       : graph_(graph), options_(options), objection_(objection) {}
 
   std::vector<Decision> choose() {
-    const std::vector<Island> islands = find_islands(graph_, [&](OpId op) { return !objection_ || !is_slow_join(op); });
+    const std::vector<Island> islands =
+        find_islands(graph_, [&](OpId op) { return !objection_ || !is_slow_on_cpu(op); });
     Ops claimed;
     for (const Island& island : islands) {
       if (!island.has_norm) continue;
@@ -55,11 +56,13 @@ class Chooser {
   }
 
  private:
-  /// The CPU's kernels are slow where the parts of a join alternate along memory, as RoPE's do.
-  bool is_slow_join(OpId id) const {
+  /// The CPU's kernels are slow on integers, and where the parts of a join alternate along memory, as RoPE's do.
+  bool is_slow_on_cpu(OpId id) const {
     const ForeignOp& op = graph_.ops[id];
-    return op.kind == OpKind::join && op.device == "cpu" && options_.arch.empty() &&
-           op.graph->joined_axis == graph_.tensors[op.results[0]].order.back();
+    if (op.device != "cpu" || !options_.arch.empty()) return false;
+    const auto holds_integers = [&](TensorId tensor) { return graph_.tensors[tensor].dtype == DType::int64; };
+    return std::ranges::any_of(op.operands, holds_integers) || std::ranges::any_of(op.results, holds_integers) ||
+           (op.kind == OpKind::join && op.graph->joined_axis == graph_.tensors[op.results[0]].order.back());
   }
 
   Candidate candidate_for(const Island& island) {
@@ -175,7 +178,7 @@ double cost_of(const PlanSummary& plan) {
   for (const PlanSummary::Kernel& kernel : plan.kernels) {
     const double slowdown =
         kernel.roofline_microseconds > 0 ? kernel.expected_microseconds / kernel.roofline_microseconds : 1;
-    cost += slowdown * static_cast<double>(kernel.bytes);
+    cost += std::max(slowdown, 1.0) * static_cast<double>(kernel.bytes);
   }
   return cost;
 }

@@ -189,11 +189,34 @@ void check_row_of_a_table(const Where& where) {
   CHECK(mismatch(job_on(where.overrides, graph, {.device = where.device}, persistent)) == no_mismatch);
 }
 
+/// A row of 2 at its index and -1 elsewhere, plus that row's sum. An index outside the row is nowhere.
+void check_one_hot_sums(const Where& where) {
+  for (const std::int64_t width : {5, 2048, 2051}) {
+    const Job job = where.job(graph_of(fmt::format(R"(
+        'inputs': {{'at': {{'shape': [5, 1], 'dtype': 'int64'}}}},
+        'nodes': [{{'op': 'iota', 'outputs': ['places'], 'shape': [{}]}}, {{'op': 'eq', 'inputs': ['at', 'places'], 'outputs': ['hot']}},
+                  {{'op': 'where', 'inputs': ['hot', 2, -1], 'outputs': ['row']}},
+                  {{'op': 'reduce_sum', 'inputs': ['row'], 'outputs': ['total'], 'axes': [1]}},
+                  {{'op': 'add', 'inputs': ['row', 'total'], 'outputs': ['y']}}],
+        'outputs': {{'y': {{'dtype': 'float32'}}}})",
+                                                   width)));
+    const Extents at{0, width - 1, width, -1, (std::int64_t{1} << 32) + 1};
+    Numbers wanted;
+    for (int row = 0; row < count_of(at); ++row) {
+      const auto total = static_cast<double>(row < 2 ? 3 - width : -width);
+      for (std::int64_t place = 0; place < width; ++place) wanted.push_back(total + (place == at[row] ? 2 : -1));
+    }
+    CHECK(numbers_in(run_with(job, {{"at", int64_tensor({5, 1}, at)}}).at("y")) == wanted);
+    for (const PlanSummary::Kernel& kernel : summary_of(job.plan()).kernels)
+      CHECK((where.device == "reference" || kernel.name.ends_with("_map")));
+  }
+}
+
 void check_all(const Where& where) {
   INFO(where.device);
   for (const auto check :
        {check_moves, check_wide_integers, check_narrow_bytes, check_float4_edges, check_block_scales, check_ties,
-        check_dropout, check_attention_prologue, check_written_rotations, check_row_of_a_table})
+        check_dropout, check_attention_prologue, check_written_rotations, check_row_of_a_table, check_one_hot_sums})
     check(where);
 }
 

@@ -12,6 +12,7 @@ from normrun.torch._backend.replace import take_regions
 from normrun.torch._translation.aten import TRANSLATIONS, op_of
 from support import DEVICE, DEVICE_TYPE, assert_same, channels_last, draw, error, shuffled, step
 from torch import nn
+from torch._inductor.inductor_prims import prepare_softmax_online
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -232,7 +233,7 @@ def test_checkpointing_and_frozen_parameters():
 def in_one_region(function, *inputs):
     """Without decompositions, so that each op meets its own row."""
     module = make_fx(function, tracing_mode="fake")(*inputs)
-    ops = {key for node in module.graph.nodes for key in (node.target, op_of(node))}
+    ops = {key for node in module.graph.nodes for key in (node.target, op_of(node), str(op_of(node)))}
     reasons = [decision.reason for decision in take_regions(module.graph, is_inference=True)]
     module.recompile()
     assert_close(module(*inputs), function(*inputs), equal_nan=True)
@@ -269,7 +270,7 @@ def test_every_translation(core_decides):
         numbers += [y[:, 1:, ::2] * 2, y[-1] * 2, y.split(3, 2)[1] * 2, y.split([1, 2], 1)[1] * 2, y.unbind(1)[2] * 2]
         numbers += [torch.cat([y, x], 1), y.slice_scatter(x[..., :2], 2, 1, 3), y.select_scatter(x[:, 0], 1, -1)]
         places = torch.ops.prims.iota(4, start=1, step=2, dtype=torch.int64, device=x.device, requires_grad=False)
-        numbers += [torch.where(places > 3, y, x)]
+        numbers += [torch.where(places > 3, y, x), *prepare_softmax_online(y, -1)]
         return masks, numbers, aten._unsafe_view(y, [6, 4]) * 2
 
     ops, reasons, calls = in_one_region(everything, draw(2, 3, 4, dtype=torch.float64))

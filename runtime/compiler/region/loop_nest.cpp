@@ -29,7 +29,7 @@ int widest_element(const Region& region) {
   int widest = 0;
   for (const Term& term : region.terms) {
     if (term.kind == Term::Kind::load && region.is_full(term.axes)) widest = std::max(widest, bytes_of(term.dtype));
-    if (term.kind == Term::Kind::pointwise && region.is_full(term.axes))
+    if (term.kind == Term::Kind::pointwise && region.is_full(term.axes) && !term.compares_integers())
       widest = std::max(widest, bytes_of(term.dtype) / 2);
   }
   for (const Store& store : region.stores) {
@@ -148,7 +148,13 @@ void nest_as_map(Region& region, int vector) {
       return;
     }
   }
-  nest_as_rows(region, is_odd && region.extents[last].nominal() >= 64 ? axis_set({last}) : region.all_axes(), vector);
+  // In one flat loop, a coordinate along the rows would take a division, and their parameters a load, for each vector.
+  const bool counts_along_rows = last > 0 && std::ranges::any_of(region.terms, [&](const Term& term) {
+                                   return term.kind == Term::Kind::coordinate && term.axes == axis_set({last});
+                                 });
+  const std::int64_t row = last > 0 ? region.extents[last].nominal() : 0;
+  const bool keeps_rows = (is_odd && row >= 64) || (counts_along_rows && row >= 2048);
+  nest_as_rows(region, keeps_rows ? axis_set({last}) : region.all_axes(), vector);
 }
 
 /// For elementwise work on tensors of two layouts: one is contiguous along the columns, and the other along the loop.

@@ -82,6 +82,11 @@ struct Term {
   AxisSet folded = 0;
 
   bool has_access() const { return kind == Kind::load || (kind >= Kind::inside && kind <= Kind::random); }
+  /// Its result is a predicate, and fills no registers as its int64 operands do.
+  bool compares_integers() const {
+    return kind == Kind::pointwise && dtype == DType::int64 &&
+           (function == Pointwise::eq || function == Pointwise::gt || function == Pointwise::ge);
+  }
   bool is_affine_load() const { return kind == Kind::load && access.is_affine() && alternatives.empty(); }
 };
 

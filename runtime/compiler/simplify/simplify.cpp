@@ -5,6 +5,7 @@
 #include "compiler/simplify/decisions.hpp"
 #include "compiler/simplify/epilogues.hpp"
 #include "compiler/simplify/joined_norms.hpp"
+#include "compiler/simplify/one_hot_sums.hpp"
 #include "compiler/simplify/rotations.hpp"
 #include "compiler/simplify/scatters.hpp"
 #include "compiler/simplify/short_sums.hpp"
@@ -14,6 +15,7 @@ namespace normrun {
 Program simplify(Program program, bool across_nodes, const Capabilities& capabilities) {
   // This comes first, since it matches the exact formulas that ops write, which the other rules would change.
   absorb_epilogues(program, capabilities.gemms, across_nodes);
+  if (across_nodes) program = solve_one_hot_sums(program);
   mark_deciding_quotients(program);
   program = resolve_repeated_indices(program, across_nodes, capabilities.most_rivals);
   if (across_nodes) program = unroll_short_sums(sink_joins_of_norms(program));

@@ -191,8 +191,21 @@ bool Expressions::is_only_quantized(int term) const {
          });
 }
 
+std::optional<std::string> Expressions::as_one_hot(const Term& term) {
+  if (!term.compares_integers() || term.function != Pointwise::eq || region_.nest.has_columns()) return std::nullopt;
+  for (const int side : {0, 1}) {
+    const Term& place = region_.terms[term.operands[side]];
+    const int index = term.operands[1 - side];
+    if (place.kind != Term::Kind::coordinate || !place.access.is_affine() || varies_in_loop(region_, index)) continue;
+    return fmt::format("one_hot<Config>(at, {}, [&](Coordinates<Index> at) {{ return {}; }})", bare(in_slab(index)),
+                       declarations_.offset(place.access));
+  }
+  return std::nullopt;
+}
+
 std::string Expressions::pointwise(int index, bool in_loop) {
   const Term& term = region_.terms[index];
+  if (const std::optional<std::string> one_hot = in_loop ? as_one_hot(term) : std::nullopt) return *one_hot;
   const Lines operands = map_to_vector(term.operands, [&](int source) { return operand(source, in_loop); });
   const std::string function = term.function == Pointwise::div && is_only_quantized(index)
                                    ? "math::div_to_quantize"

@@ -33,6 +33,8 @@ class Expressions {
   std::string operand(int term, bool in_loop) { return in_loop ? in_pass(term) : in_slab(term); }
   std::string bind(int index, bool in_loop);
   std::string formula(int index, bool in_loop);
+  /// For a coordinate that is compared with an index of the slab's.
+  std::optional<std::string> as_one_hot(const Term& term);
   std::string pointwise(int index, bool in_loop);
   std::string from_position(const Term& term, bool in_loop);
   bool is_lone_product(int term) const;

@@ -55,7 +55,7 @@ void count_instructions(const Term& term, InstructionMix& mix) {
   }
   const InstructionMix own = term.kind == Term::Kind::pointwise ? instructions_of(term.function)
                                                                 : InstructionMix{is_moment(term.reduction) ? 4.0 : 1.0};
-  if (words_of(term) == 2) {
+  if (words_of(term) == 2 && term.kind != Term::Kind::coordinate && !term.compares_integers()) {
     mix.float64 += own.total();
     return;
   }

@@ -84,6 +84,12 @@ def _var_mean(
     return variance, mean
 
 
+def _prepare_softmax(graph: Writer, x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    axes = _axes(graph.operand.dim(), dim)
+    top = graph.reduce_max(x, axes=axes)
+    return top, graph.reduce_sum(graph.exp(x - top), axes=axes)
+
+
 def _reshape(graph: Writer, x: Tensor, *shape_or_axes: Any) -> Tensor:
     return graph.reshape(x, graph.sizes(graph.result.shape))
 
@@ -215,6 +221,8 @@ TRANSLATIONS: dict[Any, Row] = {
     aten.amin: _reduction("reduce_min"),
     aten.var_mean.correction: Row(Kind.REDUCTION, _var_mean),
     aten.var.correction: Row(Kind.REDUCTION, lambda *arguments, **keys: _var_mean(*arguments, **keys)[0]),
+    # Inductor writes it on a GPU. It is listed by its name, since it exists only once Inductor is imported.
+    "prims.prepare_softmax_online": Row(Kind.REDUCTION, _prepare_softmax),
     aten.view.default: Row(Kind.VIEW, _reshape),
     aten.reshape: Row(Kind.VIEW, _reshape),
     aten._unsafe_view: Row(Kind.VIEW, _reshape),
@@ -273,7 +281,9 @@ def row_of(node: torch.fx.Node) -> Row | None:
     """Picking one of an op's several results counts as that op."""
     if node.target is operator.getitem:
         return row_of(node.args[0])
-    return TRANSLATIONS.get(node.target) or TRANSLATIONS.get(op_of(node)) if node.op == "call_function" else None
+    if node.op != "call_function":
+        return None
+    return TRANSLATIONS.get(node.target) or TRANSLATIONS.get(op := op_of(node)) or TRANSLATIONS.get(str(op))
 
 
 def kind_of(node: torch.fx.Node) -> Kind | None:

@@ -1,6 +1,6 @@
 """The optimizers' arguments and states, which are PyTorch's. The core has their formulas."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -9,26 +9,26 @@ from torch import Tensor
 
 from ...errors import BadInput
 from .. import _private
-from ._buckets import Bucket, Sharding, lies_like, local_parts
+from ._buckets import Bucket, Sharding, lies_like, sharding_of
 
 _Group = dict[str, Any]
+_State = dict[str, Any]
 
 
-class _Key(NamedTuple):
-    """What the parameters of one bucket have in common."""
+class _Part(NamedTuple):
+    """The parameters of a group that go into one bucket."""
 
-    group: int
-    device: torch.device
-    dtype: torch.dtype
-    sharding: Sharding | None
+    group: _Group
+    states: list[_State]
     has_new_state: bool
+    bucket: Bucket
 
 
-def _total_norm(buckets: dict[_Key, Bucket]) -> Tensor:
+def _total_norm(buckets: list[Bucket]) -> Tensor:
     sums: dict[Sharding | None, list[Tensor]] = {}
-    device = next(iter(buckets)).device
-    for key, bucket in buckets.items():
-        sums.setdefault(key.sharding, []).append(bucket.sum_of_squares().to(device))
+    device = buckets[0].device
+    for bucket in buckets:
+        sums.setdefault(bucket.sharding, []).append(bucket.sum_of_squares().to(device))
     totals = []
     for sharding, parts in sums.items():
         total = sum(parts[1:], parts[0])
@@ -63,7 +63,7 @@ class _Optimizer(torch.optim.Optimizer):
     def _numbers(self, group: _Group, has_new_state: bool) -> dict[str, Any]:
         raise NotImplementedError
 
-    def _step_of(self, state: dict[str, Any], device: torch.device) -> Tensor | None:
+    def _steps(self, states: list[_State], device: torch.device) -> list[Tensor] | None:
         return None
 
     def _is_skipped(self) -> bool:
@@ -80,58 +80,52 @@ class _Optimizer(torch.optim.Optimizer):
     @torch.compiler.disable
     @torch.no_grad()
     def _step(self) -> None:
-        buckets = {} if self._is_skipped() else self._fill_buckets()
+        parts = [] if self._is_skipped() else [part for group in self.param_groups for part in self._parts_of(group)]
         of_scaler = {name: getattr(self, name, None) for name in ("grad_scale", "found_inf")}
         scalars = {name: scalar.float() for name, scalar in of_scaler.items() if scalar is not None}
-        if self.max_grad_norm is not None and buckets:
-            norm = _total_norm(buckets)
+        if self.max_grad_norm is not None and parts:
+            norm = _total_norm([part.bucket for part in parts])
             self.grad_norm = norm / scalars["grad_scale"].to(norm.device) if "grad_scale" in scalars else norm
             scalars["grad_norm"] = self.grad_norm
-        for key, bucket in buckets.items():
-            group = self.param_groups[key.group]
-            numbers = self._numbers(group, key.has_new_state) | {"max_grad_norm": self.max_grad_norm or 0}
+        for group, states, has_new_state, bucket in parts:
+            numbers = self._numbers(group, has_new_state) | {"max_grad_norm": self.max_grad_norm or 0}
             numbers |= {name: group[name] for name in ("lr", "weight_decay", "maximize")}
             # A rate on a GPU stays there, so that a CUDA graph follows its changes.
             rate = {"lr": numbers.pop("lr").double()} if getattr(group["lr"], "is_cuda", False) else {}
             numbers = {name: float(number) for name, number in numbers.items()}
-            bucket.update(isinstance(self, AdamW), numbers, scalars | rate)
+            bucket.update(self._steps(states, bucket.device), numbers, scalars | rate)
 
-    def _fill_buckets(self) -> dict[_Key, Bucket]:
-        buckets: dict[_Key, Bucket] = {}
-        written = []
-        for number, group in enumerate(self.param_groups):
-            if group["differentiable"]:
-                raise BadInput("differentiable: normrun's optimizers have no gradients; use PyTorch's")
-            keys = self._state_keys(group)
-            for param in group["params"]:
-                if param.grad is None:
-                    continue
-                if self.max_grad_norm is not None and _private.is_flat_shard(param):
-                    raise BadInput("max_grad_norm: under FullyShardedDataParallel, use the model's clip_grad_norm_")
+    def _parts_of(self, group: _Group) -> Iterator[_Part]:
+        if group["differentiable"]:
+            raise BadInput("differentiable: normrun's optimizers have no gradients; use PyTorch's")
+        keys = self._state_keys(group)
+        alike: dict[tuple[Any, ...], list[tuple[Tensor, Tensor, _State]]] = {}
+        for param in group["params"]:
+            if (grad := param.grad) is not None:
                 state = self.state[param] if keys else {}
-                has_new_state = any(state.get(key) is None for key in keys.values())
-                tensors = {"param": param, "grad": param.grad}
-                for role, key in keys.items():
-                    tensors[role] = _state_like(param, state, key)
-                tensors, sharding = local_parts(tensors)
-                local = tensors["param"]
-                place = _Key(number, local.device, local.dtype, sharding, has_new_state)
-                if place not in buckets:
-                    buckets[place] = Bucket(local.device, local.dtype)
-                buckets[place].add(tensors, self._step_of(state, place.device))
-                written.append(param)
-        torch.autograd.graph.increment_version(written)
-        return buckets
+                has_new_state = _add_missing(state, keys.values(), param)
+                kind = has_new_state, sharding_of(param), param.device, param.dtype
+                alike.setdefault(kind, []).append((param, grad, state))
+        for (has_new_state, sharding, *_), rows in alike.items():
+            params, grads, states = map(list, zip(*rows, strict=True))
+            if self.max_grad_norm is not None and any(map(_private.is_flat_shard, params)):
+                raise BadInput("max_grad_norm: under FullyShardedDataParallel, use the model's clip_grad_norm_")
+            columns = {role: [state[key] for state in states] for role, key in keys.items()}
+            bucket = Bucket({"param": params, "grad": grads} | columns, sharding)
+            # A state that was loaded may lie in another order than its parameter. It would be copied at every step.
+            for role, place, _ in bucket.copied:
+                copy, param = bucket.columns[role][place], params[place]
+                if role != "param" and not sharding and not param.is_complex() and lies_like(copy, param):
+                    states[place][keys[role]] = copy
+            torch.autograd.graph.increment_version(params)
+            yield _Part(group, states, has_new_state, bucket)
 
 
-def _state_like(param: Tensor, state: dict[str, Any], key: str) -> Tensor:
-    """A state that was loaded may lie in another order than its parameter does."""
-    tensor = state.get(key)
-    if tensor is None:
-        tensor = state[key] = torch.zeros_like(param)
-    elif tensor.stride() != param.stride() and not lies_like(tensor, param):
-        tensor = state[key] = torch.empty_like(param).copy_(tensor)
-    return tensor
+def _add_missing(state: _State, keys: Iterable[str], param: Tensor) -> bool:
+    missing = [key for key in keys if state.get(key) is None]
+    for key in missing:
+        state[key] = torch.zeros_like(param)
+    return bool(missing)
 
 
 class AdamW(_Optimizer, torch.optim.AdamW):
@@ -143,11 +137,12 @@ class AdamW(_Optimizer, torch.optim.AdamW):
     def _numbers(self, group: _Group, has_new_state: bool) -> dict[str, Any]:
         return {"beta1": group["betas"][0], "beta2": group["betas"][1], "eps": group["eps"]}
 
-    def _step_of(self, state: dict[str, Any], device: torch.device) -> Tensor:
-        step = state.get("step", 0)
-        if not isinstance(step, Tensor) or step.device != device or step.dtype != torch.float32:
-            step = state["step"] = torch.full((), float(step), dtype=torch.float32, device=device)
-        return step
+    def _steps(self, states: list[_State], device: torch.device) -> list[Tensor]:
+        for state in states:
+            step = state.get("step", 0)
+            if not isinstance(step, Tensor) or step.dtype != torch.float32 or step.device != device:
+                state["step"] = torch.full((), float(step), dtype=torch.float32, device=device)
+        return [state["step"] for state in states]
 
 
 class SGD(_Optimizer, torch.optim.SGD):
