@@ -61,12 +61,17 @@ NORMRUN_INLINE inline void shared_atomic_max(int* shared, int value) {
   asm volatile("red.shared.max.s32 [%0], %1;" ::"r"(shared_address(shared)), "r"(value) : "memory");
 }
 
-/// Programmatic dependent launch: waits for the writes of the kernel before, then lets the next one start up. In the
-/// other order, the next kernel could overtake the one before. Other libraries' kernels read its results without
-/// waiting.
-NORMRUN_INLINE inline void pdl_wait_and_launch() {
+/// Programmatic dependent launch: waits for the writes of the kernel before.
+NORMRUN_INLINE inline void pdl_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/// Lets the next kernel start up. Call it after `pdl_wait`, or the next kernel could overtake the one before. Other
+/// libraries' kernels read its results without waiting.
+NORMRUN_INLINE inline void pdl_launch() {
+#if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }

@@ -31,7 +31,8 @@ struct Repeats {
     const long long own_rows = min_of<long long>(rows - first_row, window_rows);
     for (int row = thread_index(); row < window_rows; row += window_threads) last_places[row] = -1;
     sync_block();
-    pdl_wait_and_launch();
+    pdl_wait();
+    pdl_launch();
     for_each_index([&](int place, long long index) NORMRUN_INLINE {
       if (is_within(integer::sub(index, first_row), own_rows))
         shared_atomic_max(last_places + (index - first_row), place);
@@ -138,7 +139,8 @@ struct Repeats {
  private:
   /// Waits for the kernel before, and returns the thread's number in the grid.
   NORMRUN_INLINE static long long enter() {
-    pdl_wait_and_launch();
+    pdl_wait();
+    pdl_launch();
     return 1LL * block_index() * sort_tile + thread_index();
   }
 

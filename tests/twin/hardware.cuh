@@ -55,7 +55,8 @@ inline char* shared_memory() { return machine->shared_memory(-1); }
 inline Word shuffle(Word value, int lane) { return machine->shuffle(value, lane & 31); }
 inline Word shuffle_xor(Word value, int mask) { return shuffle(value, thread_index() ^ mask); }
 inline void sync_warp() { shuffle(0, 0); }
-inline void pdl_wait_and_launch() {}
+inline void pdl_wait() {}
+inline void pdl_launch() {}
 inline void shared_atomic_max(int* shared, int value) { *shared = *shared < value ? value : *shared; }
 
 inline Word ballot(bool condition) {
