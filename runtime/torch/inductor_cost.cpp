@@ -25,6 +25,11 @@ constexpr double gain_with_join = 1;
 /// A plan's time over its roofline at which Inductor is likely to win: with no gain, and on top for each unit of gain.
 constexpr double most_slowdown = 1.7;
 constexpr double most_slowdown_by_gain = 3.3;
+/// Inductor's softmax is near the speed of a copy on aligned rows up to this long, and takes over 3 times that on
+/// others.
+constexpr std::int64_t longest_fast_softmax = 1024;
+constexpr double most_slowdown_beside_fast_softmax = 1.3;
+constexpr double gain_on_other_softmax = 1.0 / 3;
 /// Inductor has fixed costs too, so they do not count against a plan.
 constexpr double launch_microseconds = 5;
 /// A smaller workspace holds partial sums, or stays in the cache.
@@ -38,6 +43,16 @@ bool is_along_rows(const ForeignGraph& graph, const ForeignOp& reduction) {
   std::erase_if(axes, [&](int axis) { return (*operand.shape)[axis] == 1; });
   return axes.empty() ||
          (axes.size() == 1 && (*operand.shape)[axes[0]] <= longest_row && operand.strides[axes[0]] <= 1);
+}
+
+/// The length of the rows of the island's softmax, or 0 if Inductor has marked none.
+std::int64_t softmax_row(const ForeignGraph& graph, const Island& island) {
+  for (const OpId id : island.ops) {
+    const ForeignOp& op = graph.ops[id];
+    if (op.name == "prims.prepare_softmax_online" && op.kind == OpKind::reduction)
+      return (*graph.tensors[op.operands[0]].shape)[op.graph->reduced_axes[0]];
+  }
+  return 0;
 }
 
 /// The CPU has no cost model, and gives 0.
@@ -141,8 +156,12 @@ std::string why_inductor_wins(const ForeignGraph& graph, const Island& island, c
     return why_inductor_wins_without_norm(graph, island, plan, find_cuts(graph, island, is_taken, largest / 4), bytes,
                                           has_join);
   }
-  const double gain = has_join ? gain_with_join : !has_rows ? gain_on_channels : has_others ? gain_with_column_sums : 0;
-  if (const double slowdown = slowdown_of(plan); slowdown > most_slowdown + most_slowdown_by_gain * gain)
+  double gain = has_join ? gain_with_join : !has_rows ? gain_on_channels : has_others ? gain_with_column_sums : 0;
+  const std::int64_t row = softmax_row(graph, island);
+  if (row > longest_fast_softmax || row % 16 != 0) gain = std::max(gain, gain_on_other_softmax);
+  const double allowed =
+      row != 0 && gain == 0 ? most_slowdown_beside_fast_softmax : most_slowdown + most_slowdown_by_gain * gain;
+  if (const double slowdown = slowdown_of(plan); slowdown > allowed)
     return fmt::format("normrun's plan is expected to take {:.1f} times as long as moving its bytes", slowdown);
 
   // With no rows to stay within, Inductor cannot fuse with the neighbours either without computing them twice.

@@ -148,6 +148,17 @@ def test_without_a_norm_only_a_large_region_on_a_gpu_is_taken(rows, arch, reason
     assert reason in decision.reason if reason else decision.reason is None
 
 
+@pytest.mark.parametrize(("width", "is_taken"), [(512, False), (197, True), (2048, True)])
+def test_inductor_keeps_the_softmax_that_it_runs_well(width, is_taken, core_decides):
+    def softmax(x):
+        top, total = prepare_softmax_online(scores := (x * 0.125 + x[0]).float(), -1)
+        return ((scores - top).exp() / total).bfloat16()
+
+    core_decides(arch="sm_90")
+    module = make_fx(softmax, tracing_mode="fake")(torch.empty(2**26 // width, width, dtype=torch.bfloat16))
+    assert [decision.reason is None for decision in take_regions(module.graph, is_inference=True)] == [is_taken]
+
+
 @pytest.mark.parametrize(
     "moved",
     [
