@@ -111,18 +111,31 @@ std::string why_cuts_lose(const Cuts& cuts) {
                      fmt::join(cuts.neighbours, ", "));
 }
 
+/// Of the outputs that the island also sums up, as they are or converted. Inductor stores those, and reads them again.
+std::int64_t bytes_summed_again(const ForeignGraph& graph, const Island& island) {
+  partition::Ops reductions = island.ops;
+  std::erase_if(reductions, [&](OpId op) { return graph.ops[op].kind != OpKind::reduction; });
+  const partition::Ops summed = partition::reach(graph, reductions, partition::Direction::to_producers, [&](OpId op) {
+    return island.ops.contains(op) && graph.ops[op].operands.size() == 1;
+  });
+  std::int64_t bytes = 0;
+  for (const TensorId output : island.outputs) {
+    const auto is_summed = [&](OpId reader) { return summed.contains(reader); };
+    bytes += std::ranges::any_of(graph.tensors[output].readers, is_summed) ? graph.stored_bytes(output) : 0;
+  }
+  return bytes;
+}
+
 /// Inductor is near the speed of a copy here, but for its joins, and for reading again the tensors that it sums up.
 std::string why_inductor_wins_without_norm(const ForeignGraph& graph, const Island& island, const PlanSummary& plan,
                                            const Cuts& cuts, std::int64_t bytes, bool has_join) {
   if (plan.kernels.front().roofline_microseconds == 0)
     return "it has no norm, and on the CPU no gain is expected without one";
   if (bytes < least_bytes_without_norm) return "it has no norm, and is too small to pay for a kernel of its own";
-  std::set<TensorId> summed;
-  for (const OpId op : island.ops) {
-    if (graph.ops[op].kind == OpKind::reduction) summed.insert(graph.base_of(graph.ops[op].operands[0]));
-  }
-  auto theirs = static_cast<double>(bytes) * (1 + (has_join ? gain_with_join : 0));
-  for (const TensorId tensor : summed) theirs += static_cast<double>(graph.stored_bytes(tensor));
+  const std::int64_t saved =
+      bytes_summed_again(graph, island) + (has_join ? std::llround(gain_with_join * static_cast<double>(bytes)) : 0);
+  if (saved == 0) return "it has no norm, and Inductor moves no more bytes for it";
+  const auto theirs = static_cast<double>(bytes + saved);
   const double ours = partition::cost_of(plan) / partition::good_slowdown;
   if (ours > theirs)
     return fmt::format("normrun's plan is expected to take {:.2f} times as long as Inductor", ours / theirs);

@@ -17,7 +17,7 @@ from .zoo import MODELS
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("models", nargs="*", default=list(MODELS), help="these, or any of timm's: %(default)s")
+    parser.add_argument("models", nargs="*", default=list(MODELS)[:6], help=f"of timm, or of {list(MODELS)}")
     parser.add_argument(
         "--ways",
         nargs="+",
@@ -26,6 +26,7 @@ def parse_options() -> argparse.Namespace:
         help="distances are from the first; float32 is eager without autocast, and is not timed",
     )
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu only compares, at small sizes")
+    parser.add_argument("--no-optimizer", action="store_true", help="a training step ends with its backward pass")
     parser.add_argument("--json", type=Path, help="writes the figures, with each kernel's time")
     parser.add_argument("--regions", type=Path, help="writes what the backend takes, as graph files, into this folder")
     parser.add_argument("--compile-limit", type=float, default=400, help="seconds that timing waits for all compiling")
@@ -38,8 +39,9 @@ def main() -> int:
     context = multiprocessing.get_context("spawn")
     figures: report.Figures = {}
     with context.Manager() as manager, ProcessPoolExecutor(len(pairs), context) as pool:
-        shared = options.device, options.regions, options.compile_limit, manager.Lock(), manager.Barrier(len(pairs))
-        jobs = [Job(model, way, *shared) for model, way in pairs]
+        settings = options.device, options.regions, not options.no_optimizer, options.compile_limit
+        shared = manager.Lock(), manager.Barrier(len(pairs))
+        jobs = [Job(model, way, *settings, *shared) for model, way in pairs]
         for (model, way), own in zip(pairs, pool.map(work, jobs), strict=True):
             figures.setdefault(model, {})[way] = own
     report.replace_arrays_by_distances(figures)

@@ -8,7 +8,7 @@ import numpy as np
 #: By model, then by way.
 Figures: TypeAlias = dict[str, dict[str, dict[str, Any]]]
 
-_TIMES = "wall", "gpu", "library", "peak_mib", "first_step_s"
+_TIMES = "wall", "gpu", "library", "others", "peak_mib", "first_step_s"
 _ARRAYS = "result", "gradients"
 #: Each of normrun's ways, and what a user would run otherwise.
 _RIVALS = {"normrun": "inductor", "layers": "eager", "layers_keeping_layout": "eager"}

@@ -48,6 +48,7 @@ def measure(step: Callable[[], object]) -> dict[str, Any]:
         for kernel in figures["kernels"]
         if _LIBRARY_KERNEL.search(kernel["name"]) and not _OTHER_KERNEL.search(kernel["name"])
     )
+    figures["others"] = sum(kernel["ms"] for kernel in figures["kernels"]) - figures["library"]
     torch.cuda.empty_cache()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

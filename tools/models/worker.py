@@ -17,7 +17,7 @@ from .zoo import make_workload
 
 WAYS = "float32", "eager", "inductor", "normrun", "layers", "layers_keeping_layout"
 _COMPILERS = "inductor", "normrun"
-#: Enough of a result for its distance from another.
+#: Enough of a result or a gradient for its distance from another.
 _SAMPLE = 1 << 20
 
 
@@ -27,6 +27,7 @@ class Job:
     way: str
     device: str
     regions: Path | None
+    updates: bool
     compile_limit_s: float
     #: Held while the GPU is timed. Each job waits at the barrier before its turn, and again after it.
     gpu: "threading.Lock"
@@ -39,6 +40,17 @@ def _wrapped(model: torch.nn.Module, way: str) -> Any:
 
         normrun.torch.accelerate(model, keep_layout=way == "layers_keeping_layout")
     return torch.compile(model, backend=way) if way in _COMPILERS else model
+
+
+def _updater(model: torch.nn.Module, way: str) -> Callable[[], object]:
+    """Clipping and AdamW, in PyTorch's fastest form or in normrun's."""
+    parameters = list(model.parameters())
+    if way == "normrun" or way.startswith("layers"):
+        from normrun.torch import optim
+
+        return optim.AdamW(parameters, 1e-5, max_grad_norm=1.0).step
+    optimizer = torch.optim.AdamW(parameters, 1e-5, fused=True, capturable=True)
+    return lambda: (torch.nn.utils.clip_grad_norm_(parameters, 1.0), optimizer.step())
 
 
 @contextlib.contextmanager
@@ -60,7 +72,7 @@ def _lock_once_compiled(gpu: "threading.Lock") -> Iterator[None]:
         yield
 
 
-def _prepare(job: Job) -> tuple[Callable[[], Tensor], dict[str, Any]]:
+def _prepare(job: Job) -> tuple[Callable[[], object], dict[str, Any]]:
     """The step, and what its first run gave."""
     model, inputs, trains = make_workload(job.model, job.device == "cpu")
     if job.way == "float32":
@@ -77,13 +89,14 @@ def _prepare(job: Job) -> tuple[Callable[[], Tensor], dict[str, Any]]:
         with torch.set_grad_enabled(trains), torch.autocast(job.device, torch.bfloat16, autocasts, cache_enabled=False):
             yield
 
-    def step() -> Tensor:
+    def passes() -> Tensor:
         model.zero_grad()
         with modes():
             result = run(*inputs)
         result = result if isinstance(result, Tensor) else result[0]
         if trains and not seeds:
-            seeds.append(torch.randn(result.shape, generator=torch.Generator().manual_seed(1)).to(result))
+            drawn = torch.randn(result.shape, generator=torch.Generator().manual_seed(1))
+            seeds.append((drawn if result.dim() else torch.ones(())).to(result))
         if trains:
             result.backward(seeds[0])
         return result.detach()
@@ -91,11 +104,11 @@ def _prepare(job: Job) -> tuple[Callable[[], Tensor], dict[str, Any]]:
     # Steps go one at a time: they take much memory, and Inductor chooses among its kernels by timing them.
     with _lock_once_compiled(job.gpu) if job.way in _COMPILERS else job.gpu:
         start = time.perf_counter()
-        first: dict[str, Any] = {"result": step().flatten()[:_SAMPLE].float().cpu().numpy()}
+        first: dict[str, Any] = {"result": passes().flatten()[:_SAMPLE].float().cpu().numpy()}
         first["first_step_s"] = time.perf_counter() - start
         torch.cuda.empty_cache()
     if trains:
-        gradients = [one.grad.flatten().float() for one in model.parameters() if one.grad is not None]
+        gradients = [one.grad.flatten()[:_SAMPLE].float() for one in model.parameters() if one.grad is not None]
         first["gradients"] = torch.cat(gradients).cpu().numpy()
     if job.regions and job.way == "normrun":
         import normrun.torch
@@ -104,7 +117,12 @@ def _prepare(job: Job) -> tuple[Callable[[], Tensor], dict[str, Any]]:
             explanation = normrun.torch.explain(model, *inputs)
         explanation.save(job.regions / job.model)
         (job.regions / f"{job.model}.txt").write_text(f"{explanation}\n")
-    return step, first
+    if not (trains and job.updates and job.device != "cpu"):
+        return passes, first
+    # The optimizer's states are made here, so that they do not count as a step's memory.
+    with job.gpu:
+        (update := _updater(model, job.way))()
+    return lambda: (passes(), update()), first
 
 
 def work(job: Job) -> dict[str, Any]:
