@@ -92,7 +92,7 @@ class Updater {
   const GradOptions& options_;
   const std::string& source_;
   Json rate_;
-  BiasCorrections corrections_;
+  BiasCorrections corrections_{};
   Json decay_factor_;
 };
 

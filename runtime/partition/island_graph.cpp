@@ -20,7 +20,7 @@ void declare_strides(Json& spec, const Json& shape, const std::vector<int>& orde
 void declare_order(Json& spec, const Json& shape, const std::vector<int>& order) {
   const int rank = count_of(order);
   std::vector<int> channels_last = indices(0, rank);
-  if (rank > 1) std::ranges::rotate(channels_last.begin() + 1, channels_last.begin() + 2, channels_last.end());
+  if (rank > 1) std::rotate(channels_last.begin() + 1, channels_last.begin() + 2, channels_last.end());
   if (std::ranges::is_sorted(order) || (order != channels_last && contains(shape, -1))) {
     if (rank > 2) spec["layout"] = "contiguous";
   } else if (order == channels_last) {

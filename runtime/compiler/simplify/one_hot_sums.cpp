@@ -73,7 +73,7 @@ class Summand {
 }  // namespace
 
 Program solve_one_hot_sums(const Program& program) {
-  if (!std::ranges::count(program.instructions, Primitive::iota, &Instruction::primitive)) return program;
+  if (std::ranges::count(program.instructions, Primitive::iota, &Instruction::primitive) == 0) return program;
   return Rewriter::run(program, true, [&](Rewriter& rewriter, const Instruction& total) -> std::optional<Value> {
     if (total.primitive != Primitive::reduce || total.reduction != Reduction::sum || total.axes.size() != 1 ||
         !is_float(total.dtype))
