@@ -12,7 +12,8 @@ namespace {
 struct Case {
   std::string inputs;
   std::string nodes;
-  /// On a GPU: the product alone, unless an operand must be copied or work is left after it.
+  /// On a GPU: the product alone, unless an operand must be copied or work is left after it. Two such copies
+  /// share a launch.
   std::size_t launches;
   std::string output = "{'dtype': 'float16'}";
 };
@@ -51,12 +52,12 @@ std::vector<Case> cases() {
       {half("a", "5, 8") + ", " + half("b", "'n', 8, 16") + ", " + half("c", "16"), biased + node("relu", "'p'", "y"),
        1},
       {half("a", "'n', 2, 5, 7") + ", " + half("b", "'n', 2, 7, 1"), product, 1},
-      {half("a", "'n', 1, 5, 8") + ", " + half("b", "3, 8, 4"), product, 3},
-      {half("a", "'n', 24", ", 'strides': [50, 2]") + ", " + half("b", "24, 40", ", 'strides': [0, 1]"), product, 3},
+      {half("a", "'n', 1, 5, 8") + ", " + half("b", "3, 8, 4"), product, 2},
+      {half("a", "'n', 24", ", 'strides': [50, 2]") + ", " + half("b", "24, 40", ", 'strides': [0, 1]"), product, 2},
       {half("a", "'n', 0") + ", " + half("b", "0, 4"), product, 1},
       {half("a", "1, 1", ", 'host': true") + ", " + half("b", "1, 'n'"), product, 2},
       {"'a': {'shape': ['n', 32], 'dtype': 'float8_e4m3fn'}, 'b': {'shape': [32, 16], 'dtype': 'float8_e4m3fn'}",
-       product, 3, "{'dtype': 'bfloat16'}"},
+       product, 2, "{'dtype': 'bfloat16'}"},
       {"'a': {'shape': ['n', 9], 'dtype': 'float64'}, 'b': {'shape': [9, 5], 'dtype': 'float64'}", product, 1,
        "{'dtype': 'float64'}"},
       {"'a': {'shape': ['n', 999], 'dtype': 'float32'}, 'b': {'shape': [999, 64], 'dtype': 'float32'}", product, 1,

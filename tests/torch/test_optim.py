@@ -123,6 +123,13 @@ def test_each_goes_on_from_the_state_dict_of_the_other(name, keys):
     pair.check()
 
 
+def test_a_compiled_step_runs_as_it_is():
+    pair = Pair(doubles([(3,), (5,)]))
+    pair.ours.step = torch.compile(pair.ours.step, backend="eager")
+    pair.run()
+    pair.check()
+
+
 def test_a_pickled_optimizer_still_clips():
     pair = Pair(doubles([(3,), (5,)]))
     pair.run()

@@ -74,10 +74,10 @@ class _Optimizer(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        self._step()
+        # A decorator would import Dynamo along with this module.
+        torch.compiler.disable(self._step)() if torch.compiler.is_compiling() else self._step()
         return loss
 
-    @torch.compiler.disable
     @torch.no_grad()
     def _step(self) -> None:
         parts = [] if self._is_skipped() else [part for group in self.param_groups for part in self._parts_of(group)]
