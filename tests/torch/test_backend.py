@@ -55,6 +55,21 @@ def test_a_head_with_an_odd_number_of_classes_and_its_loss(dynamic, core_decides
     assert count_calls(lambda: step(compiled, x, module=head))[1] == 2
 
 
+def test_a_saved_image_serves_every_size(core_decides):
+    """PyTorch 2.11 holds the backward pass to the first strides of a saved tensor that has left its traced layout."""
+    core_decides(takes_all=True)
+    layers = torch.nn.Sequential(torch.nn.Conv2d(4, 8, 1), torch.nn.GroupNorm(2, 8), torch.nn.Conv2d(8, 8, 1))
+    layers.to(DEVICE, torch.float64)
+
+    def model(x):
+        return layers[1:](layers[0](x).contiguous())
+
+    compiled = torch.compile(model, backend="normrun", dynamic=True)
+    for height, width in (9, 11), (7, 10), (6, 5):
+        x = channels_last(draw(3, 4, height, width, dtype=torch.float64))
+        assert_same(step(compiled, x, module=layers), step(model, x, module=layers))
+
+
 def test_a_row_norm_after_dropout_stays_with_inductors_random_numbers():
     def model(x):
         return torch.nn.functional.layer_norm(x + torch.nn.functional.dropout(x, 0.5), [16])

@@ -168,14 +168,27 @@ def mutates(node: Node) -> bool:
 # Inductor's graphs
 
 
-def visible_outputs(graph: Graph) -> list[Node]:
-    """The outputs that the caller gets. The others are saved tensors, and the bases of returned views."""
+def outputs_with_fixed_strides(graph: Graph) -> list[Node]:
+    """Those that the caller gets, and some saved tensors. The bases of returned views are not among them."""
     output = graph.find_nodes(op="output")[0]
     results = output.args[0] if isinstance(output.args[0], tuple | list) else output.args
     # The body of a `torch.cond` has no such list, and nor has a graph that Inductor did not prepare.
     if "user_visible_output_idxs" not in output.meta:
         return []
-    return [results[index] for index in output.meta["user_visible_output_idxs"] if isinstance(results[index], Node)]
+    return [
+        result
+        for index, result in enumerate(results)
+        if isinstance(result, Node) and (index in output.meta["user_visible_output_idxs"] or _would_freeze(result))
+    ]
+
+
+def _would_freeze(saved: Node) -> bool:
+    """If a saved tensor leaves its traced layout, PyTorch before 2.16 may compile the backward pass for the strides of
+    the first call alone."""
+    tensor = saved.meta.get("val")
+    if torch.__version__ >= "2.16.0.dev0" or not isinstance(tensor, torch.Tensor) or tensor.layout != torch.strided:
+        return False
+    return any(isinstance(size, torch.SymInt) for size in tensor.shape[1:])
 
 
 def keep_output_strides(graph: Graph, nodes: set[Node]) -> None:

@@ -6,7 +6,7 @@ again from it, with the strides of the trace. In any other layout, they would sh
 
 from torch.fx import Graph, Node
 
-from .._private import keep_output_strides, mutates, visible_outputs
+from .._private import keep_output_strides, mutates, outputs_with_fixed_strides
 from .._translation.aten import aten, op_of
 from .._translation.fx import is_view, reach
 
@@ -17,8 +17,8 @@ def _same_memory(node: Node) -> list[Node]:
 
 
 def handed_to_caller(graph: Graph) -> set[Node]:
-    """The visible outputs, and all that shares memory with one."""
-    return reach(visible_outputs(graph), _same_memory)
+    """The outputs whose strides are fixed, and all that shares memory with one."""
+    return reach(outputs_with_fixed_strides(graph), _same_memory)
 
 
 def keep_strides_of_bases(graph: Graph) -> None:
