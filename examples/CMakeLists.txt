@@ -13,5 +13,8 @@ endif()
 add_executable(layernorm layernorm.cpp)
 target_link_libraries(layernorm PRIVATE normrun::normrun)
 
+add_executable(generate generate.cpp)
+target_link_libraries(generate PRIVATE normrun::normrun)
+
 add_executable(rmsnorm rmsnorm.c)
 target_link_libraries(rmsnorm PRIVATE normrun::normrun)

@@ -8,7 +8,7 @@ add_custom_command(
 add_custom_target(normrun_kernel_headers DEPENDS kernel_headers.cpp)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/runtime/(harness|io)/")
+list(FILTER sources EXCLUDE REGEX "/runtime/harness/")
 if(NORMRUN_HAS_CUDA)
   list(FILTER sources EXCLUDE REGEX "/no_toolkit.cpp$")
 else()
@@ -20,7 +20,7 @@ else()
   list(FILTER sources EXCLUDE REGEX "/(loop_generator|vector_assembler).cpp$")
 endif()
 
-set(cpu_kernels ${PROJECT_SOURCE_DIR}/kernels/cpu/loops.cpp ${PROJECT_SOURCE_DIR}/kernels/cpu/moves.cpp)
+file(GLOB cpu_kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cpu/*.cpp)
 # Highway includes these files once for each instruction set. They alone decide where products are fused.
 set_source_files_properties(${cpu_kernels} PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON
                                                       COMPILE_OPTIONS -ffp-contract=off)
@@ -32,7 +32,8 @@ endif()
 
 add_library(normrun_core OBJECT ${sources} ${cpu_kernels} kernel_headers.cpp)
 target_include_directories(normrun_core PUBLIC . include ${PROJECT_SOURCE_DIR}/kernels)
-target_link_libraries(normrun_core PUBLIC hwy::hwy OpenMP::OpenMP_CXX)
+find_package(ZLIB REQUIRED)
+target_link_libraries(normrun_core PUBLIC hwy::hwy OpenMP::OpenMP_CXX ZLIB::ZLIB)
 target_include_directories(normrun_core SYSTEM PRIVATE ${NORMRUN_XXHASH_INCLUDE})
 target_compile_definitions(normrun_core PUBLIC NORMRUN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(normrun_core PUBLIC nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
@@ -62,11 +63,8 @@ set_target_properties(normrun PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR
 set_target_properties(normrun PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
                                          LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-# Tensor files, comparison and timing: what the program and the tests add to the library.
-file(GLOB harness_sources CONFIGURE_DEPENDS harness/*.cpp io/*.cpp)
+# Comparison and timing: what the program and the tests add to the library.
+file(GLOB harness_sources CONFIGURE_DEPENDS harness/*.cpp)
 add_library(normrun_harness STATIC EXCLUDE_FROM_ALL ${harness_sources})
-if(NORMRUN_PROGRAM OR NORMRUN_TESTS OR NORMRUN_PYTHON)
-  find_package(ZLIB REQUIRED)
-  target_link_libraries(normrun_harness PUBLIC normrun_core PRIVATE ZLIB::ZLIB)
-endif()
+target_link_libraries(normrun_harness PUBLIC normrun_core)
 normrun_precompile(normrun_harness)

@@ -121,6 +121,8 @@ void bind_graph(nb::module_& module) {
       .def("save", &Graph::save)
       .def("hash", &Graph::hash)
       .def("validate", &Graph::validate)
+      .def("define", &Graph::define)
+      .def("expanded", &Graph::expanded)
       .def("grad", [](const Graph& graph, const std::vector<std::string>& of, const std::vector<std::string>& wrt,
                       bool backward_only, int optimizer, const std::vector<double>& numbers) {
         return graph.grad(of, wrt,

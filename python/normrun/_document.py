@@ -166,6 +166,20 @@ class Document:
         with RelayedLog():
             self._parsed().validate()
 
+    def define(self, name: str, value: str | float) -> None:
+        """Gives one of the graph's "defines" another value."""
+        with RelayedLog():
+            parsed = self._parsed()
+            parsed.define(name, str(value))
+            self._json["defines"] = json.loads(parsed.to_json())["defines"]
+
+    def expanded(self: Self) -> Self:
+        """The same graph with no defines and no calls."""
+        with RelayedLog():
+            result = self._from_core(self._parsed().expanded(), self._source)
+        result.weights = dict(self.weights)
+        return result
+
     def grad(
         self: Self,
         of: str | Sequence[str],
@@ -247,6 +261,31 @@ class Document:
         """A tensor that the graph already has."""
         return self._tensors.setdefault(name, Tensor(self, name))
 
+    def call(
+        self,
+        graph: "Document",
+        inputs: Mapping[str, Operand],
+        *,
+        repeat: int | None = None,
+        prefix: str | None = None,
+        carry: Mapping[str, str] | None = None,
+    ) -> dict[str, Tensor]:
+        """Adds the nodes of `graph` as it is now. Its inputs that `inputs` does not name become inputs of this graph.
+
+        Returns its outputs by name, except those that update such an input: they become outputs of this graph.
+        """
+        name = f"call_{len(self._json['nodes'])}"
+        outputs = {
+            port: f"{name}.{port}"
+            for port, spec in graph.expanded()._json["outputs"].items()
+            if spec.get("updates") in (None, *inputs)
+        }
+        ports = {port: self._name_of(operand) for port, operand in inputs.items()}
+        keys = _given(repeat=repeat, prefix=prefix, carry=carry and dict(carry))
+        self._declare("graphs", name, graph.to_dict())
+        self._json["nodes"].append({"op": "call", "graph": name, "inputs": ports, "outputs": outputs, **keys})
+        return {port: self.tensor(tensor) for port, tensor in outputs.items()}
+
     @classmethod
     def _from_core(cls: type[Self], parsed: _core.Graph, source: str) -> Self:
         graph = cls()
@@ -264,7 +303,7 @@ class Document:
 
     def _rename(self, tensor: Tensor, name: str) -> None:
         for node in self._json["nodes"][self._indexed_nodes :]:
-            for ports in node.get("inputs") or [], node["outputs"]:
+            for ports in node.get("inputs") or [], node.get("outputs") or []:
                 for port in ports if isinstance(ports, dict) else range(len(ports)):
                     if isinstance(ports[port], str):
                         self._mentions[ports[port]].append((ports, port))

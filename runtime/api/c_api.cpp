@@ -5,6 +5,7 @@
 #include <normrun/normrun.hpp>
 
 #include "base/algorithms.hpp"
+#include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "torch/region_operator.hpp"
@@ -14,6 +15,8 @@ struct normrun_options : normrun::Options {};
 struct normrun_plan : normrun::Plan {};
 struct normrun_executor : normrun::Executor {};
 struct normrun_function : normrun::Function {};
+struct normrun_tensors : normrun::Tensors {};
+struct normrun_session : normrun::Session {};
 // NOLINTEND(readability-identifier-naming)
 
 namespace {
@@ -84,6 +87,12 @@ std::vector<normrun::ArrayView> views_of(const normrun_array* arrays, int count)
     const auto list = [&](const int64_t* numbers) { return std::span(numbers, numbers != nullptr ? array.rank : 0); };
     return normrun::ArrayView{given(array.name, "name"), array.data, list(array.shape), list(array.strides)};
   });
+}
+
+normrun::DType dtype_named(const char* name) {
+  const auto dtype = normrun::find_dtype(given(name, "dtype"));
+  if (!dtype) normrun::refuse("", "{}", normrun::unknown("dtype", name, normrun::dtype_names()));
+  return *dtype;
 }
 
 void write_out(const normrun::TensorInfo& info, int* rank, int64_t* shape, int64_t* strides, int64_t* bytes) {
@@ -219,6 +228,78 @@ normrun_status normrun_function_call(const normrun_function* function, const nor
 }
 
 void normrun_function_destroy(normrun_function* function) { delete function; }
+
+normrun_status normrun_tensors_open(const char* file, normrun_tensors** tensors) {
+  return guarded([&] {
+    *given(tensors, "tensors") = nullptr;
+    *tensors = new normrun_tensors{file != nullptr ? normrun::Tensors::open(file) : normrun::Tensors()};
+  });
+}
+
+normrun_status normrun_tensors_save(const normrun_tensors* tensors, const char* file) {
+  return guarded([&] { given(tensors, "tensors")->save(given(file, "file")); });
+}
+
+normrun_status normrun_tensors_name(const normrun_tensors* tensors, int index, const char** name) {
+  return guarded([&] {
+    thread_local std::vector<std::string> names;
+    names = given(tensors, "tensors")->names();
+    *given(name, "name") = index >= 0 && index < normrun::count_of(names) ? names[index].c_str() : nullptr;
+  });
+}
+
+normrun_status normrun_tensors_describe(const normrun_tensors* tensors, const char* name, const char** dtype, int* rank,
+                                        int64_t* shape) {
+  return guarded([&] {
+    static const std::vector<std::string> dtypes = normrun::dtype_names();
+    const std::string own = normrun::name_of(given(tensors, "tensors")->dtype(given(name, "name")));
+    if (dtype != nullptr) *dtype = std::ranges::find(dtypes, own)->c_str();
+    if (rank != nullptr) *rank = normrun::count_of(tensors->shape(name));
+    if (shape != nullptr) std::ranges::copy(tensors->shape(name), shape);
+  });
+}
+
+normrun_status normrun_tensors_read(const normrun_tensors* tensors, const char* name, const char* dtype, void* elements,
+                                    int64_t bytes) {
+  return guarded([&] { given(tensors, "tensors")->read(given(name, "name"), dtype_named(dtype), elements, bytes); });
+}
+
+normrun_status normrun_tensors_set(normrun_tensors* tensors, const char* name, const char* dtype, int rank,
+                                   const int64_t* shape, const void* elements, int64_t bytes) {
+  return guarded([&] {
+    if (rank < 0) normrun::refuse("rank", "{} is negative", rank);
+    if (rank > 0) given(shape, "shape");
+    given(tensors, "tensors")->set(given(name, "name"), dtype_named(dtype), {shape, shape + rank}, elements, bytes);
+  });
+}
+
+void normrun_tensors_destroy(normrun_tensors* tensors) { delete tensors; }
+
+normrun_status normrun_session_load(const char* file, const normrun_tensors* inputs, const normrun_options* options,
+                                    uint64_t seed, normrun_session** session) {
+  return guarded([&] {
+    *given(session, "session") = nullptr;
+    *session = new normrun_session{normrun::Session::load(
+        given(file, "file"), inputs != nullptr ? *inputs : normrun_tensors{}, or_defaults(options), seed)};
+  });
+}
+
+normrun_status normrun_session_write(normrun_session* session, const normrun_tensors* inputs) {
+  return guarded([&] { given(session, "session")->write(*given(inputs, "inputs")); });
+}
+
+normrun_status normrun_session_run(normrun_session* session) {
+  return guarded([&] { given(session, "session")->run(); });
+}
+
+normrun_status normrun_session_read(const normrun_session* session, const char* name, normrun_tensors* tensors) {
+  return guarded([&] {
+    given(session, "session");
+    given(tensors, "tensors")->merge(name != nullptr ? session->read({name}) : session->state());
+  });
+}
+
+void normrun_session_destroy(normrun_session* session) { delete session; }
 
 normrun_status normrun_register_torch_operators() {
   return guarded([] {

@@ -7,7 +7,10 @@
 #include "base/text.hpp"
 #include "cudnn/import.hpp"
 #include "grad/grad.hpp"
+#include "graph/called_files.hpp"
+#include "graph/calls.hpp"
 #include "graph/canonical.hpp"
+#include "graph/defines.hpp"
 #include "graph/numbers.hpp"
 #include "graph/reader.hpp"
 #include "graph/tensor_reader.hpp"
@@ -100,6 +103,7 @@ Graph Graph::parse(std::string_view json, const std::string& source) {
     refuse(state.source, "is larger than the limit of {} MiB", largest_graph_bytes >> 20);
   state.document = parse_json(json, state.source, most_nodes);
   if (cudnn::is_frontend_graph(state.document)) state.document = cudnn::import_graph(state.document, state.source);
+  state.called_files = embed_called_files(state.document, source);
   state.model = Internals::model_of(graph);
   return graph;
 }
@@ -109,16 +113,29 @@ std::shared_ptr<const Model> Internals::model_of(const Graph& graph) {
   return state.model ? state.model : std::make_shared<Model>(read_model(state.document, state.source, all_ops()));
 }
 
+const std::vector<Path>& Internals::called_files_of(const Graph& graph) { return graph.state_->called_files; }
+
 std::string Graph::to_json() const { return format_graph(state_->document); }
 void Graph::save(const std::filesystem::path& file) const { write_file(file, to_json()); }
 void Graph::validate() const { lower(*Internals::model_of(*this), Options{}); }
 std::string Graph::hash() const { return graph_hash(*Internals::model_of(*this)); }
 
+void Graph::define(const std::string& name, const std::string& value) {
+  set_define(state_->edit(), state_->source, name, value);
+}
+
+Graph Graph::expanded() const {
+  Graph result = *this;
+  if (needs_expansion(state_->document))
+    result.state_->document = expand_calls(state_->document, state_->source, all_ops());
+  return result;
+}
+
 Graph Graph::grad(const std::vector<std::string>& of, const std::vector<std::string>& wrt,
                   const GradOptions& options) const {
   Graph result;
   result.state_->source = state_->source + " with gradients";
-  result.state_->document = differentiate(state_->document, *Internals::model_of(*this), of, wrt, options);
+  result.state_->document = differentiate(expanded().state_->document, *Internals::model_of(*this), of, wrt, options);
   return result;
 }
 

@@ -1,5 +1,6 @@
 // Adds a node to a graph, and defines the op methods that are not generated into graph_ops.cpp.
 #include "api/graph_state.hpp"
+#include "api/internals.hpp"
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
 #include "graph/numbers.hpp"
@@ -16,16 +17,21 @@ Gradients gradients(const std::vector<Tensor>& results) { return {results[0], re
 
 }  // namespace
 
+Json Graph::State::operand(const Port& port) const {
+  if (const auto* tensor = std::get_if<Tensor>(&port.value)) return name_of(*tensor);
+  if (const auto* number = std::get_if<double>(&port.value)) return number_to_json(*number);
+  if (const auto* integer = std::get_if<std::int64_t>(&port.value)) return *integer;
+  return nullptr;
+}
+
 std::vector<Tensor> Graph::State::add_node(const std::string& op, const std::vector<Port>& inputs, Json node) {
   const Signature& signature = **std::ranges::find(all_ops(), op, &Signature::name);
   node["op"] = op;
   const bool takes_list = signature.takes_list();
   Json& ports = node["inputs"] = takes_list ? Json::array() : Json::object();
   for (std::size_t index = 0; index < inputs.size(); ++index) {
-    const auto port = [&]() -> Json& { return takes_list ? ports[index] : ports[signature.inputs[index].name]; };
-    if (const auto* tensor = std::get_if<Tensor>(&inputs[index].value)) port() = name_of(*tensor);
-    if (const auto* number = std::get_if<double>(&inputs[index].value)) port() = number_to_json(*number);
-    if (const auto* integer = std::get_if<std::int64_t>(&inputs[index].value)) port() = *integer;
+    if (const Json value = operand(inputs[index]); !value.is_null())
+      (takes_list ? ports[index] : ports[signature.inputs[index].name]) = value;
   }
   Json& nodes = edit()["nodes"];
   auto results = map_to_vector(signature.outputs, [&](const std::string& port) {
@@ -36,6 +42,26 @@ std::vector<Tensor> Graph::State::add_node(const std::string& op, const std::vec
     return handle(name);
   });
   nodes.push_back(std::move(node));
+  return results;
+}
+
+std::map<std::string, Tensor> Graph::call(const Graph& graph, const std::map<std::string, Port>& inputs,
+                                          const CallOptions& options) {
+  const auto called = Internals::model_of(graph);
+  const std::string name = fmt::format("call_{}", state_->document["nodes"].size());
+  Json node = {{"op", "call"}, {"graph", name}, {"inputs", Json::object()}, {"outputs", Json::object()}};
+  if (options.repeat != 1) node["repeat"] = options.repeat;
+  if (!options.prefix.empty()) node["prefix"] = options.prefix;
+  if (!options.carry.empty()) node["carry"] = options.carry;
+  for (const auto& [port, value] : inputs) node["inputs"][port] = state_->operand(value);
+  std::map<std::string, Tensor> results;
+  for (const auto& [port, spec] : called->outputs) {
+    if (spec.updates && !inputs.contains(*spec.updates)) continue;
+    results[port] = state_->handle(node["outputs"][port] = fmt::format("{}.{}", name, port));
+  }
+  Json document = graph.state_->document;
+  state_->edit()["graphs"][name] = std::move(document);
+  state_->document["nodes"].push_back(std::move(node));
   return results;
 }
 

@@ -12,6 +12,7 @@ struct Graph::State {
   Json document = {
       {"version", graph_version}, {"inputs", Json::object()}, {"nodes", Json::array()}, {"outputs", Json::object()}};
   std::string source = "graph";
+  std::vector<std::filesystem::path> called_files;
   /// What reading the document gave, until it changes.
   std::shared_ptr<const Model> model;
   /// By `Tensor::id`.
@@ -27,6 +28,8 @@ struct Graph::State {
   }
   Tensor handle(const std::string& name);
   const std::string& name_of(Tensor tensor) const;
+  /// A tensor's name, a number, or null for nothing.
+  Json operand(const Port& port) const;
   void rename(std::string from, const std::string& to);
   /// Takes inputs in port order and returns one tensor for each output port.
   std::vector<Tensor> add_node(const std::string& op, const std::vector<Port>& inputs, Json node = Json::object());

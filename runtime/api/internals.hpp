@@ -31,6 +31,7 @@ struct Internals {
   using PlanState = Plan::State;
 
   static std::shared_ptr<const Model> model_of(const Graph& graph);
+  static const std::vector<std::filesystem::path>& called_files_of(const Graph& graph);
   static const PlanState& state_of(const Plan& plan) { return *plan.state_; }
   static Plan compile(const Graph& graph, const Options& options, const CompileOverrides& overrides);
   static std::vector<Interval> trace(Executor& executor);

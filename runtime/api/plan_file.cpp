@@ -105,7 +105,7 @@ Plan Plan::load(const std::filesystem::path& file, const Options& options) {
 void Plan::save(const std::filesystem::path& file) const {
   const SavedKernels kernels = state_->prepared->executable->saved_kernels(true);
   const std::string head =
-      seal({{"graph", state_->graph.to_json()}, {"settings", to_text(settings_of(*state_, kernels))}});
+      seal({{"graph", state_->graph.expanded().to_json()}, {"settings", to_text(settings_of(*state_, kernels))}});
   write_file(file, std::string(first_line) + to_little_endian(head.size(), length_bytes) + head + seal(kernels.images));
 }
 

@@ -112,7 +112,7 @@ void declare_strides(const Model& model, const ArrayLayouts& arrays, Specializat
   const Program program = lower(model, result.source.options);
   const std::vector<Shape> strides = find_strides(program, arrays, result.sizes);
   if (strides.empty()) return;
-  Json document = Json::parse(result.source.graph.to_json());
+  Json document = Json::parse(result.source.graph.expanded().to_json());
   for (std::size_t index = 0; index < strides.size(); ++index) {
     const Binding& binding = program.bindings[index];
     const bool is_input = binding.role == Binding::Role::input;

@@ -18,6 +18,14 @@ void Device::require_memory(std::int64_t bytes) const {
   }
 }
 
+std::string Host::processor() const {
+  std::ifstream lines("/proc/cpuinfo");
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with("model name") && line.find(": ") != std::string::npos) return line.substr(line.find(": ") + 2);
+  }
+  return "unknown";
+}
+
 std::int64_t Host::free_bytes() const {
   std::int64_t free = INT64_MAX;
   std::ifstream figures("/proc/meminfo");

@@ -20,6 +20,8 @@ class Device {
   /// As `--device` spells it, and in words.
   virtual std::string name() const = 0;
   virtual std::string description() const = 0;
+  /// The maker's name for the chip.
+  virtual std::string processor() const { return description(); }
 
   virtual std::int64_t free_bytes() const = 0;
   virtual Allocation allocate(std::int64_t bytes) const = 0;
@@ -42,6 +44,7 @@ class Host : public Device {
 
   std::string name() const override { return name_; }
   std::string description() const override { return name_; }
+  std::string processor() const override;
   std::int64_t free_bytes() const override;
   Allocation allocate(std::int64_t bytes) const override;
   void upload(void* to, const void* from, std::int64_t bytes) const override;

@@ -13,6 +13,7 @@ std::string printable(std::string_view text);
 /// A user's text as it stands in messages: printable, in quotes, and cut if very long.
 std::string quote(std::string_view text);
 std::string lowercase(std::string_view text);
+std::string replace_all(std::string text, std::string_view from, std::string_view to);
 std::string join(const std::vector<std::string>& words, std::string_view separator = ", ");
 
 /// `; did you mean "x"?` for the nearest of `known`, or nothing if none is near.

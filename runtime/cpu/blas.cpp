@@ -1,5 +1,7 @@
 #include "cpu/blas.hpp"
 
+#include <omp.h>
+
 #include <mutex>
 
 #include "base/algorithms.hpp"
@@ -40,6 +42,7 @@ struct Blas {
   int (*get_threads)() = library.find<int()>(name("openblas_get_num_threads").c_str());
   void (*set_threads)(int) = library.find<void(int)>(name("openblas_set_num_threads").c_str());
   const char* (*get_config)() = library.find<const char*()>(name("openblas_get_config").c_str());
+  const char* (*get_core_name)() = library.find<const char*()>(name("openblas_get_corename").c_str());
 };
 
 const Blas& blas() {
@@ -71,58 +74,100 @@ class BlasThreadLimit {
   static inline std::optional<int> original;
 };
 
-class BlasGemm final : public GemmRunner {
- public:
-  BlasGemm(Gemm product, int threads) : product_(std::move(product)), threads_(threads) {
-    blas();  // A missing library is reported before the first run.
-  }
+template <class T, class Index>
+void multiply_by_cblas(void* function, const DenseProduct& product) {
+  const auto number = [](std::int64_t size) {
+    if (size > INT32_MAX) refuse("matmul", "a size or stride of {} is over the CPU's limit of 2^31 - 1", size);
+    return static_cast<Index>(size);
+  };
+  reinterpret_cast<CblasGemm<T, Index>*>(function)(
+      row_major, product.a.transposed ? transposed : as_it_is, product.b.transposed ? transposed : as_it_is,
+      number(product.rows), number(product.columns), number(product.depth), static_cast<T>(product.alpha),
+      reinterpret_cast<const T*>(product.a.elements), number(product.a.leading),
+      reinterpret_cast<const T*>(product.b.elements), number(product.b.leading), T{0}, reinterpret_cast<T*>(product.y),
+      number(product.y_leading));
+}
 
-  void run(SymbolValues sizes, const GemmPointers& memory, void* /*stream*/) override {
-    const BlasThreadLimit limit(threads_);
-    blas().is_wide ? mul_with<std::int64_t>(sizes, memory) : mul_with<int>(sizes, memory);
-  }
+template <class Index>
+void multiply_by_cblas(const DenseProduct& product) {
+  product.dtype == DType::float64 ? multiply_by_cblas<double, Index>(blas().precise, product)
+                                  : multiply_by_cblas<float, Index>(blas().single, product);
+}
 
- private:
-  template <class Index>
-  void mul_with(SymbolValues sizes, const GemmPointers& memory) const {
-    product_.y.dtype == DType::float64 ? mul<double, Index>(blas().precise, sizes, memory)
-                                       : mul<float, Index>(blas().single, sizes, memory);
-  }
+/// oneDNN picks its kernels by the processor's features, where OpenBLAS goes by a list of models and takes slow ones
+/// for a newer processor. oneDNN also shares our OpenMP threads. It multiplies only float32, and is fast only on x86.
+struct OneDnn {
+  struct Version {
+    int major, minor, patch;
+  };
+  using Index = std::int64_t;
 
-  template <class T, class Index>
-  void mul(void* function, SymbolValues sizes, const GemmPointers& memory) const {
-    const auto cblas_gemm = reinterpret_cast<CblasGemm<T, Index>*>(function);
-    const auto number = [&](const Size& size) {
-      if (size.value(sizes) > INT32_MAX)
-        refuse("matmul", "a size or stride of {} is over the CPU's limit of 2^31 - 1", size.value(sizes));
-      return static_cast<Index>(size.value(sizes));
-    };
-    const Gemm& product = product_;
-    for (std::int64_t batch = 0; batch < product.batches.value(sizes); ++batch) {
-      const auto start = [&](const MatrixLayout& matrices) { return batch * matrices.batch_stride.value(sizes); };
-      cblas_gemm(row_major, product.a.transposed ? transposed : as_it_is, product.b.transposed ? transposed : as_it_is,
-                 number(product.rows), number(product.columns), number(product.depth),
-                 static_cast<T>(product.epilogue.alpha), reinterpret_cast<const T*>(memory.a) + start(product.a),
-                 number(product.a.leading), reinterpret_cast<const T*>(memory.b) + start(product.b),
-                 number(product.b.leading), T{0}, reinterpret_cast<T*>(memory.y) + start(product.y),
-                 number(product.y.leading));
-    }
-  }
-
-  Gemm product_;
-  int threads_;
+  SharedLibrary library{"oneDNN",
+                        {"libdnnl.so.3", "libdnnl.so.2"},
+                        "with it, matmul on the cpu device is faster (on Debian and Ubuntu: libdnnl-dev)"};
+  SharedFunction<int(char, char, Index, Index, Index, float, const void*, Index, const void*, Index, float, void*,
+                     Index)>
+      sgemm{library, "dnnl_sgemm"};
+  SharedFunction<const Version*()> version{library, "dnnl_version"};
+  SharedFunction<int()> instruction_set{library, "dnnl_get_effective_cpu_isa"};
+  SharedFunction<const char*(int)> name_of{library, "dnnl_cpu_isa2str"};
 };
+
+/// Null where CBLAS multiplies this dtype.
+const OneDnn* onednn_for(DType dtype) {
+#ifdef __x86_64__
+  if (dtype != DType::float32) return nullptr;
+  static const std::optional<OneDnn> instance = []() -> std::optional<OneDnn> {
+    try {
+      return OneDnn();
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+  }();
+  return instance ? &*instance : nullptr;
+#else
+  return nullptr;
+#endif
+}
+
+void multiply_by_onednn(const OneDnn& onednn, const DenseProduct& product, int threads) {
+  // This count belongs to the calling thread alone.
+  const int before = omp_get_max_threads();
+  omp_set_num_threads(threads);
+  const int status =
+      onednn.sgemm(product.a.transposed ? 'T' : 'N', product.b.transposed ? 'T' : 'N', product.rows, product.columns,
+                   product.depth, static_cast<float>(product.alpha), product.a.elements, product.a.leading,
+                   product.b.elements, product.b.leading, 0.0F, product.y, product.y_leading);
+  omp_set_num_threads(before);
+  if (status != 0) fail("matmul", "oneDNN failed with status {}", status);
+}
 
 }  // namespace
 
-std::unique_ptr<GemmRunner> make_blas_gemm(const Gemm& product, int threads) {
-  return std::make_unique<BlasGemm>(product, threads);
+void load_matmul_library(DType dtype) {
+  if (onednn_for(dtype) == nullptr) blas();
+}
+
+void multiply_by_library(const DenseProduct& product, int threads) {
+  if (const OneDnn* onednn = onednn_for(product.dtype)) return multiply_by_onednn(*onednn, product, threads);
+  const BlasThreadLimit limit(threads);
+  blas().is_wide ? multiply_by_cblas<std::int64_t>(product) : multiply_by_cblas<int>(product);
+}
+
+LibraryInfo onednn_library() {
+  const OneDnn onednn;
+  const auto [major, minor, patch] = *onednn.version();
+  return {fmt::format("{}.{}.{}, with kernels for {}", major, minor, patch, onednn.name_of(onednn.instruction_set())),
+          onednn.library.file()};
 }
 
 LibraryInfo blas_library() {
+  if (blas().get_config == nullptr || blas().get_core_name == nullptr) return {"CBLAS", blas().library.file()};
   // The name and the version are the first two of many words.
-  const std::string config = blas().get_config != nullptr ? blas().get_config() : "CBLAS";
-  return {config.substr(0, config.find(' ', config.find(' ') + 1)), blas().library.file()};
+  const std::string config = blas().get_config();
+  return {fmt::format("{}, with kernels for {}", config.substr(0, config.find(' ', config.find(' ') + 1)),
+                      blas().get_core_name()),
+          blas().library.file()};
 }
 
 }  // namespace normrun::cpu

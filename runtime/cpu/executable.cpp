@@ -3,8 +3,8 @@
 #include "backend/stage_plan.hpp"
 #include "base/algorithms.hpp"
 #include "compiler/fusion/fuse.hpp"
-#include "cpu/blas.hpp"
 #include "cpu/cpu.hpp"
+#include "cpu/matmul.hpp"
 #include "cpu/region_runner.hpp"
 #include "cpu/repeats.hpp"
 
@@ -45,7 +45,7 @@ class CpuRunner final : public Runner {
       if (const auto* tiled = std::get_if<TiledRegion>(&compiled.stages[index])) {
         regions_[index].emplace(tiled->program, tiled->tiling);
       } else if (const auto* product = std::get_if<Gemm>(&std::get<LibraryCall>(compiled.stages[index]).work)) {
-        gemm_runners_[index] = make_blas_gemm(*product, compiled.processor->threads());
+        gemm_runners_[index] = make_matmul(*product, compiled.processor->threads());
       }
     }
   }
@@ -83,7 +83,8 @@ class CpuRunner final : public Runner {
     if (regions_[index]) return regions_[index]->run(call, workers_, address_of);
     const auto& work = std::get<LibraryCall>(compiled_.stages[index]);
     const auto* repeats = std::get_if<RepeatsCall>(&work.work);
-    if (repeats == nullptr) return run_call(work, gemm_runners_[index].get(), call, nullptr, address_of);
+    if (repeats == nullptr)
+      return run_call(work, gemm_runners_[index].get(), call, nullptr, address_of, compiled_.scratch[index]);
     run_repeats(*repeats, call.sizes,
                 {address_of(work.reads[0]), repeats->sums ? address_of(work.reads[1]) : nullptr, address_of(work.write),
                  address_of(compiled_.scratch[index])},
@@ -133,9 +134,15 @@ std::shared_ptr<const Executable> prepare(const Program& program, const std::vec
       compiled.threads = std::max(compiled.threads, kernel.threads);
     } else {
       compiled.stages.emplace_back(std::get<LibraryCall>(stage));
-      const auto* repeats = std::get_if<RepeatsCall>(&std::get<LibraryCall>(stage).work);
-      if (repeats != nullptr) scratch_bytes = repeats_scratch_bytes(*repeats, largest);
-      kernel.schedules = {repeats != nullptr ? "by sorting" : kernel.is_collective ? "by MPI" : "by CBLAS"};
+      const auto& work = std::get<LibraryCall>(stage).work;
+      kernel.schedules = {"by MPI"};
+      if (const auto* repeats = std::get_if<RepeatsCall>(&work)) {
+        scratch_bytes = repeats_scratch_bytes(*repeats, largest);
+        kernel.schedules = {"by sorting"};
+      } else if (const auto* product = std::get_if<Gemm>(&work)) {
+        scratch_bytes = matmul_scratch_bytes(*product, largest, compiled.processor->threads());
+        kernel.schedules = {describe_matmul(*product, largest)};
+      }
     }
     compiled.scratch.push_back(planner.add({&stage, 1}, std::move(kernel), largest, scratch_bytes));
   }

@@ -13,6 +13,44 @@
 namespace normrun {
 namespace {
 
+bool matches(std::string_view pattern, std::string_view name) {
+  const std::size_t star = pattern.find('*');
+  if (star == std::string_view::npos) return pattern == name;
+  const std::size_t last_star = pattern.rfind('*');
+  const std::string_view end = pattern.substr(last_star + 1);
+  if (name.size() < star + end.size() || !name.starts_with(pattern.substr(0, star)) || !name.ends_with(end))
+    return false;
+  name = name.substr(star, name.size() - star - end.size());
+  for (std::size_t start = star + 1, stop = 0; start <= last_star; start = stop + 1) {
+    stop = pattern.find('*', start);
+    const std::size_t found = name.find(pattern.substr(start, stop - start));
+    if (found == std::string_view::npos) return false;
+    name.remove_prefix(found + stop - start);
+  }
+  return true;
+}
+
+/// Replaces each word with a * by the tensors that it matches and that can have a gradient. A tensor's own name may
+/// hold a *, and then means that tensor.
+std::vector<std::string> resolve_patterns(const Model& model, const std::vector<std::string>& words,
+                                          const TensorSpecs& specs, const char* role) {
+  std::vector<std::string> names;
+  for (const std::string& word : words) {
+    if (specs.contains(word) || !contains(word, '*')) {
+      names.push_back(word);
+      continue;
+    }
+    bool has_matched = false;
+    for (const auto& [name, spec] : specs) {
+      if (!matches(word, name) || !is_float(*spec.dtype) || spec.value || spec.host) continue;
+      has_matched = true;
+      if (!contains(words, name)) append_once(names, name);
+    }
+    if (!has_matched) refuse(model.source, "{} matches no {} that can have a gradient", quote(word), role);
+  }
+  return names;
+}
+
 void check_names(const Model& model, const std::vector<std::string>& names, const TensorSpecs& specs,
                  const char* role) {
   if (names.empty()) refuse(model.source, "a gradient needs at least one {}", role);
@@ -66,7 +104,7 @@ class Differentiator {
       return std::pair(name, or_zeros(name, pass.take_gradient(tensor(name).value)));
     });
     if (options.clip_norm != HUGE_VAL) clip(gradients, options.clip_norm);
-    if (updates) return write_optimizer(writer_, gradients, options, model_.source);
+    if (updates) return write_optimizer(writer_, gradients, options, model_, program_);
     for (const auto& [name, gradient] : gradients) {
       // A tensor that serves twice must not be rounded for its second reader.
       const bool is_shared = std::ranges::count(gradients, gradient, &std::pair<std::string, Json>::second) > 1;
@@ -143,8 +181,10 @@ class Differentiator {
 
 }  // namespace
 
-Json differentiate(Json document, const Model& model, const std::vector<std::string>& of,
-                   const std::vector<std::string>& wrt, const GradOptions& options) {
+Json differentiate(Json document, const Model& model, const std::vector<std::string>& of_words,
+                   const std::vector<std::string>& wrt_words, const GradOptions& options) {
+  const std::vector<std::string> of = resolve_patterns(model, of_words, model.outputs, "output");
+  const std::vector<std::string> wrt = resolve_patterns(model, wrt_words, model.inputs, "input");
   check_names(model, of, model.outputs, "output");
   check_names(model, wrt, model.inputs, "input");
   // New inputs must not change it.

@@ -31,6 +31,7 @@ struct Stride {
 
 struct TensorSpec {
   std::string place;
+  bool comes_from_call = false;
   std::optional<std::vector<Dim>> shape;
   std::optional<DType> dtype;
   std::optional<Layout> layout;

@@ -15,7 +15,9 @@ const Signature& find_op(const Field& field, const Signatures& ops) {
   for (const Signature* op : ops) {
     if (op->name == name || (op->alias == name && !name.empty())) return *op;
   }
-  field.refuse("{}", unknown("op", field.text(), map_to_vector(ops, [](const Signature* op) { return op->name; })));
+  std::vector<std::string> names = map_to_vector(ops, [](const Signature* op) { return op->name; });
+  names.emplace_back("call");
+  field.refuse("{}", unknown("op", field.text(), names));
 }
 
 /// One entry for each of `ports`, from an object keyed by port or an array in port order.
@@ -100,7 +102,7 @@ AttributeValue read_attribute(const Field& field, const AttributeSpec& spec, con
 }
 
 void check_keys(const Field& field, const Signature& op) {
-  const std::vector<std::string> common{"op", "inputs", "outputs", "compute_dtype", "name", "doc"};
+  const std::vector<std::string> common{"op", "inputs", "outputs", "compute_dtype", "name", "doc", "origin"};
   const auto attributes = map_to_vector(op.attributes, [](const AttributeSpec& spec) { return spec.name; });
   for (const auto& entry : field.json().items()) {
     const std::string& key = entry.key();
@@ -115,11 +117,16 @@ void check_keys(const Field& field, const Signature& op) {
 
 }  // namespace
 
+std::string label_of(const Field& node, int position) {
+  if (const auto origin = node.find("origin")) return printable(origin->text());
+  const auto name = node.find("name");
+  return name ? quote(name->text()) : fmt::format("#{}", position);
+}
+
 Node read_node(const Field& field, int position, const Model& model, const Signatures& ops) {
   Node node;
   node.position = position;
-  const auto name = field.find("name");
-  node.title = name ? quote(name->text()) : fmt::format("#{}", position);
+  node.title = label_of(field, position);
   node.op = &find_op(Field(field.json(), model.place_of(node)).at("op"), ops);
   node.title += " (" + node.op->name + ")";
 

@@ -2,6 +2,7 @@
 
 #include "base/algorithms.hpp"
 #include "base/text.hpp"
+#include "graph/calls.hpp"
 #include "graph/node_reader.hpp"
 #include "graph/tensor_reader.hpp"
 #include "graph/wiring.hpp"
@@ -30,9 +31,10 @@ Model read_model(const Json& document, const std::string& source, const Signatur
   const Field root(document, source);
   // A newer file may hold keys that are unknown here, and its version is the better message.
   if (root.find("version")) check_version(root);
-  root.allow_only(
-      {"version", "symbols", "inputs", "intermediates", "nodes", "outputs", "compute_dtype", "name", "doc", "$schema"});
+  root.allow_only({"version", "symbols", "defines", "graphs", "inputs", "intermediates", "nodes", "outputs",
+                   "compute_dtype", "name", "doc", "$schema"});
   check_version(root);
+  if (needs_expansion(document)) return read_model(expand_calls(document, source, ops), source, ops);
 
   const Field nodes = root.at("nodes");
   if (nodes.json().size() > most_nodes) nodes.refuse("{} nodes are over the limit of 100,000", nodes.json().size());

@@ -22,13 +22,13 @@ void solve(const std::vector<Dim>& factors, const GivenSize& axis, std::map<std:
       known = saturating_product(known, symbol != nullptr ? given.at(*symbol).size : std::get<std::int64_t>(factor));
     }
   }
-  if (unknown.size() == 1 && known != 0) given[unknown[0]] = {axis.size / known, axis.input};
+  if (unknown.size() == 1 && known != 0 && axis.size >= 0) given[unknown[0]] = {axis.size / known, axis.input};
 }
 
 }  // namespace
 
-std::map<std::string, GivenSize> sizes_from_shapes(const Model& model, const std::map<std::string, Extents>& shapes) {
-  std::map<std::string, GivenSize> given;
+std::map<std::string, GivenSize> sizes_from_shapes(const Model& model, const std::map<std::string, Extents>& shapes,
+                                                   std::map<std::string, GivenSize> given) {
   for (const bool takes_products : {false, true}) {
     for (const auto& [name, shape] : shapes) {
       const std::vector<Dim>& declared = *model.inputs.at(name).shape;

@@ -13,8 +13,9 @@ struct GivenSize {
 
 /// The sizes that these shapes of inputs give to symbols. The first input to name a symbol sets it. An axis that is a
 /// product, such as "batch*6", sets a symbol only if it has no other unknown one. The caller checks that the shapes
-/// fit.
-std::map<std::string, GivenSize> sizes_from_shapes(const Model& model, const std::map<std::string, Extents>& shapes);
+/// fit. A negative size says nothing. The result begins as `given`.
+std::map<std::string, GivenSize> sizes_from_shapes(const Model& model, const std::map<std::string, Extents>& shapes,
+                                                   std::map<std::string, GivenSize> given = {});
 
 /// The symbols in one size of a shape: none for a number, and maybe several for a product.
 std::vector<std::string> symbols_in(const Dim& dim, const Model& model);

@@ -107,7 +107,7 @@ void refuse_both(const Field& field, const char* first, const char* second) {
 }  // namespace
 
 std::vector<std::string> tensor_keys(TensorRole role) {
-  std::vector<std::string> keys{"shape", "dtype", "layout", "doc"};
+  std::vector<std::string> keys{"shape", "dtype", "layout", "doc", "origin"};
   if (role != TensorRole::intermediate) keys.insert(keys.end(), {"strides", "uid"});
   if (role == TensorRole::input) keys.insert(keys.end(), {"host", "value", "init"});
   if (role == TensorRole::output) keys.emplace_back("updates");
@@ -120,7 +120,9 @@ TensorSpec read_tensor(const Field& field, TensorRole role, const Model& model) 
   refuse_both(field, "value", "init");
 
   TensorSpec spec;
-  spec.place = field.place();
+  const auto origin = field.find("origin");
+  spec.place = origin ? model.source + ", node " + printable(origin->text()) : field.place();
+  spec.comes_from_call = origin.has_value();
   if (role == TensorRole::input || field.find("shape")) spec.shape = read_shape(field.at("shape"), model);
   if (role != TensorRole::intermediate || field.find("dtype")) spec.dtype = read_dtype(field.at("dtype"));
   if (const auto layout = field.find("layout")) spec.layout = read_layout(*layout);

@@ -101,10 +101,9 @@ class Sampler {
   std::vector<HostTensor> inputs_;
 };
 
-/// The steps that the reference must take for the outputs of `steps` steps: one, unless the graph carries state.
-std::int64_t steps_that_count(const Plan& plan, std::int64_t steps) {
-  const std::vector<Binding>& bindings = Internals::state_of(plan).program().bindings;
-  return std::ranges::any_of(bindings, [](const Binding& binding) { return binding.updates.has_value(); }) ? steps : 1;
+/// The steps that the reference must take for the outputs of `steps` steps: one, unless the steps differ.
+std::int64_t steps_that_count(const Job& job, std::int64_t steps) {
+  return job.has_state() || !job.inputs().batches().tensors().empty() ? steps : 1;
 }
 
 /// Ranks run the reference together or not at all, since it may exchange values between them.
@@ -133,7 +132,7 @@ std::vector<Comparison> compare_with_reference(const Job& job, const HostTensors
   if (!holds_on_any_rank(plan, !outputs.empty())) return {};
   const Internals::PlanState& state = Internals::state_of(plan);
   const std::int64_t bytes = state.prepared->executable->scratch_bytes();
-  steps = steps_that_count(plan, steps);
+  steps = steps_that_count(job, steps);
   if (bytes <= most_bytes || steps > 1 || state.ranks) {
     HostTensors want = run_steps(plan, job.sizes(), job.inputs(), steps);
     std::erase_if(want, [&](const auto& output) { return !outputs.contains(output.first); });
@@ -149,10 +148,10 @@ std::vector<Comparison> compare_with_reference(const Job& job, const HostTensors
 std::vector<Comparison> compare_with_expected(const Job& job, const HostTensors& outputs, const HostTensors& expected,
                                               std::int64_t steps, const Tolerance& tolerance) {
   const Plan plan = job.reference_plan();
-  steps = steps_that_count(plan, steps);
+  steps = steps_that_count(job, steps);
   // Trials of a run that the reference cannot hold, or would take hours for, are not started.
   constexpr std::int64_t most_work = std::int64_t{16} << 30;
-  const std::int64_t bytes = Session::bytes_for(plan, job.sizes());
+  const std::int64_t bytes = BoundExecutor::bytes_for(plan, job.sizes());
   const bool is_too_large = bytes > std::min(most_work / steps, Host("reference").free_bytes() / 2);
   return compare_with_leeway(
       outputs, expected, tolerance,

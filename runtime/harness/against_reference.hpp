@@ -1,6 +1,7 @@
 #pragma once
 
-#include "harness/job.hpp"
+#include "harness/compare.hpp"
+#include "session/job.hpp"
 
 namespace normrun {
 

@@ -48,12 +48,12 @@ CaseSpec read_spec(const Path& file) {
 
 void time_case(const Job& job, const CaseSettings& settings, CaseResult& result) {
   constexpr int most_rounds = 5;
-  Session session(job.plan(), job.sizes());
-  session.load(job.inputs());
+  BoundExecutor bound(job.plan(), job.sizes());
+  bound.load(job.inputs());
   const Device& device = *Internals::state_of(job.plan()).prepared->device;
   for (int round = 1; round <= most_rounds; ++round) {
     std::vector<double> samples =
-        device.time([&](void* stream) { session.executor().execute(stream); }, thorough_repeats);
+        device.time([&](void* stream) { bound.executor().execute(stream); }, thorough_repeats);
     std::ranges::sort(samples);
     result.microseconds = samples[samples.size() / 2];
     result.spread = samples[samples.size() * 3 / 4] - samples[samples.size() / 4];
@@ -92,6 +92,8 @@ CaseResult judge_values(const Path& folder, const CaseSpec& spec, const CaseSett
   for (const auto& [against, comparisons] : verdict.groups) {
     sources.push_back(against == Verdict::reference ? "the reference device" : against);
     for (const Comparison& comparison : comparisons) {
+      // JSON has no infinity.
+      result.margins[comparison.name] = std::min(comparison.worst, std::numeric_limits<double>::max());
       if (!comparison.failure.empty()) failures.push_back(quote(comparison.name) + ": " + comparison.failure);
     }
   }

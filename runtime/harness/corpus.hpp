@@ -1,7 +1,8 @@
 #pragma once
 
 #include "harness/case_folder.hpp"
-#include "harness/job.hpp"
+#include "harness/compare.hpp"
+#include "session/job.hpp"
 
 namespace normrun {
 
@@ -34,6 +35,8 @@ struct CaseResult {
   std::string compared_with{};
   /// What it holds or gives that was not judged as its author may think.
   std::vector<std::string> warnings{};
+  /// By output: its worst error as a share of the tolerance. Above 1 it fails.
+  std::map<std::string, double> margins{};
 };
 
 CaseResult run_case(const Path& folder, const CaseSettings& settings);

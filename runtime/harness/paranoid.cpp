@@ -94,34 +94,38 @@ TrialResult run_trial(const Job& job, std::int64_t steps, const Trial& trial) {
   constexpr int workspace_alignment = 16;
   const Plan& plan = job.plan();
   const Device& device = *Internals::state_of(plan).prepared->device;
-  device.require_memory(Session::bytes_for(plan, job.sizes()) + plan.workspace_bytes());
+  device.require_memory(BoundExecutor::bytes_for(plan, job.sizes()) + plan.workspace_bytes());
   const Fenced workspace(device, plan.workspace_bytes(), trial.is_shifted ? workspace_alignment : 0, trial.filling);
   std::map<Slot, Fenced> fences;
   std::map<Slot, Allocation> memory;
-  for (const auto& [slot, info] : Session::bound_tensors(plan, job.sizes())) {
+  for (const auto& [slot, info] : BoundExecutor::bound_tensors(plan, job.sizes())) {
     const int shift = trial.is_shifted ? bytes_of(info.dtype) : 0;
     memory[slot] = fences.try_emplace(slot, device, info.bytes, shift, trial.filling).first->second.memory();
   }
-  Session session(plan, job.sizes(), memory);
-  session.load(job.inputs());
+  BoundExecutor bound(plan, job.sizes(), memory);
+  bound.load(job.inputs());
   for (auto& [slot, fence] : fences) fence.remember();
-  for (std::int64_t step = 0; step < steps; ++step) session.executor().execute(nullptr, workspace.memory().get());
+  for (std::int64_t step = 0; step < steps; ++step) {
+    bound.begin_step();
+    bound.executor().execute(nullptr, workspace.memory().get());
+  }
 
   if (const std::string fault = workspace.stray_write(nullptr, true); !fault.empty())
     return {{}, "the workspace " + fault};
   std::map<Slot, TensorInfo> written;
   for (const Slot slot : plan.outputs())
-    written.emplace(plan.tensor(slot).updates.value_or(slot), session.executor().tensor(slot));
+    written.emplace(plan.tensor(slot).updates.value_or(slot), bound.executor().tensor(slot));
   for (const auto& [slot, fence] : fences) {
     const bool is_written = written.contains(slot);
+    const bool is_batch = job.inputs().batches().tensors().contains(plan.tensor(slot).name);
     const std::string fault =
-        fence.stray_write(is_written ? &written.at(slot) : nullptr, is_written && plan.is_blocked(slot));
+        fence.stray_write(is_written ? &written.at(slot) : nullptr, is_batch || (is_written && plan.is_blocked(slot)));
     if (!fault.empty()) return {{}, quote(plan.tensor(slot).name) + " " + fault};
     // An update may leave parts of its buffer alone.
     if (is_written && !written.at(slot).updates && !fence.has_zero_padding(written.at(slot), plan.is_blocked(slot)))
       return {{}, quote(plan.tensor(slot).name) + " has padding that is not 0"};
   }
-  return {session.outputs(), ""};
+  return {bound.outputs(), ""};
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/job.hpp"
+#include "session/job.hpp"
 
 namespace normrun {
 

@@ -5,8 +5,8 @@
 
 #include "base/algorithms.hpp"
 #include "base/parallel.hpp"
-#include "harness/draw.hpp"
 #include "harness/magnitudes.hpp"
+#include "session/draw.hpp"
 
 namespace normrun {
 namespace {

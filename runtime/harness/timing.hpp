@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/job.hpp"
+#include "session/job.hpp"
 #include "tune/cold_timer.hpp"
 
 namespace normrun {

@@ -6,6 +6,7 @@
 
 #include "base/blocked_layout.hpp"
 #include "base/strided.hpp"
+#include "cpu/few_rows.hpp"
 
 namespace normrun {
 
@@ -37,6 +38,11 @@ void scatter_from(const HostTensor& from, std::int64_t first, bool column_major,
 HostTensor converted(const HostTensor& tensor, DType dtype, bool* lossy) {
   if (tensor.dtype == dtype) return tensor;
   HostTensor result(dtype, tensor.shape);
+  // Checkpoints of gigabytes take this way.
+  if (dtype == DType::float32 && (tensor.dtype == DType::float16 || tensor.dtype == DType::bfloat16)) {
+    cpu::widen(tensor.bytes.data(), tensor.dtype, reinterpret_cast<float*>(result.bytes.data()), tensor.elements());
+    return result;
+  }
   std::atomic<bool> changed = false;
   parallel_for(tensor.elements(), element_grain, [&](std::int64_t first, std::int64_t end) {
     bool same = true;

@@ -37,14 +37,50 @@ constexpr std::array<Spelling, 17> spellings{{
     {"U64", DType::int64, 8},
 }};
 
+std::int64_t find_data_start(const InputFile& file) {
+  const std::uint64_t header_length = from_little_endian(file.read(0, length_bytes));
+  if (header_length > longest_header)
+    refuse(file.name(), "its header claims {} bytes, over the limit of {}", header_length, longest_header);
+  return static_cast<std::int64_t>(length_bytes + header_length);
+}
+
+Json read_header(const InputFile& file) {
+  return parse_json(file.read(length_bytes, find_data_start(file) - length_bytes), file.name() + ", header");
+}
+
+/// A tensor that is being written: either `elements`, or `part` of another file.
+struct Entry {
+  std::string name;
+  std::string_view dtype;
+  Extents shape;
+  std::string_view elements{};
+  FilePart part{};
+
+  std::int64_t bytes() const { return part.file ? part.bytes : std::ssize(elements); }
+  std::int64_t element_bytes() const { return bytes() / std::max<std::int64_t>(element_count(shape), 1); }
+
+  void write_to(OutputFile& file) const {
+    if (!part.file) return file.write(elements);
+    constexpr std::int64_t bytes_a_piece = 1 << 22;
+    for (PartReader reader(part); reader.position() < part.bytes;)
+      file.write(reader.read(std::min(bytes_a_piece, part.bytes - reader.position())));
+  }
+};
+
 }  // namespace
 
+Metadata read_safetensors_metadata(const InputFile& file) {
+  const Json header = read_header(file);
+  Metadata metadata;
+  if (const auto entries = Field(header, file.name()).find(std::string(safetensors_metadata))) {
+    for (const auto& [key, value] : entries->members()) metadata[key] = value.text();
+  }
+  return metadata;
+}
+
 std::vector<StoredTensor> open_safetensors(const std::shared_ptr<const InputFile>& file) {
-  const std::uint64_t header_length = from_little_endian(file->read(0, length_bytes));
-  if (header_length > longest_header)
-    refuse(file->name(), "its header claims {} bytes, over the limit of {}", header_length, longest_header);
-  const auto data_start = static_cast<std::int64_t>(length_bytes + header_length);
-  const Json header = parse_json(file->read(length_bytes, data_start - length_bytes), file->name() + ", header");
+  const std::int64_t data_start = find_data_start(*file);
+  const Json header = read_header(*file);
 
   std::vector<StoredTensor> tensors;
   for (const auto& [name, entry] : Field(header, file->name()).members()) {
@@ -93,30 +129,36 @@ std::vector<StoredTensor> open_shards(const Path& index) {
   return tensors;
 }
 
-void write_safetensors(OutputFile& file, const HostTensors& tensors) {
+void write_safetensors(OutputFile& file, const HostTensors& tensors, const std::vector<StoredTensor>& copied,
+                       const Metadata& metadata) {
   HostTensors unpacked_tensors;
-  auto order = map_to_vector(tensors, [&](const auto& entry) {
-    const auto& [name, tensor] = entry;
+  std::vector<Entry> entries;
+  for (const auto& [name, own] : tensors) {
     // The format has no bits, and other readers take F4 only with whole bytes in each row.
-    const bool has_odd_rows = is_packed(tensor.dtype) && (tensor.shape.empty() || tensor.shape.back() % 2 != 0);
-    if (tensor.dtype != DType::bit && !has_odd_rows) return &entry;
-    return &std::as_const(*unpacked_tensors.emplace(name, converted(tensor, unpacked(tensor.dtype))).first);
-  });
+    const bool has_odd_rows = is_packed(own.dtype) && (own.shape.empty() || own.shape.back() % 2 != 0);
+    const HostTensor& tensor = own.dtype != DType::bit && !has_odd_rows
+                                   ? own
+                                   : unpacked_tensors.emplace(name, converted(own, unpacked(own.dtype))).first->second;
+    entries.push_back(
+        {name, std::ranges::find(spellings, tensor.dtype, &Spelling::dtype)->name, tensor.shape, tensor.view()});
+  }
+  for (const StoredTensor& tensor : copied)
+    entries.push_back({tensor.name, tensor.dtype_name, tensor.shape, {}, tensor.part});
   // With the widest dtypes first, every tensor is aligned.
-  std::ranges::stable_sort(order, std::greater{}, [](const auto* entry) { return bytes_of(entry->second.dtype); });
+  std::ranges::stable_sort(entries, std::greater{}, &Entry::element_bytes);
+
   Json header = Json::object();
-  std::size_t offset = 0;
-  for (const auto* entry : order) {
-    const HostTensor& tensor = entry->second;
-    const std::string_view dtype = std::ranges::find(spellings, tensor.dtype, &Spelling::dtype)->name;
-    header[entry->first] = {
-        {"dtype", dtype}, {"shape", tensor.shape}, {"data_offsets", {offset, offset + tensor.bytes.size()}}};
-    offset += tensor.bytes.size();
+  if (!metadata.empty()) header[std::string(safetensors_metadata)] = metadata;
+  std::int64_t offset = 0;
+  for (const Entry& entry : entries) {
+    header[entry.name] = {
+        {"dtype", entry.dtype}, {"shape", entry.shape}, {"data_offsets", {offset, offset + entry.bytes()}}};
+    offset += entry.bytes();
   }
   std::string text = to_text(header);
   text.resize(round_up(std::ssize(text), 8), ' ');
   file.write(to_little_endian(text.size(), length_bytes) + text);
-  for (const auto* entry : order) file.write(entry->second.view());
+  for (const Entry& entry : entries) entry.write_to(file);
 }
 
 }  // namespace normrun

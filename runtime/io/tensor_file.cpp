@@ -71,11 +71,19 @@ bool is_npz(const Path& path) { return lowercase(path.extension().string()) == "
 
 bool is_npy(const Path& path) { return lowercase(path.extension().string()) == ".npy"; }
 
+StoredTensor StoredTensor::in_memory(const std::string& name, HostTensor values) {
+  StoredTensor tensor{{}, name, values.shape, name_of(values.dtype), values.dtype};
+  tensor.values = std::make_shared<const HostTensor>(std::move(values));
+  return tensor;
+}
+
 std::string StoredTensor::place() const {
+  if (values) return "the given tensor " + quote(name);
   return part.file->name() + ", tensor " + quote(name) + (holds_pairs ? " (read as two float4 a byte)" : "");
 }
 
 StoredTensor StoredTensor::viewed_as(DType wanted) const {
+  if (values) return *this;
   open_elements(*this);
   if (dtype_is_a_guess && dtype != wanted)
     refuse(place(), "its dtype {} names no format, and is read only as {}", quote(dtype_name), name_of(*dtype));
@@ -95,6 +103,7 @@ StoredTensor StoredTensor::viewed_as(DType wanted) const {
 }
 
 void StoredTensor::for_each_piece(const TakePiece& take) const {
+  if (values) return take({*values});
   constexpr std::int64_t elements_a_piece = 1 << 18;
   PartReader reader = open_elements(*this);
   for (std::int64_t first = 0; first < element_count(shape); first += elements_a_piece)
@@ -102,11 +111,45 @@ void StoredTensor::for_each_piece(const TakePiece& take) const {
 }
 
 HostTensor StoredTensor::read() const {
+  if (values) return *values;
   open_elements(*this);  // A damaged header must not cause an allocation.
   HostTensor tensor(*dtype, shape);
   for_each_piece(
       [&](const TensorPiece& piece) { scatter(piece, shape, tensor.bytes.data(), contiguous_strides(shape)); });
   return tensor;
+}
+
+StoredTensor StoredTensor::seekable() const {
+  if (values) return *this;
+  StoredTensor tensor = *this;
+  if (part.deflated_bytes || column_major || is_packed(*dtype)) {
+    tensor.values = std::make_shared<const HostTensor>(converted(read(), unpacked(*dtype)));
+    tensor.dtype = tensor.values->dtype;
+  } else if (part.checksum) {
+    // Single rows cannot be checked, so one pass over all of them does it now.
+    for_each_piece([](const TensorPiece& /*piece*/) {});
+  }
+  return tensor;
+}
+
+HostTensor StoredTensor::read_rows(std::int64_t first, std::int64_t count) const {
+  Extents taken_shape = shape;
+  taken_shape[0] = count;
+  HostTensor taken(*dtype, taken_shape);
+  const std::int64_t width = element_count(Extents(shape.begin() + 1, shape.end()));
+  for (std::int64_t done = 0, rows = 0; done < count && width != 0; done += rows) {
+    const std::int64_t row = (first + done) % shape[0];
+    rows = std::min(count - done, shape[0] - row);
+    std::byte* const to = &taken.bytes[bytes_of(*dtype, done * width)];
+    if (values) {
+      std::copy_n(&values->bytes[bytes_of(*dtype, row * width)], bytes_of(*dtype, rows * width), to);
+      continue;
+    }
+    PartReader reader({part.file, part.offset + header_bytes + bytes_in_file(*this, row * width),
+                       bytes_in_file(*this, rows * width)});
+    std::ranges::copy(read_elements(*this, reader, rows * width).bytes, to);
+  }
+  return taken;
 }
 
 std::vector<StoredTensor> open_tensor_file(const Path& path) {

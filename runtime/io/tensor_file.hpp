@@ -6,7 +6,7 @@
 
 namespace normrun {
 
-/// A tensor in a file, of which only the header has been read.
+/// A tensor in a file, of which only the header has been read, or one in host memory.
 struct StoredTensor {
   FilePart part;
   std::string name;
@@ -26,6 +26,10 @@ struct StoredTensor {
   bool holds_pairs = false;
   /// Why its header cannot be read, which matters only if the tensor is used.
   std::exception_ptr fault{};
+  /// The elements, if no file holds them.
+  std::shared_ptr<const HostTensor> values{};
+
+  static StoredTensor in_memory(const std::string& name, HostTensor values);
 
   std::string place() const;
   /// The tensor as a source for one of dtype `wanted`, or a refusal if it cannot be one. Unsigned bytes are taken as
@@ -33,6 +37,11 @@ struct StoredTensor {
   StoredTensor viewed_as(DType wanted) const;
   HostTensor read() const;
   void for_each_piece(const TakePiece& take) const;
+
+  /// The same tensor in a form that `read_rows` takes: one that is compressed or column-major is read into memory.
+  StoredTensor seekable() const;
+  /// `count` rows from `first` on. Row 0 follows the last.
+  HostTensor read_rows(std::int64_t first, std::int64_t count) const;
 };
 
 /// By its ending. Such a file holds one tensor, with no name of its own.

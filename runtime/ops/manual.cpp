@@ -69,6 +69,7 @@ Json node_schema(const Signature& op) {
   Json properties = {{"op", true},
                      {"name", of_type("string")},
                      {"doc", true},
+                     {"origin", of_type("string")},
                      {"compute_dtype", reference_to("compute_dtype")},
                      {"inputs", ports_schema(ports, required_ports, reference_to("operand"))},
                      {"outputs", ports_schema(op.outputs, {}, reference_to("result"))}};
@@ -87,9 +88,27 @@ Json node_schema(const Signature& op) {
   return schema;
 }
 
+/// A place that takes `schema`, or a define as "{name}".
+Json or_define(const Json& schema) { return {{"anyOf", {schema, {{"type", "string"}, {"pattern", R"(^\{.+\}$)"}}}}}; }
+
+Json call_schema() {
+  Json schema = object_of({{"op", true},
+                           {"name", of_type("string")},
+                           {"doc", true},
+                           {"graph", of_type("string")},
+                           {"repeat", or_define({{"type", "integer"}, {"minimum", 1}})},
+                           {"prefix", of_type("string")},
+                           {"carry", map_of(of_type("string"))},
+                           {"inputs", map_of(reference_to("operand"))},
+                           {"outputs", map_of(reference_to("result"))}},
+                          {"graph"});
+  schema["description"] = R"(The nodes of one of the "graphs", once or repeated.)";
+  return schema;
+}
+
 Json any_node_schema() {
-  std::vector<std::string> all_names;
-  Json rules = Json::array();
+  std::vector<std::string> all_names{"call"};
+  Json rules = Json::array({{{"if", {{"properties", {{"op", {{"enum", all_names}}}}}}}, {"then", call_schema()}}});
   for (const Signature* op : all_ops()) {
     std::vector<std::string> names{op->name};
     if (!op->alias.empty()) names.push_back(op->alias);
@@ -105,9 +124,10 @@ Json any_node_schema() {
 Json tensors_schema(TensorRole role, const std::vector<std::string>& required) {
   const Json pair = {{"type", "array"}, {"items", of_type("number")}, {"minItems", 2}, {"maxItems", 2}};
   const Json all = {{"shape", reference_to("shape")},
-                    {"dtype", {{"enum", dtype_names()}}},
+                    {"dtype", or_define({{"enum", dtype_names()}})},
                     {"layout", {{"enum", layout_names()}}},
                     {"doc", true},
+                    {"origin", of_type("string")},
                     {"strides", list_of({{"type", {"integer", "string", "array", "object"}}, {"minimum", 0}})},
                     {"uid", of_type("integer")},
                     {"host", of_type("boolean")},
@@ -183,6 +203,8 @@ std::string graph_schema() {
                            {"doc", true},
                            {"compute_dtype", reference_to("compute_dtype")},
                            {"symbols", map_of({{"type", "integer"}, {"minimum", 0}})},
+                           {"defines", map_of({{"type", Json::array({"number", "string"})}})},
+                           {"graphs", map_of({{"type", Json::array({"object", "string"})}})},
                            {"inputs", tensors_schema(TensorRole::input, {"shape", "dtype"})},
                            {"intermediates", tensors_schema(TensorRole::intermediate, {})},
                            {"outputs", tensors_schema(TensorRole::output, {"dtype"})},

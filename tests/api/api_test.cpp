@@ -34,12 +34,12 @@ void check_execute_allocates_nothing(const CompileOverrides& overrides) {
   for (const char* name : {"layernorm_2d_backward", "eight_branches", "batchnorm_add_relu", "layernorm_cudnn_sample"}) {
     INFO(name);
     const Job job = job_on(overrides, Graph::load(in_source("graphs/examples") / (std::string(name) + ".json")));
-    Session session(job.plan(), job.sizes());
-    session.load(job.inputs());
+    BoundExecutor bound(job.plan(), job.sizes());
+    bound.load(job.inputs());
     // The driver sets up its own queues as they are first used.
-    for (int run = 0; run < 2000 && overrides.backend->name() != "idle"; ++run) session.executor().execute();
-    session.outputs();
-    CHECK(allocations_during([&] { session.executor().execute(); }) == 0);
+    for (int run = 0; run < 2000 && overrides.backend->name() != "idle"; ++run) bound.executor().execute();
+    bound.outputs();
+    CHECK(allocations_during([&] { bound.executor().execute(); }) == 0);
   }
 }
 

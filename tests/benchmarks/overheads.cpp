@@ -63,22 +63,22 @@ void time_launches(const Path& file) {
   const Allocation memory = gpu->allocate(1 << 20);
   std::vector<std::uint64_t> words{1, 0, 0, 1, 1, 0, 0, 0, 0};  // The `LaunchParams` of one row.
   words.resize(words.size() + variant.source.arguments.size(), std::bit_cast<std::uint64_t>(memory.get()));
-  Session session(job.plan(), job.sizes());
-  session.load(job.inputs());
+  BoundExecutor bound(job.plan(), job.sizes());
+  bound.load(job.inputs());
   const cuda::Handle stream = gpu->create_stream();
 
   const cuda::GpuScope scope(*gpu);
   const auto per_call = [&](const std::function<void()>& call) {
     constexpr int calls = 200;  // Few enough that the driver's queue never fills.
     return least_of(50, [&] {
-      session.outputs();
+      bound.outputs();
       return 1e6 / calls * seconds_for([&] {
                for (int index = 0; index < calls; ++index) call();
              });
     });
   };
   const double bare = per_call([&] { kernel->launch(1, words, stream.get(), true); });
-  const double whole = per_call([&] { session.executor().execute(stream.get()); });
+  const double whole = per_call([&] { bound.executor().execute(stream.get()); });
   fmt::print("host time: {:.2f} us for a bare launch, {:.2f} us for execute\n", bare, whole);
 }
 

@@ -12,10 +12,10 @@ namespace {
 
 HostTensor run_on(const char* device, const Graph& graph, const HostTensor& x) {
   const Plan plan = Plan::compile(graph, {.device = device, .cache = false});
-  Session session(plan, {});
-  session.upload(plan.slot("x"), x);
-  session.executor().execute();
-  return session.download(plan.slot("y"));
+  BoundExecutor bound(plan, {});
+  bound.upload(plan.slot("x"), x);
+  bound.executor().execute();
+  return bound.download(plan.slot("y"));
 }
 
 /// Every value of a 16-bit dtype, and with `nudges` its float32 neighbours and the midpoints to the next.

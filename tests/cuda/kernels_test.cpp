@@ -247,10 +247,10 @@ void check_rows_keep_their_bits(const CompileOverrides& overrides, std::initiali
       const Job job = job_on(overrides, graph, {.device = device, .dims = {{"n", rows}}});
       HostTensor x(DType::float16, {rows, width});
       for (std::int64_t index = 0; index < x.elements(); ++index) x.set(index, row.at(index % width));
-      Session session(job.plan(), job.sizes());
-      session.upload(job.plan().slot("x"), x);
-      session.executor().execute();
-      const HostTensor y = session.download(job.plan().slot("a"));
+      BoundExecutor bound(job.plan(), job.sizes());
+      bound.upload(job.plan().slot("x"), x);
+      bound.executor().execute();
+      const HostTensor y = bound.download(job.plan().slot("a"));
       const auto differs = [&](int index) {
         return y.view().substr(index * row_bytes, row_bytes) != alone.at("a").view();
       };

@@ -54,10 +54,10 @@ TEST_CASE("a cooperative grid on 16 SMs of the twin, and shrunk to a green conte
   const Job job = cooperative_job(twin::pretend_h100());
   const HostTensors wanted = job.run_reference(1);
   for (void* stream : {static_cast<void*>(nullptr), twin::green_stream()}) {
-    Session session(job.plan(), job.sizes());
-    session.load(job.inputs());
-    session.executor().execute(stream);
-    for (const Comparison& comparison : compare_all(session.outputs(), wanted, {}))
+    BoundExecutor bound(job.plan(), job.sizes());
+    bound.load(job.inputs());
+    bound.executor().execute(stream);
+    for (const Comparison& comparison : compare_all(bound.outputs(), wanted, {}))
       CHECK(comparison.failure == no_mismatch);
   }
 }

@@ -32,12 +32,12 @@ Job on_gpu(const Graph& graph, Options options) {
 /// How many of `runs` runs on a stream of its own give other bits than `wanted`.
 int differing_runs(const Job& job, const HostTensors& wanted, int runs, int compared_every = 1) {
   const cuda::Handle stream = cuda::open_gpu(0)->create_stream();
-  Session session(job.plan(), job.sizes());
-  session.load(job.inputs());
+  BoundExecutor bound(job.plan(), job.sizes());
+  bound.load(job.inputs());
   int differing = 0;
   for (int run = 1; run <= runs; ++run) {
-    session.executor().execute(stream.get());
-    if (run % compared_every == 0 && !same_bits(session.outputs(), wanted)) ++differing;
+    bound.executor().execute(stream.get());
+    if (run % compared_every == 0 && !same_bits(bound.outputs(), wanted)) ++differing;
   }
   return differing;
 }
@@ -68,10 +68,10 @@ TEST_CASE("streams and reuse change no bits", "[gpu-streams]") {
 TEST_CASE("a plan can be captured with no warm-up", "[gpu-streams]") {
   for (const Graph& graph : {branches(), Graph::load(in_source("graphs/examples/groupnorm_backward.json"))}) {
     const Job job = on_gpu(graph, {.cache = false});
-    Session session(job.plan(), job.sizes());
-    session.load(job.inputs());
-    cuda::open_gpu(0)->time([&](void* stream) { session.executor().execute(stream); }, 31);
-    const HostTensors replayed = session.outputs();
+    BoundExecutor bound(job.plan(), job.sizes());
+    bound.load(job.inputs());
+    cuda::open_gpu(0)->time([&](void* stream) { bound.executor().execute(stream); }, 31);
+    const HostTensors replayed = bound.outputs();
     CHECK(same_bits(replayed, outputs_of(job)));
   }
 }
@@ -102,7 +102,7 @@ TEST_CASE("each call of a chain sees the one before", "[gpu-streams]") {
     const Tensor x = graph.input("x", {rows, 4096}, DType::float32);
     graph.output("next", graph.add(x, graph.mul(graph.rmsnorm(x).y, 0.5)), DType::float32, {.updates = x});
     const Job job = on_gpu(graph, {});
-    Session waiting(job.plan(), job.sizes());
+    BoundExecutor waiting(job.plan(), job.sizes());
     waiting.load(job.inputs());
     for (int call = 0; call < 1000; ++call) {
       waiting.executor().execute();
@@ -127,8 +127,8 @@ TEST_CASE("another library's kernel after ours cannot overtake the kernel before
       for (const long long start = clock64(); clock64() - start < 4000000;) {}
       flags[0] = 1;)");
   const auto reads_at_once = load(R"(flags[1] = flags[0]; asm volatile("griddepcontrol.wait;" ::: "memory");)");
-  Session session(job.plan(), job.sizes());
-  session.load(job.inputs());
+  BoundExecutor bound(job.plan(), job.sizes());
+  bound.load(job.inputs());
   const cuda::Handle stream = gpu->create_stream();
   const Allocation memory = gpu->allocate(8);
   std::array arguments{std::bit_cast<std::uint64_t>(memory.get())};
@@ -137,7 +137,7 @@ TEST_CASE("another library's kernel after ours cannot overtake the kernel before
     gpu->upload(memory.get(), flags.data(), sizeof flags);
     const cuda::GpuScope scope(*gpu);
     writes_late->launch(1, arguments, stream.get(), false);
-    session.executor().execute(stream.get());
+    bound.executor().execute(stream.get());
     reads_at_once->launch(1, arguments, stream.get(), true);
     gpu->download(flags.data(), memory.get(), sizeof flags);
     CHECK(flags[1] == 1);

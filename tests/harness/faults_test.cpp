@@ -86,12 +86,12 @@ TEST_CASE("a failure while running leaves the plan and the executor usable", "[f
   CHECK(fail_each_call(
             hooks, [&] { job.run(1); }, [&] { CHECK(same_bits(job.run(1), wanted)); }) >= 12);
 
-  Session session(job.plan(), job.sizes());
-  session.load(job.inputs());
-  const auto execute = [&] { session.executor().execute(); };
+  BoundExecutor bound(job.plan(), job.sizes());
+  bound.load(job.inputs());
+  const auto execute = [&] { bound.executor().execute(); };
   CHECK(fail_each_call(hooks, execute, [&] {
           execute();
-          CHECK(same_bits(session.outputs(), wanted));
+          CHECK(same_bits(bound.outputs(), wanted));
         }) >= 3);
 }
 

@@ -43,11 +43,11 @@ inline normrun::HostTensor int64_tensor(const normrun::Extents& shape, const nor
 
 /// Inputs that are not `given` are drawn.
 inline normrun::HostTensors run_with(const normrun::Job& job, const normrun::HostTensors& given, int steps = 1) {
-  normrun::Session session(job.plan(), job.sizes());
-  session.load(job.inputs());
-  for (const auto& [name, tensor] : given) session.upload(job.plan().slot(name), tensor);
-  while (steps-- > 0) session.executor().execute();
-  return session.outputs();
+  normrun::BoundExecutor bound(job.plan(), job.sizes());
+  bound.load(job.inputs());
+  for (const auto& [name, tensor] : given) bound.upload(job.plan().slot(name), tensor);
+  while (steps-- > 0) bound.executor().execute();
+  return bound.outputs();
 }
 
 }  // namespace testing

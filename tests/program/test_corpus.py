@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from conftest import node
 from conftest import ROOT
 from safetensors.numpy import load_file, save_file
 
@@ -253,3 +254,23 @@ def test_a_report_replaces_no_file_of_a_case(normrun, case):
     normrun("corpus", "cases", "--record")
     for name in "graph.json", "expected.safetensors":
         assert "being read" in normrun.refusal("corpus", "cases", "--report", folder / name)
+
+
+def test_check_finite_lets_a_declared_mask_pass(normrun, graph):
+    graph["inputs"]["mask"] = {"shape": [8], "dtype": "float32", "value": [0] * 7 + [{"number": "-inf"}]}
+    for masking in node("add", ["x", "mask"], "h"), node("where", ["mask", {"number": "-inf"}, "x"], "h"):
+        graph["nodes"] = [masking, node("softmax", ["h"], "y")]
+        normrun("run", normrun.write("g.json", graph), "--check-finite")
+    graph["nodes"][1] = node("exp", ["h"], "y")
+    assert "(exp)" in normrun("run", normrun.write("g.json", graph), "--check-finite", "--set=x=100", status=1).stdout
+
+
+def test_a_report_gives_margins_the_release_and_the_processor(normrun, case):
+    case("one")
+    report = normrun.json("corpus", "cases", "--device=cpu", "--junit=report.xml")
+    assert report["version"] == normrun("--version").stdout.strip() and report["processor"] not in (
+        "",
+        report["device"],
+    )
+    assert report["cases"][0]["margins"].keys() == {"y"} and 0 <= report["cases"][0]["margins"]["y"] < 1
+    assert f'name="version" value="{report["version"]}"' in (normrun.folder / "report.xml").read_text()

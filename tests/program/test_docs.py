@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 import onnx
 import pytest
 from conftest import PROGRAM, ROOT, build_program
+from safetensors.numpy import load_file, save_file
 
 PAGES = {file.name: file.read_text() for file in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))}
 #: These commands install, build, test or benchmark the project itself. tests/wheel and tests/torch try some.
@@ -38,7 +40,9 @@ def checkout(normrun, tmp_path):
 
 
 # The pages that are left out have tests of their own: below, in test_tutorial.py and in test_ranks.py.
-@pytest.mark.parametrize("page", sorted(PAGES.keys() - {"cookbook.md", "training.md", "tutorial.md", "ranks.md"}))
+@pytest.mark.parametrize(
+    "page", sorted(PAGES.keys() - {"cookbook.md", "models.md", "training.md", "tutorial.md", "ranks.md"})
+)
 def test_the_commands_of_a_page_run(compiler, checkout, page):
     for line in "".join(blocks_of(page, "sh")).splitlines():
         if line.startswith("make"):
@@ -50,13 +54,13 @@ def test_the_commands_of_a_page_run(compiler, checkout, page):
             assert done.returncode == 0, f"{line}\n{done.stdout.decode()}{done.stderr.decode()}"
 
 
-@pytest.mark.parametrize("page", ["architecture.md", "graph-format.md"])
+@pytest.mark.parametrize("page", ["architecture.md", "calls.md", "graph-format.md"])
 def test_the_graph_of_a_page_is_valid(normrun, tmp_path, page):
     (tmp_path / "graph.json").write_text(blocks_of(page, "json")[0])
     assert "float16" in normrun("check", "graph.json").stdout
 
 
-@pytest.mark.parametrize("page", ["importing.md", "python.md"])
+@pytest.mark.parametrize("page", ["calls.md", "importing.md", "python.md"])
 def test_the_python_of_a_page_makes_a_plan(checkout, monkeypatch, graph, normrun, page):
     monkeypatch.chdir(checkout)
     normrun.write("block.json", graph)
@@ -105,7 +109,25 @@ def test_the_commands_of_the_cookbook_verify_each_block(normrun, checkout):
     assert verified == set(ROOT.glob("graphs/examples/blocks/*.json"))
 
 
+def test_the_example_of_a_session_runs_the_tutorials_graph(normrun, checkout, tmp_path):
+    save_file({"weight": np.full(768, 3, np.float32)}, tmp_path / "weights.safetensors")
+    code = blocks_of("library.md", "cpp")[3].replace('"cuda"', '"cpu"')
+    (tmp_path / "use.cpp").write_text(f"#include <normrun/normrun.hpp>\nint main() {{ {code} }}")
+    subprocess.run(build_program(tmp_path / "use.cpp", tmp_path), cwd=tmp_path, env=normrun.environment, check=True)
+    np.testing.assert_allclose(load_file(tmp_path / "y.safetensors")["y"], np.full((2, 768), 3), rtol=1e-3)
+
+
+def run_commands(normrun, block):
+    """Returns what the last command prints."""
+    return [normrun(*shlex.split(command, comments=True)[1:]) for command in block.splitlines()][-1].stdout
+
+
 def test_the_example_of_training_keeps_all_its_steps(normrun, checkout):
-    for command in blocks_of("training.md", "sh")[0].splitlines():
-        normrun(*command.split()[1:])
-    assert normrun.json("run", "train.json", "--resume=state.safetensors")["outputs"]["next_step"]["max"] == 201
+    run_commands(normrun, blocks_of("training.md", "sh")[0])
+    assert load_file(checkout / "state.safetensors")["step"] == 200
+
+
+def test_the_classifier_learns_the_spirals(normrun, checkout):
+    subprocess.run([sys.executable, "-c", blocks_of("models.md", "python")[2]], cwd=checkout, check=True)
+    normrun.environment["OMP_NUM_THREADS"] = "1"
+    assert float(re.search(r"accuracy (\S+)", run_commands(normrun, blocks_of("models.md", "sh")[1]))[1]) > 0.95

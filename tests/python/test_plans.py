@@ -187,3 +187,25 @@ def test_a_gpu_plan_is_tuned_once(graph, tmp_path, caplog):
         for _ in range(2):
             normrun.compile(graph, "cuda", tune=True, cache_dir=tmp_path / "cache")
     assert sum(message.startswith("tuning ") for message in caplog.messages) == 1
+
+
+def test_a_built_graph_calls_another():
+    layer = normrun.Graph.from_dict(
+        {
+            "version": 1,
+            "defines": {"shift": 1},
+            "inputs": {name: {"shape": [2], "dtype": "float32"} for name in ("x", "weight")},
+            "nodes": [
+                {"op": "mul", "inputs": ["x", "weight"], "outputs": ["scaled"]},
+                {"op": "add", "inputs": ["scaled", "{shift}"], "outputs": ["y"]},
+            ],
+            "outputs": {"y": {"dtype": "float32"}},
+        }
+    )
+    graph = normrun.Graph()
+    results = graph.call(layer, {"x": graph.input("x", [2], "float32")}, repeat=2, prefix="{i}.", carry={"x": "y"})
+    graph.output("y", results["y"], "float32")
+    graph.define("shift", 10)
+    assert graph.hash() == graph.expanded().hash() and "graphs" not in graph.expanded().to_dict()
+    inputs = {name: np.float32([1, 2]) for name in ("x", "0.weight", "1.weight")}
+    assert normrun.compile(graph, "cpu")(inputs)["y"].tolist() == [21, 38]

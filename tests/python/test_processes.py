@@ -103,11 +103,11 @@ def test_matmul_leaves_the_thread_count_of_openblas():
         import ctypes, numpy as np, normrun
         blas = ctypes.CDLL("libopenblas.so.0")
         graph = normrun.Graph()
-        x = graph.input("x", [64, 64], "float32")
-        graph.output("y", x @ x, "float32")
+        x = graph.input("x", [64, 64], "float64")
+        graph.output("y", x @ x, "float64")
         for own, plans in (2, 1), (1, 2):
             blas.openblas_set_num_threads(own)
-            y = normrun.compile(graph, "cpu", threads=plans)(x=np.ones((64, 64), np.float32))["y"]
+            y = normrun.compile(graph, "cpu", threads=plans)(x=np.ones((64, 64)))["y"]
             print(y.mean(), blas.openblas_get_num_threads())
     """
     assert run_script(source).stdout == "64.0 2\n64.0 1\n"

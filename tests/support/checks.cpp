@@ -100,10 +100,10 @@ bool mentions(const std::string& message, std::initializer_list<std::string_view
 }
 
 HostTensors outputs_of(const Job& job, int misalignment, int steps) {
-  Session session(job.plan(), job.sizes(), misalignment);
-  session.load(job.inputs());
-  for (int step = 0; step < steps; ++step) session.executor().execute();
-  return session.outputs();
+  BoundExecutor bound(job.plan(), job.sizes(), misalignment);
+  bound.load(job.inputs());
+  for (int step = 0; step < steps; ++step) bound.executor().execute();
+  return bound.outputs();
 }
 
 std::string mismatch(const Job& job, int misalignment, int steps) {

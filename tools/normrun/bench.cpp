@@ -67,7 +67,7 @@ Json sweep(const Job& job, const ColdTimer& timer, int limit) {
 }
 
 Json measure(const Path& path, const Arguments& arguments) {
-  const Job job(with_schedules(open_source(path, arguments.options), arguments.schedules));
+  const Job job(with_schedules(open_graph(arguments, path), arguments.schedules));
   const ColdTimer timer = timer_for(job);
   Json result = {{"graph", path.string()},
                  {"device", Internals::state_of(job.plan()).prepared->device->description()},

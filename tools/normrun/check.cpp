@@ -7,7 +7,7 @@
 namespace normrun::tool {
 
 ExitStatus check(const Arguments& arguments) {
-  const Source source = open_source(arguments.paths[0], arguments.options);
+  const Source source = open_graph(arguments);
   const auto model = Internals::model_of(source.graph);
   const Program program = lower(*model, source.options);
   const Extents sizes = program.largest_sizes();

@@ -4,7 +4,7 @@
 
 #include "base/files.hpp"
 #include "harness/compare.hpp"
-#include "harness/inputs.hpp"
+#include "session/inputs.hpp"
 
 namespace normrun::tool {
 
@@ -34,6 +34,8 @@ struct Arguments {
   bool json = false;
 
   std::vector<Path> paths;
+  /// Each is NAME=VALUE.
+  std::vector<std::string> defines;
   InputSources inputs;
   Path output;
   Path expect;
@@ -43,6 +45,8 @@ struct Arguments {
   std::int64_t steps = 1;
   std::vector<std::string> watched;
   std::int64_t watch_every = 1;
+  /// 0 for never.
+  std::int64_t checkpoint_every = 0;
   bool paranoid = false;
   bool check_finite = false;
 
@@ -63,6 +67,10 @@ struct Arguments {
   bool schema = false;
   bool signatures = false;
 };
+
+/// A graph file or a plan file, with the options and defines of the command line.
+Source open_graph(const Arguments& arguments, const Path& file);
+inline Source open_graph(const Arguments& arguments) { return open_graph(arguments, arguments.paths[0]); }
 
 void check_not_overwritten(const Path& input, const Path& output);
 

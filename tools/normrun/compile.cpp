@@ -7,7 +7,7 @@ namespace normrun::tool {
 
 ExitStatus compile(const Arguments& arguments) {
   check_not_overwritten(arguments.paths[0], arguments.output);
-  const Plan plan = Plan::load(arguments.paths[0], arguments.options);
+  const Plan plan = open_graph(arguments).compile();
   plan.save(arguments.output);
   if (arguments.json) {
     fmt::print("{}\n", plan.describe());

@@ -37,19 +37,33 @@ std::vector<std::string> names_in(const std::vector<std::string>& words, const T
 
 }  // namespace
 
+Source open_graph(const Arguments& arguments, const Path& file) {
+  Source source = open_source(file, arguments.options);
+  for (const Path& called : Internals::called_files_of(source.graph)) {
+    for (const Path& written : {arguments.output, arguments.trace, arguments.dot})
+      check_not_overwritten(called, written);
+  }
+  for (const std::string& define : arguments.defines) {
+    const std::size_t equals = define.find('=');
+    if (equals == std::string::npos) refuse("--define " + printable(define), "expected NAME=VALUE");
+    source.graph.define(define.substr(0, equals), define.substr(equals + 1));
+  }
+  return source;
+}
+
 void check_not_overwritten(const Path& input, const Path& output) {
   if (is_same_file(input, output))
     refuse(printable(output.string()), "it is the file being read, and is not overwritten");
 }
 
 ExitStatus grad(const Arguments& arguments) {
-  const Graph graph = open_source(arguments.paths[0], arguments.options).graph;
+  const Graph graph = open_graph(arguments).graph;
   const auto model = Internals::model_of(graph);
   return save(
       graph.grad(names_in(arguments.of, model->outputs), names_in(arguments.wrt, model->inputs), arguments.grad),
       arguments);
 }
 
-ExitStatus import_graph(const Arguments& arguments) { return save(Graph::load(arguments.paths[0]), arguments); }
+ExitStatus import_graph(const Arguments& arguments) { return save(open_graph(arguments).graph, arguments); }
 
 }  // namespace normrun::tool

@@ -83,6 +83,7 @@ void write_reports(const CorpusArguments& asked, const CorpusReport& report,
 struct ChosenDevice {
   std::string name;
   std::string description;
+  std::string processor;
 };
 
 /// Settles `auto` once, and fails at once if a device that was asked for is missing.
@@ -93,8 +94,9 @@ ChosenDevice settle_device(const Options& options) {
       graph.output("y", graph.identity(graph.input("x", {0}, DType::float32)), DType::float32);
       const Plan plan = Plan::compile(
           graph, {.device = options.device, .streams = options.streams, .cache = false, .threads = options.threads});
-      return {to_text(
-          {{"name", plan.device()}, {"description", Internals::state_of(plan).prepared->device->description()}})};
+      const Device& device = *Internals::state_of(plan).prepared->device;
+      return {
+          to_text({{"name", plan.device()}, {"description", device.description()}, {"processor", device.processor()}})};
     } catch (const Error& error) {
       return {to_text({{"error", error.what()}, {"kind", error.kind()}})};
     }
@@ -105,7 +107,7 @@ ChosenDevice settle_device(const Options& options) {
     answer = Json::parse(outcome.text);
   });
   if (answer.contains("error")) throw Error(answer["kind"], "", answer["error"]);
-  return {answer["name"], answer["description"]};
+  return {answer["name"], answer["description"], answer["processor"]};
 }
 
 std::string for_shell(const std::string& word) {
@@ -145,7 +147,7 @@ CaseResult result_of(const Outcome& outcome) {
   if (outcome.end != Outcome::End::replied)
     return {outcome.end == Outcome::End::crashed ? Status::crashed : Status::timed_out, outcome.text};
   const Json reply = Json::parse(outcome.text);
-  return {reply[0], reply[1], false, reply[2], reply[3], reply[4], reply[5]};
+  return {reply[0], reply[1], false, reply[2], reply[3], reply[4], reply[5], reply[6]};
 }
 
 void print_case(const CaseReport& report) {
@@ -187,14 +189,15 @@ ExitStatus corpus(const Arguments& arguments) {
     refuse(printable(asked.baseline.string()), "it has a time for none of these cases");
   if (!arguments.json) fmt::print("device: {}\n", device.description);
 
-  CorpusReport report{device.description, map_to_vector(cases, [](const Case& one) { return CaseReport{one}; })};
+  CorpusReport report{device.description, device.processor,
+                      map_to_vector(cases, [](const Case& one) { return CaseReport{one}; })};
   Progress progress("case", count_of(cases));
   int finished = 0;
   const auto work = [&](int index) {
     settings.allowed_microseconds = baseline.allowed_microseconds(cases[index].name);
     const CaseResult result = run_case(cases[index].folder, settings);
     return Reply{to_text({result.status, result.message, result.microseconds, result.spread, result.compared_with,
-                          result.warnings}),
+                          result.warnings, result.margins}),
                  result.is_tainted};
   };
   run_isolated(count_of(cases), {asked.jobs, asked.most_seconds}, work, [&](int index, const Outcome& outcome) {

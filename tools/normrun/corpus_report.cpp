@@ -55,7 +55,8 @@ std::string CorpusReport::summary() const {
 }
 
 Json CorpusReport::json() const {
-  Json report = {{"device", device}, {"slower", count_slower()}};
+  Json report = {
+      {"version", NORMRUN_VERSION}, {"device", device}, {"processor", processor}, {"slower", count_slower()}};
   for (int status = 0; status < count_of(status_names); ++status)
     report[status_names.at(status)] = count(Status{status});
   report["cases"] = map_to_vector(cases, [](const CaseReport& one) {
@@ -65,6 +66,7 @@ Json CorpusReport::json() const {
                   {"message", one.result.message},
                   {"compared_with", one.result.compared_with},
                   {"warnings", one.result.warnings},
+                  {"margins", one.result.margins},
                   {"repeat", one.repeat},
                   {"seconds", one.seconds},
                   {"slower", one.slower_than.has_value()}};
@@ -78,9 +80,15 @@ Json CorpusReport::json() const {
 std::string CorpusReport::junit() const {
   std::string text = fmt::format(R"(<?xml version="1.0" encoding="UTF-8"?>
 <testsuite name="normrun corpus" tests="{}" failures="{}" errors="{}" skipped="{}">
+  <properties>
+    <property name="version" value="{}"/>
+    <property name="device" value="{}"/>
+    <property name="processor" value="{}"/>
+  </properties>
 )",
                                  cases.size(), count(Status::failed) + count_slower(),
-                                 count(Status::crashed) + count(Status::timed_out), count(Status::skipped));
+                                 count(Status::crashed) + count(Status::timed_out), count(Status::skipped),
+                                 NORMRUN_VERSION, xml_text(device), xml_text(processor));
   for (const CaseReport& report : cases) {
     const Path name = report.subject.name;
     text += fmt::format("  <testcase classname=\"{}\" name=\"{}\" time=\"{:.3f}\">{}</testcase>\n",

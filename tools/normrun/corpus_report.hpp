@@ -17,6 +17,7 @@ struct CaseReport {
 
 struct CorpusReport {
   std::string device;
+  std::string processor;
   std::vector<CaseReport> cases;
 
   std::int64_t count(Status status) const;

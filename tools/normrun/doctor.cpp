@@ -89,7 +89,8 @@ Diagnosis diagnose(const Options& options) {
   }
   diagnosis.libraries.insert(diagnosis.libraries.end(),
                              {look_for("cuBLASLt", cuda::cublaslt_library), look_for("NCCL", nccl::library_info),
-                              look_for("MPI", mpi::library_info), look_for("BLAS", cpu::blas_library)});
+                              look_for("MPI", mpi::library_info), look_for("oneDNN", cpu::onednn_library),
+                              look_for("BLAS", cpu::blas_library)});
   return diagnosis;
 }
 

@@ -96,6 +96,14 @@ void add_run_options(CLI::App& command, Arguments& arguments) {
   command
       .add_option("--input", arguments.inputs.specs, "FILE, NAME=FILE or NAME=FILE:KEY (.safetensors, .npy or .npz)")
       ->allow_extra_args(false);
+  command.add_option("--set", arguments.inputs.settings, "NAME=VALUE: one number for an input, or a list with commas")
+      ->allow_extra_args(false);
+  command.add_option("--batches", arguments.inputs.batches, "Each step takes the next rows of this file's tensors");
+  CLI::Option* const checkpoint = command.add_option(
+      "--checkpoint", arguments.inputs.checkpoint, "Continue from this file if it exists, and save the state into it");
+  command.add_option("--checkpoint-every", arguments.checkpoint_every, "Also save after every Nth step")
+      ->check(CLI::Range(std::int64_t{1}, INT64_MAX))
+      ->needs(checkpoint);
   command.add_option("--output", arguments.output, "Write the outputs here");
   command.add_option("--expect", arguments.expect, "Compare the outputs with this file");
   command.add_flag("--verify", arguments.verify, "Compare the outputs with the reference device's");
@@ -118,7 +126,9 @@ void add_run_options(CLI::App& command, Arguments& arguments) {
 void add_grad_options(CLI::App& command, Arguments& arguments) {
   GradOptions& options = arguments.grad;
   command.add_option("--of", arguments.of, "Outputs, with commas between")->required()->allow_extra_args(false);
-  command.add_option("--wrt", arguments.wrt, "Inputs, with commas between")->required()->allow_extra_args(false);
+  command.add_option("--wrt", arguments.wrt, "Inputs, with commas between; * stands for any text")
+      ->required()
+      ->allow_extra_args(false);
   command.add_option("--output", arguments.output, "The new graph file")->required();
   command.add_flag("--backward-only", options.backward_only, "Drop the graph's own outputs");
   command.add_option("--clip-norm", options.clip_norm, "Scale the gradients down to this norm, taken over all of them");
@@ -148,8 +158,14 @@ void declare_commands(CLI::App& app, Arguments& arguments, RawOptions& raw, Comm
     add_shared_options(subcommand, arguments, raw);
     return subcommand;
   };
+  const auto with_defines = [&](CLI::App& command) -> CLI::App& {
+    command.add_option("--define", arguments.defines, "NAME=VALUE, for one of the graph's defines")
+        ->allow_extra_args(false);
+    return command;
+  };
   const auto with_graph = [&](CLI::App& command) -> CLI::App& {
-    command.add_option("GRAPH", arguments.paths, "A graph file or a plan file")
+    with_defines(command)
+        .add_option("GRAPH", arguments.paths, "A graph file or a plan file")
         ->required()
         ->expected(1)
         ->allow_extra_args(false);
@@ -167,7 +183,7 @@ void declare_commands(CLI::App& app, Arguments& arguments, RawOptions& raw, Comm
   planning.add_option("--ranks", arguments.ranks, "Plan for this many ranks")->check(CLI::Range(1, 1 << 16));
   planning.add_option("--dot", arguments.dot, "Draw nodes, kernels and streams for Graphviz");
 
-  CLI::App& timing = add("bench", "Time graphs beside a copy of the same bytes", bench);
+  CLI::App& timing = with_defines(add("bench", "Time graphs beside a copy of the same bytes", bench));
   timing.add_option("GRAPH", arguments.paths, "Graph files or plan files")->required();
   timing
       .add_option("--schedule", arguments.schedules,
@@ -177,7 +193,8 @@ void declare_commands(CLI::App& app, Arguments& arguments, RawOptions& raw, Comm
   timing.add_option("--sweep-limit", raw.sweep_limit, "How many of them, the most promising first (default 24)")
       ->check(CLI::PositiveNumber);
 
-  CLI::App& tuning = add("tune", "Time the likeliest schedules and cuts, and keep the fastest for --tune", tune);
+  CLI::App& tuning =
+      with_defines(add("tune", "Time the likeliest schedules and cuts, and keep the fastest for --tune", tune));
   tuning.add_option("GRAPH", arguments.paths, "Graph files or plan files")->required();
   tuning.add_option("--candidates", arguments.candidates, "Schedules to time for each large kernel (default 16)")
       ->check(CLI::Range(1, 10000));

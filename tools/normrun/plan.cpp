@@ -10,13 +10,29 @@
 namespace normrun::tool {
 namespace {
 
+/// The nodes of each call stand on a line of their own, which names the call once.
+std::string list_nodes(const std::vector<int>& nodes, const Model& model) {
+  constexpr std::string_view mark = ", node ";
+  std::string text;
+  std::string last_call;
+  for (const int node : nodes) {
+    const std::string& title = model.nodes[node].title;
+    const std::size_t cut = title.rfind(mark);
+    const std::string call = cut == std::string::npos ? "" : title.substr(0, cut + mark.size());
+    if (!text.empty()) text += call == last_call ? ", " : "\n            ";
+    text += title.substr(call == last_call ? call.size() : 0);
+    last_call = call;
+  }
+  return text;
+}
+
 void print_kernel(int index, const PlanSummary::Kernel& kernel, const Model& model) {
   std::vector<int> nodes = kernel.nodes;
   std::ranges::sort(nodes);
   fmt::print("\nkernel {}: {}, on stream {}{}\n", index, kernel.name, kernel.stream,
              kernel.needs.empty() ? "" : fmt::format(", after {}", fmt::join(kernel.needs, ", ")));
   const auto line = [](const char* label, const std::string& text) { fmt::print("  {:10}{}\n", label, text); };
-  if (!nodes.empty()) line("nodes", join(map_to_vector(nodes, [&](int node) { return model.nodes[node].title; })));
+  if (!nodes.empty()) line("nodes", list_nodes(nodes, model));
   if (index > 0)
     line("cut", kernel.cut_reason.empty() ? "it shares no large tensor with an earlier kernel" : kernel.cut_reason);
   line("moves", format_bytes(kernel.bytes));
@@ -68,7 +84,7 @@ void write_sources(const PlanSummary& summary, const Path& folder) {
 
 ExitStatus plan(const Arguments& arguments) {
   check_not_overwritten(arguments.paths[0], arguments.dot);
-  Source source = open_source(arguments.paths[0], arguments.options);
+  Source source = open_graph(arguments);
   source.overrides.ranks = arguments.ranks != 0 ? arguments.ranks : launched_ranks();
   const Plan compiled = source.compile();
   const Internals::PlanState& state = Internals::state_of(compiled);

@@ -14,7 +14,10 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress() { clear(); }
 
-  void show(std::int64_t done);
+  /// Whether `show` would print now.
+  bool is_due() const;
+  /// `details` follow the count and the rate.
+  void show(std::int64_t done, const std::string& details = "");
   /// Makes room for other output.
   void clear();
 

@@ -1,43 +1,14 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "commands.hpp"
-#include "harness/job.hpp"
-
-#include "harness/checkpoint.hpp"
 #include "harness/finite.hpp"
 #include "harness/paranoid.hpp"
-#include "progress.hpp"
-#include "run_report.hpp"
-#include "table.hpp"
+#include "harness/saved_outputs.hpp"
+#include "steps.hpp"
 #include "world.hpp"
 
 namespace normrun::tool {
 namespace {
-
-/// Chrome's trace format, which Perfetto opens: one track for each stream.
-Json timeline(const PlanSummary& summary, const std::vector<Interval>& intervals) {
-  Json events = Json::array();
-  for (int stream = 0; stream < summary.streams; ++stream) {
-    events.push_back({{"ph", "M"},
-                      {"name", "thread_name"},
-                      {"pid", 1},
-                      {"tid", stream + 1},
-                      {"args", {{"name", fmt::format("stream {}", stream)}}}});
-  }
-  for (std::size_t index = 0; index < intervals.size(); ++index) {
-    const PlanSummary::Kernel& kernel = summary.kernels[index];
-    const auto [start, end] = intervals[index];
-    events.push_back({{"ph", "X"},
-                      {"name", kernel.name},
-                      {"pid", 1},
-                      {"tid", kernel.stream + 1},
-                      {"ts", start},
-                      {"dur", end - start},
-                      {"args", {{"bytes", kernel.bytes}}}});
-  }
-  return {{"traceEvents", events}, {"displayTimeUnit", "ns"}};
-}
 
 /// What can be refused is refused before the run, which may be long.
 void check_arguments(const Job& job, const Arguments& arguments) {
@@ -51,8 +22,13 @@ void check_arguments(const Job& job, const Arguments& arguments) {
   }
   check_not_overwritten(arguments.expect, arguments.trace);
   const auto resolved = [](const Path& file) { return std::filesystem::weakly_canonical("." / file); };
-  if (!arguments.trace.empty() && resolved(arguments.trace) == resolved(arguments.output))
-    refuse("--trace", "it names the same file as --output");
+  const Path& checkpoint = arguments.inputs.checkpoint;
+  for (const auto& [file, other, names] : {std::tuple(arguments.trace, arguments.output, "--trace and --output"),
+                                           {checkpoint, arguments.output, "--checkpoint and --output"},
+                                           {checkpoint, arguments.trace, "--checkpoint and --trace"}}) {
+    if (!file.empty() && resolved(file) == resolved(other)) refuse(names, "they name the same file");
+  }
+  if (!checkpoint.empty() && job.has_state()) check_writable(checkpoint);
   for (const std::string& name : arguments.watched) {
     if (!contains(outputs, name)) refuse("--watch", "{}", unknown("output", name, outputs));
     const Extents shape = job.plan().tensor(job.plan().slot(name)).shape;
@@ -61,38 +37,10 @@ void check_arguments(const Job& job, const Arguments& arguments) {
   }
 }
 
-HostTensors execute(const Job& job, const Arguments& arguments, RunReport& report) {
-  Session session(job.plan(), job.sizes());
-  session.load(job.inputs());
-  Progress progress("step", arguments.steps);
-  for (std::int64_t step = 1; step <= arguments.steps; ++step) {
-    const bool is_last = step == arguments.steps;
-    if (is_last && !arguments.trace.empty()) {
-      const PlanSummary& summary = Internals::state_of(job.plan()).prepared->executable->summary();
-      write_file(arguments.trace, to_text(timeline(summary, Internals::trace(session.executor()))));
-    } else {
-      session.executor().execute();
-    }
-    if (!arguments.watched.empty() && (is_last || step % arguments.watch_every == 0)) {
-      std::string line = fmt::format("step {}", step);
-      for (const std::string& name : arguments.watched) {
-        const double value = session.download(job.plan().slot(name)).at(0);
-        report.add_watched(name, value);
-        line += fmt::format("  {} {:.8g}", printable(name), value);
-      }
-      progress.clear();
-      fmt::print(arguments.json ? stderr : stdout, "{}\n", line);
-      static_cast<void>(std::fflush(stdout));
-    }
-    progress.show(step);
-  }
-  return session.outputs();
-}
-
 ExitStatus run_rank(const Arguments& arguments, const World& world) {
-  const Job job(open_source(arguments.paths[0], arguments.options), arguments.inputs);
+  const Job job(open_graph(arguments), arguments.inputs);
   check_arguments(job, arguments);
-  for (const std::string& finding : job.inputs().find_misnamed()) log(LogLevel::warning, finding);
+  job.inputs().warn_of_unused_tensors();
   HostTensors kept = arguments.output.empty() ? HostTensors{} : tensors_to_keep(job, arguments.output);
   std::optional<Expected> expected;
   if (!arguments.expect.empty()) expected.emplace(job, arguments.expect, arguments.expect.string());
@@ -101,7 +49,17 @@ ExitStatus run_rank(const Arguments& arguments, const World& world) {
   world.agree_on(job, arguments);
 
   RunReport report(job, world.rank(), world.count());
-  HostTensors outputs = execute(job, arguments, report);
+  // Ranks would catch a signal in different steps, and wait for each other.
+  std::optional<Steps> steps(std::in_place, job, arguments, report, world.count() == 1);
+  steps->run();
+  if (steps->has_stopped()) {
+    if (world.count() > 1) world.abort("the state has diverged", comparison_failed);
+    steps->save_checkpoint();
+    return report.passed() ? done : report.print(arguments.json);
+  }
+  HostTensors outputs = steps->outputs();
+  // The checks below need device memory of their own.
+  if (arguments.inputs.checkpoint.empty()) steps.reset();
   for (const auto& [name, tensor] : outputs) report.add_output(name, tensor);
   if (expected || arguments.verify)
     report.add_verdict(judge_outputs(job, outputs, expected, arguments.verify, arguments.steps, arguments.tolerance));
@@ -118,6 +76,8 @@ ExitStatus run_rank(const Arguments& arguments, const World& world) {
     if (const std::string state = find_diverged_state(job, outputs); !state.empty())
       report.add_failure("the run has diverged: " + state);
   }
+
+  if (steps && report.passed()) steps->save_checkpoint();
 
   // Results that failed are still worth a look, but must not replace a file that is there.
   if (!report.passed() && std::filesystem::is_regular_file(arguments.output)) {
@@ -137,6 +97,7 @@ ExitStatus run(const Arguments& arguments) {
     const ExitStatus status = run_rank(world.join(arguments), world);
     static_cast<void>(std::fflush(stdout));
     world.leave();
+    Steps::pass_on_signal();
     return status;
   } catch (const std::exception& error) {
     if (world.count() > 1) world.abort(error.what(), status_for(error));

@@ -3,8 +3,8 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "commands.hpp"
-#include "harness/job.hpp"
 #include "progress.hpp"
+#include "session/job.hpp"
 #include "table.hpp"
 
 namespace normrun::tool {
@@ -47,7 +47,7 @@ ExitStatus tune(const Arguments& arguments) {
     check_writable(arguments.output);
   }
   for (const Path& path : arguments.paths) {
-    Source source = open_source(path, arguments.options);
+    Source source = open_graph(arguments, path);
     std::optional<Progress> progress;
     int total = 0;
     const auto show = [&](int done, int known) {

@@ -24,11 +24,7 @@ int from_environment(std::initializer_list<const char*> names, int fallback) {
   return fallback;
 }
 
-std::string with_rank(std::string text, int rank) {
-  for (std::size_t at = 0; (at = text.find(rank_mark, at)) != std::string::npos;)
-    text.replace(at, rank_mark.size(), std::to_string(rank));
-  return text;
-}
+std::string with_rank(const std::string& text, int rank) { return replace_all(text, rank_mark, std::to_string(rank)); }
 
 bool is_set(const char* name) { return std::getenv(name) != nullptr; }  // NOLINT(concurrency-mt-unsafe)
 
@@ -40,11 +36,12 @@ bool involves_ranks(const Arguments& arguments) {
   std::vector<std::string> words = arguments.inputs.specs;
   append_all(words,
              std::initializer_list<std::string>{arguments.paths[0], arguments.output, arguments.expect, arguments.trace,
-                                                arguments.inputs.resume, arguments.options.device});
+                                                arguments.inputs.resume, arguments.inputs.batches,
+                                                arguments.inputs.checkpoint, arguments.options.device});
   if (std::ranges::any_of(words, [](const std::string& word) { return with_rank(word, 0) != word; })) return true;
   // A pipe can be read only once.
   if (!std::filesystem::is_regular_file(arguments.paths[0])) return true;
-  const Source source = open_source(arguments.paths[0], arguments.options);
+  const Source source = open_graph(arguments);
   return !lower_in_general(*Internals::model_of(source.graph)).collectives.empty();
 }
 
@@ -90,13 +87,13 @@ std::string World::local_device(const std::string& asked) const {
 }
 
 Arguments World::join(Arguments arguments) {
-  for (const Path& file : {arguments.output, arguments.trace}) {
+  for (const Path& file : {arguments.output, arguments.trace, arguments.inputs.checkpoint}) {
     if (count_ > 1 && !file.empty() && file.string().find(rank_mark) == std::string::npos)
       refuse(printable(file.string()), "all {} ranks would write this file; put {} into its name", count_, rank_mark);
   }
   for (std::string& spec : arguments.inputs.specs) spec = with_rank(spec, rank_);
-  for (Path* file :
-       {arguments.paths.data(), &arguments.output, &arguments.expect, &arguments.trace, &arguments.inputs.resume})
+  for (Path* file : {arguments.paths.data(), &arguments.output, &arguments.expect, &arguments.trace,
+                     &arguments.inputs.resume, &arguments.inputs.batches, &arguments.inputs.checkpoint})
     *file = with_rank(file->string(), rank_);
   if (count_ == 1) return arguments;
 
@@ -129,6 +126,7 @@ void World::agree_on(const Job& job, const Arguments& arguments) const {
   agree_on("choice of --steps, --expect, --verify, --paranoid, --check-finite or --no-fuse",
            fmt::format("{} {} {} {} {} {}", arguments.steps, arguments.expect.empty(), arguments.verify,
                        arguments.paranoid, arguments.check_finite, state.options.fuse));
+  agree_on("step in its checkpoint", std::to_string(job.inputs().start().steps));
   const Extents sizes =
       map_to_vector(program.symbols, [&](const Symbol& symbol) { return job.sizes().at(symbol.name); });
   agree_on("size of a tensor that the ranks exchange; only the batch may differ",

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "commands.hpp"
-#include "harness/job.hpp"
+#include "session/job.hpp"
 
 namespace normrun::tool {
 

@@ -86,15 +86,15 @@ class CallPlanner {
     const Instruction& instruction = program_[value];
     const Shape& shape = instruction.shape;
     std::vector<int> reads;
-    const auto matrices = [&](ValueId operand, bool may_be_transposed) {
+    const auto matrices = [&](ValueId operand, bool may_be_transposed, bool may_be_narrow) {
       const DType own = program_[operand].dtype;
-      const DType dtype = support == GemmSupport::plain ? carrier_of(own) : own;
+      const DType dtype = may_be_narrow ? own : carrier_of(own);
       const Located located = read(operand, dtype, suits_blas(operand, may_be_transposed));
       reads.push_back(located.buffer);
       return *as_matrices(program_[operand].shape, dtype, located.layout, largest_);
     };
-    const MatrixLayout a = matrices(instruction.operands[0], true);
-    const MatrixLayout b = matrices(instruction.operands[1], true);
+    const MatrixLayout a = matrices(instruction.operands[0], true, support == GemmSupport::fused);
+    const MatrixLayout b = matrices(instruction.operands[1], true, true);
     const Located y = write(value, suits_blas(value, false));
     Gemm product{element_count(Shape(shape.begin(), shape.end() - 2)),
                  shape.end()[-2],
@@ -106,7 +106,7 @@ class CallPlanner {
     product.epilogue = instruction.epilogue;
     if (product.epilogue.has_bias)
       reads.push_back(read(instruction.operands[2], instruction.dtype, is_contiguous).buffer);
-    if (product.epilogue.beta != 0) product.c = matrices(instruction.operands[2], false);
+    if (product.epilogue.beta != 0) product.c = matrices(instruction.operands[2], false, true);
     fold_batches(product);
     std::vector<int> nodes = instruction.epilogue.nodes;
     append_once(nodes, instruction.node);

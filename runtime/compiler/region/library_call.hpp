@@ -65,7 +65,7 @@ struct LibraryCall {
 
 /// What the library that multiplies matrices can do.
 enum class GemmSupport {
-  plain,  ///< float32 and float64, with an alpha.
+  plain,  ///< float32 and float64, with an alpha. Only b may have 16 bits.
   fused,  ///< Also 16-bit operands and results, a bias or c, and an activation.
 };
 

@@ -21,7 +21,7 @@ class NORMRUN_API Graph {
 
   /// Both also take the JSON of cuDNN's frontend.
   static Graph load(const std::filesystem::path& file);
-  /// `source` names the text in messages.
+  /// `source` names the text in messages, and the paths of called graphs are relative to it.
   static Graph parse(std::string_view json, const std::string& source = "graph");
   std::string to_json() const;
   void save(const std::filesystem::path& file) const;
@@ -29,9 +29,13 @@ class NORMRUN_API Graph {
   void validate() const;
   /// Text layout, key order, node order, `name` and `doc` do not change it.
   std::string hash() const;
+  /// Gives one of the graph's "defines" another value, such as "16" or "bfloat16".
+  void define(const std::string& name, const std::string& value);
+  /// The same graph with no defines and no calls.
+  Graph expanded() const;
 
   /// This graph with the gradients of the outputs `of` by the inputs `wrt`. It takes an input "grad_NAME" for each of
-  /// `of` but a lone scalar, and gives an output "grad_NAME" for each of `wrt`.
+  /// `of` but a lone scalar, and gives an output "grad_NAME" for each of `wrt`. In a name, * stands for any text.
   Graph grad(const std::vector<std::string>& of, const std::vector<std::string>& wrt,
              const GradOptions& options = {}) const;
 
@@ -44,6 +48,10 @@ class NORMRUN_API Graph {
   Tensor declare(Tensor tensor, DType dtype);
   /// A tensor that the graph already has.
   Tensor tensor(const std::string& name);
+  /// Adds the nodes of `graph` as it is now. Its inputs that `inputs` does not name become inputs of this graph.
+  /// Returns its outputs by name, except those that update such an input: they become outputs of this graph.
+  std::map<std::string, Tensor> call(const Graph& graph, const std::map<std::string, Port>& inputs,
+                                     const CallOptions& options = {});
 
   // A method for each op. Most are generated from the op table; those below have signatures of their own.
 #include <normrun/op_methods.inc>

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstdint>
 #include <limits>
+#include <map>
 #include <normrun/dtype.hpp>
 #include <optional>
 #include <string>
@@ -49,6 +50,14 @@ struct OutputOptions {
   std::optional<std::vector<std::int64_t>> strides{};
   std::optional<std::int64_t> uid{};
   std::optional<Tensor> updates{};
+};
+
+struct CallOptions {
+  std::int64_t repeat = 1;
+  /// Begins the names of the inputs that the call leaves unbound. "{i}" stands for the round.
+  std::string prefix{};
+  /// By input: the output of the previous round that feeds it.
+  std::map<std::string, std::string> carry{};
 };
 
 struct NormOptions {

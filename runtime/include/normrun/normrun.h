@@ -16,6 +16,8 @@ typedef struct normrun_options normrun_options;
 typedef struct normrun_plan normrun_plan;
 typedef struct normrun_executor normrun_executor;
 typedef struct normrun_function normrun_function;
+typedef struct normrun_tensors normrun_tensors;
+typedef struct normrun_session normrun_session;
 
 /* One of the caller's arrays, under the name of an input or an output. `shape` may be NULL where the other arrays
    settle it, and `strides` where the array lies as the graph says. A host scalar's `data` is a double on the host, or
@@ -79,6 +81,34 @@ NORMRUN_API normrun_status normrun_function_tensor(const normrun_function* funct
 NORMRUN_API normrun_status normrun_function_call(const normrun_function* function, const normrun_array* arrays,
                                                  int count, void* stream);
 NORMRUN_API void normrun_function_destroy(normrun_function* function);
+
+/* Tensors by name, in files or in host memory. Elements are contiguous, and dtypes are named as in a graph file.
+   `file` is a .safetensors, .npy or .npz file, the .index.json of a sharded checkpoint, or NULL for no tensors yet. */
+NORMRUN_API normrun_status normrun_tensors_open(const char* file, normrun_tensors** tensors);
+NORMRUN_API normrun_status normrun_tensors_save(const normrun_tensors* tensors, const char* file);
+/* The name of the tensor at `index`, or NULL past the last. The text lasts until this thread's next such call. */
+NORMRUN_API normrun_status normrun_tensors_name(const normrun_tensors* tensors, int index, const char** name);
+/* `shape` has room for 8; any of the results may be NULL. */
+NORMRUN_API normrun_status normrun_tensors_describe(const normrun_tensors* tensors, const char* name,
+                                                    const char** dtype, int* rank, int64_t* shape);
+/* Copies a tensor into host memory, converted to `dtype`. `bytes` must be its size in that dtype. */
+NORMRUN_API normrun_status normrun_tensors_read(const normrun_tensors* tensors, const char* name, const char* dtype,
+                                                void* elements, int64_t bytes);
+NORMRUN_API normrun_status normrun_tensors_set(normrun_tensors* tensors, const char* name, const char* dtype, int rank,
+                                               const int64_t* shape, const void* elements, int64_t bytes);
+NORMRUN_API void normrun_tensors_destroy(normrun_tensors* tensors);
+
+/* A session is a plan with device memory of its own. Each input comes from the tensor of its name, or is drawn from its
+   "init". `file` is a graph file or a plan file. `inputs` and `options` may be NULL. */
+NORMRUN_API normrun_status normrun_session_load(const char* file, const normrun_tensors* inputs,
+                                                const normrun_options* options, uint64_t seed,
+                                                normrun_session** session);
+NORMRUN_API normrun_status normrun_session_write(normrun_session* session, const normrun_tensors* inputs);
+NORMRUN_API normrun_status normrun_session_run(normrun_session* session);
+/* Adds an output or an input to `tensors`. A NULL `name` adds all inputs that outputs update. */
+NORMRUN_API normrun_status normrun_session_read(const normrun_session* session, const char* name,
+                                                normrun_tensors* tensors);
+NORMRUN_API void normrun_session_destroy(normrun_session* session);
 
 /* Gives LibTorch the operator that an AOTInductor package calls for each of normrun's regions. The program must have
    loaded LibTorch 2.10 or later. */

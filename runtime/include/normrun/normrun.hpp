@@ -6,3 +6,4 @@
 #include <normrun/graph.hpp>
 #include <normrun/log.hpp>
 #include <normrun/plan.hpp>
+#include <normrun/session.hpp>

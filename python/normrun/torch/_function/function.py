@@ -31,7 +31,7 @@ class Function:
         dims: Dims | None = None,
         process_group: "torch.distributed.ProcessGroup | None" = None,
     ) -> None:
-        document, ranges = as_graph(graph).to_dict(), as_ranges(dims)
+        document, ranges = as_graph(graph).expanded().to_dict(), as_ranges(dims)
         for symbol in ranges.keys() & (document.get("symbols") or {}).keys():
             document["symbols"][symbol] = ranges[symbol][1]
         with_updates = step_of(document, dims=ranges, group=name_of_group(process_group))

@@ -1,4 +1,4 @@
-#include "harness/checkpoint.hpp"
+#include "harness/saved_outputs.hpp"
 
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
@@ -11,17 +11,18 @@ bool replaces_state(const Job& job, const Path& file) {
   return std::filesystem::is_regular_file(file) && (!job.inputs().resumed().file.empty() || job.inputs().reads(file));
 }
 
-std::string find_diverged_state(const Job& job, const HostTensors& outputs) {
+std::string find_diverged_state(const Job& job, const HostTensors& state) {
   const Program& program = Internals::state_of(job.plan()).program();
   for (const Binding& output : program.bindings) {
     if (!output.updates) continue;
-    const HostTensor& tensor = outputs.at(output.name);
+    const Binding& input = program.bindings[*output.updates];
+    const auto& [name, tensor] = *state.find(state.contains(input.name) ? input.name : output.name);
     const Summary after = summarize(tensor);
     if (after.nans + after.infinities == 0) continue;
     // State may start out so, as a running maximum does at -inf.
-    const Summary before = summarize(job.inputs().get(program.bindings[*output.updates], tensor.shape));
+    const Summary before = summarize(job.inputs().get(input, tensor.shape));
     if (after.nans > before.nans || after.infinities > before.infinities)
-      return fmt::format("{} holds {} NaN and {} infinite values", quote(output.name), after.nans, after.infinities);
+      return fmt::format("{} holds {} NaN and {} infinite values", quote(name), after.nans, after.infinities);
   }
   return {};
 }

@@ -1,4 +1,4 @@
-#include "harness/draw.hpp"
+#include "session/draw.hpp"
 
 #include <cmath>
 #include <numbers>

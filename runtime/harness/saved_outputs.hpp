@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/job.hpp"
+#include "session/job.hpp"
 
 /// What a run that carries state must take care of when it saves its outputs.
 namespace normrun {
@@ -9,7 +9,8 @@ namespace normrun {
 bool replaces_state(const Job& job, const Path& file);
 
 /// Names an updated input that the run has left with more NaNs or infinities than it had. Empty if there is none.
-std::string find_diverged_state(const Job& job, const HostTensors& outputs);
+/// `state` has each updated input under its own name, or under that of the output that updates it.
+std::string find_diverged_state(const Job& job, const HostTensors& state);
 
 /// The tensors of the resumed file that must go into `file` beside the outputs. If `file` is the resumed file, they are
 /// all that no output replaces. Otherwise they are the frozen weights, without which `file` could not be resumed.

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "api/plan_file.hpp"
-#include "io/tensor_file.hpp"
+#include "session/batches.hpp"
 
 namespace normrun {
 
@@ -13,6 +13,14 @@ struct InputSources {
   std::uint64_t seed = 0;
   /// An earlier run's outputs, which replace the inputs that they update.
   Path resume{};
+  /// Each is NAME=VALUE.
+  std::vector<std::string> settings{};
+  /// A file of which each step takes the next rows.
+  Path batches{};
+  /// A file of state under the inputs' names, which need not exist yet.
+  Path checkpoint{};
+  /// Tensors that a library's user gives, by their names.
+  std::vector<StoredTensor> tensors{};
 };
 
 /// What a run knows of the file that it resumes from.
@@ -24,7 +32,8 @@ struct ResumedFile {
   std::vector<std::string> frozen{};
 };
 
-/// Where a run's inputs come from: files, or draws.
+/// Where a run's inputs come from. Later sources go before earlier ones: draws, whole files, a checkpoint, NAME=FILE,
+/// settings and batches. But an input that the graph updates comes from the checkpoint whenever that has it.
 class Inputs {
  public:
   /// Only headers are read.
@@ -33,10 +42,15 @@ class Inputs {
   std::uint64_t seed() const { return seed_; }
 
   const ResumedFile& resumed() const { return resumed_; }
+  const std::optional<Checkpoint>& checkpoint() const { return checkpoint_; }
+  const Batches& batches() const { return batches_; }
+  /// Where the run's first step begins.
+  const Position& start() const { return start_; }
   bool reads(const Path& file) const;
 
-  /// A sentence for each input that is drawn although a file seems to hold it under another name.
-  std::vector<std::string> find_misnamed() const;
+  /// Logs each input that is drawn although a file seems to hold it under another name, and the weights that a model
+  /// of called graphs leaves unused.
+  void warn_of_unused_tensors() const;
   /// The names of the tensors that give no input, in the files that were given whole.
   std::vector<std::string> unused_names() const;
   /// The names of the inputs that no file gives.
@@ -50,7 +64,7 @@ class Inputs {
   /// Symbols that the options leave open are entered there.
   Sizes settle_sizes(Source& source) const;
 
-  /// The input in the graph's dtype. `shape` is what the graph expects.
+  /// The input of the first step, in the graph's dtype. `shape` is what the graph expects.
   HostTensor get(const Binding& input, const Extents& shape) const;
   /// The same a piece at a time, so that it is never in memory twice.
   void feed(const Binding& input, const Extents& shape, const TakePiece& take) const;
@@ -58,6 +72,12 @@ class Inputs {
  private:
   void add_file(const std::string& path);
   void add_state(const Path& path, const std::vector<std::string>& given_by_name);
+  /// Returns the input's name.
+  std::string add_setting(const std::string& setting);
+  void add_checkpoint(const Path& path, const std::vector<std::string>& given_by_name);
+  void add_batches(const Path& path, const std::vector<std::string>& given_by_name);
+  bool is_updated(const std::string& input) const;
+  bool is_given(const std::string& input) const;
   std::vector<StoredTensor> unused_tensors() const;
   void add_named(const std::string& name, const std::string& location);
   bool is_renewed_by_a_run(const StoredTensor& tensor) const;
@@ -66,11 +86,20 @@ class Inputs {
   std::uint64_t seed_;
   /// By input.
   std::map<std::string, StoredTensor> stored_;
+  /// The inputs that are set to one number.
+  std::map<std::string, Number> constants_;
   /// All that the files hold.
   std::map<Path, std::vector<StoredTensor>> files_;
   /// The files whose tensors go by their own names, and not by NAME=FILE.
   std::vector<Path> whole_files_;
   ResumedFile resumed_;
+  std::optional<Checkpoint> checkpoint_;
+  Batches batches_;
+  Position start_;
 };
+
+/// Gives `take` the tensor in the input's dtype, a piece at a time. `shape` is what the graph expects.
+void feed_stored(const StoredTensor& stored, const Binding& input, const Extents& shape, const TakePiece& take);
+void warn_of_conversion(const StoredTensor& stored, DType dtype);
 
 }  // namespace normrun

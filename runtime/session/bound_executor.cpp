@@ -1,4 +1,4 @@
-#include "harness/session.hpp"
+#include "session/bound_executor.hpp"
 
 #include "base/algorithms.hpp"
 #include "base/error.hpp"
@@ -17,9 +17,9 @@ std::map<Slot, Allocation> allocate_tensors(const Plan& plan, const Sizes& sizes
   const Internals::PlanState& state = Internals::state_of(plan);
   if (!state.prepared->device) refuse("--arch", "a plan for an architecture alone cannot run");
   const Device& device = *state.prepared->device;
-  device.require_memory(Session::bytes_for(plan, sizes));
+  device.require_memory(BoundExecutor::bytes_for(plan, sizes));
   std::map<Slot, Allocation> memory;
-  for (const auto& [slot, info] : Session::bound_tensors(plan, sizes)) {
+  for (const auto& [slot, info] : BoundExecutor::bound_tensors(plan, sizes)) {
     const std::int64_t skipped = std::int64_t{misalignment} * bytes_of(info.dtype);
     const Allocation whole = device.allocate(std::max<std::int64_t>(skipped + info.bytes, 1));
     memory.emplace(slot, Allocation(whole, whole.get() + skipped));
@@ -29,16 +29,16 @@ std::map<Slot, Allocation> allocate_tensors(const Plan& plan, const Sizes& sizes
 
 }  // namespace
 
-Session::Session(const Plan& plan, const Sizes& sizes, int misalignment)
-    : Session(plan, sizes, allocate_tensors(plan, sizes, misalignment)) {}
+BoundExecutor::BoundExecutor(const Plan& plan, const Sizes& sizes, int misalignment)
+    : BoundExecutor(plan, sizes, allocate_tensors(plan, sizes, misalignment)) {}
 
-Session::Session(const Plan& plan, Sizes sizes, std::map<Slot, Allocation> memory)
+BoundExecutor::BoundExecutor(const Plan& plan, Sizes sizes, std::map<Slot, Allocation> memory)
     : plan_(plan), sizes_(std::move(sizes)), executor_(plan), memory_(std::move(memory)) {
   for (const auto& [symbol, size] : sizes_) executor_.resize(symbol, size);
   for (const auto& [slot, allocation] : memory_) executor_.bind(slot, allocation.get());
 }
 
-void Session::upload(Slot slot, const HostTensor& tensor) {
+void BoundExecutor::upload(Slot slot, const HostTensor& tensor) {
   const TensorInfo info = executor_.tensor(slot);
   const Arrangement arrangement(info.strides, plan_.is_blocked(slot));
   if (info.host) return set(slot, tensor.exactly_at(0));
@@ -49,12 +49,12 @@ void Session::upload(Slot slot, const HostTensor& tensor) {
   device().upload(memory_.at(slot).get(), laid_out.data(), info.bytes);
 }
 
-void Session::set(Slot slot, const Number& value) {
+void BoundExecutor::set(Slot slot, const Number& value) {
   scalars_[slot] = value;
   value.is_real() ? executor_.set(slot, value.real()) : executor_.set(slot, value.integer());
 }
 
-void Session::copy_inputs(const Session& other) {
+void BoundExecutor::copy_inputs(const BoundExecutor& other) {
   for (const auto& [slot, value] : other.scalars_) set(slot, value);
   for (const Slot slot : plan_.inputs()) {
     if (memory_.contains(slot) && memory_[slot] != other.memory_.at(slot)) {
@@ -63,17 +63,47 @@ void Session::copy_inputs(const Session& other) {
   }
 }
 
-void Session::load(const Inputs& inputs) {
-  for (const Slot slot : plan_.inputs()) load(slot, inputs);
+void BoundExecutor::load(const Inputs& inputs) {
+  batches_ = inputs.batches();
+  position_ = inputs.start();
+  std::map<std::string, Extents> batch_shapes;
+  for (const auto& entry : batches_.tensors())
+    batch_shapes[entry.first] = executor_.tensor(plan_.slot(entry.first)).shape;
+  batches_.check(batch_shapes);
+  for (const Slot slot : plan_.inputs()) {
+    load_pieces(slot, [&](const TakePiece& take) {
+      inputs.feed(Internals::state_of(plan_).binding(slot), executor_.tensor(slot).shape, take);
+    });
+  }
 }
 
-void Session::load(Slot slot, const Inputs& inputs) {
+void BoundExecutor::load(Slot slot, const StoredTensor& tensor) {
+  const Binding& input = Internals::state_of(plan_).binding(slot);
+  load_pieces(slot, [&](const TakePiece& take) {
+    feed_stored(tensor.viewed_as(input.dtype), input, executor_.tensor(slot).shape, take);
+  });
+}
+
+void BoundExecutor::begin_step() {
+  for (const auto& [name, tensor] : batches_.tensors()) {
+    const Slot slot = plan_.slot(name);
+    const TensorInfo info = executor_.tensor(slot);
+    std::int64_t& row = position_.batches.at(name).next_row;
+    bool lossy = false;
+    upload(slot, converted(tensor.read_rows(row, info.shape[0]), info.dtype, &lossy));
+    if (lossy && !std::exchange(has_warned_of_batches_, true)) warn_of_conversion(tensor, info.dtype);
+    row = (row + info.shape[0]) % tensor.shape[0];
+  }
+  ++position_.steps;
+}
+
+void BoundExecutor::load_pieces(Slot slot, const std::function<void(const TakePiece&)>& feed) {
   const TensorInfo info = executor_.tensor(slot);
   const Arrangement arrangement(info.strides, plan_.is_blocked(slot));
   const bool is_contiguous = arrangement.is_contiguous(info.shape);
   const bool is_host = dynamic_cast<const Host*>(&device()) != nullptr;
   std::vector<std::byte> laid_out;
-  inputs.feed(Internals::state_of(plan_).binding(slot), info.shape, [&](const TensorPiece& piece) {
+  feed([&](const TensorPiece& piece) {
     if (info.host) return upload(slot, piece.values);
     std::byte* const memory = memory_.at(slot).get();
     if (is_contiguous && !piece.column_major)
@@ -85,7 +115,7 @@ void Session::load(Slot slot, const Inputs& inputs) {
   if (!laid_out.empty()) device().upload(memory_.at(slot).get(), laid_out.data(), info.bytes);
 }
 
-std::map<Slot, TensorInfo> Session::bound_tensors(const Plan& plan, const Sizes& sizes) {
+std::map<Slot, TensorInfo> BoundExecutor::bound_tensors(const Plan& plan, const Sizes& sizes) {
   const Internals::PlanState& state = Internals::state_of(plan);
   const Extents values =
       map_to_vector(state.program().symbols, [&](const Symbol& symbol) { return sizes.at(symbol.name); });
@@ -94,11 +124,15 @@ std::map<Slot, TensorInfo> Session::bound_tensors(const Plan& plan, const Sizes&
   return tensors;
 }
 
-HostTensor Session::download(Slot slot) const {
+HostTensor BoundExecutor::download(Slot slot) const {
   const TensorInfo info = executor_.tensor(slot);
   const Arrangement arrangement(info.strides, plan_.is_blocked(slot));
-  const std::byte* memory = memory_.at(info.updates.value_or(slot)).get();
   HostTensor tensor(info.dtype, info.shape);
+  if (info.host) {
+    tensor.set(0, scalars_.at(slot));
+    return tensor;
+  }
+  const std::byte* memory = memory_.at(info.updates.value_or(slot)).get();
   if (arrangement.is_contiguous(info.shape)) {
     device().download(tensor.bytes.data(), memory, info.bytes);
   } else {
@@ -109,23 +143,31 @@ HostTensor Session::download(Slot slot) const {
   return tensor;
 }
 
-HostTensors Session::outputs() const {
+HostTensors BoundExecutor::outputs() const {
   HostTensors tensors;
   for (const Slot slot : plan_.outputs()) tensors.emplace(plan_.tensor(slot).name, download(slot));
   return tensors;
 }
 
-std::int64_t Session::bytes_for(const Plan& plan, const Sizes& sizes) {
+HostTensors BoundExecutor::state() const {
+  HostTensors tensors;
+  for (const Slot slot : plan_.outputs()) {
+    if (const auto input = plan_.tensor(slot).updates) tensors.emplace(plan_.tensor(*input).name, download(slot));
+  }
+  return tensors;
+}
+
+std::int64_t BoundExecutor::bytes_for(const Plan& plan, const Sizes& sizes) {
   std::int64_t bytes = plan.workspace_bytes() + Internals::state_of(plan).prepared->executable->scratch_bytes();
   for (const auto& [slot, info] : bound_tensors(plan, sizes)) bytes += info.bytes;
   return bytes;
 }
 
 HostTensors run_steps(const Plan& plan, const Sizes& sizes, const Inputs& inputs, std::int64_t steps) {
-  Session session(plan, sizes);
-  session.load(inputs);
-  for (std::int64_t step = 0; step < steps; ++step) session.executor().execute();
-  return session.outputs();
+  BoundExecutor bound(plan, sizes);
+  bound.load(inputs);
+  for (std::int64_t step = 0; step < steps; ++step) bound.step();
+  return bound.outputs();
 }
 
 }  // namespace normrun

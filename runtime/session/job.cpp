@@ -1,4 +1,4 @@
-#include "harness/job.hpp"
+#include "session/job.hpp"
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -17,7 +17,8 @@ Plan compile_for_run(Source& source, const Sizes& sizes) {
       prepared.program->symbols, [&](const Symbol& symbol) { return sizes.at(symbol.name) == symbol.most; });
   const std::int64_t bytes = plan.workspace_bytes() + prepared.executable->scratch_bytes();
   if (is_at_top || !prepared.device || bytes < large_bytes ||
-      (!source.overrides.saved.images.empty() && Session::bytes_for(plan, sizes) <= prepared.device->free_bytes()))
+      (!source.overrides.saved.images.empty() &&
+       BoundExecutor::bytes_for(plan, sizes) <= prepared.device->free_bytes()))
     return plan;
   source.options.dims = {sizes.begin(), sizes.end()};
   return source.compile();

@@ -1,34 +1,46 @@
 #pragma once
 
-#include "harness/inputs.hpp"
+#include "session/inputs.hpp"
 
 namespace normrun {
 
 /// An executor with memory of its own bound to every tensor.
-class Session {
+class BoundExecutor {
  public:
   /// `misalignment` moves every tensor that many elements off its aligned address.
-  Session(const Plan& plan, const Sizes& sizes, int misalignment = 0);
+  BoundExecutor(const Plan& plan, const Sizes& sizes, int misalignment = 0);
   /// `memory` is for each of `bound_tensors`.
-  Session(const Plan& plan, Sizes sizes, std::map<Slot, Allocation> memory);
+  BoundExecutor(const Plan& plan, Sizes sizes, std::map<Slot, Allocation> memory);
 
   Executor& executor() { return executor_; }
   void upload(Slot slot, const HostTensor& tensor);
-  /// Takes all inputs from another session of the same plan and sizes.
-  void copy_inputs(const Session& other);
+  /// Takes all inputs from another executor of the same plan and sizes.
+  void copy_inputs(const BoundExecutor& other);
 
   /// Uploads every input, one at a time.
   void load(const Inputs& inputs);
+  /// Replaces one input.
+  void load(Slot slot, const StoredTensor& tensor);
+  /// Uploads the next batch, if the inputs have batches, and counts a step. The caller then executes it.
+  void begin_step();
+  void step() {
+    begin_step();
+    executor_.execute();
+  }
+  const Position& position() const { return position_; }
+
   HostTensor download(Slot slot) const;
   HostTensors outputs() const;
+  /// The inputs that outputs update, as they are now.
+  HostTensors state() const;
 
   /// The tensors that need memory.
   static std::map<Slot, TensorInfo> bound_tensors(const Plan& plan, const Sizes& sizes);
-  /// Device memory that one session of this plan takes.
+  /// Device memory that one bound executor of this plan takes.
   static std::int64_t bytes_for(const Plan& plan, const Sizes& sizes);
 
  private:
-  void load(Slot slot, const Inputs& inputs);
+  void load_pieces(Slot slot, const std::function<void(const TakePiece&)>& feed);
   void set(Slot slot, const Number& value);
   const Device& device() const { return *Internals::state_of(plan_).prepared->device; }
 
@@ -37,6 +49,9 @@ class Session {
   Executor executor_;
   std::map<Slot, Allocation> memory_;
   std::map<Slot, Number> scalars_;
+  Batches batches_;
+  Position position_;
+  bool has_warned_of_batches_ = false;
 };
 
 /// Runs `steps` times from `inputs`, carrying updates.

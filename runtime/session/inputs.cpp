@@ -1,4 +1,4 @@
-#include "harness/inputs.hpp"
+#include "session/inputs.hpp"
 
 #include <set>
 
@@ -6,7 +6,8 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "graph/symbols.hpp"
-#include "harness/draw.hpp"
+#include "session/draw.hpp"
+#include "session/settings.hpp"
 
 namespace normrun {
 namespace {
@@ -26,6 +27,13 @@ std::size_t find_cut(const std::string& text, char separator, Fits fits) {
 
 std::vector<std::string> names_in(const std::vector<StoredTensor>& tensors) {
   return map_to_vector(tensors, [](const StoredTensor& tensor) { return tensor.name; });
+}
+
+std::string some_of(std::vector<std::string> names) {
+  constexpr std::size_t most_named = 5;
+  const bool is_cut = names.size() > most_named;
+  names.resize(std::min(names.size(), most_named));
+  return join(map_to_vector(names, quote)) + (is_cut ? ", ..." : "");
 }
 
 Extents without_ones(Extents shape) {
@@ -55,13 +63,83 @@ Inputs::Inputs(const Model& model, const InputSources& sources) : model_(model),
              unknown("input", spec.substr(0, spec.find('=')), keys_of(model.inputs)));
     named.emplace_back(spec.substr(0, cut), spec.substr(cut + 1));
   }
+  if (!sources.tensors.empty()) files_[whole_files_.emplace_back()] = sources.tensors;
+  for (const StoredTensor& tensor : sources.tensors) {
+    if (model.inputs.contains(tensor.name) && !model.inputs.at(tensor.name).value)
+      stored_.insert_or_assign(tensor.name, tensor);
+  }
   for (const auto& [name, location] : named) add_named(name, location);
-  if (!sources.resume.empty()) add_state(sources.resume, keys_of(named));
+  std::vector<std::string> given_by_name = keys_of(named);
+  for (const std::string& setting : sources.settings) given_by_name.push_back(add_setting(setting));
+  if (!sources.resume.empty()) add_state(sources.resume, given_by_name);
+  if (!sources.checkpoint.empty()) add_checkpoint(sources.checkpoint, given_by_name);
+  if (!sources.batches.empty()) add_batches(sources.batches, given_by_name);
   for (auto& [name, tensor] : stored_) tensor = tensor.viewed_as(*model.inputs.at(name).dtype);
+
+  // With no file at all, the run is a trial on drawn values. Otherwise a drawn weight would be a silent mistake.
+  const bool has_files = !specs.empty() || !sources.tensors.empty();
+  const bool resumes = checkpoint_ && !checkpoint_->tensors().empty();
   for (const auto& [name, input] : model.inputs) {
-    if (specs.empty() || input.init || input.value || stored_.contains(name)) continue;
-    refuse(input.place, R"(no --input gives it, and it has no "init" to be drawn from{})",
+    if (input.init || is_given(name) || !(has_files || (resumes && is_updated(name)))) continue;
+    refuse(input.place, R"(no {} gives {}, and it has no "init" to be drawn from{})",
+           sources.tensors.empty() ? "--input" : "tensor", input.comes_from_call ? quote(name) : "it",
            suggestion(name, unused_names()));
+  }
+}
+
+bool Inputs::is_updated(const std::string& input) const {
+  return std::ranges::any_of(model_.outputs, [&](const auto& output) { return output.second.updates == input; });
+}
+
+bool Inputs::is_given(const std::string& input) const {
+  return model_.inputs.at(input).value || stored_.contains(input) || constants_.contains(input) ||
+         batches_.tensors().contains(input);
+}
+
+std::string Inputs::add_setting(const std::string& setting) {
+  const std::size_t cut = setting.rfind('=');
+  std::string name = setting.substr(0, cut);
+  const std::string place = "--set " + printable(name);
+  if (cut == std::string::npos) refuse(place, "expected NAME=VALUE");
+  if (!model_.inputs.contains(name)) refuse(place, "{}", unknown("input", name, keys_of(model_.inputs)));
+  if (model_.inputs.at(name).value) refuse(place, "the input is a constant, which cannot be set");
+  HostTensor value = read_setting(setting.substr(cut + 1), place, model_.inputs.at(name), model_);
+  stored_.erase(name);
+  if (value.shape.empty()) {
+    constants_[name] = value.exactly_at(0);
+  } else {
+    stored_.emplace(name, StoredTensor::in_memory(name, std::move(value)));
+  }
+  return name;
+}
+
+void Inputs::add_checkpoint(const Path& path, const std::vector<std::string>& given_by_name) {
+  const Checkpoint& checkpoint = checkpoint_.emplace(path);
+  bool is_used = false;
+  for (const StoredTensor& tensor : files_[path] = checkpoint.tensors()) {
+    const auto input = model_.inputs.find(tensor.name);
+    if (input == model_.inputs.end() || input->second.value) continue;
+    is_used = true;
+    if (is_updated(tensor.name) || !contains(given_by_name, tensor.name)) stored_.insert_or_assign(tensor.name, tensor);
+  }
+  const bool has_state = std::ranges::any_of(model_.inputs, [&](const auto& input) { return is_updated(input.first); });
+  if (!is_used && !checkpoint.tensors().empty()) {
+    refuse(printable(path.string()), "none of its tensors is named like an input{}",
+           has_state ? "; to continue from an --output, use --resume" : "");
+  }
+  if (!is_used && !has_state)
+    refuse(printable(path.string()), R"(there is no checkpoint to read, and no output has "updates" to save)");
+  // A graph without state, such as an evaluation, only reads the weights.
+  if (has_state) start_ = checkpoint.position();
+}
+
+void Inputs::add_batches(const Path& path, const std::vector<std::string>& given_by_name) {
+  batches_ = Batches(model_, path, files_[path] = open_tensor_file(path));
+  append_once(whole_files_, path);
+  start_ = batches_.resume(start_);
+  for (const auto& [name, tensor] : batches_.tensors()) {
+    if (contains(given_by_name, name)) refuse(tensor.place(), "--set or --input NAME=FILE gives this input too");
+    stored_.erase(name);
   }
 }
 
@@ -134,6 +212,8 @@ bool Inputs::reads(const Path& file) const {
 std::vector<StoredTensor> Inputs::unused_tensors() const {
   std::set<std::string> used;
   for (const auto& [input, tensor] : stored_) used.insert({input, tensor.name});
+  for (const auto& entry : batches_.tensors()) used.insert(entry.first);
+  for (const auto& entry : constants_) used.insert(entry.first);
   std::vector<StoredTensor> unused;
   for (const Path& path : whole_files_) {
     std::ranges::copy_if(files_.at(path), std::back_inserter(unused),
@@ -146,16 +226,20 @@ std::vector<std::string> Inputs::unused_names() const { return names_in(unused_t
 
 std::vector<std::string> Inputs::drawn_names() const {
   std::vector<std::string> names = keys_of(model_.inputs);
-  std::erase_if(names, [&](const std::string& name) { return stored_.contains(name) || model_.inputs.at(name).value; });
+  std::erase_if(names, [&](const std::string& name) { return is_given(name); });
   return names;
 }
 
-std::vector<std::string> Inputs::find_misnamed() const {
+void Inputs::warn_of_unused_tensors() const {
   std::vector<StoredTensor> unused = unused_tensors();
   // An earlier run's results, such as its loss, are expected to lie unused.
   std::erase_if(unused, [&](const StoredTensor& tensor) { return model_.outputs.contains(tensor.name); });
   const std::vector<std::string> names = names_in(unused);
-  std::vector<std::string> findings;
+  // Too few rounds, or a bias that the graph lacks, would give wrong results with no other sign.
+  if (!unused.empty() &&
+      std::ranges::any_of(stored_, [&](const auto& entry) { return model_.inputs.at(entry.first).comes_from_call; }))
+    log(LogLevel::warning,
+        fmt::format("the graph leaves {} of the given tensors unused: {}", unused.size(), some_of(names)));
   for (const std::string& name : drawn_names()) {
     const auto fits = [&](const StoredTensor& tensor) {
       return may_have_shape(*model_.inputs.at(name).shape, tensor.shape);
@@ -164,16 +248,16 @@ std::vector<std::string> Inputs::find_misnamed() const {
     if (const auto alike = std::ranges::find_if(unused, fits); hint.empty() && alike != unused.end())
       hint = fmt::format("; {} has its shape", alike->place());
     if (!hint.empty())
-      findings.push_back(fmt::format("the input {} is drawn, since no file has that name{}", quote(name), hint));
+      log(LogLevel::warning, fmt::format("the input {} is drawn, since no file has that name{}", quote(name), hint));
   }
-  return findings;
 }
 
 bool Inputs::is_renewed_by_a_run(const StoredTensor& tensor) const {
   return std::ranges::any_of(model_.outputs, [&](const auto& output) {
     const auto updated = stored_.find(output.second.updates.value_or(output.first));
-    return output.first == tensor.name || (updated != stored_.end() && updated->second.name == tensor.name &&
-                                           is_same_file(updated->second.part.file->path(), tensor.part.file->path()));
+    return output.first == tensor.name ||
+           (updated != stored_.end() && updated->second.name == tensor.name && updated->second.part.file &&
+            is_same_file(updated->second.part.file->path(), tensor.part.file->path()));
   });
 }
 
@@ -193,11 +277,14 @@ void Inputs::check_not_lost(const Path& file, bool takes_outputs) const {
 Sizes Inputs::settle_sizes(Source& source) const {
   std::map<std::string, Range> allowed = source.asked;
   allowed.insert(source.options.dims.begin(), source.options.dims.end());
+  std::map<std::string, StoredTensor> tensors = stored_;
+  // The graph, and not the file, says how many rows a batch has.
+  for (const auto& [name, tensor] : batches_.tensors()) (tensors[name] = tensor).shape[0] = -1;
   std::map<std::string, Extents> shapes;
-  for (const auto& [name, tensor] : stored_) shapes[name] = tensor.shape;
-  const std::map<std::string, GivenSize> given = sizes_from_shapes(model_, shapes);
+  for (const auto& [name, tensor] : tensors) shapes[name] = tensor.shape;
+  std::map<std::string, GivenSize> given = sizes_from_shapes(model_, shapes);
   Sizes sizes;
-  for (const auto& [name, tensor] : stored_) {
+  for (const auto& [name, tensor] : tensors) {
     for (const auto& [symbol, own] : sizes_from_shapes(model_, {{name, tensor.shape}})) {
       const std::string claim =
           fmt::format("its shape {} makes {} {}", format_list(tensor.shape), quote(symbol), own.size);
@@ -208,9 +295,14 @@ Sizes Inputs::settle_sizes(Source& source) const {
                least == most ? "" : fmt::format("..{}", most));
       }
       if (const GivenSize& first = given.at(symbol); first.size != own.size)
-        refuse(tensor.place(), "{}, but {} makes it {}", claim, stored_.at(first.input).place(), first.size);
+        refuse(tensor.place(), "{}, but {} makes it {}", claim, tensors.at(first.input).place(), first.size);
     }
   }
+  // A size that was asked for may settle another symbol, as in "heads*head_size".
+  for (const auto& [symbol, range] : allowed) {
+    if (range.least == range.most) given.try_emplace(symbol, GivenSize{range.least, ""});
+  }
+  given = sizes_from_shapes(model_, shapes, given);
   for (const auto& [symbol, fallback] : model_.symbols) {
     const std::int64_t size = given.contains(symbol) ? given.at(symbol).size : fallback;
     source.options.dims.try_emplace(symbol, size);
@@ -228,14 +320,20 @@ HostTensor Inputs::get(const Binding& input, const Extents& shape) const {
 }
 
 void Inputs::feed(const Binding& input, const Extents& shape, const TakePiece& take) const {
-  const auto found = stored_.find(input.name);
-  if (found == stored_.end()) {
-    constexpr std::int64_t elements_a_draw = 1 << 22;
-    for (std::int64_t first = 0; first < element_count(shape); first += elements_a_draw)
-      take({draw_input(input, {std::min(elements_a_draw, element_count(shape) - first)}, seed_, first), first});
-    return;
+  if (const auto batch = batches_.tensors().find(input.name); batch != batches_.tensors().end()) {
+    const HostTensor rows = batch->second.read_rows(start_.batches.at(input.name).next_row, shape[0]);
+    return take({converted(rows, input.dtype)});
   }
-  const StoredTensor& stored = found->second;
+  if (const auto stored = stored_.find(input.name); stored != stored_.end())
+    return feed_stored(stored->second, input, shape, take);
+  Binding drawn = input;
+  if (constants_.contains(input.name)) drawn.init = {Draw::Kind::constant, constants_.at(input.name)};
+  constexpr std::int64_t elements_a_draw = 1 << 22;
+  for (std::int64_t first = 0; first < element_count(shape); first += elements_a_draw)
+    take({draw_input(drawn, {std::min(elements_a_draw, element_count(shape) - first)}, seed_, first), first});
+}
+
+void feed_stored(const StoredTensor& stored, const Binding& input, const Extents& shape, const TakePiece& take) {
   if (without_ones(stored.shape) != without_ones(shape)) {
     refuse(stored.place(), "its shape is {}, but the input {} is {}; files hold the logical shape, whatever the layout",
            format_list(stored.shape), quote(input.name), format_list(shape));
@@ -245,9 +343,12 @@ void Inputs::feed(const Binding& input, const Extents& shape, const TakePiece& t
     if (piece.values.dtype == input.dtype) return take(piece);
     take({converted(piece.values, input.dtype, &lossy), piece.first, piece.column_major});
   });
-  if (lossy)
-    log(LogLevel::warning, fmt::format("{}: converting {} to {} loses precision", stored.place(),
-                                       name_of(*stored.dtype), name_of(input.dtype)));
+  if (lossy) warn_of_conversion(stored, input.dtype);
+}
+
+void warn_of_conversion(const StoredTensor& stored, DType dtype) {
+  log(LogLevel::warning,
+      fmt::format("{}: converting {} to {} loses precision", stored.place(), name_of(*stored.dtype), name_of(dtype)));
 }
 
 }  // namespace normrun
