@@ -166,7 +166,7 @@ def test_a_team_too_large_for_a_green_context_is_refused(machine, green_program)
 
 def test_doctor_reports_each_device_and_library(machine):
     report = machine.doctor()
-    assert set(report["libraries"]) == {"driver", "NVRTC", "cuBLASLt", "NCCL", "MPI", "BLAS"}
+    assert set(report["libraries"]) == {"driver", "NVRTC", "cuBLASLt", "NCCL", "MPI", "oneDNN", "BLAS"}
     assert report["libraries"]["driver"]["version"] == "CUDA 13.0"
     assert Path(report["libraries"]["BLAS"]["file"]).is_file()
     gpu = report["devices"]["cuda:0"]

@@ -140,3 +140,10 @@ def test_a_diverged_run_replaces_no_state(normrun, tmp_path, source):
     assert np.load(tmp_path / "state.npy").tolist() == [2, np.inf]
     normrun(*run, "--steps=2")
     assert np.load(tmp_path / "state.npy").tolist() == [16, np.inf]
+
+
+def test_dim_sets_the_size_that_gradients_are_held_at(normrun):
+    nodes = [node("reshape", ["x"], "parts", shape=[3, -1]), node("softmax", ["parts"], "y")]
+    graph = normrun.write("g.json", graph_of({"x": (["n"], "float32")}, nodes, {"y": "float32"}, symbols={"n": 6}))
+    assert "n = 9" in normrun("grad", graph, "--of=y", "--wrt=x", "--dim=n=9", "--output=grad.json").stderr
+    assert normrun.json("run", "grad.json", "--verify")["outputs"]["grad_x"]["shape"] == [9]

@@ -57,7 +57,7 @@ def test_a_bert_below_a_head_is_differentiable():
     model = transformers.BertForMaskedLM(transformers.BertConfig(**sizes, num_attention_heads=12)).eval().to(DEVICE)
     ids = torch.randint(50, (2, 9), device=DEVICE)
     text = {"input_ids": ids, "attention_mask": torch.ones_like(ids).tril(5), "token_type_ids": ids % 2}
-    function = normrun.torch.Function(load("bert.json", layers=2, root="bert."))
+    function = normrun.torch.Function(load("bert.json", layers=2, root="bert."), dims={"hidden": 24})
     weights = {name: weight for name, weight in model.named_parameters() if name.startswith("bert.")}
     sides = function(**weights, **text)["last_hidden_state"], model.bert(**text).last_hidden_state
     assert_close(*sides, rtol=1e-4, atol=1e-4)
@@ -93,9 +93,9 @@ def test_minilm_matches_at_any_length_from_one_plan():
     tokenizer, readme = transformers.AutoTokenizer.from_pretrained(name), (ROOT / "README.md").read_text()
     for length in 2, 7, 33, 100, 257, 512:
         text = tokenizer([readme, "Short."], padding=True, truncation=True, max_length=length, return_tensors="pt")
-        assert_close(
-            call(plan, weights, text)["last_hidden_state"].cpu(), model(**text).last_hidden_state, rtol=0, atol=1e-4
-        )
+        # Padding's states mean nothing, and transformers' own are over 1e-4 from those in float64.
+        got, is_token = call(plan, weights, text)["last_hidden_state"].cpu(), text.attention_mask.bool()
+        assert_close(got[is_token], model(**text).last_hidden_state[is_token], rtol=0, atol=1e-4)
 
 
 @downloads

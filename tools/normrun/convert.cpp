@@ -35,6 +35,15 @@ std::vector<std::string> names_in(const std::vector<std::string>& words, const T
   return names;
 }
 
+/// The graph with the sizes of `--dim` as its defaults. Its gradients may hold for some symbols' defaults alone.
+Graph with_default_sizes(const Graph& graph, const Arguments& arguments) {
+  if (arguments.options.dims.empty()) return graph;
+  lower(*Internals::model_of(graph), arguments.options);
+  Json document = Json::parse(graph.expanded().to_json());
+  for (const auto& [symbol, range] : arguments.options.dims) document["symbols"][symbol] = range.most;
+  return Graph::parse(to_text(document), arguments.paths[0]);
+}
+
 }  // namespace
 
 Source open_graph(const Arguments& arguments, const Path& file) {
@@ -57,7 +66,7 @@ void check_not_overwritten(const Path& input, const Path& output) {
 }
 
 ExitStatus grad(const Arguments& arguments) {
-  const Graph graph = open_graph(arguments).graph;
+  const Graph graph = with_default_sizes(open_graph(arguments).graph, arguments);
   const auto model = Internals::model_of(graph);
   return save(
       graph.grad(names_in(arguments.of, model->outputs), names_in(arguments.wrt, model->inputs), arguments.grad),

@@ -252,7 +252,7 @@ FORMULAS: dict[str, Op] = {
     "slice": _single(_sliced),
     "concat": _single(lambda *parts, axis: torch.cat(parts, axis)),
     "gather": _single(_gathered),
-    "scatter": _single(lambda x, indices, values: x.index_put((indices,), values.to(x.dtype))),
+    "scatter": _single(lambda x, indices, values, unique=False: x.index_put((indices,), values.to(x.dtype))),
     "rope": rope,
     "quantize": quantize,
     "dropout": dropout,
