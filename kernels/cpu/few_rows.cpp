@@ -3,6 +3,7 @@
 #include <array>
 #include <cstring>
 
+#include "cpu/conversions.hpp"
 #include "cpu/moves.hpp"
 #include "cpu/targets.hpp"
 
@@ -30,18 +31,6 @@ HWY_INLINE Floats load_as_floats(const std::byte* from) {
   if constexpr (Type == DType::float32) return hn::LoadU(floats, reinterpret_cast<const float*>(from));
   if constexpr (Type == DType::float16) return widen_float16(hn::LoadU(halves, codes_from));
   if constexpr (Type == DType::bfloat16) return load_bfloat16(codes_from);
-}
-
-template <DType Type>
-void widen_as(const std::byte* from, float* to, std::int64_t count) {
-  const std::int64_t whole = count - count % lanes;
-  for (std::int64_t at = 0; at < whole; at += lanes) hn::StoreU(load_as_floats<Type>(from + 2 * at), floats, to + at);
-  if (whole == count) return;
-  std::array<std::byte, 2 * lanes> rest{};
-  std::array<float, lanes> widened{};
-  std::memcpy(rest.data(), from + 2 * whole, 2 * (count - whole));
-  hn::StoreU(load_as_floats<Type>(rest.data()), floats, widened.data());
-  std::memcpy(to + whole, widened.data(), sizeof(float) * (count - whole));
 }
 
 /// A tile of y, for a transposed b: each element is the dot product of two lines.
@@ -223,7 +212,8 @@ std::array<const float*, packed_lines> lines_at(std::int64_t column, const FewRo
     const std::byte* const line =
         product.b + HWY_MIN(column + j, product.columns - 1) * product.b_stride * element_bytes<Type>;
     lines[j] = Type == DType::float32 ? reinterpret_cast<const float*>(line) : widened + j * product.depth;
-    if constexpr (Type != DType::float32) widen_as<Type>(line, widened + j * product.depth, product.depth);
+    if constexpr (Type != DType::float32)
+      convert(Type, line, DType::float32, widened + j * product.depth, product.depth);
   }
   return lines;
 }
@@ -270,10 +260,6 @@ void multiply_few_rows(const FewRows& product) {
   if (product.b_dtype == DType::bfloat16) multiply_as<DType::bfloat16>(product);
 }
 
-void widen(const std::byte* from, DType dtype, float* to, std::int64_t count) {
-  dtype == DType::float16 ? widen_as<DType::float16>(from, to, count) : widen_as<DType::bfloat16>(from, to, count);
-}
-
 }  // namespace HWY_NAMESPACE
 }  // namespace normrun::cpu
 HWY_AFTER_NAMESPACE();
@@ -282,13 +268,8 @@ HWY_AFTER_NAMESPACE();
 namespace normrun::cpu {
 
 HWY_EXPORT(multiply_few_rows);
-HWY_EXPORT(widen);
 
 void multiply_few_rows(const FewRows& product) { HWY_DYNAMIC_DISPATCH(multiply_few_rows)(product); }
-
-void widen(const std::byte* from, DType dtype, float* to, std::int64_t count) {
-  HWY_DYNAMIC_DISPATCH(widen)(from, dtype, to, count);
-}
 
 }  // namespace normrun::cpu
 #endif

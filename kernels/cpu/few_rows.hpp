@@ -40,7 +40,4 @@ constexpr std::int64_t packing_floats(std::int64_t rows, std::int64_t depth) {
 /// Each element of y has the same bits however many columns there are, so threads may share them out.
 void multiply_few_rows(const FewRows& product);
 
-/// Converts `count` elements of float16 or bfloat16.
-void widen(const std::byte* from, DType dtype, float* to, std::int64_t count);
-
 }  // namespace normrun::cpu

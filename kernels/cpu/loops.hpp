@@ -33,13 +33,21 @@ struct Cursor {
   bool non_temporal;
 };
 
-using ScalarFunction = double (*)(double, double, double);
+/// The operands and the result of a function, for one line. An operand that the function lacks is the same as `a`.
+struct Line {
+  const void* a;
+  const void* b;
+  const void* c;
+  void* result;
+  std::int64_t length;
+};
+using LineFunction = void (*)(const Line& line);
 
-/// The run-time arguments of one step: indices into `Strip::cursors`, and the function of a `scalar_call`.
+/// The run-time arguments of one step: indices into `Strip::cursors`, and the function of a `call`.
 struct StepArguments {
   std::array<int, 3> operands{};
   int target = 0;
-  ScalarFunction function = nullptr;
+  LineFunction function = nullptr;
 };
 
 /// What one call processes: `lines` lines of `length` elements, a group (two vectors) at a time. There is no scalar

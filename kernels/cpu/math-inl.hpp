@@ -65,12 +65,14 @@ HWY_INLINE Floats exp_parts(Floats x, Floats& shifted) {
 HWY_INLINE Floats power_of_two(Integers exponent) { return from_bits(hn::ShiftLeft<23>(exponent)); }
 
 HWY_INLINE Floats exp(Floats x) {
+  // A product that underflows is many times slower, and masks put whole rows there.
+  const auto is_zero = hn::Lt(x, splat(-104));
   Floats shifted;
-  const Floats fraction = exp_parts<1>(clamp_max(clamp_min(x, splat(-110)), splat(90)), shifted);
+  const Floats fraction = exp_parts<1>(clamp_max(hn::IfThenZeroElse(is_zero, x), splat(90)), shifted);
   // Scaling in two steps makes results overflow and underflow correctly without a branch.
   const Integers half = hn::ShiftRight<1>(hn::Sub(bits_of(shifted), bits_of(splat(exponent_magic))));
-  return hn::Mul(hn::Mul(fraction, power_of_two(hn::Add(half, splat_int(127)))),
-                 power_of_two(hn::Sub(bits_of(shifted), half)));
+  return hn::IfThenZeroElse(is_zero, hn::Mul(hn::Mul(fraction, power_of_two(hn::Add(half, splat_int(127)))),
+                                             power_of_two(hn::Sub(bits_of(shifted), half))));
 }
 
 HWY_INLINE Floats sigmoid(Floats x) {

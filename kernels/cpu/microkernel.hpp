@@ -53,14 +53,14 @@ enum class Opcode : std::uint8_t {
   fmadd_float32,  ///< Rounds to float32 even in a float64 microkernel.
   select,
 
-  scalar_call,  ///< Calls a `ScalarFunction` for each element: the fallback for a function without an opcode.
+  call,  ///< Calls a `LineFunction`, for work that has no opcode.
 
   // Reduce each line into one `Accumulator`.
   horizontal_sum,
   horizontal_dot,
   horizontal_max,
   horizontal_min,
-  horizontal_call,  ///< Combines the elements with a `ScalarFunction`, one at a time.
+  horizontal_call,  ///< Combines the elements with a `LineFunction`.
   horizontal_moments,
 
   // Reduce each column, over the lines, into an array.
@@ -72,22 +72,22 @@ enum class Opcode : std::uint8_t {
   vertical_moments,  ///< The means go to the target, and the sums of squared deviations to b.
 };
 
-enum class Role { load, store, arithmetic, scalar_call, horizontal, vertical };
+enum class Role { load, store, arithmetic, call, horizontal, vertical };
 
 constexpr bool is_between(Opcode opcode, Opcode first, Opcode last) { return first <= opcode && opcode <= last; }
 
 constexpr Role role_of(Opcode opcode) {
   if (opcode < Opcode::store) return Role::load;
   if (opcode < Opcode::copy) return Role::store;
-  if (opcode < Opcode::scalar_call) return Role::arithmetic;
-  if (opcode == Opcode::scalar_call) return Role::scalar_call;
+  if (opcode < Opcode::call) return Role::arithmetic;
+  if (opcode == Opcode::call) return Role::call;
   return opcode < Opcode::vertical_sum ? Role::horizontal : Role::vertical;
 }
 
 constexpr bool is_dot(Opcode opcode) { return opcode == Opcode::horizontal_dot || opcode == Opcode::vertical_dot; }
 
 constexpr int operand_count(Opcode opcode) {
-  if (is_between(opcode, Opcode::fmadd, Opcode::scalar_call)) return 3;
+  if (is_between(opcode, Opcode::fmadd, Opcode::call)) return 3;
   return is_between(opcode, Opcode::add, Opcode::clamp_min) || is_dot(opcode) || opcode == Opcode::vertical_moments ? 2
                                                                                                                     : 1;
 }

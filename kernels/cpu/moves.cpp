@@ -28,6 +28,31 @@ void copy_non_temporal(const std::byte* from, std::byte* to, std::int64_t count)
   std::memcpy(to + tail, from + tail, count - tail);
 }
 
+template <class T>
+void copy_strided_as(const std::byte* from, std::int64_t from_step, std::byte* to, std::int64_t to_step,
+                     std::int64_t count) {
+  using Unaligned [[gnu::aligned(1)]] = T;
+  const auto* const source = reinterpret_cast<const Unaligned*>(from);
+  auto* const target = reinterpret_cast<Unaligned*>(to);
+  // The compiler vectorizes the steps that it knows: a broadcast's, and pooling's.
+  const auto gather = [&](auto step) HWY_ATTR {
+#pragma omp simd
+    for (std::int64_t index = 0; index < count; ++index) target[index] = source[index * step];
+  };
+  if (to_step == 1 && from_step == 0) return gather(std::integral_constant<int, 0>());
+  if (to_step == 1 && from_step == 2) return gather(std::integral_constant<int, 2>());
+  for (std::int64_t index = 0; index < count; ++index) target[index * to_step] = source[index * from_step];
+}
+
+void copy_strided(const std::byte* from, std::int64_t from_step, std::byte* to, std::int64_t to_step,
+                  std::int64_t count, int element_bytes) {
+  if (from_step == 1 && to_step == 1) return static_cast<void>(std::memcpy(to, from, count * element_bytes));
+  if (element_bytes == 1) copy_strided_as<std::uint8_t>(from, from_step, to, to_step, count);
+  if (element_bytes == 2) copy_strided_as<std::uint16_t>(from, from_step, to, to_step, count);
+  if (element_bytes == 4) copy_strided_as<std::uint32_t>(from, from_step, to, to_step, count);
+  if (element_bytes == 8) copy_strided_as<std::uint64_t>(from, from_step, to, to_step, count);
+}
+
 /// Transposes a square in registers.
 template <class T, int Side>
 HWY_INLINE void transpose_block(const std::byte* from, std::int64_t from_stride, std::byte* to,
@@ -92,7 +117,13 @@ HWY_AFTER_NAMESPACE();
 namespace normrun::cpu {
 
 HWY_EXPORT(copy_non_temporal);
+HWY_EXPORT(copy_strided);
 HWY_EXPORT(transpose);
+
+void copy_strided(const std::byte* from, std::int64_t from_step, std::byte* to, std::int64_t to_step,
+                  std::int64_t count, int element_bytes) {
+  HWY_DYNAMIC_DISPATCH(copy_strided)(from, from_step, to, to_step, count, element_bytes);
+}
 
 void copy_non_temporal(const std::byte* from, std::byte* to, std::int64_t count) {
   HWY_DYNAMIC_DISPATCH(copy_non_temporal)(from, to, count);

@@ -167,49 +167,28 @@ class Arithmetic : public Stage<T, S> {
   }
 };
 
-/// Never fused with other steps, so all its ports are in memory.
+/// Hands each whole line to a `LineFunction`. It is never fused with other steps, so all its ports are in memory.
 template <class T, Step S>
-class ScalarCall : public Stage<T, S> {
+class LineCall : public Stage<T, S> {
  public:
-  HWY_INLINE ScalarCall(const StepArguments& arguments, const Strip& strip)
-      : Stage<T, S>(arguments, strip), function_(arguments.function), count_(HWY_MIN(strip.length, group<T>)) {}
-
-  template <Iteration Kind>
-  HWY_INLINE void iterate(std::int64_t position, const Pair<T>* /*results*/, Pair<T>& /*result*/) const {
-    for (std::int64_t index = position; index < position + count_; ++index)
-      *this->target_.at(index) =
-          static_cast<T>(function_(*this->a_.at(index), *this->b_.at(index), *this->c_.at(index)));
-  }
-
- private:
-  ScalarFunction function_;
-  std::int64_t count_;
-};
-
-/// Reduces with a `ScalarFunction`, an element at a time. It is never fused with other steps.
-template <class T, Step S>
-class ScalarReduction : public Stage<T, S> {
- public:
-  HWY_INLINE ScalarReduction(const StepArguments& arguments, const Strip& strip)
+  HWY_INLINE LineCall(const StepArguments& arguments, const Strip& strip)
       : Stage<T, S>(arguments, strip), function_(arguments.function), length_(strip.length) {}
 
   template <Iteration Kind>
   HWY_INLINE void iterate(std::int64_t /*position*/, const Pair<T>* /*results*/, Pair<T>& /*result*/) const {}
 
   HWY_INLINE bool end_line() const {
-    for (std::int64_t index = 0; index < length_; ++index) {
-      if constexpr (S.opcode == Opcode::horizontal_call) {
-        double& total = this->target_.template at<Accumulator>(0)->value;
-        total = function_(total, *this->a_.at(index), 0);
-      } else {
-        *this->target_.at(index) = static_cast<T>(function_(*this->target_.at(index), *this->a_.at(index), 0));
-      }
-    }
+    const T* const a = this->a_.at(0);
+    T* const target = this->target_.at(0);
+    if constexpr (S.opcode == Opcode::call) function_({a, this->b_.at(0), this->c_.at(0), target, length_});
+    if constexpr (S.opcode == Opcode::vertical_call) function_({target, a, a, target, length_});
+    if constexpr (S.opcode == Opcode::horizontal_call)
+      function_({a, a, a, &this->target_.template at<Accumulator>(0)->value, length_});
     return true;
   }
 
  private:
-  ScalarFunction function_;
+  LineFunction function_;
   std::int64_t length_;
 };
 
@@ -264,9 +243,10 @@ class HorizontalReduction : public Reduction<T, S> {
     if constexpr (sign == 0) {
       total += sum_of(partials_);
     } else {
-      T lanes[group<T>];  // NOLINT(*-avoid-c-arrays)
-      store_pair(partials_, lanes, false);
-      for (const T lane : lanes) total = sign * lane > sign * total || lane != lane ? lane : total;
+      const Vector<T> both = accumulate<T, S.opcode>(partials_, {partials_.second, partials_.first}, partials_).first;
+      const T extreme = hn::GetLane(sign > 0 ? hn::MaxOfLanes(tag<T>, both) : hn::MinOfLanes(tag<T>, both));
+      if (sign * extreme > sign * total) total = extreme;
+      if (HWY_UNLIKELY(!hn::AllFalse(tag<T>, hn::IsNaN(both)))) total = NAN;
     }
     partials_ = empty();
     return true;
@@ -384,9 +364,8 @@ auto* pointer_to_stage() {
   if constexpr (role == Role::load) return static_cast<Load<T, S>*>(nullptr);
   if constexpr (role == Role::store) return static_cast<Store<T, S>*>(nullptr);
   if constexpr (role == Role::arithmetic) return static_cast<Arithmetic<T, S>*>(nullptr);
-  if constexpr (role == Role::scalar_call) return static_cast<ScalarCall<T, S>*>(nullptr);
-  if constexpr (S.opcode == Opcode::horizontal_call || S.opcode == Opcode::vertical_call) {
-    return static_cast<ScalarReduction<T, S>*>(nullptr);
+  if constexpr (role == Role::call || S.opcode == Opcode::horizontal_call || S.opcode == Opcode::vertical_call) {
+    return static_cast<LineCall<T, S>*>(nullptr);
   } else if constexpr (role == Role::horizontal) {
     return static_cast<std::conditional_t<S.opcode == Opcode::horizontal_moments, HorizontalMoments<T, S>,
                                           HorizontalReduction<T, S>>*>(nullptr);

@@ -5,6 +5,8 @@
 #include "base/algorithms.hpp"
 #include "base/blocked_layout.hpp"
 #include "base/dtype.hpp"
+#include "cpu/conversions.hpp"
+#include "cpu/line_functions.hpp"
 #include "cpu/strided_lines.hpp"
 
 namespace normrun::cpu {
@@ -15,6 +17,21 @@ T read_as(const std::byte* elements, std::int64_t index) {
   T element{};
   std::memcpy(&element, elements + index * sizeof(T), sizeof(T));
   return element;
+}
+
+/// The elements that wait in a buffer between two loops.
+constexpr std::int64_t chunk = 256;
+
+/// Calls `move(offset in a buffer, offset in memory, length)`, all in bytes, for the pieces of a run that are adjacent
+/// in the blocked layout too.
+template <class Move>
+void for_each_blocked_piece(std::int64_t first, std::int64_t step, std::int64_t count, std::int64_t pitch, int bytes,
+                            Move move) {
+  for (std::int64_t index = 0, length = 0; index < count; index += length) {
+    const std::int64_t offset = first + index * step;
+    length = step == 1 ? std::min(blocked_columns - offset % blocked_columns, count - index) : 1;
+    move(index * bytes, blocked_offset(offset, pitch) * bytes, length * bytes);
+  }
 }
 
 }  // namespace
@@ -86,7 +103,7 @@ void AddressedLines::visit_guarded(const BoundTensor& tensor, std::int64_t line,
   const auto step_of = [&](const Extents& strides) { return lines_.axes.empty() ? 0 : strides[lines_.axes.back()]; };
   std::int64_t first = 0;
   std::int64_t end = run.count;
-  bool is_even = tensor.access->blocked_pitch == 0;
+  bool is_even = true;
   for (const BoundGuard& guard : tensor.guards) {
     const std::int64_t step = step_of(guard.strides);
     is_even = is_even && (guard.table == nullptr || step == 0);
@@ -102,8 +119,7 @@ void AddressedLines::visit_guarded(const BoundTensor& tensor, std::int64_t line,
     const std::optional<std::int64_t> moved = looked_up_offset(tensor, line, element + first);
     if (!moved) continue;
     const std::int64_t offset = start + first * run.step + *moved;
-    const std::int64_t pitch = tensor.access->blocked_pitch;
-    visit(Run{run.index + first, count, pitch != 0 ? blocked_offset(offset, pitch) : offset, run.step});
+    visit(Run{run.index + first, count, offset, run.step, tensor.access->blocked_pitch});
   }
 }
 
@@ -117,24 +133,57 @@ void AddressedLines::for_each_run(const BoundTensor& tensor, const std::byte* li
 }
 
 void AddressedLines::draw(const Run& run, std::byte* slot) const {
-  PhiloxWords words{};
-  const auto threshold = static_cast<unsigned>(term_->number.real());
-  for (std::int64_t index = 0, counter = -1; index < run.count; ++index) {
-    const std::int64_t place = run.offset + index * run.step;
-    if (std::exchange(counter, place >> 2) != place >> 2) words = philox(counter, philox_offset_, seed_);
-    const unsigned word = words.word[place & 3];
-    const float value = is_boolean(dtype_) ? static_cast<float>(word >= threshold) : fraction_of(word);
-    if (staged_ == DType::float32) {
-      reinterpret_cast<float*>(slot)[run.index + index] = value;
-    } else {
-      reinterpret_cast<double*>(slot)[run.index + index] = value;
+  std::array<std::uint32_t, chunk> words;
+  std::array<float, chunk> values;
+  const auto threshold = static_cast<std::uint32_t>(term_->number.real());
+  const bool is_mask = is_boolean(dtype_);
+  for (std::int64_t done = 0; done < run.count; done += chunk) {
+    const std::int64_t count = std::min(chunk, run.count - done);
+    if (run.step == 1) draw_words(seed_, philox_offset_, run.offset + done, count, words.data());
+    for (std::int64_t index = 0; run.step != 1 && index < count; ++index) {
+      const std::int64_t place = run.offset + (done + index) * run.step;
+      words[index] = philox(place / 4, philox_offset_, seed_).word[place % 4];
     }
+    if (is_mask) {
+#pragma omp simd
+      for (std::int64_t index = 0; index < count; ++index) values[index] = words[index] >= threshold ? 1.0F : 0.0F;
+    } else {
+#pragma omp simd
+      for (std::int64_t index = 0; index < count; ++index) values[index] = fraction_of(words[index]);
+    }
+    convert(DType::float32, values.data(), staged_, slot + bytes_of(staged_, run.index + done), count);
   }
 }
 
 void AddressedLines::number(const Run& run, std::byte* slot) {
-  for (std::int64_t index = 0; index < run.count; ++index)
-    reinterpret_cast<std::int64_t*>(slot)[run.index + index] = run.offset + index * run.step;
+  auto* const numbers = reinterpret_cast<std::int64_t*>(slot) + run.index;
+  const Run own = run;
+#pragma omp simd
+  for (std::int64_t at = 0; at < own.count; ++at) numbers[at] = own.offset + at * own.step;
+}
+
+void AddressedLines::gather_blocked(const Run& run, const std::byte* memory, std::byte* slot) const {
+  std::array<std::byte, 8 * chunk> buffer;
+  for (std::int64_t done = 0; done < run.count; done += chunk) {
+    const std::int64_t count = std::min(chunk, run.count - done);
+    for_each_blocked_piece(run.offset + done * run.step, run.step, count, run.blocked_pitch, bytes_of(dtype_),
+                           [&](std::int64_t at, std::int64_t place, std::int64_t bytes) {
+                             std::memcpy(&buffer[at], memory + place, bytes);
+                           });
+    copy_run({dtype_, buffer.data(), 0, 1}, {staged_, slot, run.index + done, 1}, count);
+  }
+}
+
+void AddressedLines::scatter_blocked(const Run& run, std::byte* memory, const std::byte* slot) const {
+  std::array<std::byte, 8 * chunk> buffer;
+  for (std::int64_t done = 0; done < run.count; done += chunk) {
+    const std::int64_t count = std::min(chunk, run.count - done);
+    copy_run({staged_, slot, run.index + done, 1}, {dtype_, buffer.data(), 0, 1}, count);
+    for_each_blocked_piece(run.offset + done * run.step, run.step, count, run.blocked_pitch, bytes_of(dtype_),
+                           [&](std::int64_t at, std::int64_t place, std::int64_t bytes) {
+                             std::memcpy(memory + place, &buffer[at], bytes);
+                           });
+  }
 }
 
 void AddressedLines::gather(const std::byte* line, std::int64_t first, int count, std::byte* slot) const {
@@ -145,6 +194,7 @@ void AddressedLines::gather(const std::byte* line, std::int64_t first, int count
       if (term_->kind == Term::Kind::coordinate) return number(run, slot);
       static constexpr std::byte one{1};
       const bool is_load = term_->kind == Term::Kind::load;
+      if (is_load && run.blocked_pitch != 0) return gather_blocked(run, tensor.memory, slot);
       copy_run(is_load ? ElementRun<const std::byte>{dtype_, tensor.memory, run.offset, run.step}
                        : ElementRun<const std::byte>{DType::boolean, &one, 0, 0},
                {staged_, slot, run.index, 1}, run.count);
@@ -155,6 +205,7 @@ void AddressedLines::gather(const std::byte* line, std::int64_t first, int count
 void AddressedLines::scatter(std::byte* line, std::int64_t first, int count, const std::byte* slot) const {
   std::byte* const memory = tensors_[0].memory;
   for_each_run(tensors_[0], line, first, count, [&](const Run& run) {
+    if (run.blocked_pitch != 0) return scatter_blocked(run, memory, slot);
     // In a region that only packs, a run starts a byte, and the rest of its last byte is unused.
     if (packs_) memory[(run.offset + run.count - 1) / elements_per_byte(dtype_)] = {};
     const std::int64_t whole = run.count - run.count % elements_per_byte(dtype_);

@@ -35,6 +35,8 @@ class AddressedLines final : public GatherScatter {
     std::int64_t count;
     std::int64_t offset;
     std::int64_t step;
+    /// Unless it is 0, `offset` and `step` are those before the blocked layout with this pitch permutes them.
+    std::int64_t blocked_pitch = 0;
   };
 
   bool continues_along(int axis) const;
@@ -45,6 +47,9 @@ class AddressedLines final : public GatherScatter {
   void for_each_run(const BoundTensor& tensor, const std::byte* line, std::int64_t first, int count, Visit visit) const;
   template <class Visit>
   void visit_guarded(const BoundTensor& tensor, std::int64_t line, std::int64_t element, Run run, Visit visit) const;
+  /// Each converts a run in a buffer, in which its elements are adjacent.
+  void gather_blocked(const Run& run, const std::byte* memory, std::byte* slot) const;
+  void scatter_blocked(const Run& run, std::byte* memory, const std::byte* slot) const;
   /// Each fills a run of the slot: with random values, or with the elements' own offsets.
   void draw(const Run& run, std::byte* slot) const;
   static void number(const Run& run, std::byte* slot);

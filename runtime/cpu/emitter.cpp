@@ -4,7 +4,9 @@
 
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
+#include "base/error.hpp"
 #include "cpu/addressed_lines.hpp"
+#include "cpu/line_functions.hpp"
 #include "cpu/opcodes.hpp"
 #include "cpu/selection.hpp"
 #include "program/evaluation.hpp"
@@ -80,12 +82,13 @@ class Emitter {
   Argument emit(const Statement& statement) { return append_statement(statements_, statement); }
 
   /// The microkernel takes three vectors, so the first argument also stands in for those that the function lacks.
-  Argument emit_scalar_call(ScalarFunction function, std::array<Argument, 3> arguments) {
+  Argument emit_call(LineFunction function, std::array<Argument, 3> arguments) {
+    ensure(function != nullptr, "a function of floats was applied to integers");
     for (Argument& argument : arguments) {
       if (argument.kind == Argument::Kind::uniform) argument = emit({Opcode::copy, {argument}});
       if (argument.kind == Argument::Kind::none) argument = arguments[0];
     }
-    return emit({Opcode::scalar_call, arguments, -1, function});
+    return emit({Opcode::call, arguments, -1, function});
   }
 
   /// Emits the deepest operand first, which keeps each chain of statements contiguous for the fused microkernels.
@@ -154,8 +157,8 @@ class Emitter {
 
   Argument convert_integers(const Term& cast) {
     const int operand = cast.operands[0];
-    const HostFunction conversion = integer_conversion(region_.terms[operand].dtype, cast.dtype);
-    return round(cast.dtype, emit_scalar_call(conversion, {value_of(operand)}));
+    const LineFunction conversion = integer_conversion_line(region_.terms[operand].dtype, cast.dtype);
+    return round(cast.dtype, emit_call(conversion, {value_of(operand)}));
   }
 
   /// Whether the term may be a signalling NaN that rounding to bfloat16 would turn into an infinity. Only float32 loads
@@ -176,7 +179,7 @@ class Emitter {
   Argument round(DType dtype, Argument value) {
     if (dtype == precision() || is_integer(dtype)) return value;
     const std::optional<Opcode> opcode = round_opcode(dtype, loop_.is_float64);
-    return opcode ? emit({*opcode, {value}}) : emit_scalar_call(scalar_rounding(dtype), {value});
+    return opcode ? emit({*opcode, {value}}) : emit_call(rounding_line(dtype, loop_.is_float64), {value});
   }
 
   Argument pointwise(const Term& term) {
@@ -184,7 +187,7 @@ class Emitter {
     if (term.function == Pointwise::rsqrt)
       return emit({Opcode::reciprocal, {round(term.dtype, emit({Opcode::sqrt, arguments}))}});
     const std::optional<Opcode> opcode = function_opcode(term.function, term.dtype);
-    if (!opcode) return emit_scalar_call(formula_of(term.function, term.dtype), arguments);
+    if (!opcode) return emit_call(pointwise_line(term.function, term.dtype, loop_.is_float64), arguments);
     const Term& last = region_.terms[term.operands.back()];
     const bool has_bound = last.kind == Term::Kind::constant && !std::isnan(last.number.real());
     if (has_bound && opcode == Opcode::min) return emit({Opcode::clamp_max, arguments});
@@ -215,7 +218,8 @@ class Emitter {
       emit({is_horizontal ? Opcode::horizontal_call : Opcode::vertical_call,
             {value_of(summand)},
             target,
-            formula_of(combiner_of(term.reduction), term.dtype)});
+            is_horizontal ? integer_reduction_line(term.reduction)
+                          : pointwise_line(combiner_of(term.reduction), term.dtype, true)});
     } else if (term.reduction == Reduction::sum && is_single_use_product(summand)) {
       emit({is_horizontal ? Opcode::horizontal_dot : Opcode::vertical_dot, values_of(region_.terms[summand].operands),
             target});

@@ -115,7 +115,8 @@ class CpuExecutable final : public Executable {
 
 std::shared_ptr<const Executable> prepare(const Program& program, const std::vector<std::string>& op_names,
                                           std::shared_ptr<const Processor> processor, bool fuses, bool reuse) {
-  const Fusion fusion = fuse(program, fuses, {GemmSupport::plain, SegmentSupport::any});
+  const Fusion fusion = fuse(
+      program, fuses, {.gemms = GemmSupport::plain, .segments = SegmentSupport::any, .integers_widen_loops = true});
   Extents largest = program.largest_sizes();
   largest.resize(fusion.symbol_count);
   CpuProgram compiled{std::move(processor)};

@@ -5,6 +5,7 @@
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
 #include "cpu/blas.hpp"
+#include "cpu/conversions.hpp"
 #include "cpu/few_rows.hpp"
 
 namespace normrun::cpu {
@@ -132,8 +133,8 @@ class Matmul final : public GemmRunner {
       const int threads = threads_for(lines * length);
 #pragma omp parallel for num_threads(threads) if (threads > 1)
       for (std::int64_t line = 0; line < lines; ++line) {
-        widen(panel.b.elements + bytes_of(product_.b.dtype, line * panel.b.leading), product_.b.dtype,
-              reinterpret_cast<float*>(scratch) + line * length, length);
+        convert(product_.b.dtype, panel.b.elements + bytes_of(product_.b.dtype, line * panel.b.leading), DType::float32,
+                reinterpret_cast<float*>(scratch) + line * length, length);
       }
       panel.b = {scratch, length, panel.b.transposed};
       multiply_by_library(panel, threads_);

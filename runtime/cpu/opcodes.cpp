@@ -7,7 +7,7 @@
 namespace normrun::cpu {
 namespace {
 
-/// The functions that are vectorized. Any other runs its formula from the function table, an element at a time.
+/// The functions that microkernels can fuse. Any other is a call of a line function.
 constexpr auto vector_opcodes = std::to_array<std::pair<Pointwise, Opcode>>({
     {Pointwise::add, Opcode::add},       {Pointwise::sub, Opcode::sub},         {Pointwise::mul, Opcode::mul},
     {Pointwise::div, Opcode::div},       {Pointwise::min, Opcode::min},         {Pointwise::max, Opcode::max},
@@ -17,11 +17,6 @@ constexpr auto vector_opcodes = std::to_array<std::pair<Pointwise, Opcode>>({
     {Pointwise::sqrt, Opcode::sqrt},     {Pointwise::exp, Opcode::exp},         {Pointwise::erf, Opcode::erf},
     {Pointwise::tanh, Opcode::tanh},     {Pointwise::sigmoid, Opcode::sigmoid},
 });
-
-template <DType Which>
-double rounded(double x, double /*b*/, double /*c*/) {
-  return round_to(Which, x);
-}
 
 }  // namespace
 
@@ -77,21 +72,6 @@ Opcode reduce_opcode(Reduction reduction, bool is_horizontal) {
     case Reduction::variance: break;
   }
   return is_horizontal ? Opcode::horizontal_moments : Opcode::vertical_moments;
-}
-
-ScalarFunction scalar_rounding(DType dtype) {
-  switch (dtype) {
-    case DType::float16: return rounded<DType::float16>;
-    case DType::bfloat16: return rounded<DType::bfloat16>;
-    case DType::float8_e4m3fn: return rounded<DType::float8_e4m3fn>;
-    case DType::float8_e5m2: return rounded<DType::float8_e5m2>;
-    case DType::float32: return rounded<DType::float32>;
-    case DType::float64: return rounded<DType::float64>;
-    case DType::int8: return rounded<DType::int8>;
-    case DType::float4_e2m1fn: return rounded<DType::float4_e2m1fn>;
-    case DType::float8_e8m0fnu: return rounded<DType::float8_e8m0fnu>;
-    default: return rounded<DType::boolean>;
-  }
 }
 
 }  // namespace normrun::cpu

@@ -6,7 +6,7 @@
 #include "normrun/dtype.hpp"
 #include "program/functions.hpp"
 
-/// Maps dtypes, functions and reductions to opcodes. Where there is none, the emitter falls back to scalar code.
+/// Maps dtypes, functions and reductions to opcodes. Where there is none, the emitter calls a line function.
 namespace normrun::cpu {
 
 std::optional<Opcode> load_opcode(DType dtype, bool in_float64);
@@ -17,8 +17,5 @@ std::optional<Opcode> function_opcode(Pointwise function, DType dtype);
 /// Whether a result has the bits of an operand, but for the sign.
 bool only_moves_bits(Pointwise function);
 Opcode reduce_opcode(Reduction reduction, bool is_horizontal);
-
-/// Rounds a float to `dtype`, which is neither int32 nor int64.
-ScalarFunction scalar_rounding(DType dtype);
 
 }  // namespace normrun::cpu

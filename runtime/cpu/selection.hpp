@@ -20,7 +20,7 @@ struct Statement {
   std::array<Argument, 3> arguments{};
   /// The stream that it writes, or -1.
   int target = -1;
-  ScalarFunction function = nullptr;
+  LineFunction function = nullptr;
   /// Set on an in-place store. Fused with its load, it would update the overlap of the tail twice.
   bool is_unfusable = false;
 };

@@ -1,36 +1,50 @@
 #include "cpu/strided_lines.hpp"
 
+#include <array>
 #include <cstring>
 
 #include "base/dtype.hpp"
+#include "cpu/conversions.hpp"
 #include "cpu/moves.hpp"
-#include "cpu/narrow_runs.hpp"
 
 namespace normrun::cpu {
 namespace {
 
-template <int Bytes>
-void copy_same(const ElementRun<const std::byte>& from, const ElementRun<std::byte>& to, std::int64_t count) {
-  const std::byte* source = from.memory + from.first * Bytes;
-  std::byte* target = to.memory + to.first * Bytes;
-  if (from.step == 1 && to.step == 1) return static_cast<void>(std::memcpy(target, source, count * Bytes));
-  const std::int64_t source_step = from.step * Bytes;
-  const std::int64_t target_step = to.step * Bytes;
-  for (std::int64_t index = 0; index < count; ++index)
-    std::memcpy(target + index * target_step, source + index * source_step, Bytes);
+template <class Byte>
+Byte* start_of(const ElementRun<Byte>& run, std::int64_t index = 0) {
+  return run.memory + (run.first + index * run.step) * bits_of(run.dtype) / 8;
+}
+
+template <class Byte>
+bool fills_whole_bytes(const ElementRun<Byte>& run, std::int64_t count) {
+  return !is_packed(run.dtype) || (run.step == 1 && (run.first | count) % elements_per_byte(run.dtype) == 0);
+}
+
+/// Strided elements are converted in a buffer, in which they are adjacent.
+void convert_strided(const ElementRun<const std::byte>& from, const ElementRun<std::byte>& to, std::int64_t count) {
+  constexpr std::int64_t chunk = 256;
+  std::array<std::byte, 8 * chunk> gathered;
+  std::array<std::byte, 8 * chunk> converted;
+  for (std::int64_t done = 0; done < count; done += chunk) {
+    const std::int64_t length = std::min(chunk, count - done);
+    if (from.step != 1) copy_strided(start_of(from, done), from.step, gathered.data(), 1, length, bytes_of(from.dtype));
+    convert(from.dtype, from.step != 1 ? gathered.data() : start_of(from, done), to.dtype,
+            to.step != 1 ? converted.data() : start_of(to, done), length);
+    if (to.step != 1) copy_strided(converted.data(), 1, start_of(to, done), to.step, length, bytes_of(to.dtype));
+  }
 }
 
 }  // namespace
 
 void copy_run(const ElementRun<const std::byte>& from, const ElementRun<std::byte>& to, std::int64_t count) {
-  switch (from.dtype == to.dtype ? bytes_of(from.dtype) : 0) {
-    case 1: return copy_same<1>(from, to, count);
-    case 2: return copy_same<2>(from, to, count);
-    case 4: return copy_same<4>(from, to, count);
-    case 8: return copy_same<8>(from, to, count);
-    default: break;
+  if (from.dtype == to.dtype && !is_packed(to.dtype))
+    return copy_strided(start_of(from), from.step, start_of(to), to.step, count, bytes_of(to.dtype));
+  constexpr std::int64_t shortest_converted = 4;
+  if (count >= shortest_converted && can_convert(from.dtype, to.dtype) && fills_whole_bytes(from, count) &&
+      fills_whole_bytes(to, count)) {
+    if (from.step != 1 || to.step != 1) return convert_strided(from, to, count);
+    return convert(from.dtype, start_of(from), to.dtype, start_of(to), count);
   }
-  if (convert_narrow_run(from, to, count)) return;
   for (std::int64_t index = 0; index < count; ++index) {
     store_element(to.dtype, to.memory, to.first + index * to.step,
                   load_element(from.dtype, from.memory, from.first + index * from.step));

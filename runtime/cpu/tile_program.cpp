@@ -63,13 +63,19 @@ void prefer_planes_as_lines(Region& region) {
   nest.inner_fold = 1;
 }
 
-/// Lines of single pairs, as in interleaved RoPE, cost far more than strided ones along the axis before.
+/// Lines of single pairs, as in interleaved RoPE and upsampling, cost far more than strided ones along the axis before.
 void avoid_lines_of_pairs(Region& region) {
   const int last = count_of(region.extents) - 1;
   if (last < 1 || region.nest.has_columns() || region.packs || region.extents[last] != 2 ||
       region.extents[last - 1].nominal() < 8)
     return;
-  if (std::ranges::none_of(region.terms, [](const Term& term) { return !term.access.is_affine(); })) return;
+  const auto splits_pairs = [&](const Term& term) {
+    const Shape& strides = term.access.strides;
+    const bool repeats =
+        term.kind == Term::Kind::load && region.reduced == 0 && strides[last] == 0 && strides[last - 1] != 0;
+    return repeats || !term.access.is_affine();
+  };
+  if (std::ranges::none_of(region.terms, splits_pairs)) return;
   // A reduction runs along lines, so each must take both axes. One over the batch takes neither, and keeps its lines.
   const auto takes_both = [&](const Term& term) {
     return term.kind != Term::Kind::reduce || term.scope == ReductionScope::batch || (term.reduced >> (last - 1)) == 3;

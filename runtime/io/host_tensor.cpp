@@ -6,7 +6,7 @@
 
 #include "base/blocked_layout.hpp"
 #include "base/strided.hpp"
-#include "cpu/few_rows.hpp"
+#include "cpu/conversions.hpp"
 
 namespace normrun {
 
@@ -40,7 +40,7 @@ HostTensor converted(const HostTensor& tensor, DType dtype, bool* lossy) {
   HostTensor result(dtype, tensor.shape);
   // Checkpoints of gigabytes take this way.
   if (dtype == DType::float32 && (tensor.dtype == DType::float16 || tensor.dtype == DType::bfloat16)) {
-    cpu::widen(tensor.bytes.data(), tensor.dtype, reinterpret_cast<float*>(result.bytes.data()), tensor.elements());
+    cpu::convert(tensor.dtype, tensor.bytes.data(), dtype, result.bytes.data(), tensor.elements());
     return result;
   }
   std::atomic<bool> changed = false;

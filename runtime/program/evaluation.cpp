@@ -7,32 +7,14 @@
 namespace normrun {
 namespace {
 
-/// Unsigned arithmetic wraps around, where signed overflow would be undefined.
-constexpr std::uint64_t wrapping(long long integer) { return integer; }
-
 HostFunction integer_formula(Pointwise function) {
-#define NORMRUN_INTEGER_CASE(name, formula)                  \
-  case Pointwise::name:                                      \
-    return [](double first, double second, double third) {   \
-      const long long a = as_int64(first);                   \
-      [[maybe_unused]] const long long b = as_int64(second); \
-      [[maybe_unused]] const long long c = as_int64(third);  \
-      return int64_bits(static_cast<std::int64_t>(formula)); \
+#define NORMRUN_INTEGER_CASE(name, formula)                                                   \
+  case Pointwise::name:                                                                       \
+    return [](double a, double b, double c) {                                                 \
+      return int64_bits(on_integers<Pointwise::name>(as_int64(a), as_int64(b), as_int64(c))); \
     };
   switch (function) {
-    NORMRUN_INTEGER_CASE(add, wrapping(a) + b)
-    NORMRUN_INTEGER_CASE(sub, wrapping(a) - b)
-    NORMRUN_INTEGER_CASE(mul, wrapping(a) * b)
-    NORMRUN_INTEGER_CASE(neg, -wrapping(a))
-    NORMRUN_INTEGER_CASE(abs, a < 0 ? -wrapping(a) : wrapping(a))
-    NORMRUN_INTEGER_CASE(floor_div, floored_quotient(a, b))
-    NORMRUN_INTEGER_CASE(mod, floored_remainder(a, b))
-    NORMRUN_INTEGER_CASE(min, std::min(a, b))
-    NORMRUN_INTEGER_CASE(max, std::max(a, b))
-    NORMRUN_INTEGER_CASE(gt, a > b)
-    NORMRUN_INTEGER_CASE(ge, a >= b)
-    NORMRUN_INTEGER_CASE(eq, a == b)
-    NORMRUN_INTEGER_CASE(where, a != 0 ? b : c)
+    NORMRUN_INTEGER_FUNCTIONS(NORMRUN_INTEGER_CASE)
     default: break;
   }
 #undef NORMRUN_INTEGER_CASE

@@ -28,6 +28,8 @@ struct Capabilities {
   int transposed_vector = 1;
   /// The most indices among which a kernel finds repeats by itself (`GuardRule::rivals`).
   int most_rivals = 0;
+  /// One integer in a loop makes all of the loop's work 64 bits wide.
+  bool integers_widen_loops = false;
 };
 
 }  // namespace normrun

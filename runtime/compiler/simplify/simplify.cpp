@@ -9,6 +9,7 @@
 #include "compiler/simplify/rotations.hpp"
 #include "compiler/simplify/scatters.hpp"
 #include "compiler/simplify/short_sums.hpp"
+#include "compiler/simplify/small_integers.hpp"
 
 namespace normrun {
 
@@ -20,6 +21,7 @@ Program simplify(Program program, bool across_nodes, const Capabilities& capabil
   program = resolve_repeated_indices(program, across_nodes, capabilities.most_rivals);
   if (across_nodes) program = unroll_short_sums(sink_joins_of_norms(program));
   program = simplify_algebra(program, across_nodes);
+  if (capabilities.integers_widen_loops && across_nodes) program = select_small_integers_as_floats(program);
   if (capabilities.swaps_neighbours && across_nodes) program = recognize_swaps(program);
   if (capabilities.divides_slowly) program = hoist_reciprocals(program, across_nodes);
   return contract_multiply_adds(program, across_nodes);
