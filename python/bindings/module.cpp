@@ -143,6 +143,10 @@ void bind_plan(nb::module_& module) {
            })
       .def("tensors", describe_tensors)
       .def("symbolic_outputs", symbolic_outputs)
+      .def("with_called_files",
+           [](const Source& source) {
+             return Internals::called_files_of(source.graph).empty() ? "" : source.graph.to_json();
+           })
       .def("join_ranks",
            [](Source& source, nb::callable exchange, std::string group, int count, int gpu) {
              source.overrides.joined = ranks_through(std::move(exchange), std::move(group), count, gpu);

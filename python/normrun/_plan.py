@@ -65,8 +65,10 @@ class Plan:
     """A compiled graph. Call it with an array for each input, and get a dict of the outputs. Threads may share it."""
 
     def __init__(self, request: Request, weights: Mapping[str, Any]) -> None:
-        self._request = request
         self._source = request.open()
+        # A pickle must not depend on the files that the graph calls.
+        whole = self._source.with_called_files()
+        self._request = dataclasses.replace(request, contents=whole.encode()) if whole else request
         with RelayedLog():
             tensors = [TensorSpec(*fields) for fields in self._source.tensors()]
         self._inputs = {spec.name: spec for spec in tensors if spec.is_input}

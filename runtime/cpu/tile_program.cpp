@@ -80,7 +80,18 @@ void avoid_lines_of_pairs(Region& region) {
   const auto takes_both = [&](const Term& term) {
     return term.kind != Term::Kind::reduce || term.scope == ReductionScope::batch || (term.reduced >> (last - 1)) == 3;
   };
-  if (std::ranges::all_of(region.terms, takes_both)) exchange_last_axes(region);
+  if (std::ranges::all_of(region.terms, takes_both)) make_last_axis(region, last - 1);
+}
+
+/// A region that only stores constants, such as a blocked layout's padding, has no load that prefers an order.
+void fill_along_the_longest_axis(Region& region) {
+  const auto is_constant = [](const Term& term) { return term.kind == Term::Kind::constant; };
+  if (region.extents.empty() || region.extents.back().nominal() >= min_plane_line || region.packs ||
+      !std::ranges::all_of(region.terms, is_constant))
+    return;
+  region.nest = {{}, indices(0, count_of(region.extents)), {}};
+  make_last_axis(region, std::ranges::max(indices(0, count_of(region.extents)), {},
+                                          [&](int axis) { return region.extents[axis].nominal(); }));
 }
 
 std::vector<bool> find_read_once(const Region& region, SymbolValues largest) {
@@ -199,6 +210,7 @@ TileProgram::TileProgram(Region whole, SymbolValues largest) : region(std::move(
   prefer_planes_as_lines(region);
   widen_lines(region);
   avoid_lines_of_pairs(region);
+  fill_along_the_longest_axis(region);
   is_read_once = find_read_once(region, largest);
   columns = axis_set(region.nest.columns);
   for (const Term& term : region.terms) {

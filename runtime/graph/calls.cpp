@@ -35,6 +35,8 @@ class Expander {
   Json expand() && {
     for (const char* key : {"symbols", "graphs", "inputs", "intermediates", "outputs"})
       section_of(document_, key, place_);
+    // Called graphs inherit the symbols, and must not be blamed for them.
+    for (const auto& symbol : Field(document_, place_).at("symbols").members()) symbol.second.integer_from(0);
     const Json nodes = Field(document_, place_).at("nodes").json();
     document_["nodes"] = Json::array();
     int position = 0;
@@ -54,7 +56,7 @@ class Expander {
   void add_call(const Field& node, const std::string& label) {
     const CalledGraph& called = called_graph(node);
     const GraphCall call = read_call(node, label, called);
-    const std::int64_t nodes = saturating_product(call.repeat, count_of(called.model.nodes));
+    const std::int64_t nodes = saturating_product(call.repeat, count_of(called.model.nodes) + count_of(call.inputs));
     if (nodes > static_cast<std::int64_t>(most_nodes) - count_of(document_["nodes"]))
       node.refuse("a repeat of {} takes the graph over the limit of 100,000 nodes", call.repeat);
     if ((bytes_ += call.repeat * bytes_of_round(call, called)) > largest_graph_bytes)

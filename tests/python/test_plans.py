@@ -209,3 +209,15 @@ def test_a_built_graph_calls_another():
     assert graph.hash() == graph.expanded().hash() and "graphs" not in graph.expanded().to_dict()
     inputs = {name: np.float32([1, 2]) for name in ("x", "0.weight", "1.weight")}
     assert normrun.compile(graph, "cpu")(inputs)["y"].tolist() == [21, 38]
+
+
+def test_a_pickled_plan_holds_the_files_that_it_calls(tmp_path):
+    layer = normrun.Graph()
+    layer.output("y", -layer.input("x", [1], "float32"), "float32")
+    layer.save(tmp_path / "layer.json")
+    call = {"op": "call", "graph": "layer", "outputs": {"y": "y"}}
+    model = {"version": 1, "graphs": {"layer": "layer.json"}, "nodes": [call], "outputs": {"y": {"dtype": "float32"}}}
+    (tmp_path / "model.json").write_text(json.dumps(model))
+    stored = pickle.dumps(normrun.compile(tmp_path / "model.json", "cpu"))
+    (tmp_path / "layer.json").unlink()
+    assert pickle.loads(stored)(x=np.float32([2]))["y"] == -2

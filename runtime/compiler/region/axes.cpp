@@ -72,12 +72,12 @@ void add_row_axis(Region& region) {
   }
 }
 
-void exchange_last_axes(Region& region) {
+void make_last_axis(Region& region, int axis) {
   const PerAxis all(region);
   const int last = count_of(region.extents) - 1;
-  std::swap(region.extents[last], region.extents[last - 1]);
-  for (Shape* strides : all.strides) std::swap((*strides)[last], (*strides)[last - 1]);
-  for (AxisSet* set : all.sets) *set ^= has_axis(*set, last) != has_axis(*set, last - 1) ? AxisSet{3} << (last - 1) : 0;
+  std::swap(region.extents[last], region.extents[axis]);
+  for (Shape* strides : all.strides) std::swap((*strides)[last], (*strides)[axis]);
+  for (AxisSet* set : all.sets) *set ^= has_axis(*set, last) != has_axis(*set, axis) ? axis_set({axis, last}) : 0;
 }
 
 void split_axis(Region& region, int axis, std::int64_t inner) {

@@ -11,8 +11,8 @@ void merge_axes(Region& region);
 /// The region then gets the same schedule as one with many rows, and so the same bits.
 void add_row_axis(Region& region);
 
-/// Exchanges the last two axes. The loop nest is left as it is.
-void exchange_last_axes(Region& region);
+/// Exchanges `axis` with the last one. The loop nest is left as it is.
+void make_last_axis(Region& region, int axis);
 
 /// Makes `axis` two axes, of which the second has extent `inner`.
 void split_axis(Region& region, int axis, std::int64_t inner);
