@@ -80,7 +80,7 @@ class Expander {
     section_of(document, "symbols", place).update(document_["symbols"]);
     document = Expander(std::move(document), place, defines_, ops_).expand();
     Model model = read_model(document, place, ops_);
-    return called_[name] = {label, std::move(document), std::move(model)};
+    return called_.emplace(name, CalledGraph{label, std::move(document), std::move(model)}).first->second;
   }
 
   Json document_;

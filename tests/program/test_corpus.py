@@ -10,8 +10,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from conftest import node
-from conftest import ROOT
+from conftest import ROOT, node
 from safetensors.numpy import load_file, save_file
 
 
