@@ -174,7 +174,7 @@ class Document:
             self._json["defines"] = json.loads(parsed.to_json())["defines"]
 
     def expanded(self: Self) -> Self:
-        """The same graph with no defines and no calls."""
+        """Returns a copy in which defines are replaced by their values, and calls by their nodes."""
         with RelayedLog():
             result = self._from_core(self._parsed().expanded(), self._source)
         result.weights = dict(self.weights)

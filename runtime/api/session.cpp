@@ -57,9 +57,7 @@ Tensors Tensors::open(const std::filesystem::path& file) {
 void Tensors::save(const std::filesystem::path& file) const {
   HostTensors tensors;
   for (const auto& [name, tensor] : state_->tensors) {
-    // Such an integer would silently become an int64, and bytes that hold float8 or float4 codes would lose their
-    // meaning.
-    if (tensor.other_integer != 0 || tensor.dtype_is_a_guess)
+    if (!tensor.can_be_written_back())
       refuse(tensor.place(), "its dtype {} cannot be written back", quote(tensor.dtype_name));
     tensors.emplace(name, tensor.read());
   }
@@ -102,7 +100,6 @@ struct Session::State {
 
   Job job;
   BoundExecutor bound;
-  bool has_run = false;
 };
 
 Session::Session(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -127,16 +124,13 @@ void Session::write(const Tensors& inputs) {
   }
 }
 
-void Session::run() {
-  state_->bound.step();
-  state_->has_run = true;
-}
+void Session::run() { state_->bound.step(); }
 
 Tensors Session::read(const std::vector<std::string>& names) const {
   Tensors result;
   for (const std::string& name : names) {
     const Slot slot = plan().slot(name);
-    if (!state_->has_run && contains(plan().outputs(), slot))
+    if (state_->bound.position().steps == 0 && contains(plan().outputs(), slot))
       refuse("output " + quote(name), "it has no value before the first run");
     result.state_->put(name, state_->bound.download(slot));
   }

@@ -102,20 +102,19 @@ class Matmul final : public GemmRunner {
   /// Each thread takes an equal run of the blocks of columns in all batches.
   template <class Each>
   void run_few_rows(std::int64_t batches, const Each& each, float* scratch) const {
-    constexpr std::int64_t block = column_block;
     const DenseProduct first = each(0);
     // The last block of a batch takes the odd columns too.
-    const std::int64_t blocks = std::max<std::int64_t>(first.columns / block, 1);
+    const std::int64_t blocks = std::max<std::int64_t>(first.columns / column_block, 1);
     const auto threads = static_cast<int>(std::min<std::int64_t>(
-        threads_for(element_count(Extents{batches, first.rows, first.columns, first.depth})), batches * blocks));
+        threads_for(saturating_product(batches * first.rows * first.columns, first.depth)), batches * blocks));
     const std::int64_t scratch_floats = round_up(packing_floats(first.rows, first.depth), shortest_line);
 #pragma omp parallel for num_threads(threads) if (threads > 1)
     for (int thread = 0; thread < threads; ++thread) {
       const std::int64_t end = batches * blocks * (thread + 1) / threads;
       for (std::int64_t at = batches * blocks * thread / threads, stop = 0; at < end; at = stop) {
         stop = std::min(end, (at / blocks + 1) * blocks);
-        const std::int64_t end_column = stop % blocks == 0 ? first.columns : stop % blocks * block;
-        const DenseProduct part = columns_of(each(at / blocks), at % blocks * block, end_column);
+        const std::int64_t end_column = stop % blocks == 0 ? first.columns : stop % blocks * column_block;
+        const DenseProduct part = columns_of(each(at / blocks), at % blocks * column_block, end_column);
         multiply_few_rows({reinterpret_cast<const float*>(part.a.elements), part.a.leading, part.b.elements,
                            part.b.leading, product_.b.dtype, part.b.transposed, reinterpret_cast<float*>(part.y),
                            part.y_leading, part.rows, part.columns, part.depth, static_cast<float>(part.alpha),

@@ -80,11 +80,9 @@ class Updater {
       return update(before, writer_.apply("add", {before, 1}));
     }
     const TensorSpec& spec = model_.inputs.at("step");
-    const auto updates_step = [](const auto& output) { return output.second.updates == "step"; };
     const bool is_counter = !spec.host && !spec.value && element_count(*shape_of("step")) == 1 && spec.init &&
                             (is_integer(*spec.dtype) || spec.dtype == DType::float64);
-    if (is_counter && std::ranges::none_of(model_.outputs, updates_step))
-      update("step", writer_.apply("add", {"step", 1}));
+    if (is_counter && !model_.updates("step")) update("step", writer_.apply("add", {"step", 1}));
     if (options_.optimizer != Optimizer::adamw) return nullptr;
     if (!is_counter) {
       refuse(spec.place,

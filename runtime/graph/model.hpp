@@ -94,6 +94,17 @@ struct Model {
   std::optional<DType> compute_dtype;
 
   std::string place_of(const Node& node) const { return source + ", node " + node.title; }
+
+  /// Whether `name` is an input that a caller can give: one that is no constant.
+  bool takes(const std::string& name) const { return inputs.contains(name) && !inputs.at(name).value; }
+  /// Whether an output updates this input.
+  bool updates(const std::string& input) const {
+    return std::ranges::any_of(outputs, [&](const auto& output) { return output.second.updates == input; });
+  }
+  /// Whether an output updates any input.
+  bool has_state() const {
+    return std::ranges::any_of(outputs, [](const auto& output) { return output.second.updates.has_value(); });
+  }
 };
 
 }  // namespace normrun

@@ -34,7 +34,7 @@ HostTensors tensors_to_keep(const Job& job, const Path& file) {
   if (is_npy(file)) return kept;
   for (const StoredTensor& tensor : resumed.unwritten) {
     if (!is_replaced && !contains(resumed.frozen, tensor.name)) continue;
-    if (is_replaced && (tensor.other_integer != 0 || tensor.dtype_is_a_guess))
+    if (is_replaced && !tensor.can_be_written_back())
       refuse(tensor.place(), "its dtype {} cannot be written back; save into another file", quote(tensor.dtype_name));
     kept.emplace(tensor.name, tensor.read());
   }

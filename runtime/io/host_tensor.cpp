@@ -38,7 +38,7 @@ void scatter_from(const HostTensor& from, std::int64_t first, bool column_major,
 HostTensor converted(const HostTensor& tensor, DType dtype, bool* lossy) {
   if (tensor.dtype == dtype) return tensor;
   HostTensor result(dtype, tensor.shape);
-  // Checkpoints of gigabytes take this way.
+  // Widening a checkpoint's 16-bit weights loses nothing, so it needs no check of each element.
   if (dtype == DType::float32 && (tensor.dtype == DType::float16 || tensor.dtype == DType::bfloat16)) {
     cpu::convert(tensor.dtype, tensor.bytes.data(), dtype, result.bytes.data(), tensor.elements());
     return result;

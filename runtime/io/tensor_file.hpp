@@ -32,13 +32,15 @@ struct StoredTensor {
   static StoredTensor in_memory(const std::string& name, HostTensor values);
 
   std::string place() const;
+  /// Whether reading and writing the tensor keeps its dtype. Bytes that hold float8 codes would become int64 numbers.
+  bool can_be_written_back() const { return other_integer == 0 && !dtype_is_a_guess; }
   /// The tensor as a source for one of dtype `wanted`, or a refusal if it cannot be one. Unsigned bytes are taken as
   /// the codes of a float8 or of two float4, which is how checkpoints store those.
   StoredTensor viewed_as(DType wanted) const;
   HostTensor read() const;
   void for_each_piece(const TakePiece& take) const;
 
-  /// The same tensor in a form that `read_rows` takes: one that is compressed or column-major is read into memory.
+  /// Prepares the tensor for `read_rows`. A compressed, column-major or packed tensor is read into memory for that.
   StoredTensor seekable() const;
   /// `count` rows from `first` on. Row 0 follows the last.
   HostTensor read_rows(std::int64_t first, std::int64_t count) const;

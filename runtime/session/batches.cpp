@@ -8,11 +8,10 @@ namespace normrun {
 
 Batches::Batches(const Model& model, const Path& file, const std::vector<StoredTensor>& tensors) {
   for (const StoredTensor& tensor : tensors) {
-    const auto input = model.inputs.find(tensor.name);
-    if (input == model.inputs.end() || input->second.value) continue;
-    const StoredTensor view = tensor.viewed_as(*input->second.dtype);
+    if (!model.takes(tensor.name)) continue;
+    const StoredTensor view = tensor.viewed_as(*model.inputs.at(tensor.name).dtype);
     if (view.shape.empty() || view.shape[0] == 0) refuse(view.place(), "it has no rows to take batches from");
-    if (std::ranges::any_of(model.outputs, [&](const auto& output) { return output.second.updates == tensor.name; }))
+    if (model.updates(tensor.name))
       refuse(view.place(), "the graph updates this input, and each batch would overwrite that");
     tensors_.emplace(tensor.name, view.seekable());
   }

@@ -34,12 +34,10 @@ Checkpoint::Checkpoint(Path path) : path_(std::move(path)) {
     refuse(place, "a checkpoint is one safetensors file; name it .safetensors, and give other files with --input");
   if (std::error_code ignored; !std::filesystem::exists(path_, ignored)) return;
   if (!std::filesystem::is_regular_file(path_)) refuse(place, "a checkpoint must be a regular file");
-  // This gives the better message for a file that is no tensor file.
-  open_tensor_file(path_);
-  const auto file = std::make_shared<InputFile>(path_);
-  tensors_ = open_safetensors(file);
-  for (const StoredTensor& tensor : tensors_) file->require(tensor.part.offset, tensor.part.bytes);
-  metadata_ = read_safetensors_metadata(*file);
+  tensors_ = open_tensor_file(path_);
+  // Reading the metadata refuses the other formats, whose tensors could not be copied as they are.
+  metadata_ = read_safetensors_metadata(InputFile(path_));
+  for (const StoredTensor& tensor : tensors_) tensor.part.file->require(tensor.part.offset, tensor.part.bytes);
   if (metadata_.contains(position_key))
     position_ = read_position(metadata_.at(position_key), place + ", " + position_key);
 }

@@ -65,8 +65,7 @@ Inputs::Inputs(const Model& model, const InputSources& sources) : model_(model),
   }
   if (!sources.tensors.empty()) files_[whole_files_.emplace_back()] = sources.tensors;
   for (const StoredTensor& tensor : sources.tensors) {
-    if (model.inputs.contains(tensor.name) && !model.inputs.at(tensor.name).value)
-      stored_.insert_or_assign(tensor.name, tensor);
+    if (model.takes(tensor.name)) stored_.insert_or_assign(tensor.name, tensor);
   }
   for (const auto& [name, location] : named) add_named(name, location);
   std::vector<std::string> given_by_name = keys_of(named);
@@ -80,15 +79,11 @@ Inputs::Inputs(const Model& model, const InputSources& sources) : model_(model),
   const bool has_files = !specs.empty() || !sources.tensors.empty();
   const bool resumes = checkpoint_ && !checkpoint_->tensors().empty();
   for (const auto& [name, input] : model.inputs) {
-    if (input.init || is_given(name) || !(has_files || (resumes && is_updated(name)))) continue;
+    if (input.init || is_given(name) || !(has_files || (resumes && model_.updates(name)))) continue;
     refuse(input.place, R"(no {} gives {}, and it has no "init" to be drawn from{})",
            sources.tensors.empty() ? "--input" : "tensor", input.comes_from_call ? quote(name) : "it",
            suggestion(name, unused_names()));
   }
-}
-
-bool Inputs::is_updated(const std::string& input) const {
-  return std::ranges::any_of(model_.outputs, [&](const auto& output) { return output.second.updates == input; });
 }
 
 bool Inputs::is_given(const std::string& input) const {
@@ -117,12 +112,12 @@ void Inputs::add_checkpoint(const Path& path, const std::vector<std::string>& gi
   const Checkpoint& checkpoint = checkpoint_.emplace(path);
   bool is_used = false;
   for (const StoredTensor& tensor : files_[path] = checkpoint.tensors()) {
-    const auto input = model_.inputs.find(tensor.name);
-    if (input == model_.inputs.end() || input->second.value) continue;
+    if (!model_.takes(tensor.name)) continue;
     is_used = true;
-    if (is_updated(tensor.name) || !contains(given_by_name, tensor.name)) stored_.insert_or_assign(tensor.name, tensor);
+    if (model_.updates(tensor.name) || !contains(given_by_name, tensor.name))
+      stored_.insert_or_assign(tensor.name, tensor);
   }
-  const bool has_state = std::ranges::any_of(model_.inputs, [&](const auto& input) { return is_updated(input.first); });
+  const bool has_state = model_.has_state();
   if (!is_used && !checkpoint.tensors().empty()) {
     refuse(printable(path.string()), "none of its tensors is named like an input{}",
            has_state ? "; to continue from an --output, use --resume" : "");
@@ -148,8 +143,7 @@ void Inputs::add_file(const std::string& path) {
   append_once(whole_files_, Path(path));
   bool is_used = false;
   for (const StoredTensor& tensor : tensors) {
-    const auto input = model_.inputs.find(tensor.name);
-    if (input == model_.inputs.end() || input->second.value) continue;
+    if (!model_.takes(tensor.name)) continue;
     stored_.insert_or_assign(tensor.name, tensor);
     is_used = true;
   }
@@ -178,8 +172,7 @@ void Inputs::add_state(const Path& path, const std::vector<std::string>& given_b
     stored_.insert_or_assign(input->first, tensor);
     resumed_.frozen.push_back(tensor.name);
   }
-  if (resumed_.frozen.empty() &&
-      std::ranges::none_of(model_.outputs, [](const auto& output) { return output.second.updates.has_value(); }))
+  if (resumed_.frozen.empty() && !model_.has_state())
     refuse("--resume", R"(no output of {} has "updates", so there is nothing to resume)", model_.source);
   for (const auto& [name, output] : model_.outputs) {
     if (!output.updates) continue;

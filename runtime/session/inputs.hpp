@@ -32,8 +32,8 @@ struct ResumedFile {
   std::vector<std::string> frozen{};
 };
 
-/// Where a run's inputs come from. Later sources go before earlier ones: draws, whole files, a checkpoint, NAME=FILE,
-/// settings and batches. But an input that the graph updates comes from the checkpoint whenever that has it.
+/// Where a run's inputs come from. In this list, a later source overrides an earlier one: draws, whole files, a
+/// checkpoint, NAME=FILE, settings, batches. The checkpoint overrides them all for an input that the graph updates.
 class Inputs {
  public:
   /// Only headers are read.
@@ -76,7 +76,6 @@ class Inputs {
   std::string add_setting(const std::string& setting);
   void add_checkpoint(const Path& path, const std::vector<std::string>& given_by_name);
   void add_batches(const Path& path, const std::vector<std::string>& given_by_name);
-  bool is_updated(const std::string& input) const;
   bool is_given(const std::string& input) const;
   std::vector<StoredTensor> unused_tensors() const;
   void add_named(const std::string& name, const std::string& location);

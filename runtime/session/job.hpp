@@ -14,10 +14,7 @@ class Job {
   const Inputs& inputs() const { return inputs_; }
   const Sizes& sizes() const { return sizes_; }
   const Plan& plan() const { return plan_; }
-  /// Whether an output updates an input.
-  bool has_state() const {
-    return std::ranges::any_of(model_->outputs, [](const auto& output) { return output.second.updates.has_value(); });
-  }
+  bool has_state() const { return model_->has_state(); }
 
   HostTensors run(std::int64_t steps) const { return run_steps(plan_, sizes_, inputs_, steps); }
   Plan reference_plan(reference::Evaluate evaluate = {}) const;

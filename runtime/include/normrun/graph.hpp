@@ -31,7 +31,7 @@ class NORMRUN_API Graph {
   std::string hash() const;
   /// Gives one of the graph's "defines" another value, such as "16" or "bfloat16".
   void define(const std::string& name, const std::string& value);
-  /// The same graph with no defines and no calls.
+  /// Returns a copy in which defines are replaced by their values, and calls by their nodes.
   Graph expanded() const;
 
   /// This graph with the gradients of the outputs `of` by the inputs `wrt`. It takes an input "grad_NAME" for each of

@@ -69,7 +69,7 @@ class NORMRUN_API Session {
   /// A tensor of the wrong shape is refused, and so is a missing one that has no "init", unless `inputs` is empty.
   /// A tensor of another dtype is converted, with a warning if that changes a value.
   Session(const Graph& graph, const Tensors& inputs, const Options& options = {}, std::uint64_t seed = 0);
-  /// The same for a graph file or a plan file.
+  /// Opens a graph file or a plan file, and binds `inputs` as the constructor does.
   static Session load(const std::filesystem::path& file, const Tensors& inputs, const Options& options = {},
                       std::uint64_t seed = 0);
   Session(Session&& other) noexcept;
