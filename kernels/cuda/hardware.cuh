@@ -125,6 +125,8 @@ NORMRUN_INLINE inline void cp_async(void* shared, const void* global) {
   }
 }
 
+NORMRUN_INLINE inline void prefetch_l2(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
+
 NORMRUN_INLINE inline void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 /// Waits for all of this thread's committed groups of copies but the latest `Pending`.
@@ -284,6 +286,21 @@ NORMRUN_INLINE inline Word narrow_float4(float first, float second) {
 #endif
 
 // Arithmetic
+
+/// Adds a 16 by 16 matrix times a 16 by 8 one to `sums`, on tensor cores. All three are spread over the warp's lanes.
+template <bool IsBfloat16>
+NORMRUN_INLINE inline void mma(float (&sums)[4], const Word (&a)[4], const Word (&b)[2]) {
+#define NORMRUN_MMA(type)                                                     \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type         \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])   \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+  if constexpr (IsBfloat16) {
+    NORMRUN_MMA("bf16");
+  } else {
+    NORMRUN_MMA("f16");
+  }
+}
 
 /// One instruction. On a warp-uniform condition, a plain `?:` compiles to two moves.
 NORMRUN_INLINE inline Word select(bool condition, Word first, Word second) {

@@ -80,6 +80,13 @@ constexpr int sum_chunk = 32;
 constexpr int window_rows = 8192;
 constexpr int window_threads = 1024;
 
+/// A few-row product's tile is 2 or 4 strips of columns. In one step a warp takes 64 bytes of each column.
+constexpr int strip_columns = 8;
+constexpr int strip_step_bytes = 64 * strip_columns;
+/// Its rows of `a` and its partial sums are padded in shared memory, against bank conflicts.
+constexpr int row_pitch_for(int rows) { return rows | 1; }
+constexpr int partial_pitch_for(int strips) { return strips * strip_columns + 4; }
+
 /// An interleaved warp's tile starts at a cache line, so it needs room for one line beside its threads' elements.
 constexpr int vectors_per_cache_line = 8;
 constexpr int warp_tile_capacity(int elements_per_thread, int vector) {

@@ -80,14 +80,14 @@ class Loop {
   NORMRUN_INLINE void run_slabs(Start start, Body body, Inputs&... inputs) {
     if constexpr (Config::team == Team::cluster) team_.open(map_);
     pdl_wait();
-    if constexpr (!Config::persistent) pdl_launch();
+    if constexpr (!Config::persistent && !Config::is_prologue) pdl_launch();
     (prefetch(inputs, slab_), ...);
     if constexpr (Config::team == Team::grid) team_.open(map_);
     if constexpr (Config::steps == at_run_time && Config::shared_steps != 0) sleep_cycles(delay_);
     start();
     do {
       // Any sooner, the next kernel would sit waiting on the SMs, and profilers would count that time as its own.
-      if (Config::persistent && number_ + map_.teams >= map_.slabs()) pdl_launch();
+      if (Config::persistent && !Config::is_prologue && number_ + map_.teams >= map_.slabs()) pdl_launch();
       (advance(inputs), ...);
       const Slab next = map_.locate(number_ + map_.teams);
       if constexpr (Config::persistent) (prefetch(inputs, next), ...);

@@ -33,6 +33,10 @@ class Device {
   /// Microseconds of each of at most `repeats` runs of `work`, after a warm-up. A GPU replays it as a CUDA graph.
   virtual std::vector<double> time(const std::function<void(void* stream)>& work, int repeats) const = 0;
 
+  /// Records `work` without running it, and returns a function that starts it again: on a GPU, as a CUDA graph on the
+  /// default stream. The function is empty where that would gain nothing.
+  virtual std::function<void()> record_replay(const std::function<void(void* stream)>& /*work*/) const { return {}; }
+
   /// Refuses work that needs more memory than is free.
   void require_memory(std::int64_t bytes) const;
 };

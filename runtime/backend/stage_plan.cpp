@@ -81,27 +81,30 @@ PlanSummary::Kernel StagePlanner::describe(std::span<const Stage> stages) const 
 }
 
 int StagePlanner::add(std::span<const Stage> stages, PlanSummary::Kernel kernel, SymbolValues sizes,
-                      std::int64_t scratch_bytes) {
+                      std::int64_t scratch_bytes, const std::vector<int>& on_chip) {
   const auto bytes_in = [&](int index) {
     return bytes_of(fusion_.buffers[index].dtype, fusion_.buffers[index].elements.value(sizes));
   };
   Task task{{}, {}, kernel.expected_microseconds};
   for (const Stage& stage : stages) {
-    for (const int buffer : reads_of(stage)) append_once(task.reads, buffer);
     const auto* region = std::get_if<Region>(&stage);
-    if (region == nullptr) continue;
+    const auto list = [&](const std::vector<int>& buffers, std::vector<int>& in_memory) {
+      for (const int buffer : buffers) {
+        if (!contains(on_chip, buffer)) append_once(in_memory, buffer);
+        kernel.bytes += (region == nullptr ? bytes_in(buffer) : 0) - (contains(on_chip, buffer) ? bytes_in(buffer) : 0);
+      }
+    };
+    list(reads_of(stage), task.reads);
+    list(writes_of(stage), task.writes);
+    if (region == nullptr) {
+      names_[writes_of(stage)[0]] = fmt::format("({})", kind_of(stage));
+      continue;
+    }
     kernel.bytes += bytes_moved(*region, fusion_.buffers, sizes);
     for (const Store& store : region->stores) {
       const Term& term = region->terms[store.term];
-      append_once(task.writes, store.access.buffer);
       names_[store.access.buffer] = "(" + term.label + (term.kind == Term::Kind::reduce ? " sums)" : " values)");
     }
-  }
-  if (const auto* call = std::get_if<LibraryCall>(stages.data())) {
-    task.writes = {call->write};
-    names_[task.writes[0]] = fmt::format("({})", kind_of(stages[0]));
-    kernel.bytes = bytes_in(task.writes[0]);
-    for (const int buffer : task.reads) kernel.bytes += bytes_in(buffer);
   }
   for (const int buffer : task.writes) bytes_[buffer] = fusion_.buffers[buffer].binding ? 0 : bytes_in(buffer);
   task.small = kernel.bytes < small_kernel_bytes || kernel.is_collective;

@@ -28,11 +28,12 @@ class StagePlanner {
   /// `op_names` has the op of each node, from which kernels take their names.
   StagePlanner(const Fusion& fusion, const std::vector<std::string>& op_names);
 
-  /// The name, nodes and reason for being apart of a kernel. It is one stage, or several independent regions.
+  /// The name, nodes and reason for being apart of a kernel. It runs one stage or several.
   PlanSummary::Kernel describe(std::span<const Stage> stages) const;
-  /// `sizes` are the largest. Returns the buffer of `scratch_bytes` that is the kernel's own while it runs.
+  /// `sizes` are the largest. Returns the buffer of `scratch_bytes` that is the kernel's own while it runs. The
+  /// stages hand the buffers in `on_chip` to each other, so those take no memory.
   int add(std::span<const Stage> stages, PlanSummary::Kernel kernel, SymbolValues sizes,
-          std::int64_t scratch_bytes = 0);
+          std::int64_t scratch_bytes = 0, const std::vector<int>& on_chip = {});
   StagePlan finish(int streams, bool reuse) &&;
 
  private:

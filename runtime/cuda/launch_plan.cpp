@@ -6,7 +6,10 @@
 #include "base/text.hpp"
 #include "compiler/fusion/fuse.hpp"
 #include "cuda/best_cuts.hpp"
+#include "cuda/codegen/product_source.hpp"
 #include "cuda/driver/cublaslt.hpp"
+#include "cuda/products/grouping.hpp"
+#include "cuda/products/tiling.hpp"
 #include "cuda/repeats.hpp"
 #include "cuda/schedule/cost/cost_model.hpp"
 #include "cuda/schedule/launch_grid.hpp"
@@ -63,18 +66,12 @@ class Planner {
         cuts_(std::move(cuts)),
         op_names_(request.op_names()),
         fusion_(fuse(*request.program, request.options.fuse, capabilities, cuts_)),
+        products_(request.options.fuse && knob("NR_PRODUCTS", 1) ? group_products(fusion_, *request.program, target) : ProductKernels()),
         samples_(sample_sizes(*request.program, fusion_.symbol_count)),
         planner_(fusion_, op_names_) {}
 
   LaunchPlan plan() && {
-    for (int first = 0; first < count_of(fusion_.stages);) {
-      const std::vector<Stage> stages = request_.options.fuse
-                                            ? next_launch(fusion_, first, *request_.program, target_, samples_.front())
-                                            : std::vector{fusion_.stages[first]};
-      schedules_.emplace_back();
-      operations_.push_back(std::holds_alternative<Region>(stages[0]) ? plan_launch(stages) : plan_call(stages[0]));
-      first += count_of(stages);
-    }
+    for (int first = 0; first < count_of(fusion_.stages);) first += plan_operation(first);
     LaunchPlan plan{std::move(planner_).finish(request_.options.streams, request_.options.reuse), target_,
                     std::move(operations_), fusion_.symbol_count, std::move(schedules_)};
     plan.summary.cuts = cuts_;
@@ -84,6 +81,52 @@ class Planner {
   }
 
  private:
+  /// Plans the operation that begins with this stage, and returns the number of its stages.
+  int plan_operation(int first) {
+    schedules_.emplace_back();
+    if (const auto found = products_.find(first); found != products_.end()) {
+      operations_.push_back(plan_products(found->second, std::span(fusion_.stages).subspan(first, found->second.stages)));
+      return found->second.stages;
+    }
+    const std::vector<Stage> stages = request_.options.fuse
+                                          ? next_launch(fusion_, first, *request_.program, target_, samples_.front())
+                                          : std::vector{fusion_.stages[first]};
+    operations_.push_back(std::holds_alternative<Region>(stages[0]) ? plan_launch(stages) : plan_call(stages[0]));
+    return count_of(stages);
+  }
+
+  /// Whether nothing can be writing the weights once the kernel starts. Each of our kernels waits for all earlier work
+  /// before it lets the next one start, so that holds for inputs from a plan's second kernel on.
+  bool may_load_early(const ProductKernel& kernel) const {
+    const auto is_settled = [&](const Product& product) {
+      const std::optional<int> binding = fusion_.buffers[product.weights].binding;
+      const std::vector<Binding>& bindings = request_.program->bindings;
+      return binding && bindings[*binding].role != Binding::Role::output &&
+             std::ranges::find(bindings, binding, &Binding::updates) == bindings.end();
+    };
+    return !operations_.empty() && !std::holds_alternative<LibraryCall>(operations_[0].work) &&
+           std::ranges::all_of(kernel.parts, [&](const ProductPart& part) { return std::ranges::all_of(part.products, is_settled); });
+  }
+
+  Operation plan_products(const ProductKernel& kernel, std::span<const Stage> stages) {
+    const Extents& largest = samples_.front();
+    const Size blocks = kernel.lead().gemm.batches * kernel.tiling.blocks;
+    const KernelShape shape{product_threads, kernel.tiling.shared_bytes, 1, false};
+    PlanSummary::Kernel summary = planner_.describe(stages);
+    const auto source = [&, loads_early = may_load_early(kernel)](Naming naming) {
+      return generate_source(kernel, summary.name, largest, loads_early, naming);
+    };
+    summary.cut_reason = "a product needs whole rows";
+    summary.schedules = {describe(kernel)};
+    summary.sources = {source(Naming::by_tensor).text};
+    summary.expected_microseconds = kernel.tiling.expected_microseconds;
+    summary.blocks = blocks.value(largest);
+    summary.threads = shape.threads;
+    summary.shared_bytes = shape.shared_bytes;
+    planner_.add(stages, summary, largest, 0, kernel.on_chip);
+    return {KernelChain{{{{}, source(Naming::by_role), shape}}, {blocks * shape.threads}}};
+  }
+
   Operation plan_call(const Stage& stage) {
     const auto& call = std::get<LibraryCall>(stage);
     if (std::holds_alternative<RepeatsCall>(call.work)) return plan_repeats(stage);
@@ -204,7 +247,8 @@ class Planner {
   const Target target_;
   const Cuts cuts_;
   const std::vector<std::string> op_names_;
-  const Fusion fusion_;
+  Fusion fusion_;
+  const ProductKernels products_;
   std::vector<Extents> samples_;
   StagePlanner planner_;
   std::vector<Operation> operations_;

@@ -46,7 +46,7 @@ struct Launch {
   int variant_for(SymbolValues sizes) const;
 };
 
-/// Kernels that are written by hand, and run one after another. They have no schedules, and take no `LaunchParams`.
+/// Kernels that run one after another, and have no schedules or `LaunchParams`: products, or the search for repeats.
 struct KernelChain {
   std::vector<Variant> kernels;
   /// The least number of threads in each one's grid.

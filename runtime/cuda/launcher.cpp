@@ -151,9 +151,9 @@ class Launcher final : public Runner {
   void start_chain(int index, const Call& call, void* stream, bool overlaps) {
     const auto& chain = std::get<KernelChain>(plan_.operations[index].work);
     for (int link = 0; link < count_of(chain.kernels); ++link) {
-      fill_arguments(chain.kernels[link].source, states_[index], 0, call);
+      const bool is_aligned = fill_arguments(chain.kernels[link].source, states_[index], 0, call);
       const std::int64_t blocks = divide_up(chain.threads[link].value(sizes_), chain.kernels[link].shape.threads);
-      loaded_.kernels[index][link]->launch(blocks, states_[index].words, stream, overlaps || link > 0);
+      (is_aligned ? loaded_.kernels : *unaligned_kernels_)[index][link]->launch(blocks, states_[index].words, stream, overlaps || link > 0);
     }
   }
 

@@ -50,8 +50,12 @@ void BoundExecutor::upload(Slot slot, const HostTensor& tensor) {
 }
 
 void BoundExecutor::set(Slot slot, const Number& value) {
-  scalars_[slot] = value;
+  const auto entry = scalars_.find(slot);
+  if (entry != scalars_.end() && entry->second.bits() == value.bits()) return;
   value.is_real() ? executor_.set(slot, value.real()) : executor_.set(slot, value.integer());
+  scalars_[slot] = value;
+  equal_steps_ = 0;
+  replay_ = nullptr;
 }
 
 void BoundExecutor::copy_inputs(const BoundExecutor& other) {
@@ -95,6 +99,18 @@ void BoundExecutor::begin_step() {
     row = (row + info.shape[0]) % tensor.shape[0];
   }
   ++position_.steps;
+}
+
+void BoundExecutor::step() {
+  // Recording takes as long as a few steps' launches. A replay of one or two kernels is no quicker than launching them.
+  constexpr int steps_before_replay = 4;
+  constexpr int least_kernels = 3;
+  begin_step();
+  const Prepared& prepared = *Internals::state_of(plan_).prepared;
+  if (equal_steps_++ == steps_before_replay && count_of(prepared.executable->summary().kernels) >= least_kernels &&
+      prepared.program->collectives.empty())
+    replay_ = device().record_replay([&](void* stream) { executor_.execute(stream); });
+  replay_ ? replay_() : executor_.execute();
 }
 
 void BoundExecutor::load_pieces(Slot slot, const std::function<void(const TakePiece&)>& feed) {

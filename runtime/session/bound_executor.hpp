@@ -23,10 +23,8 @@ class BoundExecutor {
   void load(Slot slot, const StoredTensor& tensor);
   /// Uploads the next batch, if the inputs have batches, and counts a step. The caller then executes it.
   void begin_step();
-  void step() {
-    begin_step();
-    executor_.execute();
-  }
+  /// A long run of steps with the same host scalars is replayed as a CUDA graph, which spares the host its launches.
+  void step();
   const Position& position() const { return position_; }
 
   HostTensor download(Slot slot) const;
@@ -52,6 +50,9 @@ class BoundExecutor {
   Batches batches_;
   Position position_;
   bool has_warned_of_batches_ = false;
+  /// The steps since a host scalar last changed, and their recording.
+  std::int64_t equal_steps_ = 0;
+  std::function<void()> replay_;
 };
 
 /// Runs `steps` times from `inputs`, carrying updates.

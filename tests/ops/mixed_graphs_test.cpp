@@ -38,6 +38,15 @@ void check_mixed_graph(unsigned seed, const CompileOverrides& overrides, Options
   }
 }
 
+/// Some plans serve a range of rows, and run at the graph's default of 3.
+void check_product_graph(unsigned seed, const CompileOverrides& overrides, const std::string& device = "auto") {
+  const Graph graph = random_product_graph(seed);
+  const int rows = std::array{1, 2, 8, 5, 1, 16, 3, 11, 32, 1, 19}[seed % 11];
+  INFO("seed " << seed << ", " << rows << " rows\n" << graph.to_json());
+  const Options options{.device = device, .dims = {{"rows", seed % 4 == 0 ? Range{1, rows} : Range{rows}}}};
+  CHECK(differences_of(job_on(overrides, graph, options), seed % 7 == 0 ? 1 : 0) == no_mismatch);
+}
+
 }  // namespace
 
 TEST_CASE("mixed graphs on the cpu", "[cpu-mixed]") {
@@ -58,4 +67,16 @@ TEST_CASE("mixed graphs on the twin", "[twin-mixed]") {
 
 TEST_CASE("mixed graphs on a GPU", "[gpu-random]") {
   for (const unsigned seed : seeds(100)) check_mixed_graph(seed, gpu(), {}, 19);
+}
+
+TEST_CASE("products of few rows on the cpu", "[cpu-mixed]") {
+  for (const unsigned seed : seeds(60)) check_product_graph(seed, {}, "cpu");
+}
+
+TEST_CASE("products of few rows on the twin", "[twin-mixed]") {
+  for (const unsigned seed : seeds(14)) check_product_graph(seed, twin::pretend_gpu(seed % 3 == 0 ? 80 : 90));
+}
+
+TEST_CASE("products of few rows on a GPU", "[gpu-random]") {
+  for (const unsigned seed : seeds(100)) check_product_graph(seed, gpu());
 }

@@ -33,8 +33,8 @@ struct Copy {
 
 struct Warp {
   Barrier barrier;
-  /// Two shuffles in a row use different halves, so that one barrier serves each.
-  std::array<std::array<unsigned, 32>, 2> values{};
+  /// Two exchanges in a row use different halves, so that one barrier serves each.
+  std::array<std::array<unsigned, std::size_t{6} * 32>, 2> values{};
 };
 
 struct Block {
@@ -88,12 +88,12 @@ void meet(Barrier& barrier, int count) {
   yield();
 }
 
-unsigned shuffle(unsigned value, int lane) {
+const unsigned* exchange(const unsigned* words, int count) {
   Warp& warp = self().block->warps[self().thread / 32];
   auto& values = warp.values.at(warp.barrier.generation % 2);
-  values.at(self().thread % 32) = value;
+  std::copy_n(words, count, &values.at(static_cast<std::size_t>(self().thread % 32) * count));
   meet(warp.barrier, 32);
-  return values.at(lane);
+  return values.data();
 }
 
 void copy_async(void* to, const void* from, int bytes) {
@@ -118,7 +118,7 @@ constexpr Machine machine{
     [] { return self().block->index; },
     [](int rank) { return (rank < 0 ? *self().block : wave->blocks.at(rank)).shared.data(); },
     [] { meet(self().block->barrier, wave->threads); },
-    shuffle,
+    exchange,
     yield,
     copy_async,
     [] { self().committed.push_back(std::exchange(self().open_copies, {})); },

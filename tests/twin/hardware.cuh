@@ -52,7 +52,7 @@ inline int thread_index() { return machine->thread_index(); }
 inline int block_index() { return machine->block_index(); }
 inline void sync_block() { machine->sync_block(); }
 inline char* shared_memory() { return machine->shared_memory(-1); }
-inline Word shuffle(Word value, int lane) { return machine->shuffle(value, lane & 31); }
+inline Word shuffle(Word value, int lane) { return machine->exchange(&value, 1)[lane & 31]; }
 inline Word shuffle_xor(Word value, int mask) { return shuffle(value, thread_index() ^ mask); }
 inline void sync_warp() { shuffle(0, 0); }
 inline void pdl_wait() {}
@@ -101,6 +101,7 @@ inline void cp_async(void* shared, const void* global) {
   machine->copy_async(shared, global, Bytes);
 }
 
+inline void prefetch_l2(const void* /*global*/) {}
 inline void cp_async_commit() { machine->commit_copies(); }
 
 template <int Pending>
@@ -169,6 +170,23 @@ inline Word narrow_float16(float first, float second) {
 inline Word narrow_bfloat16(float first, float second) {
   return twin_narrow(first, true) | Word{twin_narrow(second, true)} << 16;
 }
+
+/// The lane 4g + t holds the elements 2t and 2t + 1 of a's rows g and g + 8 and of b's column g, and those 8 further on.
+template <bool IsBfloat16>
+inline void mma(float (&sums)[4], const Word (&a)[4], const Word (&b)[2]) {
+  const Word own[6] = {a[0], a[1], a[2], a[3], b[0], b[1]};
+  const Word* const all = machine->exchange(own, 6);
+  const auto element = [&](int line, int k, int word) {
+    const unsigned short code = all[(4 * line + k % 8 / 2) * 6 + word] >> k % 2 * 16;
+    return IsBfloat16 ? __builtin_bit_cast(float, Word{code} << 16) : twin_widen_float16(code);
+  };
+  const int lane = thread_index() % 32;
+  for (int index = 0; index < 4; ++index) {
+    for (int k = 0; k < 16; ++k)
+      sums[index] += element(lane / 4, k, index / 2 + k / 8 * 2) * element(lane % 4 * 2 + index % 2, k, 4 + k / 8);
+  }
+}
+
 inline Word select(bool condition, Word first, Word second) { return condition ? first : second; }
 inline Word funnel_right(Word low, Word high, int bits) {
   return (static_cast<unsigned long long>(high) << 32 | low) >> (bits & 31);

@@ -9,7 +9,8 @@ struct Machine {
   /// Of the block of that rank in this one's cluster; -1 for its own.
   char* (*shared_memory)(int rank);
   void (*sync_block)();
-  unsigned (*shuffle)(unsigned value, int lane);
+  /// Takes up to 6 words of each lane of the warp, and returns all of them, lane after lane.
+  const unsigned* (*exchange)(const unsigned* words, int count);
   void (*yield)();
   void (*copy_async)(void* to, const void* from, int bytes);
   void (*commit_copies)();

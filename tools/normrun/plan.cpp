@@ -37,11 +37,11 @@ void print_kernel(int index, const PlanSummary::Kernel& kernel, const Model& mod
     line("cut", kernel.cut_reason.empty() ? "it shares no large tensor with an earlier kernel" : kernel.cut_reason);
   line("moves", format_bytes(kernel.bytes));
   for (const std::string& schedule : kernel.schedules) line("schedule", schedule);
-  if (kernel.candidates == 0) return;
+  if (kernel.threads == 0) return;
   line("launch", fmt::format("{} blocks of {} threads, {} of shared memory", kernel.blocks, kernel.threads,
                              format_bytes(kernel.shared_bytes)));
-  line("model",
-       fmt::format("expects {:.1f} us; there were {} candidates", kernel.expected_microseconds, kernel.candidates));
+  line("model", fmt::format("expects {:.1f} us", kernel.expected_microseconds) +
+                    (kernel.candidates != 0 ? fmt::format("; there were {} candidates", kernel.candidates) : ""));
 }
 
 void print_plan(const Plan& plan) {

@@ -82,6 +82,13 @@ std::vector<int> reads_of(const Stage& stage) {
   return buffers;
 }
 
+std::vector<int> writes_of(const Stage& stage) {
+  if (const auto* call = std::get_if<LibraryCall>(&stage)) return {call->write};
+  std::vector<int> buffers;
+  for (const Store& store : std::get<Region>(stage).stores) append_once(buffers, store.access.buffer);
+  return buffers;
+}
+
 int accumulator_of(const Region& region, int reduction) {
   const Term& own = region.terms[reduction];
   if (!is_moment(own.reduction)) return reduction;

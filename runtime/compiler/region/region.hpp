@@ -165,8 +165,9 @@ Size swap_distance(const Region& region, const Term& swap);
 
 using Stage = std::variant<Region, LibraryCall>;
 
-/// The buffers that a stage reads, each listed once.
+/// The buffers that a stage reads, and those that it writes, each listed once.
 std::vector<int> reads_of(const Stage& stage);
+std::vector<int> writes_of(const Stage& stage);
 
 /// A program as kernels and library calls, in an order in which they may run.
 struct Fusion {

@@ -3,6 +3,7 @@
 #include <spdlog/fmt/fmt.h>
 
 #include "base/algorithms.hpp"
+#include "base/blocked_layout.hpp"
 #include "base/dtype.hpp"
 #include "base/text.hpp"
 
@@ -29,7 +30,7 @@ constexpr std::string_view reserved_words =
     "continue decltype default delete do double dynamic_cast else enum explicit export extern false float float16 "
     "float32 "
     "at_each_element bit blocked_offset integer last_mentions float4_e2m1fn float8_e8m0fnu int8 is_within one_hot "
-    "place_in run "
+    "place_in run products stored sums widen_one "
     "zeros "
     "float64 float8_e4m3fn float8_e5m2 for friend goto if infinity inline int int32 int64 linux long math modulo "
     "mutable "
@@ -47,6 +48,24 @@ std::string numbered(const std::string& word, std::set<std::string>& taken) {
 }
 
 }  // namespace
+
+bool needs_64_bit_index(const Region& region, SymbolValues largest) {
+  const Extents extents = evaluate(region.extents, largest);
+  std::int64_t farthest = element_count(extents);
+  const auto reach = [&](const Access& access) {
+    std::int64_t further = access.blocked_pitch * blocked_rows;
+    for (const Guard& guard : access.guards)
+      further += std::max(guard.extent.value(largest), reach_of(guard, largest) * guard.stride.value(largest));
+    for_each_affine(access, [&](const Shape& strides, const Shape& offsets) {
+      std::int64_t span = span_of(extents, evaluate(strides, largest)) + further;
+      for (const Size& offset : offsets) span += std::abs(offset.value(largest));
+      farthest = std::max(farthest, span);
+    });
+  };
+  for (const Term& term : region.terms) for_each_access(term, reach);
+  for (const Store& store : region.stores) reach(store.access);
+  return farthest > max_32_bit_index;
+}
 
 std::string type_name(DType dtype) { return dtype == DType::boolean ? "boolean" : name_of(dtype); }
 
@@ -136,13 +155,26 @@ std::string Declarations::affine(const Shape& strides, const Shape& offsets) {
   return summands.empty() ? "0" : join(summands, " + ");
 }
 
-std::string Declarations::is_first(AxisSet axes, bool along_loop) {
+std::string Declarations::place(const Term& load, Slabs slabs, const std::function<std::string(const Access&)>& pointer_of) {
+  std::string choices;
+  for_each_access(load, [&](const Access& access) {
+    const std::string tensor = pointer_of(access);
+    const std::string chosen = condition(access, slabs);
+    const std::string own = fmt::format("place_in({}, Index({}))", tensor, offset(access, slabs));
+    choices += chosen.empty() ? own : fmt::format("{} ? {} : ", chosen, own);
+  });
+  return load.access.guards.empty() ? choices : fmt::format("{}zeros<{}, Index>()", choices, type_name(load.dtype));
+}
+
+std::string Declarations::store_condition(const Store& store, bool along_loop) {
   std::vector<std::string> conditions;
   for (const auto& [coordinate, own_axes] : coordinates()) {
     for (int axis = 0; axis < count_of(own_axes) && (along_loop || coordinate != "at.loop"); ++axis) {
-      if (!has_axis(axes, own_axes[axis])) conditions.push_back(digit(coordinate, own_axes, axis, axis + 1) + " == 0");
+      if (!has_axis(store.axes, own_axes[axis]))
+        conditions.push_back(digit(coordinate, own_axes, axis, axis + 1) + " == 0");
     }
   }
+  if (!store.access.guards.empty()) conditions.push_back(condition(store.access));
   return join(conditions, " && ");
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <set>
 
@@ -37,9 +38,11 @@ class Declarations {
   std::string offset(const Access& access, Slabs slabs = Slabs::current);
   /// The condition under which the access happens; empty if it always does.
   std::string condition(const Access& access, Slabs slabs = Slabs::current);
-  /// A condition that picks one thread to write a tensor that varies only along `axes`: the one at index 0 of the other
-  /// axes. Empty if no condition is needed.
-  std::string is_first(AxisSet axes, bool along_loop);
+  /// The `Place` of a load's element. `pointer_of` declares the tensor of each of its accesses.
+  std::string place(const Term& load, Slabs slabs, const std::function<std::string(const Access&)>& pointer_of);
+  /// The condition under which a thread stores the element at `at`; empty if it always does. Of the threads that hold
+  /// one element, it picks the one at index 0 of the other axes.
+  std::string store_condition(const Store& store, bool along_loop);
   std::string span(const Access& access);
 
   const std::vector<KernelArgument>& arguments() const { return arguments_; }
@@ -65,6 +68,10 @@ class Declarations {
   std::map<Access, std::string> indices_;
   std::map<std::pair<int, Size>, std::string> last_mentions_;
 };
+
+/// Leaves room for the steps that threads take past the end of the loop.
+constexpr std::int64_t max_32_bit_index = INT32_MAX - (1 << 27);
+bool needs_64_bit_index(const Region& region, SymbolValues largest);
 
 /// The element type's name in the kernel headers.
 std::string type_name(DType dtype);

@@ -13,6 +13,21 @@ std::string carrier_name(DType dtype) {
   return is_integer(dtype) ? "int64" : dtype == DType::float64 ? "double" : "float";
 }
 
+/// An operator, or the function of math.cuh.
+std::string spelling(Pointwise function, DType dtype) {
+  const std::map<Pointwise, std::string> operators{{Pointwise::add, "+"}, {Pointwise::sub, "-"}, {Pointwise::mul, "*"}};
+  const bool may_overflow = operators.contains(function) || function == Pointwise::neg || function == Pointwise::abs;
+  if (is_integer(dtype) && may_overflow) return fmt::format("integer::{}", info_of(function).name);
+  return operators.contains(function) ? operators.at(function) : fmt::format("math::{}", info_of(function).name);
+}
+
+/// Expressions come in parentheses only if those enclose all of them.
+std::string bare(const std::string& expression) {
+  return expression.starts_with('(') ? expression.substr(1, expression.size() - 2) : expression;
+}
+
+}  // namespace
+
 std::string literal(const Number& number, DType dtype) {
   // The least int64 has no literal, since its magnitude is none.
   if (is_integer(dtype))
@@ -29,21 +44,6 @@ std::string literal(const Number& number, DType dtype) {
   if (text.find_first_of(".e") == std::string::npos) text += ".0";
   return text + (is_double ? "" : "F");
 }
-
-/// An operator, or the function of math.cuh.
-std::string spelling(Pointwise function, DType dtype) {
-  const std::map<Pointwise, std::string> operators{{Pointwise::add, "+"}, {Pointwise::sub, "-"}, {Pointwise::mul, "*"}};
-  const bool may_overflow = operators.contains(function) || function == Pointwise::neg || function == Pointwise::abs;
-  if (is_integer(dtype) && may_overflow) return fmt::format("integer::{}", info_of(function).name);
-  return operators.contains(function) ? operators.at(function) : fmt::format("math::{}", info_of(function).name);
-}
-
-/// Expressions come in parentheses only if those enclose all of them.
-std::string bare(const std::string& expression) {
-  return expression.starts_with('(') ? expression.substr(1, expression.size() - 2) : expression;
-}
-
-}  // namespace
 
 std::string accumulator_type(const Term& reduction) {
   const char* kind = is_moment(reduction.reduction)          ? "Welford"

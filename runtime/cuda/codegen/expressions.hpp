@@ -55,6 +55,9 @@ class Expressions {
   std::map<int, std::string> broadcast_;
 };
 
+/// A number as a literal of the type in which arithmetic carries `dtype`.
+std::string literal(const Number& number, DType dtype);
+
 /// The kernel headers' accumulator for a reduction, such as `Sum<float>`.
 std::string accumulator_type(const Term& reduction);
 

@@ -5,15 +5,11 @@
 #include <array>
 
 #include "base/algorithms.hpp"
-#include "base/blocked_layout.hpp"
 #include "base/dtype.hpp"
 #include "base/text.hpp"
 
 namespace normrun::cuda {
 namespace {
-
-/// Leaves room for the steps that threads take past the end of the loop.
-constexpr std::int64_t max_32_bit_index = INT32_MAX - (1 << 27);
 
 constexpr std::array pattern_names{"aligned", "shifted", "uniform", "scattered", "paired", "transposed"};
 constexpr std::array storage_names{"none", "slab_registers", "kernel_registers", "shared"};
@@ -28,14 +24,15 @@ std::string after_commas(const Lines& names) { return names.empty() ? "" : ", " 
 
 class RegionWriter {
  public:
-  RegionWriter(const Region& region, const Schedule& schedule, Naming naming)
-      : region_(region),
-        schedule_(schedule),
-        workload_(region),
-        shared_(schedule, workload_),
-        passes_(region),
-        declarations_(region, naming),
-        expressions_(region, declarations_, slab_, moves_warp_tiles_) {}
+  RegionWriter(const ScheduledRegion& scheduled, Naming naming)
+      : region_(scheduled.region),
+        schedule_(scheduled.schedule),
+        kept_(scheduled.kept),
+        workload_(region_),
+        shared_(schedule_, workload_),
+        passes_(region_),
+        declarations_(region_, naming),
+        expressions_(region_, declarations_, slab_, moves_warp_tiles_) {}
 
   std::string write(const std::string& head, const std::string& scope, SymbolValues largest) {
     declare_inputs();
@@ -52,17 +49,16 @@ struct Config {{
 using Tile = {schedule}<Config>;
 
 struct Arguments {{
-  LaunchParams params;
-{fields}}};
+{own_params}{fields}}};
 
 {head} {{
-  Tile tile(args.params);
+  Tile tile({params});
 {prologue}
   tile.for_each_slab([&]() NORMRUN_INLINE {{
 {slab}  }}{inputs});
 {epilogue}}}
 )",
-                       fmt::arg("index", needs_64_bit_index(largest) ? "long long" : "int"), fmt::arg("scope", scope),
+                       fmt::arg("index", needs_64_bit_index(region_, largest) ? "long long" : "int"), fmt::arg("scope", scope), fmt::arg("own_params", kept_ ? "" : "  LaunchParams params;\n"), fmt::arg("params", kept_ ? "products.prologue_params()" : "args.params"),
                        fmt::arg("config", indented(config(!scope.empty()), 1)),
                        fmt::arg("schedule", region_.nest.has_columns() ? "Channels" : "Rows"),
                        fmt::arg("fields", indented(declarations_.fields(), 1)), fmt::arg("head", head),
@@ -89,7 +85,7 @@ struct Arguments {{
     group("One slab, and the passes over it.",
           {fmt::format("Index length = {}, columns = {}", count(workload_.length), count(workload_.columns)),
            fmt::format("bool has_columns = {}, has_sections = {}, whole_vectors = {}", nest.has_columns(),
-                       nest.section_axes != 0, nest.has_columns() || Size(nest.vector).divides(workload_.length)),
+                       nest.section_axes != 0 || kept_, nest.has_columns() || Size(nest.vector).divides(workload_.length)),
            fmt::format("int passes = {}, vector = {}, outer_fold = {}, inner_fold = {}", workload_.passes, nest.vector,
                        nest.outer_fold, nest.inner_fold)});
     group("The threads that work on it.",
@@ -98,8 +94,8 @@ struct Arguments {{
            fmt::format("Team team = Team::{}", name_in(team_names, schedule_.team())),
            fmt::format("int team_size = {}, blocks_per_sm = {}", count(schedule_.cooperation.size),
                        schedule_.blocks_per_sm),
-           fmt::format("bool persistent = {}, transposes = {}, shares_launch = {}", schedule_.persistent,
-                       schedule_.transposes, shares_launch)});
+           fmt::format("bool persistent = {}, transposes = {}, shares_launch = {}, is_prologue = {}", schedule_.persistent,
+                       schedule_.transposes, shares_launch, kept_.has_value())});
     Lines staging{fmt::format("StagingKind staging = StagingKind::{}",
                               std::visit([](const auto& kind) { return kind.name; }, schedule_.staging)),
                   fmt::format("int steps = {}, unroll = {}, shared_steps = {}", count(loop.steps), loop.unroll,
@@ -113,43 +109,20 @@ struct Arguments {{
     return lines;
   }
 
-  bool needs_64_bit_index(SymbolValues largest) const {
-    const Extents extents = evaluate(region_.extents, largest);
-    std::int64_t farthest = element_count(extents);
-    const auto reach = [&](const Access& access) {
-      std::int64_t further = access.blocked_pitch * blocked_rows;
-      for (const Guard& guard : access.guards)
-        further += std::max(guard.extent.value(largest), reach_of(guard, largest) * guard.stride.value(largest));
-      for_each_affine(access, [&](const Shape& strides, const Shape& offsets) {
-        std::int64_t span = span_of(extents, evaluate(strides, largest)) + further;
-        for (const Size& offset : offsets) span += std::abs(offset.value(largest));
-        farthest = std::max(farthest, span);
-      });
-    };
-    for (const Term& term : region_.terms) for_each_access(term, reach);
-    for (const Store& store : region_.stores) reach(store.access);
-    return farthest > max_32_bit_index;
-  }
-
   /// A reader's first arguments: its tensor, and the function that gives an element's offset or its `Place`.
   Lines source_of(const Term& term, AccessPattern pattern, Declarations::Slabs slabs) {
     const std::string first = pointer(term.access, term, false, pattern);
     if (term.access.guards.empty()) return {first, offset_function(term.access)};
-    std::string choices;
-    for_each_access(term, [&](const Access& access) {
-      const std::string tensor = &access == &term.access ? first : pointer(access, term, false, pattern);
-      const std::string condition = declarations_.condition(access, slabs);
-      choices += fmt::format("{} ? place_in({}, Index({})) : ", condition, tensor, declarations_.offset(access, slabs));
+    const std::string place = declarations_.place(term, slabs, [&](const Access& access) {
+      return &access == &term.access ? first : pointer(access, term, false, pattern);
     });
-    return {first, fmt::format("[&](Coordinates<Index> at) {{ return {}zeros<{}, Index>(); }}", choices,
-                               type_name(term.dtype))};
+    return {first, "[&](Coordinates<Index> at) { return " + place + "; }"};
   }
 
-  /// The condition under which a thread stores the element at `at`; empty if it always does.
+  /// Every block runs a prologue, and only one of them stores its results.
   std::string store_condition(const Store& store, bool along_loop) {
-    Lines conditions{declarations_.is_first(store.axes, along_loop), declarations_.condition(store.access)};
-    std::erase(conditions, "");
-    return join(conditions, " && ");
+    const std::string own = declarations_.store_condition(store, along_loop);
+    return !kept_ ? own : own.empty() ? "products.leads()" : "products.leads() && " + own;
   }
 
   std::string offset_function(const Access& access) {
@@ -308,7 +281,7 @@ struct Arguments {{
     for (const int index : pass.stores) {
       const Store& store = region_.stores[index];
       const std::string value = expressions_.in_pass(expressions_.unrounded(store.term));
-      expressions_.add_to_pass(fmt::format("{}.store(at, {});", declare_writer(store), value));
+      expressions_.add_to_pass(store.access.buffer == kept_ ? fmt::format("products.template keep<Config::vector>(at, {});", value) : fmt::format("{}.store(at, {});", declare_writer(store), value));
     }
     Accumulators accumulators;
     for (const int index : pass.reductions) write_reduction(index, accumulators);
@@ -355,6 +328,7 @@ struct Arguments {{
 
   const Region& region_;
   const Schedule& schedule_;
+  const std::optional<int> kept_;
   const Workload workload_;
   const SharedLayout shared_;
   const Passes passes_;
@@ -380,7 +354,7 @@ std::string indented(const Lines& lines, int depth) {
 
 void write_region(const ScheduledRegion& scheduled, const std::string& head, const std::string& scope,
                   SymbolValues largest, Naming naming, KernelSource& source) {
-  RegionWriter writer(scheduled.region, scheduled.schedule, naming);
+  RegionWriter writer(scheduled, naming);
   source.text += writer.write(head, scope, largest);
   append_all(source.arguments, writer.arguments());
 }

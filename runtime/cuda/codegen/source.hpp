@@ -29,6 +29,8 @@ enum class Naming { by_role, by_tensor };
 struct ScheduledRegion {
   const Region& region;
   Schedule schedule;
+  /// For the prologue of products: the buffer of their `a`, which it leaves in shared memory.
+  std::optional<int> kept{};
 };
 
 /// The bytes that a kernel has for its arguments.

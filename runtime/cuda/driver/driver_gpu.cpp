@@ -209,6 +209,14 @@ class DriverGpu final : public Gpu {
                          [&](int end) { return microseconds_between(events[end - 1].get(), events[end].get()); });
   }
 
+  std::function<void()> record_replay(const std::function<void(void*)>& work) const override {
+    const GpuScope scope(*this);
+    return [this, graph = capture(work, static_cast<CUstream>(create_stream().get()))] {
+      const GpuScope launching(*this, "normrun replay");
+      check(driver().cuGraphLaunch(graph.get(), nullptr), "launch a graph");
+    };
+  }
+
   std::shared_ptr<const Kernel> load(const std::string& image, const std::string& name,
                                      const KernelShape& shape) const override {
     const GpuScope scope(*this);

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <map>
+
+#include "cuda/products/kernel.hpp"
+#include "cuda/schedule/target.hpp"
+
+namespace normrun::cuda {
+
+/// By the place of its first stage.
+using ProductKernels = std::map<int, ProductKernel>;
+
+/// Gathers products of few rows, and the regions around them, into kernels that are expected to beat cuBLASLt. The stages
+/// of each kernel become neighbours in `fusion`, with a product first.
+ProductKernels group_products(Fusion& fusion, const Program& program, const Target& target);
+
+}  // namespace normrun::cuda
