@@ -20,8 +20,11 @@ class FewRows {
 
   /// Brings a small tensor into L2 while the kernel before still runs. Its first load would wait for memory.
   NORMRUN_INLINE static void prefetch(const void* tensor, int bytes) {
-    const int offset = thread_index() * cache_line_bytes;
-    if (block_index() == 0 && offset < bytes) prefetch_l2(static_cast<const char*>(tensor) + offset);
+    constexpr int line_bytes = 128;
+#pragma unroll 1
+    for (int line = block_index() * Config::threads + thread_index(); line * line_bytes < bytes;
+         line += Config::blocks * Config::threads)
+      prefetch_l2(static_cast<const char*>(tensor) + line * line_bytes);
   }
 
   /// Multiplies the rows of `a` with each part.
@@ -34,11 +37,7 @@ class FewRows {
   /// The same, where every block computes the rows for itself.
   template <class Prologue, class... Parts>
   NORMRUN_INLINE void run_after(Prologue prologue, const Parts&... parts) {
-    const auto compute_rows = [&]() NORMRUN_INLINE {
-      prologue();
-      sync_block();
-    };
-    multiply_all(compute_rows, parts...);
+    multiply_all(prologue, parts...);
   }
 
   /// With these, a row kernel's loop takes all rows of this block's batch entry.
@@ -52,20 +51,20 @@ class FewRows {
   /// Stores a prologue's vector of `a` in shared memory.
   template <int Count, class PrologueIndex, class Values>
   NORMRUN_INLINE void keep(const Position<PrologueIndex>& at, const Values& values) const {
-    if (!at.live()) return;
-    const int k = static_cast<int>(at.loop);
-    char* const chunk = row_chunk(quotient(k, Map::step_depth), modulo(k, Map::run) / chunk_depth,
-                                  static_cast<int>(at.batch - batch_ * rows_), modulo(k, Map::step_depth) / Map::run);
-    *reinterpret_cast<RawVector<Operand, Count>*>(chunk + modulo(k, chunk_depth) * sizeof(Operand)) =
-        narrow<Operand, Count>(values);
+    const int row = static_cast<int>(at.batch - batch_ * rows_);
+    if (at.live()) *row_element<RawVector<Operand, Count>>(row, static_cast<int>(at.loop)) = narrow<Operand, Count>(values);
   }
 
  private:
   using Map = DepthMap<Config>;
-  static constexpr int cache_line_bytes = 128;
   static constexpr int chunk_depth = 16 / sizeof(Operand);
   static constexpr int chunks = Map::run / chunk_depth;
   static constexpr int partial_pitch = partial_pitch_for(Config::strips);
+  /// Rows that fit stay in shared memory from the first tile on. Others pass through a ring as the weights do.
+  static constexpr int row_pitch = (Config::holds_rows ? Map::steps : Config::slots) * Map::step_depth * sizeof(Operand) +
+                                   row_padding_for(chunks > 1);
+  /// A ring that must be refilled keeps one slot for the step that slower warps are still reading.
+  static constexpr int steps_ahead = Config::refills ? Config::slots - 1 : Config::slots;
 
   /// A place in the block's stream of steps.
   struct Cursor {
@@ -73,8 +72,8 @@ class FewRows {
     int step = 0;
   };
 
-  template <class ComputeRows, class... Parts>
-  NORMRUN_INLINE void multiply_all(ComputeRows compute_rows, const Parts&... parts) {
+  template <class Prologue, class... Parts>
+  NORMRUN_INLINE void multiply_all(Prologue prologue, const Parts&... parts) {
     constexpr int tiles = (Parts::tiles + ...);
     const auto aim = [&](int tile) NORMRUN_INLINE {
       with_part(
@@ -85,42 +84,39 @@ class FewRows {
       cursor = {cursor.tile + Config::blocks};
       aim(cursor.tile);
     };
-    // Calls `action(cursor, slot)` for the steps that fill the ring, and returns the cursor after them.
-    const auto for_first_steps = [&](auto action) NORMRUN_INLINE {
+    // Calls `action(step, slot)` for the steps that fill the ring, and returns the cursor after them.
+    const auto fill_ring = [&](auto action, bool commits) NORMRUN_INLINE {
       Cursor cursor{first_tile_};
       aim(cursor.tile);
-#pragma unroll 1
-      for (int slot = 0; slot < Config::slots; ++slot) {
-        action(cursor, slot);
+#pragma unroll 2
+      for (int slot = 0; slot < steps_ahead; ++slot) {
+        if (cursor.tile < tiles) action(cursor.step, slot);
+        if (commits) cp_async_commit();
         advance(cursor);
       }
       return cursor;
     };
+    const auto request_weights = [&](int step, int slot) NORMRUN_INLINE { ring_.request(step, slot); };
 
-    for_first_steps([&](const Cursor& at, int slot) NORMRUN_INLINE {
-      if (at.tile < tiles) Config::loads_early ? ring_.request(at.step, slot) : ring_.prefetch(at.step);
-      if (Config::loads_early) cp_async_commit();
-    });
+    ring_.open();
+    Cursor ahead = Config::loads_early ? fill_ring(request_weights, true)
+                                       : fill_ring([&](int step, int /*slot*/) NORMRUN_INLINE { ring_.prefetch(step); }, false);
     pdl_wait();
+    request_first_rows();
+    Config::loads_early ? cp_async_commit() : static_cast<void>(fill_ring(request_weights, true));
     // The next kernel fills its ring while this one drains its own, so that memory never idles.
-    const auto launch_next_if_done = [&](const Cursor& ahead) NORMRUN_INLINE {
+    const auto launch_next_if_done = [&]() NORMRUN_INLINE {
       if (ahead.tile + (ahead.step + Config::lead) / Map::steps * Config::blocks >= tiles) pdl_launch();
     };
-    Cursor ahead = for_first_steps([&](const Cursor& at, int slot) NORMRUN_INLINE {
-      if (at.tile < tiles && !Config::loads_early) ring_.request(at.step, slot);
-      if (at.tile < tiles) request_rows(at, slot);
-      if (!Config::loads_early) cp_async_commit();
-    });
-    launch_next_if_done(ahead);
-    if constexpr (Config::loads_early && !Config::has_prologue) cp_async_commit();
-    compute_rows();
+    launch_next_if_done();
+    prologue();
 
     const auto refill = [&](int slot) NORMRUN_INLINE {
       if (ahead.tile < tiles) {
         ring_.request(ahead.step, slot);
-        request_rows(ahead, slot);
+        if (!Config::holds_rows) request_rows<Map::step_depth>(ahead.step * Map::step_depth, slot * Map::step_depth);
         advance(ahead);
-        launch_next_if_done(ahead);
+        launch_next_if_done();
       }
       cp_async_commit();
     };
@@ -135,37 +131,42 @@ class FewRows {
   template <class Part, class Refill>
   NORMRUN_INLINE void multiply_tile(const Part& part, int tile, bool is_first, Refill refill) {
     // The epilogue's loads start here, and arrive during the products.
-    const auto first_epilogue = part.epilogue.load(cell_of<Part>(tile, thread_index()));
-    // The first rows were requested after all of the ring's weights.
-    if (Config::loads_early && !Config::has_prologue && is_first) cp_async_wait<0>();
+    const auto first_loads = part.epilogue.load(cell_of<Part>(tile, thread_index()));
+    // Where the weights came early, the first rows were requested after all of them.
+    if (!Config::refills || (Config::loads_early && !Config::has_prologue && is_first)) cp_async_wait<0>();
+    if (!Config::refills) sync_block();
     Multiplier<Operand, Config::rows, Config::strips> multiplier;
-#pragma unroll 2
+#pragma unroll(Config::refills || Config::converts ? 1 : Map::steps)
     for (int step = 0; step < Map::steps; ++step) {
-      cp_async_wait<Config::slots - 1>();
-      sync_warp();
-      if (Map::is_inside(map_.warp_start(step))) multiply_step(part, tile, step, multiplier);
-      sync_warp();
-      refill(slot_);
-      slot_ = slot_ + 1 == Config::slots ? 0 : slot_ + 1;
+      if constexpr (Config::refills) {
+        cp_async_wait<steps_ahead - 1>();
+        sync_block();
+        refill(slot_ == 0 ? Config::slots - 1 : slot_ - 1);
+      }
+      ring_.await(slot_);
+#pragma unroll
+      for (int turn = 0; turn < Config::turns; ++turn) multiply_turn(part, tile, step, turn, multiplier);
+      slot_ = Config::refills && slot_ + 1 == Config::slots ? 0 : slot_ + 1;
     }
 
-    if (!is_first) sync_block();
     multiplier.finish([&](int row, int place, float sum) NORMRUN_INLINE { partials(map_.warp, row)[place] = sum; });
     sync_block();
-    finish_cell<Part>(thread_index(), first_epilogue);
+    finish_cell(part, tile, thread_index(), first_loads);
 #pragma unroll 1
     for (int cell = thread_index() + Config::threads; cell - map_.lane < Config::rows * Part::width;
          cell += Config::threads)
-      finish_cell<Part>(cell, part.epilogue.load(cell_of<Part>(tile, cell)));
+      finish_cell(part, tile, cell, part.epilogue.load(cell_of<Part>(tile, cell)));
   }
 
   template <class Part, class Multiplier>
-  NORMRUN_INLINE void multiply_step(const Part& part, int tile, int step, Multiplier& multiplier) const {
-    const int k = map_.lane_start(step);
-    const bool is_inside = Config::depth % Map::step_depth == 0 || k < Config::depth;
+  NORMRUN_INLINE void multiply_turn(const Part& part, int tile, int step, int turn, Multiplier& multiplier) const {
+    const int within_step = map_.run_of(turn) * Map::run;
+    const int k = step * Map::step_depth + within_step;
+    if (!Map::is_inside(k - map_.lane % 4 * Map::run)) return;
+    const bool is_inside = Config::depth % (4 * Map::run) == 0 || k < Config::depth;
     typename WeightRing<Config>::Run runs[Config::strips];
 #pragma unroll
-    for (int strip = 0; strip < Config::strips; ++strip) runs[strip] = ring_.take(slot_, strip);
+    for (int strip = 0; strip < Config::strips; ++strip) runs[strip] = ring_.take(slot_, turn, strip);
 #pragma unroll
     for (int chunk = 0; chunk < chunks; ++chunk) {
       Chunk<Operand> weights[Config::strips] = {};
@@ -173,9 +174,9 @@ class FewRows {
       for (int strip = 0; strip < Config::strips; ++strip) {
         if (is_inside) weights[strip] = converted(part, tile, strip, k, chunk, runs[strip]);
       }
+      const int place = (Config::holds_rows ? step : slot_) * Map::step_depth + within_step + chunk * chunk_depth;
       multiplier.add(weights, [&](int row) NORMRUN_INLINE {
-        const char* const own = row_chunk(row_slot(step, slot_), chunk, row, map_.lane % 4);
-        return is_inside ? *reinterpret_cast<const Chunk<Operand>*>(own) : Chunk<Operand>{};
+        return is_inside ? *row_element<Chunk<Operand>>(row, place) : Chunk<Operand>{};
       });
     }
   }
@@ -199,30 +200,32 @@ class FewRows {
     }
   }
 
-  /// Rows that fit stay in shared memory from the first tile on. Others pass through a ring as the weights do.
-  NORMRUN_INLINE int row_slot(int step, int slot) const {
-    return (Config::holds_rows ? step : slot) * Map::warps + map_.warp;
+  template <class T>
+  NORMRUN_INLINE static T* row_element(int row, int place) {
+    return reinterpret_cast<T*>(shared_memory() + Config::rows_offset + row * row_pitch + place * sizeof(Operand));
   }
 
-  NORMRUN_INLINE static char* row_chunk(int row_slot, int chunk, int row, int quad_lane) {
-    return shared_memory() + Config::rows_offset +
-           (((row_slot * chunks + chunk) * row_pitch_for(Config::rows) + row) * 4 + quad_lane) * 16;
-  }
-
-  NORMRUN_INLINE void request_rows(const Cursor& at, int slot) const {
-    const int k = map_.lane_start(at.step);
-    if (Config::has_prologue || (Config::holds_rows && at.tile != first_tile_) || !Map::is_inside(k)) return;
-#pragma unroll
-    for (int first = 0; first < Config::rows; first += 8) {
-      const int row = first + map_.lane / 4;
-#pragma unroll
-      for (int chunk = 0; chunk < chunks; ++chunk) {
-        const Operand* const from = a_.base + row * a_.leading + k + chunk * chunk_depth;
-        if (row < rows_) {
-          copy_bytes_async<16>(row_chunk(row_slot(at.step, slot), chunk, row, map_.lane % 4),
-                               reinterpret_cast<const char*>(from));
-        }
+  /// Starts copying `Depth` elements of each row of `a`, from the depth `first` to `place` in shared memory.
+  template <int Depth>
+  NORMRUN_INLINE void request_rows(int first, int place) const {
+    constexpr int pieces = Depth / chunk_depth;
+#pragma unroll 4
+    for (int piece = thread_index(); piece < Config::rows * pieces; piece += Config::threads) {
+      const int row = quotient(piece, pieces);
+      const int k = modulo(piece, pieces) * chunk_depth;
+      if (row < rows_ && Map::is_inside(first + k)) {
+        copy_bytes_async<16>(row_element<char>(row, place + k),
+                             reinterpret_cast<const char*>(a_.base + row * a_.leading + first + k));
       }
+    }
+  }
+
+  NORMRUN_INLINE void request_first_rows() const {
+    if constexpr (!Config::holds_rows) {
+      static_assert(steps_ahead <= Map::steps);
+      request_rows<steps_ahead * Map::step_depth>(0, 0);
+    } else if constexpr (!Config::has_prologue) {
+      request_rows<Config::depth>(0, 0);
     }
   }
 
@@ -244,20 +247,20 @@ class FewRows {
   }
 
   /// Adds up the warps' partial sums of a cell, and passes them to its epilogue.
-  template <class Part, class Epilogue>
-  NORMRUN_INLINE void finish_cell(int cell, const Epilogue& epilogue) const {
+  template <class Part, class Loaded>
+  NORMRUN_INLINE void finish_cell(const Part& part, int tile, int cell, const Loaded& loaded) const {
     if (cell - map_.lane >= rows_ * Part::width) return;
     const int row = min_of<Index>(quotient(cell, Part::width), rows_ - 1);
     const int place = modulo(cell, Part::width);
-    Pack<float, Part::matrices> sums;
+    float sums[Part::matrices];
 #pragma unroll
     for (int matrix = 0; matrix < Part::matrices; ++matrix) {
       const int strip = place / strip_columns * Part::matrices + matrix;
       const float* const first = partials(0, row) + strip * strip_columns + place % strip_columns;
-      sums.lane[matrix] =
+      sums[matrix] =
           merge_strided<Map::warps, Config::rows * partial_pitch>(reinterpret_cast<const Sum<float>*>(first)).value;
     }
-    epilogue(sums);
+    part.epilogue.finish(cell_of<Part>(tile, cell), loaded, sums);
   }
 
   const int batch_ = Config::is_batched ? quotient(block_index(), Config::blocks) : 0;

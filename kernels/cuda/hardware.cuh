@@ -125,6 +125,17 @@ NORMRUN_INLINE inline void cp_async(void* shared, const void* global) {
   }
 }
 
+/// The same, and L2 fetches all of the 256 bytes around them.
+template <int Bytes>
+NORMRUN_INLINE inline void cp_async_ahead(void* shared, const void* global) {
+  if constexpr (Bytes < 16) {
+    asm volatile("cp.async.ca.shared.global.L2::256B [%0], [%1], %2;" ::"r"(shared_address(shared)), "l"(global), "n"(Bytes)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(shared_address(shared)), "l"(global) : "memory");
+  }
+}
+
 NORMRUN_INLINE inline void prefetch_l2(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
 
 NORMRUN_INLINE inline void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -196,8 +207,8 @@ using Mbarrier = unsigned long long;
 NORMRUN_INLINE inline void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
 NORMRUN_INLINE inline void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
-NORMRUN_INLINE inline void mbarrier_init(Mbarrier* barrier) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(barrier)) : "memory");
+NORMRUN_INLINE inline void mbarrier_init(Mbarrier* barrier, int arrivals = 1) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals) : "memory");
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 

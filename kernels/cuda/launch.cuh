@@ -80,12 +80,20 @@ constexpr int sum_chunk = 32;
 constexpr int window_rows = 8192;
 constexpr int window_threads = 1024;
 
-/// A few-row product's tile is 2 or 4 strips of columns. In one step a warp takes 64 bytes of each column.
+/// A few-row product's tile is 2 or 4 strips of columns. In one turn a block takes 512 bytes of each column.
 constexpr int strip_columns = 8;
-constexpr int strip_step_bytes = 64 * strip_columns;
-/// Its rows of `a` and its partial sums are padded in shared memory, against bank conflicts.
-constexpr int row_pitch_for(int rows) { return rows | 1; }
+constexpr int turn_bytes = 512;
+/// In shared memory, its lines of weights, of `a` and of partial sums are padded against bank conflicts.
+constexpr int ring_pitch_for(int turns) { return turns * turn_bytes + 64; }
+constexpr int row_padding_for(bool widens) { return widens ? 16 : 64; }
 constexpr int partial_pitch_for(int strips) { return strips * strip_columns + 4; }
+
+/// A many-row product's tile has this many rows, and a stage this much of the depth. Its two consumers have 4 warps each.
+constexpr int tile_rows = 128;
+constexpr int stage_depth = 64;
+constexpr int consumer_warps = 8;
+/// Its shared memory holds the stages, and this much for their alignment and barriers.
+constexpr int stage_overhead_bytes = 1024 + 256;
 
 /// An interleaved warp's tile starts at a cache line, so it needs room for one line beside its threads' elements.
 constexpr int vectors_per_cache_line = 8;

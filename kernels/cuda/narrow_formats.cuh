@@ -50,7 +50,7 @@ NORMRUN_INLINE inline Word narrow_float4(float first, float second) {
 
 /// As a float32's lowest exponent bits and highest fraction bit, the code's value is only too small by 2^126.
 NORMRUN_INLINE inline float widen_float4(Word code) {
-  return bit_cast<float>((code & 8) << 28 | (code & 7) << 22) * 0x1p126F;
+  return bit_cast<float>(static_cast<int>(code << 28) >> 6 & 0x81c00000) * 0x1p126F;
 }
 
 /// Rounds the magnitude up.
@@ -62,6 +62,9 @@ NORMRUN_INLINE inline Word narrow_float8_e8m0(float x) {
 NORMRUN_INLINE inline float widen_float8_e8m0(Word code) {
   return bit_cast<float>(code << 23 | (code == 0 || code == 255 ? 0x400000 : 0));
 }
+
+/// A conversion instruction has an eighth of the rate, so this puts the code in the low bits of 2^23.
+NORMRUN_INLINE inline float widen_int8(Word code) { return bit_cast<float>((code & 0xff) ^ 0x4b000080) - (0x1p23F + 128); }
 
 /// `x` may not be NaN. Adding 1.5 * 2^23 rounds it, and leaves its two's complement in the low bits.
 NORMRUN_INLINE inline Word narrow_int8(float x) {

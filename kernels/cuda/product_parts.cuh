@@ -1,4 +1,4 @@
-// What a few-row kernel multiplies its rows with. A part is one matrix of weights, or a gate's two, with an epilogue.
+// What a product kernel multiplies its rows with. A part is one matrix of weights, or a gate's two, with an epilogue.
 #pragma once
 
 #include "access.cuh"
@@ -31,27 +31,27 @@ struct MatrixPair {
 };
 
 /// `Partner` is the distance between two columns that the epilogue swaps, as RoPE does, or 0.
-template <int Columns, int Partner, int Strips, class Weights, class Epilogue>
+template <int Columns, int Partner, int TileColumns, class Weights, class Epilogue>
 struct Part {
   static constexpr int columns = Columns;
   static constexpr int matrices = Weights::count;
   /// The columns of results in one tile.
-  static constexpr int width = Strips * strip_columns / matrices;
+  static constexpr int width = TileColumns / matrices;
   static constexpr int tiles = (Columns + width - 1) / width;
   static constexpr int partner = Partner;
 
   Weights weights;
   Epilogue epilogue;
 
-  /// The first column of a tile's strip. Partners that are far apart lie in an even strip and the odd one after it.
+  /// With few rows: the first column of a tile's strip. Partners that are far apart lie in an even strip and the odd one after it.
   NORMRUN_INLINE static int first_column(int tile, int strip) {
     constexpr int distance = Partner > strip_columns ? Partner : strip_columns;
-    const int first = (tile * (Strips / 2) + strip / 2) * strip_columns;
+    const int first = tile * (TileColumns / 2) + strip / 2 * strip_columns;
     return matrices == 2 ? first : first / distance * 2 * distance + first % distance + strip % 2 * distance;
   }
 };
 
-/// One element of a product's result, as an epilogue sees it.
+/// One element of a product's result, or with many rows a vector that starts there, as an epilogue sees it.
 template <class Index, int Partner>
 struct Cell {
   Index batch;
@@ -70,6 +70,13 @@ struct Cell {
     return from_lane(value, [](Word word) { return shuffle_xor(word, min_of(Partner, strip_columns)); });
   }
 };
+
+template <class T, class Index>
+NORMRUN_INLINE inline RawVector<T, 8> vector_at(Place<T, Index> place) {
+  RawVector<T, 8> bits;
+  load_vector(bits, place.address(), 8);
+  return bits;
+}
 
 /// Calls `action(part, tile)` with the part that a tile belongs to, and its number there. Past the end it does nothing.
 template <class Action, class... Parts>

@@ -1,7 +1,4 @@
-// Weights on their way from global memory to a warp's registers, through a cp.async ring in shared memory.
-//
-// A step is 64 bytes along the depth for each column of a tile, and the warps of a block take the depth's steps in turn.
-// A warp reads only what it copied, so the ring needs no barrier across warps.
+// Weights on their way from global memory to a block's registers, through a cp.async ring in shared memory.
 #pragma once
 
 #include "multipliers.cuh"
@@ -9,27 +6,28 @@
 
 namespace normrun {
 
-/// How a block's threads share the depth.
+/// How a block's threads share the depth. In one turn, each lane takes a run of 16 bytes of its column, and the block 512.
 template <class Config>
 struct DepthMap {
   static constexpr int warps = Config::threads / 32;
-  /// The elements that one lane takes in a step, and those that its warp takes.
   static constexpr int run = 128 / bits_of<typename Config::Stored>;
-  static constexpr int step_depth = 4 * run;
-  static constexpr int steps = (Config::depth + warps * step_depth - 1) / (warps * step_depth);
+  static constexpr int turn_depth = warps * 4 * run;
+  static constexpr int step_depth = Config::turns * turn_depth;
+  static constexpr int steps = (Config::depth + step_depth - 1) / step_depth;
 
-  NORMRUN_INLINE int warp_start(int step) const { return (step * warps + warp) * step_depth; }
-  NORMRUN_INLINE int lane_start(int step) const { return warp_start(step) + lane % 4 * run; }
-  NORMRUN_INLINE static bool is_inside(int k) { return Config::depth % (warps * step_depth) == 0 || k < Config::depth; }
+  /// Within a step.
+  NORMRUN_INLINE int run_of(int turn) const { return (turn * warps + warp) * 4 + lane % 4; }
+  NORMRUN_INLINE static bool is_inside(int k) { return Config::depth % step_depth == 0 || k < Config::depth; }
 
   const int warp = unsigned_div(thread_index(), 32);
   const int lane = modulo(thread_index(), 32);
 };
 
 /// Starts copying `Bytes` to shared memory. The unaligned build copies them at once, byte by byte.
-template <int Bytes>
+template <int Bytes, int Hint = 0>
 NORMRUN_INLINE inline void copy_bytes_async(char* to, const char* from) {
   if constexpr (aligned_build) {
+    if constexpr (Hint != 0) cp_async_ahead<Bytes>(to, from); else
     cp_async<Bytes>(to, from);
   } else {
 #pragma unroll
@@ -54,14 +52,39 @@ class WeightRing {
       const int first = Part::first_column(tile, strip);
       const char* const base = reinterpret_cast<const char*>(matrix.base);
       line_bytes_ = bytes_in(matrix.leading);
-      sources_[index] = Config::is_along_depth ? base + min_of(first + map_.lane / 4, Part::columns - 1) * line_bytes_
+      sources_[index] = Config::is_along_depth ? base + min_of(first + map_.warp, Part::columns - 1) * line_bytes_
                                                : base + bytes_in(min_of(first, Part::columns - strip_columns));
     }
   }
 
   NORMRUN_INLINE void request(int step, int slot) const {
-    for_each_piece(step, [&](int place, const char* from) { copy_bytes_async<piece>(memory(slot) + place, from); });
+#ifdef NR_BULK
+    if (map_.lane == 0) {
+      const int bytes = bytes_in(min_of(Config::depth - step * Map::step_depth, Map::step_depth));
+      mbarrier_expect_tx(barrier(slot), bytes * Config::strips);
+#pragma unroll
+      for (int strip = 0; strip < Config::strips; ++strip)
+        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(shared_address(memory(slot) + (strip * 8 + map_.warp) * pitch)), "l"(sources_[strip] + bytes_in(step * Map::step_depth)), "r"(bytes), "r"(shared_address(barrier(slot))) : "memory");
+    }
+    return;
+#endif
+    for_each_piece(step, [&](int place, const char* from) { copy_bytes_async<piece, Config::hint>(memory(slot) + place, from); });
   }
+#ifdef NR_BULK
+  NORMRUN_INLINE static Mbarrier* barrier(int slot) { return reinterpret_cast<Mbarrier*>(shared_memory() + Config::partials_offset - 128) + slot; }
+  NORMRUN_INLINE void open() const {
+    if (thread_index() < Config::slots) asm volatile("mbarrier.init.shared::cta.b64 [%0], 8; fence.proxy.async;" ::"r"(shared_address(barrier(thread_index()))) : "memory");
+    sync_block();
+  }
+  NORMRUN_INLINE void await(int slot) {
+    asm volatile("{ .reg .pred p; W: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra W; }" ::"r"(shared_address(barrier(slot))), "r"(phase_) : "memory");
+    if (slot == Config::slots - 1) phase_ ^= 1;
+  }
+  Word phase_ = 0;
+#else
+  NORMRUN_INLINE void open() const {}
+  NORMRUN_INLINE void await(int slot) {}
+#endif
 
   /// Unlike `request`, this is right even while the kernel before still writes the weights.
   NORMRUN_INLINE void prefetch(int step) const {
@@ -69,15 +92,15 @@ class WeightRing {
   }
 
   /// This lane's run along the depth, in its column of a strip.
-  NORMRUN_INLINE Run take(int slot, int strip) const {
-    const char* const own = memory(slot) + strip * strip_step_bytes;
+  NORMRUN_INLINE Run take(int slot, int turn, int strip) const {
+    const char* const own = memory(slot) + strip * strip_columns * pitch;
     if constexpr (Config::is_along_depth) {
-      return reinterpret_cast<const Run*>(own)[map_.lane];
+      return reinterpret_cast<const Run*>(own + map_.lane / 4 * pitch)[map_.run_of(turn)];
     } else {
       Run run{};
 #pragma unroll
       for (int index = 0; index < Map::run; ++index) {
-        const int element = (4 * index + map_.lane % 4) * strip_columns + map_.lane / 4;
+        const int element = line_in_slot(map_.run_of(turn) * Map::run + index) * strip_columns + map_.lane / 4;
         run.put(index, place_in(reinterpret_cast<const Stored*>(own), element).element());
       }
       return run;
@@ -85,41 +108,51 @@ class WeightRing {
   }
 
  private:
-  NORMRUN_INLINE static constexpr long long bytes_in(long long elements) {
-    return is_packed<Stored> ? elements >> 1 : elements * static_cast<int>(sizeof(Stored));
-  }
-
-  // Weights of shape [in, out] are copied across the columns, with each lane keeping to one strip.
+  static_assert(Map::warps == strip_columns, "each warp copies one column of a strip");
+  static constexpr int pitch = ring_pitch_for(Config::turns);
+  // Weights of shape [in, out] are copied across the columns, with each thread keeping to one strip.
   static constexpr int sources = Config::is_along_depth ? Config::strips : 1;
   static constexpr int strip_bytes = strip_columns * bits_of<Stored> / 8;
   static constexpr int piece = Config::is_along_depth ? 16 : min_of(strip_bytes, 16);
   static constexpr int pieces_in_strip = Config::is_along_depth ? 1 : strip_bytes / piece;
-  static constexpr int lines_at_once = 32 / (Config::strips * pieces_in_strip);
+  static constexpr int pieces_in_line = Config::strips * pieces_in_strip;
+
+  NORMRUN_INLINE static constexpr long long bytes_in(long long elements) {
+    return is_packed<Stored> ? elements >> 1 : elements * static_cast<int>(sizeof(Stored));
+  }
+
+  /// For [in, out]: the lines that the four lanes of a column take together are neighbours, and so in distinct banks.
+  NORMRUN_INLINE static int line_in_slot(int k) {
+    return k - modulo(k, 4 * Map::run) + modulo(k, Map::run) * 4 + modulo(quotient(k, Map::run), 4);
+  }
 
   NORMRUN_INLINE int own_strip() const { return map_.lane / pieces_in_strip % Config::strips; }
 
-  NORMRUN_INLINE char* memory(int slot) const {
-    return shared_memory() + Config::ring_offset + (slot * Map::warps + map_.warp) * Config::strips * strip_step_bytes;
+  NORMRUN_INLINE static char* memory(int slot) {
+    return shared_memory() + Config::ring_offset + slot * Config::strips * strip_columns * pitch;
   }
 
-  /// Calls `copy(place in the slot, address)` for each piece that this lane copies in a step.
+  /// Calls `copy(place in the slot, address)` for each piece that this thread copies in a step. A warp asks for long runs
+  /// of adjacent bytes, without which memory is much slower.
   template <class Copy>
   NORMRUN_INLINE void for_each_piece(int step, Copy copy) const {
     if constexpr (Config::is_along_depth) {
-      const int k = map_.lane_start(step);
 #pragma unroll
-      for (int strip = 0; strip < Config::strips; ++strip) {
-        if (Map::is_inside(k)) copy(strip * strip_step_bytes + map_.lane * piece, sources_[strip] + bytes_in(k));
+      for (int index = 0; index < Config::strips * Config::turns; ++index) {
+        const int strip = index / Config::turns;
+        const int run = index % Config::turns * 32 + map_.lane;
+        const int k = step * Map::step_depth + run * Map::run;
+        if (Map::is_inside(k))
+          copy((strip * strip_columns + map_.warp) * pitch + run * piece, sources_[strip] + bytes_in(k));
       }
     } else {
       const int within_strip = map_.lane % pieces_in_strip * piece;
 #pragma unroll
-      for (int first = 0; first < Map::step_depth; first += lines_at_once) {
-        // The lines that the four lanes of a column take together are neighbours in the slot, and so in distinct banks.
-        const int line = first + map_.lane / (32 / lines_at_once);
-        const int k = map_.warp_start(step) + line % 4 * Map::run + line / 4;
+      for (int first = 0; first < Map::step_depth; first += Config::threads / pieces_in_line) {
+        const int line = first + quotient(thread_index(), pieces_in_line);
+        const int k = step * Map::step_depth + line;
         if (Map::is_inside(k)) {
-          copy(own_strip() * strip_step_bytes + line * strip_bytes + within_strip,
+          copy(own_strip() * strip_columns * pitch + line_in_slot(line) * strip_bytes + within_strip,
                sources_[0] + k * line_bytes_ + within_strip);
         }
       }

@@ -6,10 +6,9 @@
 #include "base/text.hpp"
 #include "compiler/fusion/fuse.hpp"
 #include "cuda/best_cuts.hpp"
-#include "cuda/codegen/product_source.hpp"
 #include "cuda/driver/cublaslt.hpp"
 #include "cuda/products/grouping.hpp"
-#include "cuda/products/tiling.hpp"
+#include "cuda/products/launch.hpp"
 #include "cuda/repeats.hpp"
 #include "cuda/schedule/cost/cost_model.hpp"
 #include "cuda/schedule/launch_grid.hpp"
@@ -66,7 +65,7 @@ class Planner {
         cuts_(std::move(cuts)),
         op_names_(request.op_names()),
         fusion_(fuse(*request.program, request.options.fuse, capabilities, cuts_)),
-        products_(request.options.fuse && knob("NR_PRODUCTS", 1) ? group_products(fusion_, *request.program, target) : ProductKernels()),
+        products_(request.options.fuse && knob("NR_PRODUCTS", 1) ? group_products(fusion_, *request.program, target, capabilities) : ProductKernels()),
         samples_(sample_sizes(*request.program, fusion_.symbol_count)),
         planner_(fusion_, op_names_) {}
 
@@ -85,7 +84,9 @@ class Planner {
   int plan_operation(int first) {
     schedules_.emplace_back();
     if (const auto found = products_.find(first); found != products_.end()) {
-      operations_.push_back(plan_products(found->second, std::span(fusion_.stages).subspan(first, found->second.stages)));
+      const bool follows_own_kernel = !operations_.empty() && !std::holds_alternative<LibraryCall>(operations_[0].work);
+      operations_.push_back(plan_products(found->second, std::span(fusion_.stages).subspan(first, found->second.stages), fusion_,
+                                          *request_.program, samples_.front(), follows_own_kernel, planner_));
       return found->second.stages;
     }
     const std::vector<Stage> stages = request_.options.fuse
@@ -93,38 +94,6 @@ class Planner {
                                           : std::vector{fusion_.stages[first]};
     operations_.push_back(std::holds_alternative<Region>(stages[0]) ? plan_launch(stages) : plan_call(stages[0]));
     return count_of(stages);
-  }
-
-  /// Whether nothing can be writing the weights once the kernel starts. Each of our kernels waits for all earlier work
-  /// before it lets the next one start, so that holds for inputs from a plan's second kernel on.
-  bool may_load_early(const ProductKernel& kernel) const {
-    const auto is_settled = [&](const Product& product) {
-      const std::optional<int> binding = fusion_.buffers[product.weights].binding;
-      const std::vector<Binding>& bindings = request_.program->bindings;
-      return binding && bindings[*binding].role != Binding::Role::output &&
-             std::ranges::find(bindings, binding, &Binding::updates) == bindings.end();
-    };
-    return !operations_.empty() && !std::holds_alternative<LibraryCall>(operations_[0].work) &&
-           std::ranges::all_of(kernel.parts, [&](const ProductPart& part) { return std::ranges::all_of(part.products, is_settled); });
-  }
-
-  Operation plan_products(const ProductKernel& kernel, std::span<const Stage> stages) {
-    const Extents& largest = samples_.front();
-    const Size blocks = kernel.lead().gemm.batches * kernel.tiling.blocks;
-    const KernelShape shape{product_threads, kernel.tiling.shared_bytes, 1, false};
-    PlanSummary::Kernel summary = planner_.describe(stages);
-    const auto source = [&, loads_early = may_load_early(kernel)](Naming naming) {
-      return generate_source(kernel, summary.name, largest, loads_early, naming);
-    };
-    summary.cut_reason = "a product needs whole rows";
-    summary.schedules = {describe(kernel)};
-    summary.sources = {source(Naming::by_tensor).text};
-    summary.expected_microseconds = kernel.tiling.expected_microseconds;
-    summary.blocks = blocks.value(largest);
-    summary.threads = shape.threads;
-    summary.shared_bytes = shape.shared_bytes;
-    planner_.add(stages, summary, largest, 0, kernel.on_chip);
-    return {KernelChain{{{{}, source(Naming::by_role), shape}}, {blocks * shape.threads}}};
   }
 
   Operation plan_call(const Stage& stage) {

@@ -11,6 +11,7 @@ namespace normrun::cuda {
 namespace {
 
 constexpr std::size_t params_words = sizeof(LaunchParams) / sizeof(std::uint64_t);
+constexpr std::size_t tensor_map_words = tensor_map_bytes / sizeof(std::uint64_t);
 
 class Launcher final : public Runner {
  public:
@@ -80,8 +81,10 @@ class Launcher final : public Runner {
   void prepare(const Operation& operation, State& state) const {
     for (const Variant& variant : variants_of(operation)) {
       state.params.resize(variant.schedules.size());
-      state.words.resize(
-          std::max(state.words.size(), state.params.size() * params_words + variant.source.arguments.size()));
+      const auto maps = std::ranges::count(variant.source.arguments, KernelArgument::Kind::tensor_map, &KernelArgument::kind);
+      // A tensor map's alignment also pads the end of the arguments, by less than its own size.
+      const std::size_t map_words = maps == 0 ? 0 : (maps + 1) * tensor_map_words;
+      state.words.resize(std::max(state.words.size(), state.params.size() * params_words + map_words + variant.source.arguments.size()));
     }
     if (const Gemm* gemm = gemm_of(operation))
       state.gemm_runner = gpu_.make_gemm_runner(*gemm, loaded_.largest_sizes, plan_.target.sm_limit());
@@ -215,6 +218,12 @@ class Launcher final : public Runner {
         case KernelArgument::Kind::launch_params:
           std::memcpy(word, &state.params[argument.index], sizeof(LaunchParams));
           word += params_words - 1;
+          break;
+        case KernelArgument::Kind::tensor_map:
+          // The unaligned build does without the map.
+          if (address_of(argument.index, call) % vector_alignment == 0)
+            gpu_.encode(argument.boxes, plan_.address_of(argument.index, call, loaded_.constants), sizes_, word);
+          word += tensor_map_words - 1;
           break;
       }
       misaligned |= *word++ & (argument.alignment - 1);

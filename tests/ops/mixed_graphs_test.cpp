@@ -39,13 +39,14 @@ void check_mixed_graph(unsigned seed, const CompileOverrides& overrides, Options
 }
 
 /// Some plans serve a range of rows, and run at the graph's default of 3.
-void check_product_graph(unsigned seed, const CompileOverrides& overrides, const std::string& device = "auto") {
+void check_product_graph(unsigned seed, int rows, const CompileOverrides& overrides, const std::string& device = "auto") {
   const Graph graph = random_product_graph(seed);
-  const int rows = std::array{1, 2, 8, 5, 1, 16, 3, 11, 32, 1, 19}[seed % 11];
   INFO("seed " << seed << ", " << rows << " rows\n" << graph.to_json());
   const Options options{.device = device, .dims = {{"rows", seed % 4 == 0 ? Range{1, rows} : Range{rows}}}};
   CHECK(differences_of(job_on(overrides, graph, options), seed % 7 == 0 ? 1 : 0) == no_mismatch);
 }
+
+int few_rows(unsigned seed) { return std::array{1, 2, 8, 5, 1, 16, 3, 11, 32, 1, 19}[seed % 11]; }
 
 }  // namespace
 
@@ -70,13 +71,21 @@ TEST_CASE("mixed graphs on a GPU", "[gpu-random]") {
 }
 
 TEST_CASE("products of few rows on the cpu", "[cpu-mixed]") {
-  for (const unsigned seed : seeds(60)) check_product_graph(seed, {}, "cpu");
+  for (const unsigned seed : seeds(60)) check_product_graph(seed, few_rows(seed), {}, "cpu");
 }
 
 TEST_CASE("products of few rows on the twin", "[twin-mixed]") {
-  for (const unsigned seed : seeds(14)) check_product_graph(seed, twin::pretend_gpu(seed % 3 == 0 ? 80 : 90));
+  for (const unsigned seed : seeds(14)) check_product_graph(seed, few_rows(seed), twin::pretend_gpu(seed % 3 == 0 ? 80 : 90));
 }
 
 TEST_CASE("products of few rows on a GPU", "[gpu-random]") {
-  for (const unsigned seed : seeds(100)) check_product_graph(seed, gpu());
+  for (const unsigned seed : seeds(100)) check_product_graph(seed, few_rows(seed), gpu());
+}
+
+TEST_CASE("products of many rows on the twin", "[twin-mixed]") {
+  for (const unsigned seed : seeds(8)) check_product_graph(seed, std::array{130, 256, 421}[seed % 3], twin::pretend_gpu());
+}
+
+TEST_CASE("products of many rows on a GPU", "[gpu-random]") {
+  for (const unsigned seed : seeds(100)) check_product_graph(seed, std::array{200, 4096, 9001}[seed % 3], gpu());
 }

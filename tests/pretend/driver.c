@@ -148,6 +148,10 @@ CUresult cuEventElapsedTime(float* out, CUevent start, CUevent end) { return GIV
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* out, CUgraph graph, unsigned long long flags) {
   return GIVES(OTHER_HANDLE);
 }
+DOES_NOTHING(cuTensorMapEncodeTiled, CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank, void* address,
+             const cuuint64_t* extents, const cuuint64_t* strides, const cuuint32_t* box, const cuuint32_t* steps,
+             CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion,
+             CUtensorMapFloatOOBfill fill)
 DOES_NOTHING(cuGraphLaunch, CUgraphExec graph, CUstream stream)
 DOES_NOTHING(cuGraphDestroy, CUgraph graph)
 DOES_NOTHING(cuGraphExecDestroy, CUgraphExec graph)

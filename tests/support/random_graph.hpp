@@ -16,7 +16,7 @@ normrun::Graph random_graph_of_two_layouts(unsigned seed);
 /// integers. A third of these graphs are derived gradients. Each serves any size of its symbol "batch".
 normrun::Graph random_mixed_graph(unsigned seed);
 
-/// Products of `rows` rows that share their `a`, with what a decoding model has around them.
+/// Products of `rows` rows that share their `a`, with what models have around them.
 normrun::Graph random_product_graph(unsigned seed);
 
 }  // namespace testing

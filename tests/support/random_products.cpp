@@ -1,4 +1,4 @@
-// Layers of a model that decodes: products of few rows, with norms before them and elementwise work after them.
+// Parts of a model's layers: products, with norms before them, and elementwise work or column sums after them.
 #include <spdlog/fmt/fmt.h>
 
 #include "base/text.hpp"
@@ -19,6 +19,7 @@ class ProductGraphWriter : RandomChoices {
     const int depth = pick({32, 64, 96, 320, 544});
     std::string a = input("'rows'", depth);
     if (chance(2)) a = normalized(chance(2) ? node("add", {a, input("'rows'", depth)}, dtype_) : a, depth);
+    else if (chance(2)) a = node("relu", {node("mul", {a, tensor(std::to_string(depth), "float32")})}, dtype_);
     if (chance(6)) output(a);
     const int parts = 1 + below(3);
     for (int part = 0; part < parts; ++part) add_part(a, depth);
@@ -86,9 +87,11 @@ class ProductGraphWriter : RandomChoices {
     return node("reshape", {turned}, "", fmt::format(", 'shape': [{}'rows', {}]", batch_, columns));
   }
 
+  std::string over_rows() const { return batch_.empty() ? ", 'axes': [0]" : ", 'axes': [0, 1]"; }
+
   void add_part(const std::string& a, int depth) {
-    const int kind = below(8);
-    const int columns = kind >= 5 ? pick({32, 96, 160}) : pick({8, 13, 40, 64, 264});
+    const int kind = below(11);
+    const int columns = kind >= 7 ? pick({32, 96, 160}) : pick({8, 13, 40, 64, 192, 264});
     std::string y = product(a, depth, columns);
     if (chance(8)) output(y);
     switch (kind) {
@@ -100,8 +103,19 @@ class ProductGraphWriter : RandomChoices {
         const std::string residual = input("'rows'", columns);
         return output(node("add", {y, residual}), ", 'updates': '" + residual + "'");
       }
-      case 5: return output(rotated(y, columns));
-      case 6: {
+      case 5:
+        y = node("mul", {y, input("'rows'", columns)}, dtype_);
+        output(y);
+        return output(node(pick({"reduce_sum", "reduce_max"}), {y}, "", over_rows()));
+      case 6: return output(node("mul", {y, product(a, depth, columns)}));
+      case 7: {
+        const std::string mean = node("reduce_mean", {y}, "", over_rows());
+        output(mean);
+        y = batch_.empty() ? node("batchnorm", {y, tensor(std::to_string(columns), "float32")}) : node("sub", {y, mean});
+        return output(product(node("relu", {y}, dtype_), columns, 64));
+      }
+      case 8: return output(rotated(y, columns));
+      case 9: {
         if (!batch_.empty()) return output(node("transpose", {y}, "", ", 'perm': [1, 0, 2]"));
         const std::string cache = tensor(fmt::format("40, {}", columns), dtype_);
         const std::string slots = tensor("'rows'", "int64", ", 'init': {'sequence': [12, 1]}");

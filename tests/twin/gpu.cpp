@@ -6,6 +6,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "base/algorithms.hpp"
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/hash.hpp"
@@ -26,7 +27,7 @@ const Path& twin_folder() {
   static const Path folder = [] {
     Records files;
     for (const Header& header : kernel_headers()) files[header.name] = header.text;
-    for (const char* name : {"hardware.cuh", "machine.hpp"})
+    for (const char* name : {"hardware.cuh", "hardware_sm90.cuh", "machine.hpp"})
       files[name] = read_file(Path(NORMRUN_SOURCE_DIR) / "tests/twin" / name, 1 << 20);
     Path path = Path(NORMRUN_BINARY_DIR) / "twin" / hash_of(seal(files));
     fs::create_directories(path);
@@ -134,6 +135,16 @@ class PretendGpu final : public Gpu {
   }
   std::unique_ptr<GemmRunner> make_gemm_runner(const Gemm& gemm, SymbolValues /*largest*/, int /*sms*/) const override {
     return std::make_unique<PlainMultiplier>(gemm);
+  }
+  void encode(const TensorBoxes& boxes, const void* address, SymbolValues sizes, void* to) const override {
+    TensorMap map{static_cast<const unsigned short*>(address), {}, {}, {}, {}};
+    for (int axis = 0; axis < count_of(boxes.box); ++axis) {
+      map.strides[axis] = boxes.strides[axis].value(sizes);
+      map.extents[axis] = static_cast<int>(boxes.extents[axis].value(sizes));
+      map.box[axis] = boxes.box[axis];
+    }
+    static_assert(sizeof map == tensor_map_bytes);
+    std::memcpy(to, &map, sizeof map);
   }
   Handle create_stream() const override { return std::make_shared<int>(); }
   Handle create_event(bool /*timed*/) const override { return std::make_shared<int>(); }

@@ -42,6 +42,7 @@ struct Block {
   std::vector<char> shared;
   std::vector<Warp> warps;
   Barrier barrier{};
+  std::array<Barrier, 2> warpgroups{};
 };
 
 struct Fiber {
@@ -118,8 +119,10 @@ constexpr Machine machine{
     [] { return self().block->index; },
     [](int rank) { return (rank < 0 ? *self().block : wave->blocks.at(rank)).shared.data(); },
     [] { meet(self().block->barrier, wave->threads); },
+    [] { meet(self().block->warpgroups.at(self().thread / 128), 128); },
     exchange,
     yield,
+    [] { wave->progressed = true; },
     copy_async,
     [] { self().committed.push_back(std::exchange(self().open_copies, {})); },
     wait_copies,

@@ -101,6 +101,11 @@ inline void cp_async(void* shared, const void* global) {
   machine->copy_async(shared, global, Bytes);
 }
 
+template <int Bytes>
+inline void cp_async_ahead(void* shared, const void* global) {
+  cp_async<Bytes>(shared, global);
+}
+
 inline void prefetch_l2(const void* /*global*/) {}
 inline void cp_async_commit() { machine->commit_copies(); }
 
@@ -122,29 +127,37 @@ inline Word grid_arrive() {
 }
 
 struct Mbarrier {
-  short phase;
-  short armed;
+  unsigned char phase;
+  unsigned char arrivals;
+  short arrivals_due;
   int bytes_due;
 
-  void add(int bytes) {
+  void add(int arrived, int bytes) {
+    arrivals_due -= arrived;
     bytes_due += bytes;
-    if (armed != 0 && bytes_due == 0) *this = {static_cast<short>(phase + 1), 0, 0};
+    if (arrivals_due == 0 && bytes_due == 0) *this = {static_cast<unsigned char>(phase + 1), arrivals, arrivals, 0};
+    machine->note_progress();
   }
 };
 
-inline void cluster_arrive() { machine->arrive(false); }
-inline void cluster_wait() { machine->await_arrivals(false); }
-inline void mbarrier_init(Mbarrier* barrier) { *barrier = {}; }
-
-inline void mbarrier_expect_tx(Mbarrier* barrier, int bytes) {
-  barrier->armed = 1;
-  barrier->add(bytes);
+/// The same place in the shared memory of the cluster's block `block`.
+template <class T>
+inline T* in_block(T* own, int block) {
+  return reinterpret_cast<T*>(reinterpret_cast<char*>(own) + (machine->shared_memory(block) - shared_memory()));
 }
 
+inline void cluster_arrive() { machine->arrive(false); }
+inline void cluster_wait() { machine->await_arrivals(false); }
+
+inline void mbarrier_init(Mbarrier* barrier, int arrivals = 1) {
+  *barrier = {0, static_cast<unsigned char>(arrivals), static_cast<short>(arrivals), 0};
+}
+
+inline void mbarrier_expect_tx(Mbarrier* barrier, int bytes) { barrier->add(1, bytes); }
+
 inline void st_async(Word* slot, Mbarrier* barrier, int block, Word word) {
-  const long distance = machine->shared_memory(block) - shared_memory();
-  *reinterpret_cast<Word*>(reinterpret_cast<char*>(slot) + distance) = word;
-  reinterpret_cast<Mbarrier*>(reinterpret_cast<char*>(barrier) + distance)->add(-4);
+  *in_block(slot, block) = word;
+  in_block(barrier, block)->add(0, -4);
 }
 
 inline void mbarrier_wait(Mbarrier* barrier, Word phase) {

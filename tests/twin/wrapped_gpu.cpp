@@ -57,6 +57,9 @@ class WrappedGpu final : public Gpu, public Toolchain {
   std::unique_ptr<GemmRunner> make_gemm_runner(const Gemm& gemm, SymbolValues largest, int sms) const override {
     return gpu().make_gemm_runner(gemm, largest, sms);
   }
+  void encode(const TensorBoxes& boxes, const void* address, SymbolValues sizes, void* to) const override {
+    gpu().encode(boxes, address, sizes, to);
+  }
   Handle create_stream() const override { return counted(gpu().create_stream()); }
   Handle create_event(bool timed) const override { return counted(gpu().create_event(timed)); }
   bool enter(const char* label, Context context) const override { return gpu().enter(label, context); }

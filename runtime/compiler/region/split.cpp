@@ -1,5 +1,7 @@
 #include "compiler/region/split.hpp"
 
+#include <functional>
+
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
 
@@ -54,6 +56,29 @@ int count_full_loads(const Region& region) {
       region.terms, [&](const Term& term) { return term.kind == Term::Kind::load && region.is_full(term.axes); }));
 }
 
+/// Lets `rest` load a term that `front` computes, from where `front` stores it or else from a new buffer.
+void hand_over(int index, Region& front, Region& rest, std::vector<Buffer>& buffers) {
+  const Term& term = front.terms[index];
+  const auto own = std::ranges::find_if(front.stores, [&](const Store& store) {
+    return store.term == index && store.access.is_affine() && store.axes == term.axes && !store.in_place;
+  });
+  Access access = own != front.stores.end() ? own->access : Access{count_of(buffers), Shape(front.extents.size(), 0)};
+  if (own == front.stores.end()) {
+    Size elements;
+    for (int axis = count_of(front.extents) - 1; axis >= 0; --axis) {
+      if (has_axis(term.axes, axis)) access.strides[axis] = std::exchange(elements, elements * front.extents[axis]);
+    }
+    buffers.push_back({std::nullopt, term.dtype, elements, -1, term.tensor});
+    front.stores.push_back({index, access, term.axes});
+  }
+  rest.terms[index] = {.kind = Term::Kind::load,
+                       .dtype = term.dtype,
+                       .axes = term.axes,
+                       .label = term.label.empty() ? "value" : term.label,
+                       .tensor = term.tensor,
+                       .access = access};
+}
+
 }  // namespace
 
 std::optional<SplitRegion> split_after_load(const Region& region, int buffer, std::vector<Buffer>& buffers) {
@@ -63,28 +88,49 @@ std::optional<SplitRegion> split_after_load(const Region& region, int buffer, st
       std::ranges::any_of(region.stores, &Store::in_place))
     return std::nullopt;
   const int last = last_common_term(region, static_cast<int>(load - region.terms.begin()));
-  const Term& term = region.terms[last];
+  const auto stores_last = [&](const Store& store) { return store.term == last; };
+  Region front = region;
+  Region rest = region;
+  front.nodes.clear();
+  std::erase_if(front.stores, std::not_fn(stores_last));
+  std::erase_if(rest.stores, stores_last);
+  hand_over(last, front, rest, buffers);
+  rest = pruned(std::move(rest));
+  if (rest.stores.empty() || count_full_loads(rest) >= count_full_loads(region)) return std::nullopt;
+  return SplitRegion{pruned(std::move(front)), std::move(rest)};
+}
 
-  SplitRegion split{region, region};
-  const auto own = std::ranges::find_if(split.rest.stores, [&](const Store& store) {
-    return store.term == last && store.access.is_affine() && region.is_full(store.axes);
-  });
-  const bool is_stored = own != split.rest.stores.end();
-  const Store store =
-      is_stored ? *own : Store{last, {count_of(buffers), contiguous_strides(region.extents)}, region.all_axes()};
-  if (is_stored) split.rest.stores.erase(own);
-  split.front.stores = {store};
-  split.front.nodes.clear();
-  split.rest.terms[last] = {.kind = Term::Kind::load,
-                            .dtype = term.dtype,
-                            .axes = term.axes,
-                            .label = term.label.empty() ? "value" : term.label,
-                            .tensor = term.tensor,
-                            .access = store.access};
-  split = {pruned(std::move(split.front)), pruned(std::move(split.rest))};
-  if (split.rest.stores.empty() || count_full_loads(split.rest) >= count_full_loads(region)) return std::nullopt;
-  if (!is_stored) buffers.push_back({std::nullopt, term.dtype, element_count(region.extents), -1, term.tensor});
-  return split;
+std::optional<SplitRegion> split_after_reductions(const Region& region, std::vector<Buffer>& buffers,
+                                                  const Capabilities& capabilities) {
+  const std::vector<int> ready = Passes(region).ready;
+  const auto is_spread = [&](AxisSet axes) { return (axes & region.reduced) != 0; };
+  const auto is_later = [&](const Store& store) { return ready[store.term] != 0 && is_spread(store.axes); };
+  if (std::ranges::max(ready) != 1) return std::nullopt;
+  if (std::ranges::none_of(region.stores, is_later)) return SplitRegion{region, std::nullopt};
+  // The rest reads the region's inputs again, so the front may not overwrite them.
+  if (std::ranges::any_of(region.stores, [&](const Store& store) { return store.in_place && is_spread(store.axes); }))
+    return std::nullopt;
+
+  Region front = region;
+  Region rest = region;
+  std::erase_if(front.stores, is_later);
+  std::erase_if(rest.stores, std::not_fn(is_later));
+  std::vector<int> wanted = map_to_vector(rest.stores, [](const Store& store) { return store.term; });
+  for (std::size_t next = 0; next < wanted.size(); ++next) {
+    const int index = wanted[next];
+    if (ready[index] != 0 && !is_spread(region.terms[index].axes)) {
+      if (is_packed(region.terms[index].dtype)) return std::nullopt;
+      hand_over(index, front, rest, buffers);
+    }
+    for (const int operand : rest.terms[index].operands) append_once(wanted, operand);
+  }
+  rest.reduced = 0;
+  rest.nest = {};
+  rest.joined_roots.clear();
+  rest.batch_invariant = false;
+  std::optional<Region> nested = with_loop_nest(pruned(std::move(rest)), capabilities);
+  if (!nested) return std::nullopt;
+  return SplitRegion{pruned(std::move(front)), std::move(nested)};
 }
 
 }  // namespace normrun

@@ -45,6 +45,10 @@ std::string literal(const Number& number, DType dtype) {
   return text + (is_double ? "" : "F");
 }
 
+const char* result_member(Reduction reduction) {
+  return !is_moment(reduction) ? ".value" : reduction == Reduction::mean ? ".mean" : ".variance()";
+}
+
 std::string accumulator_type(const Term& reduction) {
   const char* kind = is_moment(reduction.reduction)          ? "Welford"
                      : reduction.reduction == Reduction::sum ? "Sum"

@@ -58,6 +58,9 @@ class Expressions {
 /// A number as a literal of the type in which arithmetic carries `dtype`.
 std::string literal(const Number& number, DType dtype);
 
+/// What follows an accumulator's name to give a reduction's result, such as ".value".
+const char* result_member(Reduction reduction);
+
 /// The kernel headers' accumulator for a reduction, such as `Sum<float>`.
 std::string accumulator_type(const Term& reduction);
 

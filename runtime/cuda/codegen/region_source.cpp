@@ -247,9 +247,7 @@ struct Arguments {{
       accumulators.combined.push_back(name);
       if (term.scope == ReductionScope::slab && region_.nest.inner_fold > 1) accumulators.folded.push_back(name);
     }
-    expressions_.define(index, name + (!moment                             ? ".value"
-                                       : term.reduction == Reduction::mean ? ".mean"
-                                                                           : ".variance()"));
+    expressions_.define(index, name + result_member(term.reduction));
   }
 
   void write_batch_reduction(int index, const std::string& name) {

@@ -1,12 +1,13 @@
 #pragma once
 
+#include "cuda/driver/gpu.hpp"
 #include "cuda/schedule/resources.hpp"
 
 namespace normrun::cuda {
 
-/// One argument of a kernel, after the `LaunchParams`. It has 8 bytes, unless it is the next region's `LaunchParams`.
+/// One argument of a kernel, after the `LaunchParams`. It has 8 bytes, unless it is the next region's `LaunchParams` or a tensor map.
 struct KernelArgument {
-  enum class Kind { buffer, host_real, host_integer, size, launch_params };
+  enum class Kind { buffer, host_real, host_integer, size, launch_params, tensor_map };
 
   Kind kind;
   /// The buffer, or the host scalar's binding.
@@ -14,6 +15,7 @@ struct KernelArgument {
   Size size{};
   /// The alignment that the aligned build needs of a buffer's address.
   int alignment = 1;
+  TensorBoxes boxes{};
 };
 
 struct KernelSource {

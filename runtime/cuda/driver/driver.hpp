@@ -37,6 +37,7 @@ struct Driver {
   NORMRUN_IMPORT(cuOccupancyMaxActiveBlocksPerMultiprocessor);
   NORMRUN_IMPORT(cuOccupancyMaxActiveClusters);
   NORMRUN_IMPORT(cuLaunchKernelEx);
+  NORMRUN_IMPORT(cuTensorMapEncodeTiled);
   NORMRUN_IMPORT(cuStreamCreate);
   NORMRUN_IMPORT(cuStreamDestroy);
   NORMRUN_IMPORT(cuStreamSynchronize);

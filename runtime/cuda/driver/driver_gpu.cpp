@@ -1,6 +1,7 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include <array>
+#include <cstring>
 #include <map>
 #include <mutex>
 
@@ -239,6 +240,26 @@ class DriverGpu final : public Gpu {
       for (const Extents& sizes : samples) gemm_runner->run(sizes, {any, any, any, any, any}, captured);
     };
     capture(launch_all, static_cast<CUstream>(stream.get()));
+  }
+
+  void encode(const TensorBoxes& boxes, const void* address, SymbolValues sizes, void* to) const override {
+    std::array<cuuint64_t, 5> extents{};
+    std::array<cuuint64_t, 5> byte_strides{};
+    std::array<cuuint32_t, 5> box{};
+    constexpr std::array<cuuint32_t, 5> steps{1, 1, 1, 1, 1};
+    for (std::size_t axis = 0; axis < boxes.box.size(); ++axis) {
+      extents.at(axis) = boxes.extents[axis].value(sizes);
+      byte_strides.at(axis) = 2 * boxes.strides[axis].value(sizes);
+      box.at(axis) = boxes.box[axis];
+    }
+    CUtensorMap map;
+    static_assert(sizeof map == tensor_map_bytes);
+    check(driver().cuTensorMapEncodeTiled(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, boxes.box.size(), const_cast<void*>(address),
+                                          extents.data(), &byte_strides[1], box.data(), steps.data(),
+                                          CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                                          CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+          "describe a tensor to TMA");
+    std::memcpy(to, &map, sizeof map);
   }
 
   Handle create_stream() const override {

@@ -19,6 +19,15 @@ struct KernelShape {
   bool cooperative;
 };
 
+/// A tensor of 16-bit elements, from its innermost axis on, and the box of it that TMA copies in swizzled lines of 128 bytes.
+struct TensorBoxes {
+  Shape extents;
+  Shape strides;
+  std::vector<int> box;
+};
+
+constexpr int tensor_map_bytes = 128;
+
 /// Only the driver knows which clusters fit: that depends on how the card's SMs are grouped.
 class ClusterDoesNotFit : public Error {
  public:
@@ -57,6 +66,8 @@ class Gpu : public Device {
   virtual std::unique_ptr<GemmRunner> make_gemm_runner(const Gemm& gemm, SymbolValues largest, int sms) const = 0;
   /// Loads cuBLASLt's kernels for these sizes now. Loading them in the first run would wait for all other streams.
   virtual void preload(const Gemm& /*gemm*/, const std::vector<Extents>& /*samples*/, int /*sms*/) const {}
+  /// Writes the tensor map of an aligned `address` to `to`.
+  virtual void encode(const TensorBoxes& boxes, const void* address, SymbolValues sizes, void* to) const = 0;
   virtual Handle create_stream() const = 0;
   virtual Handle create_event(bool timed) const = 0;
   /// Launches and the calls below must be made between `enter` and `leave`, which also mark an NVTX range. `enter`

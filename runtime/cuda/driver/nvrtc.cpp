@@ -133,8 +133,8 @@ class Nvrtc final : public Toolchain {
 
     const bool is_aligned = alignment == Alignment::vector;
     std::vector<std::string> flags = common_flags();
-    // Blackwell converts to float4 only in code that is made for one architecture alone.
-    const bool is_specific = target.arch >= 100 && source.find("float4_e2m1fn") != std::string::npos;
+    // Hopper has wgmma, and Blackwell converts to float4, only in code that is made for one architecture alone.
+    const bool is_specific = source.find(target.arch >= 100 ? "float4_e2m1fn" : "many_rows.cuh") != std::string::npos;
     flags.insert(flags.end(), {"--gpu-architecture=" + target.name() + (is_specific ? "a" : ""),
                                fmt::format("-DNORMRUN_ALIGNED={}", is_aligned)});
     const auto options = map_to_vector(flags, [](const std::string& flag) { return flag.c_str(); });

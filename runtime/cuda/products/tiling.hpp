@@ -1,3 +1,4 @@
+// How a product kernel is cut into tiles, and what it is expected to take beside cuBLASLt.
 #pragma once
 
 #include "cuda/products/kernel.hpp"
@@ -5,15 +6,21 @@
 
 namespace normrun::cuda {
 
-/// The tiling that is expected to be fastest. Nothing if shared memory is too small for any.
-std::optional<ProductTiling> choose_tiling(const ProductKernel& kernel, const Target& target, SymbolValues largest);
+/// A tiling, and the expected time of the same work as cuBLASLt's products and kernels of their own.
+struct TilingChoice {
+  ProductTiling tiling;
+  double microseconds_apart;
 
-/// The expected time of the same work as cuBLASLt's products and kernels of their own.
-double microseconds_apart(const ProductKernel& kernel, const Target& target, SymbolValues largest);
+  double gain() const { return microseconds_apart - tiling.expected_microseconds; }
+};
 
-/// Such as "few_rows strips=2 slots=12 holds_rows prologue".
-std::string describe(const ProductKernel& kernel);
+/// Each gives the tiling that is expected to be fastest. Nothing if shared memory is too small for any.
+std::optional<TilingChoice> tile_few_rows(const ProductKernel& kernel, const Target& target, SymbolValues largest);
+std::optional<TilingChoice> tile_many_rows(const ProductKernel& kernel, const std::vector<Buffer>& buffers,
+                                           const Target& target, SymbolValues largest);
 
-int knob(const char* name, int otherwise);
+/// Such as "few_rows strips=2 turns=1 slots=5 holds_rows".
+std::string describe(const FewRowTiling& tiling);
+std::string describe(const ManyRowTiling& tiling);
 
 }  // namespace normrun::cuda

@@ -1,0 +1,113 @@
+#include <spdlog/fmt/fmt.h>
+
+#include "base/algorithms.hpp"
+#include "base/dtype.hpp"
+#include "cuda/products/tiling.hpp"
+
+namespace normrun::cuda {
+namespace {
+
+/// What the tensor cores of one SM reach under cuBLASLt, in multiplications, and what its schedulers issue.
+constexpr double sm_multiplications_a_microsecond = 2.5e6;
+constexpr double sm_instructions_a_microsecond = 170e3;
+/// A product's start and last epilogue, and the start of any other kernel.
+constexpr double product_latency = 4;
+constexpr double region_latency = 2;
+/// A good kernel takes this much longer than its bytes would at the memory's peak.
+constexpr double memory_slowdown = 1.15;
+
+class ManyRowTiler {
+ public:
+  ManyRowTiler(const ProductKernel& kernel, const std::vector<Buffer>& buffers, const Target& target, SymbolValues largest)
+      : kernel_(kernel), buffers_(buffers), target_(target), largest_(largest) {}
+
+  std::optional<ProductTiling> tile(int tile_columns, int cluster) const {
+    const bool is_along_depth = lead_.weights.layout.transposed;
+    const int width = tile_columns / matrices_;
+    const int stage_bytes = 2 * (tile_rows + tile_columns) * stage_depth;
+    const int stages = std::min((target_.shared_bytes_for(1) - stage_overhead_bytes) / stage_bytes, 8);
+    const std::int64_t column_tiles = divide_up(columns_, width);
+    const std::int64_t tiles = divide_up(rows_, std::int64_t{tile_rows} * cluster) * column_tiles;
+    std::int64_t clusters = std::min<std::int64_t>(target_.sm_count / cluster, tiles);
+    if (part_.reduces()) clusters = clusters / column_tiles * column_tiles;
+    // The widest tile's sums leave no registers for totals.
+    if (stages < 2 || (part_.reduces() && tile_columns > 128) || clusters == 0 || cluster > target_.largest_cluster() || (!is_along_depth && width % stage_depth != 0))
+      return std::nullopt;
+    const auto blocks = static_cast<int>(clusters * cluster);
+    const ManyRowTiling form{tile_columns, stages, cluster, is_along_depth && columns_ % 32 == 0 && knob("NM_PERMUTE", 1) != 0,
+                             part_.reduces() ? blocks / static_cast<int>(column_tiles) * consumer_warps : 0};
+    return ProductTiling{form, blocks, 1, stages * stage_bytes + stage_overhead_bytes, expected_microseconds(form, divide_up(tiles, clusters))};
+  }
+
+  double microseconds_apart() const {
+    const auto multiplications = static_cast<double>(rows_ * columns_ * depth_);
+    double total = 0;
+    for (const Product& product : part_.products) {
+      total += product_latency + std::max(multiplications / sm_multiplications_a_microsecond / target_.sm_count,
+                                          moving(row_bytes() + weight_bytes() + result_bytes(product)));
+    }
+    if (part_.epilogue) total += region_latency + moving(bytes_moved(*part_.epilogue, buffers_, largest_));
+    if (lead_.a.conversion) total += region_latency + moving(2 * row_bytes());
+    return total + knob("NM_FAVOUR", 0);
+  }
+
+ private:
+  double moving(std::int64_t bytes) const { return memory_slowdown * target_.microseconds_to_move(static_cast<double>(bytes)); }
+  std::int64_t row_bytes() const { return 2 * rows_ * depth_; }
+  std::int64_t weight_bytes() const { return 2 * columns_ * depth_; }
+  std::int64_t result_bytes(const Product& product) const {
+    return bytes_of(product.gemm.y.dtype, rows_ * columns_) * (product.gemm.c ? 2 : 1);
+  }
+
+  double expected_microseconds(const ManyRowTiling& form, std::int64_t rounds) const {
+    std::int64_t bytes = row_bytes() + (part_.epilogue ? bytes_moved(*part_.epilogue, buffers_, largest_) : 0);
+    for (const Product& product : part_.products) {
+      const std::int64_t own = bytes_of(product.gemm.y.dtype, rows_ * columns_);
+      bytes += weight_bytes() + result_bytes(product) - (part_.epilogue ? own : 0) - (contains(kernel_.on_chip, product.result) ? own : 0);
+    }
+    const auto padded_depth = static_cast<double>(round_up(depth_, stage_depth));
+    // A narrower tile reads more from shared memory for each multiplication, and a lone block more from L2.
+    const double slowdown = (form.tile_columns == 64 ? 1.5 : form.tile_columns == 128 ? 1.08 : 1.0) * (form.cluster == 1 ? 1.04 : 1.0);
+    const double products = slowdown * tile_rows * form.tile_columns * padded_depth / sm_multiplications_a_microsecond;
+    const double prologue = lead_.a.conversion ? 2 * lead_.a.conversion->instructions * tile_rows * padded_depth / sm_instructions_a_microsecond : 0;
+    const double per_element = (part_.instructions + (part_.reduces() ? 4 : 0)) / matrices_ + (form.permutes ? 3 : 7);
+    const double epilogue = per_element * tile_rows * form.tile_columns / sm_instructions_a_microsecond;
+    const double on_sm = static_cast<double>(rounds) * std::max({products, prologue, epilogue});
+    return product_latency + (part_.reduces() ? 2 * region_latency : 0) + std::max(on_sm, moving(bytes)) + 0.01 * on_sm;
+  }
+
+  const ProductKernel& kernel_;
+  const std::vector<Buffer>& buffers_;
+  const Target& target_;
+  SymbolValues largest_;
+  const ProductPart& part_ = kernel_.parts.front();
+  const Product& lead_ = kernel_.lead();
+  const int matrices_ = count_of(part_.products);
+  const std::int64_t rows_ = lead_.gemm.rows.value(largest_);
+  const std::int64_t columns_ = lead_.gemm.columns.factor();
+  const std::int64_t depth_ = lead_.gemm.depth.factor();
+};
+
+}  // namespace
+
+std::optional<TilingChoice> tile_many_rows(const ProductKernel& kernel, const std::vector<Buffer>& buffers,
+                                           const Target& target, SymbolValues largest) {
+  const ManyRowTiler tiler(kernel, buffers, target, largest);
+  std::optional<ProductTiling> best;
+  for (const int tile_columns : {64, 128, 192}) {
+    for (const int cluster : {1, 2}) {
+      std::optional<ProductTiling> tiling = tiler.tile(tile_columns, cluster);
+      if (tiling && (knob("NM_TILE", tile_columns) != tile_columns && kernel.lead().gemm.columns.factor() > 64)) tiling->expected_microseconds += 1e4;
+      if (tiling && knob("NM_CLUSTER", cluster) != cluster) tiling->expected_microseconds += 1e4;
+      if (tiling && (!best || tiling->expected_microseconds < best->expected_microseconds)) best = tiling;
+    }
+  }
+  return best ? std::optional<TilingChoice>({*best, tiler.microseconds_apart()}) : std::nullopt;
+}
+
+std::string describe(const ManyRowTiling& tiling) {
+  return fmt::format("many_rows tile_columns={} stages={} cluster={}{}", tiling.tile_columns, tiling.stages, tiling.cluster,
+                     tiling.permutes ? " permutes" : "");
+}
+
+}  // namespace normrun::cuda
