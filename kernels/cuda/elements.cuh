@@ -123,8 +123,7 @@ NORMRUN_INLINE inline void widen_pair(Word pair, float& first, float& second) {
     first = widen_float4(pair);
     second = widen_float4(pair >> 4);
   } else if constexpr (same_type<T, int8>) {
-    first = widen_int8(pair);
-    second = widen_int8(pair >> 8);
+    widen_int8(pair, first, second);
   } else if constexpr (same_type<T, bit>) {
     first = (pair & 1) != 0;
     second = (pair & 2) != 0;

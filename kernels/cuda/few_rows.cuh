@@ -90,7 +90,7 @@ class FewRows {
       aim(cursor.tile);
 #pragma unroll 2
       for (int slot = 0; slot < steps_ahead; ++slot) {
-        if (cursor.tile < tiles) action(cursor.step, slot);
+        if (cursor.tile < tiles) action(staggered(cursor.step), slot);
         if (commits) cp_async_commit();
         advance(cursor);
       }
@@ -98,7 +98,6 @@ class FewRows {
     };
     const auto request_weights = [&](int step, int slot) NORMRUN_INLINE { ring_.request(step, slot); };
 
-    ring_.open();
     Cursor ahead = Config::loads_early ? fill_ring(request_weights, true)
                                        : fill_ring([&](int step, int /*slot*/) NORMRUN_INLINE { ring_.prefetch(step); }, false);
     pdl_wait();
@@ -106,15 +105,15 @@ class FewRows {
     Config::loads_early ? cp_async_commit() : static_cast<void>(fill_ring(request_weights, true));
     // The next kernel fills its ring while this one drains its own, so that memory never idles.
     const auto launch_next_if_done = [&]() NORMRUN_INLINE {
-      if (ahead.tile + (ahead.step + Config::lead) / Map::steps * Config::blocks >= tiles) pdl_launch();
+      if (ahead.tile >= tiles) pdl_launch();
     };
     launch_next_if_done();
     prologue();
 
     const auto refill = [&](int slot) NORMRUN_INLINE {
       if (ahead.tile < tiles) {
-        ring_.request(ahead.step, slot);
-        if (!Config::holds_rows) request_rows<Map::step_depth>(ahead.step * Map::step_depth, slot * Map::step_depth);
+        ring_.request(staggered(ahead.step), slot);
+        if (!Config::holds_rows) request_step_of_rows(ahead.step, slot);
         advance(ahead);
         launch_next_if_done();
       }
@@ -143,9 +142,8 @@ class FewRows {
         sync_block();
         refill(slot_ == 0 ? Config::slots - 1 : slot_ - 1);
       }
-      ring_.await(slot_);
 #pragma unroll
-      for (int turn = 0; turn < Config::turns; ++turn) multiply_turn(part, tile, step, turn, multiplier);
+      for (int turn = 0; turn < Config::turns; ++turn) multiply_turn(part, tile, staggered(step), turn, multiplier);
       slot_ = Config::refills && slot_ + 1 == Config::slots ? 0 : slot_ + 1;
     }
 
@@ -220,14 +218,22 @@ class FewRows {
     }
   }
 
+  NORMRUN_INLINE void request_step_of_rows(int step, int slot) const {
+    request_rows<Map::step_depth>(staggered(step) * Map::step_depth, slot * Map::step_depth);
+  }
+
   NORMRUN_INLINE void request_first_rows() const {
     if constexpr (!Config::holds_rows) {
       static_assert(steps_ahead <= Map::steps);
-      request_rows<steps_ahead * Map::step_depth>(0, 0);
+#pragma unroll
+      for (int step = 0; step < steps_ahead; ++step) request_step_of_rows(step, step);
     } else if constexpr (!Config::has_prologue) {
       request_rows<Config::depth>(0, 0);
     }
   }
+
+  /// Blocks that stream their rows begin at different depths, so that they do not all wait for the same lines of L2.
+  NORMRUN_INLINE int staggered(int step) const { return Config::holds_rows || !Config::turns_start ? step : modulo(step + first_tile_, Map::steps); }
 
   NORMRUN_INLINE static float* partials(int warp, int row) {
     return reinterpret_cast<float*>(shared_memory() + Config::partials_offset) +

@@ -125,17 +125,6 @@ NORMRUN_INLINE inline void cp_async(void* shared, const void* global) {
   }
 }
 
-/// The same, and L2 fetches all of the 256 bytes around them.
-template <int Bytes>
-NORMRUN_INLINE inline void cp_async_ahead(void* shared, const void* global) {
-  if constexpr (Bytes < 16) {
-    asm volatile("cp.async.ca.shared.global.L2::256B [%0], [%1], %2;" ::"r"(shared_address(shared)), "l"(global), "n"(Bytes)
-                 : "memory");
-  } else {
-    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(shared_address(shared)), "l"(global) : "memory");
-  }
-}
-
 NORMRUN_INLINE inline void prefetch_l2(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
 
 NORMRUN_INLINE inline void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -319,6 +308,12 @@ NORMRUN_INLINE inline Word select(bool condition, Word first, Word second) {
       : "+r"(first)
       : "r"(second), "r"(int{condition}));
   return first;
+}
+
+/// Of the 8 bytes of `high:low`, the four that the hexadecimal digits of `choice` name.
+NORMRUN_INLINE inline Word permute_bytes(Word low, Word high, Word choice) {
+  asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(choice));
+  return low;
 }
 
 /// The low word of `high:low` shifted right by `bits` modulo 32.

@@ -93,13 +93,13 @@ class ManyRows {
   template <int Count>
   NORMRUN_INLINE void multiply(float (&sums)[2][Count]) {
     constexpr int step_bytes = Config::is_along_depth ? 32 : 16 * stage_line_bytes;
+    [[maybe_unused]] auto parameters = load_parameters(0);
 #pragma unroll 1
     for (int k = 0; k < Config::depth; k += stage_depth) {
-      if constexpr (Config::has_prologue) {
-        run_prologue(k);
-      } else {
-        stages_.wait_until_full();
-      }
+      [[maybe_unused]] const auto own = parameters;
+      parameters = load_parameters(k + stage_depth);
+      stages_.wait_until_full();
+      if constexpr (Config::has_prologue) run_prologue(k, own);
       const Descriptor a = descriptor_of(stages_.rows());
       const Descriptor b = descriptor_of(stages_.weights());
       wgmma_begin();
@@ -117,13 +117,20 @@ class ManyRows {
     }
   }
 
-  /// Rewrites the stage's rows in place. A thread keeps to 8 of the depth, so it loads their parameters once.
-  NORMRUN_INLINE void run_prologue(int first_k) {
+  /// In the prologue a thread keeps to 8 of a stage's depth, so it loads their parameters once, and a stage ahead.
+  NORMRUN_INLINE auto load_parameters(int first_k) const {
+    if constexpr (Config::has_prologue) {
+      return a_.load(Coordinates<Index>{0, min_of(first_k + thread_index() % 8 * 8, Config::depth - 8), 0});
+    } else {
+      return 0;
+    }
+  }
+
+  /// Rewrites the stage's rows in place.
+  template <class Parameters>
+  NORMRUN_INLINE void run_prologue(int first_k, const Parameters& parameters) {
     const int piece = thread_index() % 8;
-    const int k = first_k + 8 * piece;
-    const bool is_inside = Config::depth % stage_depth == 0 || k < Config::depth;
-    const auto parameters = a_.load(Coordinates<Index>{0, is_inside ? k : 0, 0});
-    stages_.wait_until_full();
+    const bool is_inside = Config::depth % stage_depth == 0 || first_k + 8 * piece < Config::depth;
     Chunk* const first = reinterpret_cast<Chunk*>(swizzled(stages_.rows(), thread_index() % 128 / 8, piece));
     constexpr int between = 16 * stage_line_bytes / sizeof(Chunk);
 #pragma unroll

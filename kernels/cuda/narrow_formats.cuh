@@ -63,8 +63,11 @@ NORMRUN_INLINE inline float widen_float8_e8m0(Word code) {
   return bit_cast<float>(code << 23 | (code == 0 || code == 255 ? 0x400000 : 0));
 }
 
-/// A conversion instruction has an eighth of the rate, so this puts the code in the low bits of 2^23.
-NORMRUN_INLINE inline float widen_int8(Word code) { return bit_cast<float>((code & 0xff) ^ 0x4b000080) - (0x1p23F + 128); }
+/// A conversion instruction has an eighth of the rate, so this puts each value plus 128 in the low bits of 2^23.
+NORMRUN_INLINE inline void widen_int8(Word pair, float& first, float& second) {
+  first = bit_cast<float>(permute_bytes(pair ^ 0x8080, 0x4b000000, 0x7440)) - (0x1p23F + 128);
+  second = bit_cast<float>(permute_bytes(pair ^ 0x8080, 0x4b000000, 0x7441)) - (0x1p23F + 128);
+}
 
 /// `x` may not be NaN. Adding 1.5 * 2^23 rounds it, and leaves its two's complement in the low bits.
 NORMRUN_INLINE inline Word narrow_int8(float x) {

@@ -24,10 +24,9 @@ struct DepthMap {
 };
 
 /// Starts copying `Bytes` to shared memory. The unaligned build copies them at once, byte by byte.
-template <int Bytes, int Hint = 0>
+template <int Bytes>
 NORMRUN_INLINE inline void copy_bytes_async(char* to, const char* from) {
   if constexpr (aligned_build) {
-    if constexpr (Hint != 0) cp_async_ahead<Bytes>(to, from); else
     cp_async<Bytes>(to, from);
   } else {
 #pragma unroll
@@ -58,33 +57,8 @@ class WeightRing {
   }
 
   NORMRUN_INLINE void request(int step, int slot) const {
-#ifdef NR_BULK
-    if (map_.lane == 0) {
-      const int bytes = bytes_in(min_of(Config::depth - step * Map::step_depth, Map::step_depth));
-      mbarrier_expect_tx(barrier(slot), bytes * Config::strips);
-#pragma unroll
-      for (int strip = 0; strip < Config::strips; ++strip)
-        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(shared_address(memory(slot) + (strip * 8 + map_.warp) * pitch)), "l"(sources_[strip] + bytes_in(step * Map::step_depth)), "r"(bytes), "r"(shared_address(barrier(slot))) : "memory");
-    }
-    return;
-#endif
-    for_each_piece(step, [&](int place, const char* from) { copy_bytes_async<piece, Config::hint>(memory(slot) + place, from); });
+    for_each_piece(step, [&](int place, const char* from) { copy_bytes_async<piece>(memory(slot) + place, from); });
   }
-#ifdef NR_BULK
-  NORMRUN_INLINE static Mbarrier* barrier(int slot) { return reinterpret_cast<Mbarrier*>(shared_memory() + Config::partials_offset - 128) + slot; }
-  NORMRUN_INLINE void open() const {
-    if (thread_index() < Config::slots) asm volatile("mbarrier.init.shared::cta.b64 [%0], 8; fence.proxy.async;" ::"r"(shared_address(barrier(thread_index()))) : "memory");
-    sync_block();
-  }
-  NORMRUN_INLINE void await(int slot) {
-    asm volatile("{ .reg .pred p; W: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra W; }" ::"r"(shared_address(barrier(slot))), "r"(phase_) : "memory");
-    if (slot == Config::slots - 1) phase_ ^= 1;
-  }
-  Word phase_ = 0;
-#else
-  NORMRUN_INLINE void open() const {}
-  NORMRUN_INLINE void await(int slot) {}
-#endif
 
   /// Unlike `request`, this is right even while the kernel before still writes the weights.
   NORMRUN_INLINE void prefetch(int step) const {
@@ -132,8 +106,8 @@ class WeightRing {
     return shared_memory() + Config::ring_offset + slot * Config::strips * strip_columns * pitch;
   }
 
-  /// Calls `copy(place in the slot, address)` for each piece that this thread copies in a step. A warp asks for long runs
-  /// of adjacent bytes, without which memory is much slower.
+  /// Calls `copy(place in the slot, address)` for each piece that this thread copies in a step. An SM asks L2 for a
+  /// limited number of cache lines a second, so a warp takes whole lines where it can.
   template <class Copy>
   NORMRUN_INLINE void for_each_piece(int step, Copy copy) const {
     if constexpr (Config::is_along_depth) {

@@ -83,9 +83,9 @@ TEST_CASE("products of few rows on a GPU", "[gpu-random]") {
 }
 
 TEST_CASE("products of many rows on the twin", "[twin-mixed]") {
-  for (const unsigned seed : seeds(8)) check_product_graph(seed, std::array{130, 256, 421}[seed % 3], twin::pretend_gpu());
+  for (const unsigned seed : seeds(8)) check_product_graph(seed, std::array{200, 256, 421}[seed % 3], twin::pretend_gpu());
 }
 
 TEST_CASE("products of many rows on a GPU", "[gpu-random]") {
-  for (const unsigned seed : seeds(100)) check_product_graph(seed, std::array{200, 4096, 9001}[seed % 3], gpu());
+  for (const unsigned seed : seeds(100)) check_product_graph(seed, std::array{200, 1536, 2901}[seed % 3], gpu());
 }

@@ -101,11 +101,6 @@ inline void cp_async(void* shared, const void* global) {
   machine->copy_async(shared, global, Bytes);
 }
 
-template <int Bytes>
-inline void cp_async_ahead(void* shared, const void* global) {
-  cp_async<Bytes>(shared, global);
-}
-
 inline void prefetch_l2(const void* /*global*/) {}
 inline void cp_async_commit() { machine->commit_copies(); }
 
@@ -201,6 +196,12 @@ inline void mma(float (&sums)[4], const Word (&a)[4], const Word (&b)[2]) {
 }
 
 inline Word select(bool condition, Word first, Word second) { return condition ? first : second; }
+inline Word permute_bytes(Word low, Word high, Word choice) {
+  Word result = 0;
+  for (int byte = 0; byte < 4; ++byte)
+    result |= ((static_cast<unsigned long long>(high) << 32 | low) >> 8 * (choice >> 4 * byte & 7) & 0xff) << 8 * byte;
+  return result;
+}
 inline Word funnel_right(Word low, Word high, int bits) {
   return (static_cast<unsigned long long>(high) << 32 | low) >> (bits & 31);
 }

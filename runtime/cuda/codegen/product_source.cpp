@@ -30,9 +30,8 @@ class ProductWriter {
       : kernel_(kernel), options_(options), source_{options.name, "", {}} {}
 
   KernelSource write(const FewRowTiling& tiling) && {
-    if (knob("NR_BULK", 0) && lead_.weights.layout.transposed) source_.text += "#define NR_BULK\n";
     begin(kernel_.prologue ? Lines{"few_rows", "rows"} : Lines{"few_rows"});
-    write_config({fmt::format("int rows = {}, threads = {}, strips = {}, turns = {}, slots = {}, lead = {}, hint = {}", lead_.gemm.rows.value(options_.largest), few_row_threads, tiling.strips, tiling.turns, tiling.slots, knob("NR_LEAD", 0), knob("NR_HINT", 0)),
+    write_config({fmt::format("int rows = {}, threads = {}, strips = {}, turns = {}, slots = {}, turns_start = {}", lead_.gemm.rows.value(options_.largest), few_row_threads, tiling.strips, tiling.turns, tiling.slots, knob("NR_STAGGER", 1)),
                   fmt::format("bool is_batched = {}, converts = {}, refills = {}, holds_rows = {}, loads_early = {}", lead_.gemm.batches != 1, lead_.weights.conversion.has_value(), tiling.refills, tiling.holds_rows, options_.loads_early),
                   fmt::format("int partials_offset = {}, rows_offset = {}, ring_offset = {}", tiling.partials_offset, tiling.rows_offset, tiling.ring_offset)});
     kernel_.prologue ? write_prologue() : write_a();

@@ -16,9 +16,21 @@ namespace {
 constexpr double kernel_latency = 2;
 /// What a cuBLASLt product of few rows takes beyond moving its weights.
 constexpr double library_latency = 4;
-/// What one SM can draw from L2, and its FMAs that are left beside their loads from shared memory.
-constexpr double sm_bytes_a_microsecond = 60e3;
-constexpr double sm_fmas_a_microsecond = 130e3;
+/// Without tensor cores, cuBLASLt takes this many times as long for more than a row or two.
+constexpr double library_float32_slowdown = 3;
+/// Of a busy memory. A ring with few slots is bound by it.
+constexpr double memory_latency = 1;
+/// Outweighs any time, so that narrow weights are never widened in memory where they need not be.
+constexpr double widening_penalty = 1e9;
+/// What a block takes to add up and finish one tile, as far as its ring does not hide that.
+constexpr double tile_latency = 0.2;
+/// The cache lines that one SM can ask L2 for. A part of a line takes nearly as long as all of it.
+constexpr double sm_lines_a_microsecond = 310;
+constexpr int line_bytes = 128;
+/// The float32 FMAs that one SM runs beside their loads from shared memory.
+constexpr double sm_fmas_a_microsecond = 60e3;
+/// What a kernel loses if the next one cannot start beside it.
+constexpr double late_start = 1;
 
 double weight_bytes(const Product& product, DType dtype, SymbolValues sizes) {
   const Gemm& gemm = product.gemm;
@@ -31,18 +43,20 @@ class FewRowTiler {
   FewRowTiler(const ProductKernel& kernel, const Target& target, SymbolValues largest)
       : kernel_(kernel), target_(target), largest_(largest) {}
 
-  std::optional<ProductTiling> tile(int strips, int turns, int blocks_per_sm) const {
+  /// `share` is how many such blocks fit an SM, and `blocks_per_sm` how many of them this kernel takes.
+  std::optional<ProductTiling> tile(int strips, int share, int blocks_per_sm) const {
     std::int64_t tiles = 0;
     for (const ProductPart& part : kernel_.parts)
       tiles += divide_up(part.products[0].gemm.columns.factor(), strips * strip_columns / count_of(part.products));
-    const std::int64_t most_blocks = std::max<std::int64_t>(target_.sm_count * knob("NR_WIDE", 1) / batches_, 1);
-    const std::int64_t rounds = divide_up(tiles, most_blocks);
-    // All these kernels ask for the same shared memory. An SM would have to drain to change its split with L1.
-    const int shared_bytes = target_.shared_bytes_for(knob("NR_SHARE", blocks_per_sm));
-    const std::optional<FewRowTiling> form = lay_out(strips, turns, rounds, shared_bytes);
+    const std::int64_t rounds = divide_up(tiles, std::max<std::int64_t>(std::int64_t{target_.sm_count} * blocks_per_sm / batches_, 1));
+    // All these kernels fill an SM's shared memory, since it would have to drain to change its split with L1.
+    const int shared_bytes = target_.shared_bytes_for(share);
+    // Two turns in a step halve the barriers.
+    std::optional<FewRowTiling> form = bytes_of(stored_, depth_) > turn_bytes ? lay_out(strips, 2, rounds, shared_bytes) : std::nullopt;
+    if (const auto single = lay_out(strips, 1, rounds, shared_bytes); !form || (form->refills && single && !single->refills)) form = single;
     if (!form) return std::nullopt;
     const auto blocks = static_cast<int>(divide_up(tiles, rounds));
-    return ProductTiling{*form, blocks, blocks_per_sm, shared_bytes, expected_microseconds(*form, blocks, rounds)};
+    return ProductTiling{*form, blocks, share, shared_bytes, expected_microseconds(*form, blocks, rounds, share)};
   }
 
   double microseconds_apart() const {
@@ -50,10 +64,9 @@ class FewRowTiler {
     for (const ProductPart& part : kernel_.parts) {
       total += part.epilogue ? kernel_latency : 0;
       for (const Product& product : part.products) {
-        const double widened = weight_bytes(product, product.gemm.b.dtype, largest_);
-        total += library_latency + target_.microseconds_to_move(widened);
-        if (product.weights.conversion)
-          total += kernel_latency + target_.microseconds_to_move(widened + weight_bytes(product, stored_, largest_));
+        if (product.weights.conversion) total += widening_penalty;
+        const double moving = target_.microseconds_to_move(weight_bytes(product, stored_, largest_));
+        total += library_latency + moving * (operand_ == DType::float32 && rows_ > 2 ? library_float32_slowdown : 1);
       }
     }
     return total + knob("NR_FAVOUR", 0);
@@ -65,7 +78,7 @@ class FewRowTiler {
     const std::int64_t steps = divide_up(depth_, step_depth);
     const int prologue_bytes =
         kernel_.prologue ? SharedLayout(kernel_.prologue->schedule, Workload(kernel_.prologue->region)).total : 0;
-    const auto partials_offset = static_cast<int>(round_up(prologue_bytes, 128)) + 128;
+    const auto partials_offset = static_cast<int>(round_up(prologue_bytes, 128));
     const int partial_bytes = few_row_threads / warp_size * rows_ * partial_pitch_for(strips) * static_cast<int>(sizeof(float));
     const auto rows_offset = static_cast<int>(round_up(partials_offset + partial_bytes, 128));
     const auto ring_offset = [&](std::int64_t row_steps) {
@@ -77,7 +90,9 @@ class FewRowTiler {
     if (slots_beside_rows >= rounds * steps) {
       return FewRowTiling{strips, turns, static_cast<int>(rounds * steps), false, true, partials_offset, rows_offset, static_cast<int>(ring_offset(steps))};
     }
-    const std::int64_t useful_slots = std::max(knob("NR_RING", 48) * 1024 / (strips * strip_columns * turns * turn_bytes), 2) + 1;
+    // More bytes in flight than these only delay the loads that others wait for.
+    const int useful_bytes = knob("NR_RING", 64) << 10;
+    const std::int64_t useful_slots = useful_bytes / (strips * strip_columns * turns * turn_bytes) + 1;
     const std::int64_t streaming_slots = std::min({(shared_bytes - ring_offset(0) - 128) / (slot_bytes + rows_ * bytes_of(operand_, step_depth)), useful_slots, steps + 1});
     const bool holds_rows = kernel_.prologue || slots_beside_rows >= streaming_slots - (rounds > 1 ? 1 : 0);
     const std::int64_t slots = holds_rows ? std::min(slots_beside_rows, useful_slots) : streaming_slots;
@@ -86,18 +101,24 @@ class FewRowTiler {
                         static_cast<int>(ring_offset(holds_rows ? steps : slots))};
   }
 
-  double expected_microseconds(const FewRowTiling& form, int blocks, std::int64_t rounds) const {
+  double expected_microseconds(const FewRowTiling& form, int blocks, std::int64_t rounds, int share) const {
     double bytes = 0;
     for (const ProductPart& part : kernel_.parts) {
       for (const Product& product : part.products) bytes += weight_bytes(product, stored_, largest_);
     }
-    const auto waves = static_cast<double>(divide_up(batches_ * blocks, target_.sm_count));
-    const std::int64_t block_weights = rounds * form.strips * strip_columns * depth_;
-    const auto block_bytes = static_cast<double>(bytes_of(stored_, block_weights) +
-                                                 bytes_of(operand_, (form.holds_rows ? 1 : rounds) * rows_ * depth_));
-    const auto fmas = static_cast<double>(operand_ == DType::float32 ? block_weights * rows_ : 0);
-    const double on_sm = std::max(block_bytes / sm_bytes_a_microsecond, fmas / sm_fmas_a_microsecond);
-    return waves * kernel_latency + std::max(target_.microseconds_to_move(bytes), waves * on_sm) + 0.01 * waves * on_sm;
+    const std::int64_t on_sm = divide_up(batches_ * blocks, target_.sm_count);
+    const std::int64_t weights = rounds * form.strips * strip_columns * depth_;
+    // Weights of shape [in, out] are only as wide as one matrix's part of a tile.
+    const std::int64_t width = bytes_of(stored_, form.strips * strip_columns / count_of(kernel_.parts[0].products));
+    const std::int64_t lines = bytes_of(stored_, weights) / (lead_.weights.layout.transposed ? line_bytes : width) +
+                               bytes_of(operand_, (form.holds_rows ? 1 : rounds) * rows_ * depth_) / line_bytes;
+    const std::int64_t fmas = operand_ == DType::float32 ? weights * rows_ : 0;
+    const double busy = static_cast<double>(on_sm) * std::max(static_cast<double>(lines) / sm_lines_a_microsecond,
+                                                              static_cast<double>(fmas) / sm_fmas_a_microsecond);
+    const int in_flight = (form.slots - 1) * form.strips * strip_columns * form.turns * turn_bytes;
+    const double waiting = form.refills ? memory_latency * static_cast<double>(divide_up(on_sm, share) * bytes_of(stored_, weights)) / in_flight : 0;
+    return static_cast<double>(divide_up(on_sm, share)) * (kernel_latency + tile_latency * static_cast<double>(rounds - 1)) +
+           std::max({target_.microseconds_to_move(bytes), busy, waiting}) + (share == 1 ? late_start : 0);
   }
 
   const ProductKernel& kernel_;
@@ -116,12 +137,12 @@ class FewRowTiler {
 std::optional<TilingChoice> tile_few_rows(const ProductKernel& kernel, const Target& target, SymbolValues largest) {
   const FewRowTiler tiler(kernel, target, largest);
   std::optional<ProductTiling> best;
-  // Half an SM leaves room for the next kernel to start early. A whole one serves where that is too little.
-  for (int blocks_per_sm = 2; blocks_per_sm > 0 && !best; --blocks_per_sm) {
+  for (const auto& [share, blocks_per_sm] : {std::pair{2, 2}, {2, 1}, {1, 1}}) {
     for (const int strips : {2, 4}) {
-      std::optional<ProductTiling> tiling = tiler.tile(strips, knob("NR_TURNS", 1), blocks_per_sm);
-      if (!tiling) tiling = tiler.tile(strips, 1, blocks_per_sm);
-      if (tiling && knob("NR_STRIPS", strips) != strips) tiling->expected_microseconds *= 4;
+      std::optional<ProductTiling> tiling = tiler.tile(strips, share, blocks_per_sm);
+      if (tiling && knob("NR_STRIPS", strips) != strips) tiling->expected_microseconds += 30;
+      if (tiling && knob("NR_WIDE", blocks_per_sm) != blocks_per_sm) tiling->expected_microseconds += 30;
+      if (tiling && knob("NR_SHARE", share) != share) tiling->expected_microseconds += 30;
       if (tiling && (!best || tiling->expected_microseconds < best->expected_microseconds)) best = tiling;
     }
   }

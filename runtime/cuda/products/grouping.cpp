@@ -78,9 +78,7 @@ class Grouper {
       if (count_of(group.calls) < max_products) take_product(*reader, group);
     }
     for_each_reader(group, [&](Unit& reader, int /*result*/) { return take_epilogue(reader, group); });
-    if (Group whole = group; take_row_prologue(whole) && tile_few_rows(whole.kernel, target_, largest_))
-      group = std::move(whole);
-    const std::optional<TilingChoice> choice = tile_few_rows(group.kernel, target_, largest_);
+    const std::optional<TilingChoice> choice = tile_with_best_prologue(group, &Grouper::take_row_prologue);
     if (!choice || choice->gain() <= 0) return;
     // A norm after a product then loads less, in each block that runs it as a prologue.
     for_each_reader(group, [&](Unit& reader, int result) {
@@ -99,13 +97,11 @@ class Grouper {
       return undo_split || (reader.region() != nullptr && reader.region()->reduced == 0 && take_epilogue(reader, group)) ||
              (undo_split = take_front(reader, split, group));
     });
-    std::optional<TilingChoice> choice = group.kernel.parts.size() == 1 ? tile(group) : std::nullopt;
-    if (Group whole = group; choice && take_converted_rows(whole)) {
-      if (const auto other = tile(whole); other && other->gain() > choice->gain()) std::tie(group, choice) = std::pair(whole, other);
-    }
-    // cuBLASLt has many more kernels to choose from, so only fused work with a clear gain is taken from it.
-    constexpr double least_gain = 0.05;
-    const bool pays = choice && (group.members.size() > 1 || knob("NM_ALL", 0)) && choice->gain() > least_gain * choice->microseconds_apart;
+    const std::optional<TilingChoice> choice =
+        group.kernel.parts.size() == 1 ? tile_with_best_prologue(group, &Grouper::take_converted_rows) : std::nullopt;
+    // cuBLASLt has many more kernels to choose from, so only a clear gain takes a product from it.
+    constexpr double least_gain = 0.03;
+    const bool pays = choice && choice->gain() > least_gain * choice->microseconds_apart;
     if (pays) commit(std::move(group), choice->tiling);
     if (!pays && undo_split) undo_split();
     return pays;
@@ -113,7 +109,18 @@ class Grouper {
 
   std::optional<TilingChoice> tile(Group& group) const {
     group.kernel.on_chip = find_on_chip(group);
-    return tile_many_rows(group.kernel, fusion_.buffers, target_, largest_);
+    return group.kernel.lead().has_few_rows ? tile_few_rows(group.kernel, target_, largest_)
+                                            : tile_many_rows(group.kernel, fusion_.buffers, target_, largest_);
+  }
+
+  /// Keeps the prologue that `take` finds only if the kernel then gains more.
+  std::optional<TilingChoice> tile_with_best_prologue(Group& group, bool (Grouper::*take)(Group&) const) const {
+    const std::optional<TilingChoice> plain = tile(group);
+    Group whole = group;
+    const std::optional<TilingChoice> with_prologue = (this->*take)(whole) ? tile(whole) : std::nullopt;
+    if (!with_prologue || (plain && plain->gain() >= with_prologue->gain())) return plain;
+    group = std::move(whole);
+    return with_prologue;
   }
 
   /// Offers the readers of each product's result to `take`, until it takes one.

@@ -1,5 +1,7 @@
 #include <spdlog/fmt/fmt.h>
 
+#include <cmath>
+
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
 #include "cuda/products/tiling.hpp"
@@ -7,12 +9,15 @@
 namespace normrun::cuda {
 namespace {
 
-/// What the tensor cores of one SM reach under cuBLASLt, in multiplications, and what its schedulers issue.
-constexpr double sm_multiplications_a_microsecond = 2.5e6;
-constexpr double sm_instructions_a_microsecond = 170e3;
-/// A product's start and last epilogue, and the start of any other kernel.
-constexpr double product_latency = 4;
-constexpr double region_latency = 2;
+/// What one SM sustains: the multiplications of its tensor cores, and the instructions of an epilogue.
+constexpr double sm_multiplications_a_microsecond = 3.1e6;
+constexpr double sm_instructions_a_microsecond = 130e3;
+/// The start and end of a tile cost as much as this much more depth, in our kernel and in cuBLASLt's.
+constexpr int own_extra_depth = 25;
+constexpr int library_extra_depth = 100;
+/// The start of a kernel of ours, and of cuBLASLt's, which does not overlap the kernel before.
+constexpr double kernel_start = 2;
+constexpr double library_start = 5;
 /// A good kernel takes this much longer than its bytes would at the memory's peak.
 constexpr double memory_slowdown = 1.15;
 
@@ -30,8 +35,9 @@ class ManyRowTiler {
     const std::int64_t tiles = divide_up(rows_, std::int64_t{tile_rows} * cluster) * column_tiles;
     std::int64_t clusters = std::min<std::int64_t>(target_.sm_count / cluster, tiles);
     if (part_.reduces()) clusters = clusters / column_tiles * column_tiles;
-    // The widest tile's sums leave no registers for totals.
-    if (stages < 2 || (part_.reduces() && tile_columns > 128) || clusters == 0 || cluster > target_.largest_cluster() || (!is_along_depth && width % stage_depth != 0))
+    // The widest tile's sums leave few registers for other work.
+    const bool is_light = !part_.reduces() && !lead_.a.conversion && part_.instructions < 6 * matrices_;
+    if (stages < 2 || (tile_columns > 128 && !is_light) || clusters == 0 || cluster > target_.largest_cluster() || (!is_along_depth && width % stage_depth != 0))
       return std::nullopt;
     const auto blocks = static_cast<int>(clusters * cluster);
     const ManyRowTiling form{tile_columns, stages, cluster, is_along_depth && columns_ % 32 == 0 && knob("NM_PERMUTE", 1) != 0,
@@ -40,14 +46,14 @@ class ManyRowTiler {
   }
 
   double microseconds_apart() const {
-    const auto multiplications = static_cast<double>(rows_ * columns_ * depth_);
+    const auto multiplications = static_cast<double>(rows_ * columns_ * (depth_ + library_extra_depth));
     double total = 0;
     for (const Product& product : part_.products) {
-      total += product_latency + std::max(multiplications / sm_multiplications_a_microsecond / target_.sm_count,
+      total += library_start + std::max(multiplications / sm_multiplications_a_microsecond / target_.sm_count,
                                           moving(row_bytes() + weight_bytes() + result_bytes(product)));
     }
-    if (part_.epilogue) total += region_latency + moving(bytes_moved(*part_.epilogue, buffers_, largest_));
-    if (lead_.a.conversion) total += region_latency + moving(2 * row_bytes());
+    if (part_.epilogue) total += kernel_start + moving(bytes_moved(*part_.epilogue, buffers_, largest_));
+    if (lead_.a.conversion) total += kernel_start + moving(2 * row_bytes());
     return total + knob("NM_FAVOUR", 0);
   }
 
@@ -67,13 +73,15 @@ class ManyRowTiler {
     }
     const auto padded_depth = static_cast<double>(round_up(depth_, stage_depth));
     // A narrower tile reads more from shared memory for each multiplication, and a lone block more from L2.
-    const double slowdown = (form.tile_columns == 64 ? 1.5 : form.tile_columns == 128 ? 1.08 : 1.0) * (form.cluster == 1 ? 1.04 : 1.0);
-    const double products = slowdown * tile_rows * form.tile_columns * padded_depth / sm_multiplications_a_microsecond;
+    const double slowdown = (form.tile_columns == 64 ? 1.5 : form.tile_columns == 128 ? 1.03 : 1.0) * (form.cluster == 1 ? 1.02 : 1.0);
+    const double products = slowdown * tile_rows * form.tile_columns * (padded_depth + own_extra_depth) / sm_multiplications_a_microsecond;
     const double prologue = lead_.a.conversion ? 2 * lead_.a.conversion->instructions * tile_rows * padded_depth / sm_instructions_a_microsecond : 0;
     const double per_element = (part_.instructions + (part_.reduces() ? 4 : 0)) / matrices_ + (form.permutes ? 3 : 7);
     const double epilogue = per_element * tile_rows * form.tile_columns / sm_instructions_a_microsecond;
     const double on_sm = static_cast<double>(rounds) * std::max({products, prologue, epilogue});
-    return product_latency + (part_.reduces() ? 2 * region_latency : 0) + std::max(on_sm, moving(bytes)) + 0.01 * on_sm;
+    // Nothing overlaps the first tile's products or the last one's epilogue.
+    return kernel_start * (part_.reduces() ? 3 : 1) + std::min(products, epilogue) +
+           std::pow(std::pow(on_sm, 8) + std::pow(moving(bytes), 8), 1.0 / 8);
   }
 
   const ProductKernel& kernel_;
