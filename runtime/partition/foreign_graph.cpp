@@ -25,8 +25,9 @@ void classify(const Program& program, OpGraph& graph) {
   for (ValueId value = 0; value < count_of(program.instructions); ++value) {
     const Instruction& instruction = program[value];
     const Primitive primitive = instruction.primitive;
-    if (instruction.is_library_call() || primitive == Primitive::scatter || primitive == Primitive::scatter_add)
-      refuse("", "it takes a kernel of its own");
+    if (instruction.is_library_call() || primitive == Primitive::scatter) refuse("", "it takes a kernel of its own");
+    if (primitive == Primitive::scatter_add) graph.kind = OpKind::standalone;
+    graph.is_random |= primitive == Primitive::random;
     if (primitive == Primitive::concat && count_of(instruction.operands) > max_concat_parts)
       refuse("", "it joins more than {} parts", max_concat_parts);
     graph.is_slice |= primitive == Primitive::slice;
@@ -95,6 +96,8 @@ ForeignOp read_foreign_op(const Json& entry, const std::vector<std::shared_ptr<c
   op.ports = entry.at("ports");
   op.refusal = op.graph->refusal;
   op.kind = op.is_view && op.graph->kind == OpKind::pointwise ? OpKind::view : op.graph->kind;
+  if (op.kind != OpKind::opaque && entry.value("is_standalone", false)) op.kind = OpKind::standalone;
+  op.is_inlined &= !op.graph->is_random;
   for (const TensorId read : op.reads) {
     for (const auto& [name, spec] : op.graph->document.at("inputs").items()) {
       if (!spec.value("host", false) && op.ports.contains(name) && op.ports.at(name) == read)

@@ -23,6 +23,8 @@ enum class OpKind {
   pointwise,
   join,       ///< It puts parts of tensors side by side.
   reduction,  ///< Also a whole norm.
+  /// It takes kernels of its own: a window such as pooling's, which would repeat its neighbours' work, or a scatter.
+  standalone,
 };
 
 /// What passes from one op to another. A size or a tuple is one too, with no shape.
@@ -63,6 +65,8 @@ struct OpGraph {
   bool is_reshape = false;
   /// An axis of an operand is a product of symbols, such as batch * tokens, which alone tells neither of them.
   bool hides_symbols = false;
+  /// It draws random numbers. The host would draw others, so only one side may ever compute it.
+  bool is_random = false;
 };
 
 struct ForeignOp {
@@ -101,6 +105,8 @@ struct ForeignGraph {
   std::vector<ForeignOp> ops;
 
   const ForeignOp& producer_of(TensorId tensor) const { return ops[tensors[tensor].producer]; }
+  /// Whether the op is the last one, which reads the model's outputs.
+  bool is_end(OpId op) const { return op + 1 == std::ssize(ops); }
   /// The tensor whose memory a chain of views looks at.
   TensorId base_of(TensorId tensor) const;
   /// The ops that read the tensor or a view of it, without those views.
@@ -112,7 +118,8 @@ struct ForeignGraph {
 };
 
 /// Reads `{"tensors": [...], "graphs": [...], "ops": [...]}`. Entries have the keys of the structures above, and refer
-/// to each other by their places. An op whose graph cannot be part of an island becomes opaque.
+/// to each other by their places. A front end marks pooling with `is_standalone`. An op whose graph cannot be part of
+/// an island becomes opaque.
 ForeignGraph read_foreign_graph(const Json& document);
 
 }  // namespace normrun::partition

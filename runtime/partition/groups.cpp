@@ -16,10 +16,14 @@ class GroupFinder {
     // Constants, and views of the host's tensors, belong to no group: each island has its own copy of them.
     for (const OpId id : candidates) {
       const ForeignOp& op = graph.ops[id];
-      is_working_[id] =
-          op.kind == OpKind::view ? is_working_[graph.tensors[op.operands[0]].producer] : op.kind != OpKind::constant;
+      is_working_[id] = op.kind == OpKind::view ? is_working_[graph.tensors[op.operands[0]].producer]
+                                                : op.kind != OpKind::constant && op.kind != OpKind::standalone;
+      if (op.kind == OpKind::standalone) standalone_.push_back({id});
     }
     assign_levels();
+    for (const OpId op : candidates) {
+      if (is_random(op)) delay_to_first_reader(op);
+    }
     for (const OpId op : shared_tables(candidates)) is_working_[op] = false;
     for (const OpId op : candidates) {
       if (is_working_[op]) working_.push_back(op);
@@ -36,8 +40,11 @@ class GroupFinder {
     for (Ops& group : groups) add_riders(group, claimed);
     for (const OpId op : claimed) is_working_[op] = false;
     std::erase_if(working_, [&](OpId op) { return !is_working_[op]; });
-    std::vector<Ops> others = group_around([&](OpId op) { return is_rotation(op) || sums_computed_rows(op); });
+    for (const Ops& group : group_around([&](OpId op) { return is_rotation(op); })) delay(group);
+    std::vector<Ops> others =
+        group_around([&](OpId op) { return is_rotation(op) || is_random(op) || sums_computed_rows(op); });
     for (Ops& group : others) add_riders(group, claimed);
+    append_all(others, standalone_);
     return {groups, others};
   }
 
@@ -59,9 +66,21 @@ class GroupFinder {
     }
   }
 
+  /// A dropout's mask needs only a seed, which is there from the start.
+  void delay_to_first_reader(OpId op) {
+    std::set<int> levels;
+    for (const OpId id : graph_.tensors[graph_.ops[op].results[0]].readers) {
+      if (graph_.is_end(id)) continue;
+      const bool can_share = is_working_[id] && graph_.ops[id].epoch == graph_.ops[op].epoch;
+      levels.insert(can_share ? levels_[id] : levels_[op]);
+    }
+    if (!levels.empty()) levels_[op] = *levels.begin();
+  }
+
   OpId producer(TensorId tensor) const { return graph_.tensors[tensor].producer; }
   int level_of(const Ops& group) const { return levels_[*group.begin()]; }
   bool is_reduction(OpId op) const { return graph_.ops[op].kind == OpKind::reduction; }
+  bool is_random(OpId op) const { return graph_.ops[op].graph->is_random; }
   bool is_peer(OpId op, int level) const { return is_working_[op] && levels_[op] == level; }
   std::int64_t elements_of(OpId op) const { return graph_.tensors[graph_.ops[op].results[0]].elements(); }
 
@@ -233,6 +252,7 @@ class GroupFinder {
   std::vector<bool> is_working_;
   std::vector<OpId> working_;
   std::vector<int> levels_;
+  std::vector<Ops> standalone_;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include "partition/islands.hpp"
 
 #include "base/algorithms.hpp"
+#include "partition/batches.hpp"
 #include "partition/groups.hpp"
 #include "partition/reach.hpp"
 
@@ -59,9 +60,11 @@ class BorderDrawer {
   /// Whether an island that runs `ops` and has the tensors `read` should run this producer too.
   bool is_cheap(OpId id, const Ops& ops, const std::set<TensorId>& read) const {
     const ForeignOp& op = graph_.ops[id];
-    if (op.kind == OpKind::opaque || op.kind == OpKind::reduction || !may_run_(id)) return false;
+    if (contains(std::array{OpKind::opaque, OpKind::reduction, OpKind::standalone}, op.kind) || !may_run_(id))
+      return false;
     if (op.kind == OpKind::view) return !op.graph->hides_symbols && !(claimed_.contains(id) && is_stored_view(op));
-    if (claimed_.contains(id)) return false;
+    const bool is_for_standalone = graph_.ops[*ops.rbegin()].kind == OpKind::standalone;
+    if (claimed_.contains(id) || op.graph->is_random || is_for_standalone) return false;
     std::int64_t added = 0;
     for (const TensorId operand : op.operands) added += read.contains(operand) ? 0 : graph_.stored_bytes(operand);
     // A little more than the result's bytes pays for a bias or a scale.
@@ -135,6 +138,8 @@ std::vector<Island> find_islands(const ForeignGraph& graph, const OpFilter& may_
   BorderDrawer drawer(graph, {}, may_run);
   std::vector<Island> islands = drawer.islands_of(groups.with_norms);
   append_all(islands, drawer.islands_without_norms(groups.without_norms));
+  for (const Island& island : islands) std::erase_if(candidates, [&](OpId op) { return island.ops.contains(op); });
+  append_all(islands, find_batches(graph, candidates));
   return islands;
 }
 

@@ -15,12 +15,14 @@ struct Island {
   std::vector<TensorId> inputs;
   std::vector<TensorId> outputs;
   bool has_norm = true;
+  /// Its ops are small and independent, and only share launches.
+  bool is_batch = false;
 };
 
 /// Says which of the ops that are not opaque an island may run.
 using OpFilter = std::function<bool(OpId)>;
 
-/// Every norm of the model, each with the work around it, and then the islands of the groups without norms.
+/// Every norm of the model, each with the work around it; then the islands of the groups without norms, and batches.
 std::vector<Island> find_islands(const ForeignGraph& graph, const OpFilter& may_run);
 /// Only the islands of norms.
 std::vector<Island> find_norms(const ForeignGraph& graph);

@@ -1,6 +1,7 @@
 #include "torch/inductor_cost.hpp"
 
 #include "base/algorithms.hpp"
+#include "base/dtype.hpp"
 #include "base/error.hpp"
 #include "partition/reach.hpp"
 
@@ -28,8 +29,15 @@ constexpr double most_slowdown_by_gain = 3.3;
 /// Inductor's softmax is near the speed of a copy on aligned rows up to this long, and takes over 3 times that on
 /// others.
 constexpr std::int64_t longest_fast_softmax = 1024;
-constexpr double most_slowdown_beside_fast_softmax = 1.3;
 constexpr double gain_on_other_softmax = 1.0 / 3;
+/// Inductor runs Philox for each element of a mask, and normrun for every fourth. That takes Inductor as long as moving
+/// this many bytes for each element.
+constexpr std::int64_t bytes_for_a_draw = 12;
+constexpr double gain_with_dropout = 1.0 / 3;
+/// Inductor works out the places in a window for each element, and normrun for each vector.
+constexpr double gain_on_window = 2;
+/// The GPU's time for a kernel that does next to nothing.
+constexpr double least_kernel_microseconds = 1.5;
 /// Inductor has fixed costs too, so they do not count against a plan.
 constexpr double launch_microseconds = 5;
 /// A smaller workspace holds partial sums, or stays in the cache.
@@ -45,14 +53,26 @@ bool is_along_rows(const ForeignGraph& graph, const ForeignOp& reduction) {
          (axes.size() == 1 && (*operand.shape)[axes[0]] <= longest_row && operand.strides[axes[0]] <= 1);
 }
 
-/// The length of the rows of the island's softmax, or 0 if Inductor has marked none.
+/// The length of the rows of the island's softmax, forward or backward. It is 0 if Inductor has marked none.
 std::int64_t softmax_row(const ForeignGraph& graph, const Island& island) {
   for (const OpId id : island.ops) {
     const ForeignOp& op = graph.ops[id];
     if (op.name == "prims.prepare_softmax_online" && op.kind == OpKind::reduction)
       return (*graph.tensors[op.operands[0]].shape)[op.graph->reduced_axes[0]];
+    if (op.name != "prims.fma") continue;
+    for (const TensorId operand : op.operands) {
+      const ForeignOp& sum = graph.producer_of(operand);
+      if (sum.kind == OpKind::reduction) return sum.graph->reduced_elements / graph.tensors[operand].elements();
+    }
   }
   return 0;
+}
+
+std::int64_t count_draws(const ForeignGraph& graph, const Island& island) {
+  std::int64_t count = 0;
+  for (const OpId op : island.ops)
+    count += graph.ops[op].graph->is_random ? graph.tensors[graph.ops[op].results[0]].elements() : 0;
+  return count;
 }
 
 /// The CPU has no cost model, and gives 0.
@@ -126,19 +146,47 @@ std::int64_t bytes_summed_again(const ForeignGraph& graph, const Island& island)
   return bytes;
 }
 
-/// Inductor is near the speed of a copy here, but for its joins, and for reading again the tensors that it sums up.
+std::string why_slower(double ours, double theirs) {
+  return ours > theirs
+             ? fmt::format("normrun's plan is expected to take {:.2f} times as long as Inductor", ours / theirs)
+             : "";
+}
+
+/// Inductor takes a kernel for each result of a batch.
+std::string why_inductor_wins_on_batch(const Island& island, const PlanSummary& plan) {
+  double ours = 0;
+  double theirs = least_kernel_microseconds * static_cast<double>(island.outputs.size());
+  for (const PlanSummary::Kernel& kernel : plan.kernels) {
+    ours += kernel.expected_microseconds;
+    theirs += partition::good_slowdown * kernel.roofline_microseconds;
+  }
+  return why_slower(ours, theirs);
+}
+
+std::int64_t bytes_saved_on_standalone(const ForeignGraph& graph, const ForeignOp& op, std::int64_t bytes) {
+  if (op.name != "embedding_backward") return std::llround(gain_on_window * static_cast<double>(bytes));
+  // Inductor adds the rows up in a table of float32, which it fills first and converts afterwards.
+  const partition::ForeignTensor& table = graph.tensors[op.results[0]];
+  return bytes_of(table.dtype) < 4 ? 2 * bytes_of(DType::float32, table.elements()) : 0;
+}
+
+/// Inductor is near the speed of a copy here, but for its joins, windows, scatters and random numbers, and for reading
+/// again the tensors that it sums up.
 std::string why_inductor_wins_without_norm(const ForeignGraph& graph, const Island& island, const PlanSummary& plan,
                                            const Cuts& cuts, std::int64_t bytes, bool has_join) {
-  if (plan.kernels.front().roofline_microseconds == 0)
+  if (std::ranges::all_of(plan.kernels, [](const auto& kernel) { return kernel.roofline_microseconds == 0; }))
     return "it has no norm, and on the CPU no gain is expected without one";
+  if (island.is_batch) return why_inductor_wins_on_batch(island, plan);
   if (bytes < least_bytes_without_norm) return "it has no norm, and is too small to pay for a kernel of its own";
-  const std::int64_t saved =
-      bytes_summed_again(graph, island) + (has_join ? std::llround(gain_with_join * static_cast<double>(bytes)) : 0);
+  std::int64_t saved = bytes_summed_again(graph, island);
+  if (has_join) saved += std::llround(gain_with_join * static_cast<double>(bytes));
+  saved = std::max(saved, bytes_for_a_draw * count_draws(graph, island) - bytes);
+  if (const ForeignOp& op = graph.ops[*island.group.begin()]; op.kind == OpKind::standalone)
+    saved = bytes_saved_on_standalone(graph, op, bytes);
   if (saved == 0) return "it has no norm, and Inductor moves no more bytes for it";
   const auto theirs = static_cast<double>(bytes + saved);
   const double ours = partition::cost_of(plan) / partition::good_slowdown;
-  if (ours > theirs)
-    return fmt::format("normrun's plan is expected to take {:.2f} times as long as Inductor", ours / theirs);
+  if (ours > theirs) return why_slower(ours, theirs);
   return ours + 2 * static_cast<double>(cuts.bytes) > theirs ? why_cuts_lose(cuts) : "";
 }
 
@@ -172,9 +220,9 @@ std::string why_inductor_wins(const ForeignGraph& graph, const Island& island, c
   double gain = has_join ? gain_with_join : !has_rows ? gain_on_channels : has_others ? gain_with_column_sums : 0;
   const std::int64_t row = softmax_row(graph, island);
   if (row > longest_fast_softmax || row % 16 != 0) gain = std::max(gain, gain_on_other_softmax);
-  const double allowed =
-      row != 0 && gain == 0 ? most_slowdown_beside_fast_softmax : most_slowdown + most_slowdown_by_gain * gain;
-  if (const double slowdown = slowdown_of(plan); slowdown > allowed)
+  if (count_draws(graph, island) != 0) gain = std::max(gain, gain_with_dropout);
+  if (row != 0 && gain == 0) return "Inductor runs a softmax of such rows at the speed of a copy";
+  if (const double slowdown = slowdown_of(plan); slowdown > most_slowdown + most_slowdown_by_gain * gain)
     return fmt::format("normrun's plan is expected to take {:.1f} times as long as moving its bytes", slowdown);
 
   // With no rows to stay within, Inductor cannot fuse with the neighbours either without computing them twice.

@@ -35,20 +35,28 @@ NAMES = {
     "empty_strided_cuda": "torch._C:_dynamo.guards._empty_strided_cuda",
     "extern_kernels": "torch._inductor.select_algorithm:extern_kernels",
     "fallback_handler": "torch._inductor.lowering:fallback_handler",
+    "foreach_add_": "torch:ops.aten._foreach_add_.Scalar",
+    "foreach_copy_": "torch:ops.aten._foreach_copy_.default",
     "functorch_config": "torch._functorch.config",
     "graph_break_reasons": "torch._dynamo.utils:graph_break_reasons",
     "inductor_config": "torch._inductor.config",
     "inductor_state": "torch._inductor.virtualized:V",
     "inductor_random": "torch._inductor.inductor_prims:random.overloadpacket",
+    "inductor_seeds": "torch._inductor.inductor_prims:seeds.overloadpacket",
     "is_any_autocast_enabled": "torch._C:_is_any_autocast_enabled",
     "is_func_active": "torch._C:_are_functorch_transforms_active",
     "is_jit_tracing": "torch._C:_is_tracing",
     "is_legacy_batched": "torch._C:_functorch.is_legacy_batchedtensor",
     "list_mode_options": "torch._inductor:list_mode_options",
+    "lookup_seed": "torch._inductor.inductor_prims:lookup_seed.overloadpacket",
+    "max_pool_offsets_to_indices": (
+        "torch._inductor.inductor_prims:_low_memory_max_pool_offsets_to_indices.overloadpacket"
+    ),
     "register_lowering": "torch._inductor.lowering:register_lowering",
     "reset_cudagraph_trees": "torch._inductor.cudagraph_trees:reset_cudagraph_trees",
     "stable_topological_sort": "torch._inductor.pattern_matcher:stable_topological_sort",
     "tree_leaves": "torch.utils._pytree:tree_leaves",
+    "unset_fake_temporarily": "torch._subclasses.fake_tensor:unset_fake_temporarily",
 }
 
 
@@ -163,6 +171,11 @@ def hint_of_factor(size: torch.SymInt, factor: Any) -> int:
 
 def mutates(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and bool(node.target._schema.is_mutable)
+
+
+def original_op_of(node: Node) -> Any:
+    """The op of ATen's that was decomposed into this node, without its overload. None for a node that a pass added."""
+    return getattr(node.meta.get("original_aten"), "overloadpacket", None)
 
 
 # Inductor's graphs

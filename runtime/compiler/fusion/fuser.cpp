@@ -40,11 +40,17 @@ struct Attempt {
   IndexMap kept{};
 };
 
-bool is_too_large(const Region& region) {
+int count_loads(const Draft& draft) {
+  return static_cast<int>(
+      std::ranges::count(draft.entries, Term::Kind::load, [](const Draft::Entry& entry) { return entry.term.kind; }));
+}
+
+/// A root that adds no load may join however many there are, as a pooling window's place joins its maximum.
+bool is_too_large(const Region& region, bool adds_loads) {
   const auto full_loads = std::ranges::count_if(
       region.terms, [&](const Term& term) { return term.kind == Term::Kind::load && region.is_full(term.axes); });
   const auto stores = std::ranges::count_if(region.stores, &Store::shapes_nest);
-  return count_of(region.terms) > max_terms || full_loads > max_full_loads || stores > max_stores ||
+  return count_of(region.terms) > max_terms || (adds_loads && full_loads > max_full_loads) || stores > max_stores ||
          count_of(Passes(region).passes) > max_passes;
 }
 
@@ -233,7 +239,8 @@ class Fuser {
 
     const std::optional<Region> region = finish(result.draft);
     if (!region) result.obstacle = "its axes or layout do not suit the kernel before";
-    if (region && position < count_of(state_.drafts) && is_too_large(*region))
+    if (region && position < count_of(state_.drafts) &&
+        is_too_large(*region, reduces(root) || count_loads(result.draft) > count_loads(state_.drafts[position])))
       result.obstacle = "the kernel before is full";
     if (region && position < count_of(state_.drafts) && transposes_rows(*region, capabilities_))
       result.obstacle = "it transposes the rows of the kernel before";

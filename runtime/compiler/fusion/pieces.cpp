@@ -81,9 +81,47 @@ class PieceWriter {
            std::ranges::any_of(instruction.operands, [&](ValueId operand) { return follows_reduction(operand, seen); });
   }
 
+  /// Adds the operands of the arithmetic behind a value, as far as they are read element by element.
+  void collect_operands(ValueId value, std::set<ValueId>& operands) const {
+    const Instruction& instruction = state_.instructions[value];
+    if (is_done(value) ||
+        !contains(std::array{Primitive::pointwise, Primitive::cast, Primitive::concat}, instruction.primitive))
+      return;
+    for (const ValueId operand : instruction.operands) {
+      const bool is_read = state_.instructions[operand].shape == instruction.shape &&
+                           state_.instructions[operand].primitive != Primitive::constant;
+      if (is_read ? operands.insert(operand).second : instruction.primitive == Primitive::concat)
+        collect_operands(operand, operands);
+    }
+  }
+
+  /// Whether all parts are computed from one value, as the places of a window are in pooling's gradient. As pieces they
+  /// share its load, while a concat would compute every part at each of its elements.
+  bool parts_share_an_operand(const Instruction& concat) const {
+    std::set<ValueId> shared;
+    collect_operands(concat.operands[0], shared);
+    for (const ValueId part : concat.operands) {
+      std::set<ValueId> own;
+      collect_operands(part, own);
+      std::erase_if(shared, [&](ValueId operand) { return !own.contains(operand); });
+    }
+    return !shared.empty();
+  }
+
+  /// Whether it pads long rows from a place inside a vector. One kernel would then move an element at a time.
+  bool pads_odd_rows(const Instruction& concat) const {
+    constexpr std::int64_t shortest_row = 1024;
+    constexpr std::int64_t longest_vector = 8;
+    const Size row = state_.instructions[concat.operands[0]].shape.back();
+    return concat.axes[0] == count_of(concat.shape) - 1 && row.nominal() >= shortest_row &&
+           !Size(longest_vector).divides(row) &&
+           state_.instructions[concat.operands.back()].primitive == Primitive::constant;
+  }
+
   bool split_concat(const Instruction& concat, const Location& to) {
     std::set<ValueId> seen;
-    const bool pays = count_of(concat.operands) > max_concat_parts ||
+    const bool pays = count_of(concat.operands) > max_concat_parts || parts_share_an_operand(concat) ||
+                      pads_odd_rows(concat) ||
                       std::ranges::any_of(concat.operands, [&](ValueId part) { return follows_reduction(part, seen); });
     std::vector<Location> places;
     bool skips = false;

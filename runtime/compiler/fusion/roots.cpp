@@ -39,6 +39,11 @@ bool broadcasts(const Instruction& reader, const Instruction& operand) {
          element_count(operand.shape) != element_count(reader.shape);
 }
 
+bool is_random(const Program& program, ValueId value) {
+  while (program[value].primitive == Primitive::cast) value = program[value].operands[0];
+  return program[value].primitive == Primitive::random;
+}
+
 std::vector<bool> find_worth_storing(const Program& program, const std::vector<bool>& once,
                                      const std::multimap<ValueId, int>& outputs) {
   struct Recomputation {
@@ -99,6 +104,8 @@ Roots find_roots(const Program& program, bool fuse) {
   roots.computed_once = find_computed_once(program, fuse);
   roots.worth_storing = find_worth_storing(program, roots.computed_once, outputs);
 
+  // A dropout's mask reads no tensor, so its store comes last, to find the region that uses the mask.
+  std::vector<Root> masks;
   std::vector<bool> seen(program.instructions.size());
   std::vector<std::pair<ValueId, std::size_t>> path;
   const auto enter = [&](ValueId value) {
@@ -117,9 +124,11 @@ Roots find_roots(const Program& program, bool fuse) {
       const auto [first, end] = outputs.equal_range(value);
       const bool has_own_step = program[value].primitive == Primitive::reduce || program[value].is_library_call();
       if (has_own_step || (roots.computed_once[value] && first == end)) roots.order.push_back({value});
-      for (auto output = first; output != end; ++output) roots.order.push_back({value, output->second});
+      std::vector<Root>& stores = is_random(program, value) && !roots.computed_once[value] ? masks : roots.order;
+      for (auto output = first; output != end; ++output) stores.push_back({value, output->second});
     }
   }
+  append_all(roots.order, masks);
   return roots;
 }
 

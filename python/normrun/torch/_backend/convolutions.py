@@ -1,19 +1,26 @@
 """What the backend knows of convolutions: their layouts, and their biases."""
 
+import operator
+
 import torch
 from torch.fx import Graph, Node
 
 from ..._document import Json
 from .._private import decide_layout_opt
-from .._translation.aten import Kind, aten, kind_of, op_of, row_of
+from .._translation.aten import Kind, aten, kind_of, op_of, prims, row_of
 from .._translation.fx import insert, reach, tensor_of, value_of
 from .._translation.strides import CHANNELS_LAST, Order, channels_last_order, traced_order
-from .._translation.writer import Unsupported
+from .._translation.writer import Unsupported, hint
 from .views import handed_to_caller, read_as_matrices
 
 
 def _shape(tensor: torch.Tensor) -> tuple[str, ...]:
     return tuple(map(str, tensor.shape))
+
+
+def _has_window(weight: torch.Tensor) -> bool:
+    """A weight of 1 by 1 lies alike in both layouts."""
+    return any(hint(size) > 1 for size in weight.shape[2:])
 
 
 class Layouts:
@@ -27,15 +34,20 @@ class Layouts:
         self._visible, self._matrices = handed_to_caller(graph), read_as_matrices(graph)
         is_forced = bool(convolutions) and decide_layout_opt(graph.owning_module, is_inference=is_inference)
         self._images: set[tuple[str, ...]] = set()
+        self._weights: set[Node] = set()
         for node in convolutions:
             is_forward = op_of(node) is aten.convolution
             *images, weight = map(tensor_of, (node, *node.args[:2]) if is_forward else node.args[:3])
             if (is_forced and weight.dim() == 4) or any(map(_lies_channels_last, (*images, weight))):
                 self._images.update(_shape(image) for image in images if image.dim() in CHANNELS_LAST)
+                if is_forward and weight.dim() in CHANNELS_LAST and _has_window(weight):
+                    self._weights.add(node.args[1])
 
     def is_channels_last(self, node: Node) -> bool:
         """The caller's own tensors keep their strides."""
-        return _shape(tensor_of(node)) in self._images and node not in self._visible and node.op != "placeholder"
+        is_converted_weight = node in self._weights and op_of(node) is prims.convert_element_type
+        is_read = is_converted_weight or _shape(tensor_of(node)) in self._images
+        return is_read and node not in self._visible and node.op != "placeholder"
 
     def order_of(self, node: Node) -> Order:
         tensor = tensor_of(node)
@@ -78,3 +90,21 @@ def split_biases(graph: Graph) -> None:
         node.update_arg(2, None)
         for reader in readers:
             reader.replace_input_with(node, total)
+
+
+def lay_gradients_like_weights(graph: Graph) -> None:
+    """Under autocast, writes the gradient of a contiguous weight contiguously as it converts it.
+
+    Inductor makes convolutions channels-last, and so their weights' gradients, which autograd would then copy once more.
+    """
+    output = graph.find_nodes(op="output")[0]
+    for gradient in output.all_input_nodes:
+        result = gradient.args[0] if op_of(gradient) is prims.convert_element_type else None
+        if op_of(result) is not operator.getitem or op_of(result.args[0]) is not aten.convolution_backward:
+            continue
+        weight = tensor_of(result.args[0].args[2])
+        if result.args[1] == 1 and traced_order(weight) == tuple(range(weight.dim())) and _has_window(weight):
+            with graph.inserting_after(gradient):
+                copy = insert(graph, aten.clone.default, gradient, memory_format=torch.contiguous_format)
+            copy.meta = gradient.meta | copy.meta
+            output.replace_input_with(gradient, copy)

@@ -19,20 +19,23 @@ from .._function import operators
 from .._function.step import Step, step_of_region
 from .._private import inductor_random, stable_topological_sort
 from .._translation.aten import Kind, aten, kind_of, number_op_of, op_of, prims
-from .._translation.fx import is_number, reach, tensor_of, tensor_operands, value_of
+from .._translation.fx import Idiom, is_number, reach, tensor_of, tensor_operands, value_of
 from .._translation.strides import Order, traced_order
 from .._translation.whole_graph import WholeGraph
 from .._translation.writer import Unsupported
-from .convolutions import Layouts, split_biases
+from .convolutions import Layouts, lay_gradients_like_weights, split_biases
+from .idioms import find_idioms, view_seeds
 from .input_layouts import prefer_orders
 from .saving import choose_saved
 from .strided import pin_strided_reads, rewrite_strided_views
-from .views import keep_strides_of_bases
+from .updates import add_products_in_place, batch_updates
+from .upsampling import pool_gradients_of_upsampling
+from .views import keep_strides_of_bases, share_padded_copies
 
 _log = logging.getLogger("normrun")
 #: Inductor computes these, as it does pointwise ops, inside the kernel that reads them.
-_INLINED = {aten.embedding, aten.index, aten._unsafe_index, aten.gather, aten.constant_pad_nd, aten.repeat, aten.flip}
-_INLINED |= {prims.rev, inductor_random}
+_INLINED = {aten.embedding, aten.index, aten._unsafe_index, aten.gather, aten.repeat, aten.flip}
+_INLINED |= {prims.rev, inductor_random, "avg_pool_backward"}
 
 
 @dataclasses.dataclass
@@ -54,6 +57,10 @@ class Decision:
         return f"{', '.join(self.modules) or '-'} {self.shape}: {outcome}"
 
 
+def _nodes_of(call: Node | Idiom) -> list[Node]:
+    return call.nodes if isinstance(call, Idiom) else [call]
+
+
 class _Region:
     """A region that the core has taken."""
 
@@ -64,7 +71,7 @@ class _Region:
         #: The node behind each of its graph's inputs and outputs.
         self.ports = {name: whole.nodes[place] for name, place in taken.graph[1].items()}
         #: Its calls, and the nodes that pick their results.
-        self.nodes = {whole.calls[op][0] for op in taken.island.ops}
+        self.nodes = {node for op in taken.island.ops for node in _nodes_of(whole.calls[op][0])}
         self.nodes |= {user for call in self.nodes for user in call.users if user.target is operator.getitem}
         inputs = [self.ports[name] for name in self.step.inputs]
         #: How its plan expects each input to lie.
@@ -98,7 +105,7 @@ def _describe(calls: list[Node], reason: str, graph: str | None = None) -> Decis
     modules = dict.fromkeys(_module_name(list(stack.values())[-1][0]) for stack in stacks if stack)
     largest = seeds[0].all_input_nodes[0] if kind_of(seeds[0]) is Kind.REDUCTION else seeds[0]
     shape = [size if isinstance(size, int) else str(size) for size in tensor_of(largest).shape]
-    ops = [op_of(call).__name__ for call in calls]
+    ops = [call.target if isinstance(call, Idiom) else op_of(call).__name__ for call in calls]
     document = json.loads(graph) if graph else None
     return Decision([module for module in modules if module], ops, shape, reason or None, document)
 
@@ -118,7 +125,7 @@ def ask_core(whole: WholeGraph, arch: str = "", takes_all: bool = False) -> list
 
 def _choose(graph: Graph, is_inference: bool) -> tuple[list[_Region], list[Decision]]:
     layouts = Layouts(graph, is_inference)
-    whole = WholeGraph(graph, layouts.describe, _is_inlined)
+    whole = WholeGraph(graph, layouts.describe, _is_inlined, find_idioms(graph))
     chosen = ask_core(whole)
     decisions = [
         _describe([whole.calls[op][0] for op in sorted(one.island.ops)], one.reason, one.graph and one.graph[0])
@@ -141,6 +148,7 @@ def _replace(graph: Graph, regions: list[_Region]) -> None:
         step, ports = region.step, region.ports
         tensors = [ports[name] for name in step.names if tensor_of(ports[name]) is not None]
         sizes = [ports[name] for name in step.names[len(tensors) :]]
+        view_seeds(tensors)
         first = min(_seeds(region.nodes), key=places.__getitem__)
         with graph.inserting_after(max((*tensors, *sizes, first), key=places.__getitem__)):
             call = graph.call_function(operators.region, (region.handle, tensors, sizes))
@@ -159,6 +167,8 @@ def _replace(graph: Graph, regions: list[_Region]) -> None:
         if not node.users:
             graph.erase_node(node)
     stable_topological_sort(graph)
+    batch_updates(graph)
+    add_products_in_place(graph)
     orders = {node: order for region in regions for node, order in region.orders.items()}
     prefer_orders(graph, {node: order for node, order in orders.items() if node not in results})
 
@@ -179,6 +189,8 @@ def prepare_joint(graph: Graph) -> None:
     """For the graph that still holds both passes."""
     try:
         split_biases(graph)
+        lay_gradients_like_weights(graph)
+        pool_gradients_of_upsampling(graph)
         choose_saved(graph)
     except Unsupported as refusal:
         _log.debug("normrun leaves the choice of saved tensors to PyTorch: %s", refusal)
@@ -191,6 +203,7 @@ def take_regions(graph: Graph, is_inference: bool) -> list[Decision]:
     try:
         rewrite_strided_views(graph)
         _read_sizes_early(graph)
+        share_padded_copies(graph)
         regions, decisions = _choose(graph, is_inference)
     except Exception as error:
         _log.warning("normrun leaves a graph to Inductor, since it failed on it", exc_info=True)

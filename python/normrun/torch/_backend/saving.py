@@ -37,13 +37,22 @@ def _scales_by_rsqrt(product: Node) -> bool:
     return isinstance(product.args[1], Node) and op_of(product.args[1]) is aten.rsqrt
 
 
+def _is_elementwise(node: Node) -> bool:
+    return kind_of(node) in (Kind.POINTWISE, Kind.VIEW) and node.target is not operator.getitem
+
+
+def _large_operands(node: Node) -> list[Node]:
+    operands = [operand for operand in tensor_operands(node) if kind_of(operand) is not Kind.CONSTANT]
+    return [operand for operand in operands if count(tensor_of(operand)) == count(tensor_of(node))]
+
+
 def _follows_from_one_norm(node: Node) -> bool:
     """Whether it is pointwise work on a norm's input, with no other tensor of that size."""
-    while kind_of(node) in (Kind.POINTWISE, Kind.VIEW) and node.target is not operator.getitem:
+    while _is_elementwise(node):
         operands = tensor_operands(node)
         if any(op_of(operand) is operator.getitem and op_of(operand.args[0]) is aten.var_mean for operand in operands):
             return True
-        large = [operand for operand in operands if count(tensor_of(operand)) == count(tensor_of(node))]
+        large = _large_operands(node)
         if len(large) != 1:
             return False
         node = large[0]
@@ -58,26 +67,43 @@ def _take_masks_from_inputs(graph: Graph) -> None:
             mask.update_arg(0, result.args[0])
 
 
-def _save_residual_streams(graph: Graph) -> None:
+def _save_instead(saved: Node, recomputed: list[Node], backward: set[Node]) -> None:
+    is_needed = any(user in backward for node in recomputed for user in node.users)
+    # A program's own checkpointing has the last word.
+    if is_needed and not any("recompute" in node.meta for node in (saved, *recomputed)):
+        saved.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+        for node in recomputed:
+            node.meta |= {"recompute": CheckpointPolicy.MUST_RECOMPUTE, "ac_graph_id": 0}
+
+
+def _save_scores(graph: Graph, backward: set[Node]) -> None:
+    """Where dropout follows attention's softmax, saves the scores, which are written anyway, and not the softmax."""
+    for test in graph.find_nodes(op="call_function", target=aten.gt.Scalar):
+        products = [user for user in _users(test, aten.mul) if user not in backward and user.args[0] is test]
+        if len(products) != 1 or not isinstance(weights := products[0].args[1], Node):
+            continue
+        steps = reach([weights], lambda node: _large_operands(node) if _is_elementwise(node) else [])
+        sources = [node for node in steps if not _is_elementwise(node)]
+        if [op_of(node) for node in sources] == [aten.bmm] and any(op_of(node) is aten.exp for node in steps):
+            if tensor_of(sources[0]).element_size() <= tensor_of(weights).element_size():
+                _save_instead(sources[0], list(steps - {*sources}), backward)
+
+
+def _save_residual_streams(graph: Graph, backward: set[Node]) -> None:
     """Saves a residual stream, which is written anyway, rather than its standardized copy.
 
     To PyTorch's partitioner both cost the same, and it takes the copy: a third more bytes for a transformer's norms.
     """
-    tangents = [node for node in graph.find_nodes(op="placeholder") if "tangents" in str(node.target)]
-    backward = reach(tangents, lambda node: node.users)
     for stream, standardizing in _norm_inputs(graph):
-        continues = any(user not in backward for user in _users(stream, aten.add))
-        is_needed = any(user in backward for node in standardizing for user in node.users)
-        # A program's own checkpointing has the last word.
-        is_free = not any("recompute" in node.meta for node in (stream, *standardizing))
-        if op_of(stream) is aten.add and continues and is_needed and is_free:
-            stream.meta["recompute"] = CheckpointPolicy.MUST_SAVE
-            for node in standardizing:
-                node.meta |= {"recompute": CheckpointPolicy.MUST_RECOMPUTE, "ac_graph_id": 0}
+        if op_of(stream) is aten.add and any(user not in backward for user in _users(stream, aten.add)):
+            _save_instead(stream, standardizing, backward)
 
 
 def choose_saved(graph: Graph) -> None:
     _take_masks_from_inputs(graph)
     # The partitioner never gives up a tensor that it must save, and would exceed the program's budget.
     if not has_memory_budget(graph):
-        _save_residual_streams(graph)
+        tangents = [node for node in graph.find_nodes(op="placeholder") if "tangents" in str(node.target)]
+        backward = reach(tangents, lambda node: node.users)
+        _save_residual_streams(graph, backward)
+        _save_scores(graph, backward)

@@ -8,7 +8,7 @@ from torch.fx import Graph, Node
 
 from .._private import keep_output_strides, mutates, outputs_with_fixed_strides
 from .._translation.aten import aten, op_of
-from .._translation.fx import is_view, reach
+from .._translation.fx import insert, is_view, reach, tensor_of
 
 
 def _same_memory(node: Node) -> list[Node]:
@@ -32,6 +32,25 @@ def read_as_matrices(graph: Graph) -> set[Node]:
     operands = reach([operand for node in products for operand in node.all_input_nodes], _same_memory)
     exposing = [node for node in graph.nodes if node.op == "output" or mutates(node) or _counts_on_strides(node)]
     return operands - reach([operand for node in exposing for operand in node.all_input_nodes], _same_memory)
+
+
+def share_padded_copies(graph: Graph) -> None:
+    """Inductor pads a matrix's odd rows for one product. If all its other readers take it from that copy, a region need
+    write only the copy."""
+    pads = graph.find_nodes(op="call_function", target=aten.constant_pad_nd.default)
+    matrices = read_as_matrices(graph) if pads else set()
+    for pad in pads:
+        x, (before, after, *others) = pad.args[:2]
+        readers = [reader for reader in x.users if reader is not pad]
+        lengthens_rows = tensor_of(x).dim() == 2 and isinstance(after, int) and after > 0 and not any([before, *others])
+        is_computed = all(node.op == "call_function" for node in reach([x], _same_memory))
+        takes_any_strides = all(op_of(reader) in (aten.permute, aten.mm, aten.sum) for reader in readers)
+        if lengthens_rows and is_computed and takes_any_strides and {x, pad} <= matrices and pad.all_input_nodes == [x]:
+            x.append(pad)
+            with graph.inserting_after(pad):
+                rows = insert(graph, aten.slice.Tensor, pad, 1, 0, -after)
+            for reader in readers:
+                reader.replace_input_with(x, rows)
 
 
 def _counts_on_strides(node: Node) -> bool:

@@ -12,9 +12,12 @@ from typing import Any, NamedTuple
 import torch
 
 from ..._document import Tensor
+from . import windows
 from .writer import Unsupported, Writer
 
 aten, prims = torch.ops.aten, torch.ops.prims
+#: The `op` of an idiom, in the place of a node's "call_function".
+IDIOM = "idiom"
 
 
 class Kind(enum.Enum):
@@ -24,6 +27,8 @@ class Kind(enum.Enum):
     JOIN = enum.auto()
     CONSTANT = enum.auto()
     REDUCTION = enum.auto()
+    #: It takes kernels of its own, as pooling does.
+    STANDALONE = enum.auto()
 
 
 class Row(NamedTuple):
@@ -158,6 +163,33 @@ def _select_scatter(graph: Writer, x: Tensor, part: Tensor, dim: int, index: Any
     return _slice_scatter(graph, x, graph.reshape(part, shape), dim, place, place + 1)
 
 
+def _pad(graph: Writer, x: Tensor, counts: Sequence[Any], value: Any = 0) -> Tensor:
+    """`counts` has a pair for each axis, from the last one on."""
+    if not all(isinstance(number, int | float) for number in (*counts, value)):
+        raise Unsupported("its padding is dynamic")
+    for axis, (before, after) in enumerate(zip(counts[::2], counts[1::2], strict=True)):
+        x = graph.pad(x, axis=-1 - axis, before=before, after=after, value=float(value)) if before or after else x
+    return graph.identity(x)
+
+
+def _any(graph: Writer, x: Tensor, dim: int, keepdim: bool = False) -> Tensor:
+    if graph.operand.dtype != torch.bool:
+        raise Unsupported("a logical op on numbers")
+    return graph.reduce_max(x, axes=_axes(graph.operand.dim(), dim), keepdims=keepdim)
+
+
+def _dropout_mask(graph: Writer, seed: Tensor, p: float) -> Tensor:
+    offset = graph.input("offset", [], torch.int64, value=0)
+    return graph.dropout(graph.constant(1, graph.result.shape), seed, offset, p=p).mask
+
+
+def _embedding_backward(graph: Writer, rows: Tensor, indices: Tensor, padding: int) -> Tensor:
+    """Nothing is added at an index of -1."""
+    return graph.scatter_add(
+        graph.constant(0, graph.result.shape), graph.where(graph.eq(indices, padding), -1, indices), rows
+    )
+
+
 def _logical(write: Callable[..., Any]) -> Row:
     def on_bools(graph: Writer, *operands: Any) -> Any:
         if any(dtype != torch.bool for dtype in graph.operand_dtypes):
@@ -167,7 +199,8 @@ def _logical(write: Callable[..., Any]) -> Row:
     return _pointwise(on_bools)
 
 
-#: By an op, or by one overload of it. Sine and cosine are left out: a region would compute RoPE's table for each head.
+#: By an op, by one overload of it, or by an idiom's name. Sine and cosine are left out: a region would compute RoPE's
+#: table for each head.
 TRANSLATIONS: dict[Any, Row] = {
     aten.add: _arithmetic("add"),
     aten.sub: _arithmetic("sub"),
@@ -176,6 +209,7 @@ TRANSLATIONS: dict[Any, Row] = {
     aten.div: _same("div"),
     aten.pow: _same("pow"),
     aten.addcmul: _pointwise(lambda graph, a, b, c, value=1: graph.add(a, graph.mul(graph.mul(b, c), value))),
+    "prims.fma": _pointwise(lambda graph, a, b, c: graph.add(graph.mul(a, b), c)),
     aten.minimum: _same("min"),
     aten.maximum: _same("max"),
     aten.clamp_min: _same("max"),
@@ -219,6 +253,7 @@ TRANSLATIONS: dict[Any, Row] = {
     aten.mean: _reduction("reduce_mean"),
     aten.amax: _reduction("reduce_max"),
     aten.amin: _reduction("reduce_min"),
+    aten.any.dim: Row(Kind.REDUCTION, _any),
     aten.var_mean.correction: Row(Kind.REDUCTION, _var_mean),
     aten.var.correction: Row(Kind.REDUCTION, lambda *arguments, **keys: _var_mean(*arguments, **keys)[0]),
     # Inductor writes it on a GPU. It is listed by its name, since it exists only once Inductor is imported.
@@ -239,6 +274,13 @@ TRANSLATIONS: dict[Any, Row] = {
     aten.cat.default: Row(Kind.JOIN, lambda graph, parts, dim=0: graph.concat(parts, axis=dim)),
     aten.slice_scatter.default: Row(Kind.JOIN, _slice_scatter),
     aten.select_scatter.default: Row(Kind.JOIN, _select_scatter),
+    aten.constant_pad_nd: Row(Kind.JOIN, _pad),
+    "prims._low_memory_max_pool_with_offsets": Row(Kind.STANDALONE, windows.max_pool),
+    aten.avg_pool2d: Row(Kind.STANDALONE, windows.avg_pool),
+    "max_pool_backward": Row(Kind.STANDALONE, windows.max_pool_backward),
+    "avg_pool_backward": Row(Kind.STANDALONE, windows.avg_pool_backward),
+    "dropout_mask": _pointwise(_dropout_mask),
+    "embedding_backward": Row(Kind.STANDALONE, _embedding_backward),
     aten.full.default: Row(Kind.CONSTANT, lambda graph, shape, number, **placement: _fill(graph, number)),
     aten.scalar_tensor: Row(Kind.CONSTANT, _fill),
     prims.iota: Row(Kind.CONSTANT, _iota),
@@ -281,7 +323,7 @@ def row_of(node: torch.fx.Node) -> Row | None:
     """Picking one of an op's several results counts as that op."""
     if node.target is operator.getitem:
         return row_of(node.args[0])
-    if node.op != "call_function":
+    if node.op not in ("call_function", IDIOM):
         return None
     return TRANSLATIONS.get(node.target) or TRANSLATIONS.get(op := op_of(node)) or TRANSLATIONS.get(str(op))
 

@@ -7,7 +7,22 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from .aten import aten, number_op_of, op_of, prims
+from .aten import IDIOM, aten, number_op_of, op_of, prims
+
+
+class Idiom:
+    """Nodes that are translated as one op. Other nodes read only the last of them.
+
+    It has the attributes of a node that calls that op, and its `target` is the key of a row among the translations.
+    """
+
+    op = IDIOM
+
+    def __init__(self, target: str, args: tuple[Any, ...], nodes: list[Node]) -> None:
+        self.target, self.args, self.nodes = target, args, nodes
+        self.kwargs: dict[str, Any] = {}
+        self.meta = nodes[-1].meta
+        self.all_input_nodes = [argument for argument in args if isinstance(argument, Node)]
 
 
 def value_of(node: Node) -> Any:

@@ -9,12 +9,14 @@ from torch.fx import Node
 
 from ..._document import Json, Tensor, dtype_name
 from .. import _private
-from .aten import ON_INDICES, Kind, aten, kind_of, number_op_of, op_of, prims, row_of
+from .aten import IDIOM, ON_INDICES, Kind, aten, kind_of, number_op_of, op_of, prims, row_of
 from .fx import is_number, tensor_of, tensor_operands, value_of
 from .writer import Unsupported, Writer, count
 
 _FLOAT8 = torch.float8_e4m3fn, torch.float8_e5m2
 _DTYPES = torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.bool, *_FLOAT8
+#: Of an idiom's seeds, indices and places in windows.
+_INDEX_DTYPES = torch.int8, torch.int64
 _MOST_AXES = 8
 
 
@@ -39,6 +41,8 @@ def _check(call: Node, result: torch.Tensor) -> None:
         raise Unsupported("it works on a number")
     tensors = [result, *map(tensor_of, tensor_operands(call))]
     dtypes = (*_DTYPES, torch.int64) if _works_on_indices(call, tensors) else _DTYPES
+    if call.op == IDIOM:
+        tensors = [tensor for tensor in tensors if tensor is result or tensor.dtype not in _INDEX_DTYPES]
     for tensor in tensors:
         if type(tensor) is not _private.FakeTensor or tensor.layout != torch.strided:
             raise Unsupported(f"a tensor is a {type(tensor).__name__} with the layout {tensor.layout}")

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -13,14 +13,18 @@ from ... import _core
 from ..._document import Json, dtype_name
 from .._private import mutates
 from .aten import Kind, kind_of, op_of
-from .fx import is_view, tensor_of, value_of
+from .fx import Idiom, is_view, tensor_of, value_of
 from .translate import translate
 from .writer import Unsupported, hint
 
 
-def _calls(graph: Graph) -> Iterator[tuple[Node, list[Node]]]:
+def _calls(graph: Graph, idioms: Sequence[Idiom]) -> Iterator[tuple[Node, list[Node]]]:
     """Each call with the nodes of its results. One that cuts a tensor into views comes once for each piece."""
+    owners = {node: idiom for idiom in idioms for node in idiom.nodes}
     for node in graph.nodes:
+        if node in owners:
+            yield from [(owners[node], [node])] * (node is owners[node].nodes[-1])
+            continue
         has_several = kind_of(node) is not None and isinstance(value_of(node), tuple | list)
         if node.target is operator.getitem and kind_of(node) is not None:
             continue
@@ -34,13 +38,17 @@ def _calls(graph: Graph) -> Iterator[tuple[Node, list[Node]]]:
 
 class WholeGraph:
     def __init__(
-        self, graph: Graph, layout_of: Callable[[Node], Json], is_inlined: Callable[[Node], bool] = lambda node: False
+        self,
+        graph: Graph,
+        layout_of: Callable[[Node], Json],
+        is_inlined: Callable[[Node], bool] = lambda node: False,
+        idioms: Sequence[Idiom] = (),
     ) -> None:
         """`layout_of` gives a tensor's `order` and `is_image`. `is_inlined` says which ops cost the host no kernel."""
         #: The core's tensors are numbered as these nodes.
         self.nodes: list[Node] = list(graph.nodes)
         #: The core's ops are numbered as these calls, each with the nodes of its results.
-        self.calls = list(_calls(graph))
+        self.calls = list(_calls(graph, idioms))
         self.places = {node: place for place, node in enumerate(self.nodes)}
         self._symbols: dict[Any, str] = {}
         self._graphs: dict[str, int] = {}
@@ -75,5 +83,6 @@ class WholeGraph:
         return op | {
             "graph": self._graphs.setdefault(json.dumps(document), len(self._graphs)),
             "ports": {name: self.places[node] for name, node in ports.items()},
+            "is_standalone": kind_of(call) is Kind.STANDALONE,
             "device": str(tensor_of(results[0]).device),
         }
