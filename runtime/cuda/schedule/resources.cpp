@@ -99,6 +99,7 @@ int estimated_registers(const Schedule& schedule, const Workload& workload) {
   for (const ScatteredAccess& access : workload.scattered)
     registers += access.is_store ? (access.width(schedule) - 1) * access.element_bytes * vector / 4 : 0;
   if (workload.nest.segment > 1) registers += 8;
+  if (workload.draws) registers += 8;
   if (workload.nest.has_columns()) registers += vector * (workload.broadcast_words + workload.accumulator_words);
   return registers + workload.batch_sum_words * rules_of(schedule).elements_per_thread(schedule, workload);
 }

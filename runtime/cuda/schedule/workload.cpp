@@ -159,6 +159,7 @@ Workload::Workload(const Region& region)
   }
   for (const Term& term : region.terms) {
     if (!region.varies_along_loop(term.axes) && term.kind != Term::Kind::constant) ++slab_operations;
+    draws |= term.kind == Term::Kind::random;
     if (term.scope == ReductionScope::fold) {
       ++broadcasts;
       accumulator_bytes = std::max(accumulator_bytes, 4 * words_of(term));

@@ -92,6 +92,8 @@ struct Workload {
   InstructionMix last_pass_instructions{};
   /// The number of terms that are computed once for a slab, and of per-column values that are broadcast to the passes.
   int slab_operations = 0;
+  /// It runs Philox, whose counter and key take registers.
+  bool draws = false;
   int broadcasts = 0;
   std::vector<ScatteredAccess> scattered;
   int full_stores = 0;

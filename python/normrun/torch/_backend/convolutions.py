@@ -80,6 +80,9 @@ def split_biases(graph: Graph) -> None:
         followers = reach([node], lambda at: [user for user in at.users if row_of(user)])
         if bias is None or not any(kind_of(follower) is Kind.REDUCTION for follower in followers):
             continue
+        # A sum that another convolution reads is written anyway. Inductor does that in place, and a region cannot.
+        if any(op_of(reader) is aten.convolution for reader in node.users):
+            continue
         readers, shape = list(node.users), [-1] + [1] * (value_of(node).dim() - 2)
         with graph.inserting_before(node.next):
             column = insert(graph, aten.view.default, bias, shape)
@@ -95,12 +98,13 @@ def split_biases(graph: Graph) -> None:
 def lay_gradients_like_weights(graph: Graph) -> None:
     """Under autocast, writes the gradient of a contiguous weight contiguously as it converts it.
 
-    Inductor makes convolutions channels-last, and so their weights' gradients, which autograd would then copy once more.
+    Inductor makes convolutions channels-last, and so their weights' gradients, which autograd would then copy again.
     """
     output = graph.find_nodes(op="output")[0]
     for gradient in output.all_input_nodes:
-        result = gradient.args[0] if op_of(gradient) is prims.convert_element_type else None
-        if op_of(result) is not operator.getitem or op_of(result.args[0]) is not aten.convolution_backward:
+        result = gradient.args[0] if op_of(gradient) is prims.convert_element_type else gradient
+        is_converted = result is not gradient and result.target is operator.getitem
+        if not is_converted or op_of(result.args[0]) is not aten.convolution_backward:
             continue
         weight = tensor_of(result.args[0].args[2])
         if result.args[1] == 1 and traced_order(weight) == tuple(range(weight.dim())) and _has_window(weight):

@@ -84,9 +84,9 @@ def _save_scores(graph: Graph, backward: set[Node]) -> None:
             continue
         steps = reach([weights], lambda node: _large_operands(node) if _is_elementwise(node) else [])
         sources = [node for node in steps if not _is_elementwise(node)]
-        if [op_of(node) for node in sources] == [aten.bmm] and any(op_of(node) is aten.exp for node in steps):
-            if tensor_of(sources[0]).element_size() <= tensor_of(weights).element_size():
-                _save_instead(sources[0], list(steps - {*sources}), backward)
+        is_attention = list(map(op_of, sources)) == [aten.bmm] and aten.exp in map(op_of, steps)
+        if is_attention and tensor_of(sources[0]).element_size() <= tensor_of(weights).element_size():
+            _save_instead(sources[0], list(steps - {*sources}), backward)
 
 
 def _save_residual_streams(graph: Graph, backward: set[Node]) -> None:

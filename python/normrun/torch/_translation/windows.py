@@ -14,10 +14,10 @@ from .writer import Unsupported, Writer
 _MOST_PLACES = 16
 
 
-def for_each_axis(sizes: Any, axes: int = 2) -> list[int]:
+def _for_each_axis(sizes: Any, axes: int = 2) -> list[int]:
     """PyTorch lets one number stand for all spatial axes."""
-    sizes = list(sizes) if isinstance(sizes, Sequence) else [sizes]
-    return sizes * (axes // len(sizes))
+    given: list[int] = list(sizes) if isinstance(sizes, Sequence) else [sizes]
+    return given * (axes // len(given))
 
 
 def _image_sizes(tensor: Any, axes: int) -> list[int]:
@@ -27,7 +27,7 @@ def _image_sizes(tensor: Any, axes: int) -> list[int]:
 
 
 def _check_window(kernel: Sequence[int], stride: Sequence[int], dilation: Any = 1) -> None:
-    if max(math.prod(kernel), math.prod(stride)) > _MOST_PLACES or set(for_each_axis(dilation, len(kernel))) != {1}:
+    if max(math.prod(kernel), math.prod(stride)) > _MOST_PLACES or set(_for_each_axis(dilation, len(kernel))) != {1}:
         raise Unsupported(f"its window has gaps, or over {_MOST_PLACES} places")
 
 
@@ -68,7 +68,7 @@ def max_pool(
 def _averaged_window(
     kernel: Any, stride: Any = (), padding: Any = 0, ceil_mode: bool = False, counts_padding: bool = True
 ) -> list[list[int]]:
-    window = [for_each_axis(sizes) for sizes in (kernel, stride or kernel, padding)]
+    window = [_for_each_axis(sizes) for sizes in (kernel, stride or kernel, padding)]
     _check_window(*window[:2])
     if ceil_mode or (any(window[2]) and not counts_padding):
         raise Unsupported("its windows have different numbers of elements")
@@ -112,7 +112,11 @@ def _spread(graph: Writer, gradient: Tensor, places: Tensor | None, kernel: Any,
             if places is not None:
                 term = graph.where(graph.eq(shifted(places, shifts), _place(in_window, kernel)), term, 0)
             terms.append(term)
-        return functools.reduce(graph.add, terms) if terms else graph.where(0, shifted(gradient, (0, 0)), 0)
+        return (
+            functools.reduce(graph.add, terms)
+            if terms
+            else graph.constant(0, [*graph.result.shape[:2], tiles[0], 1, tiles[1], 1])
+        )
 
     rows = [graph.concat([gradient_at(y, x) for x in range(stride[1])], axis=5) for y in range(stride[0])]
     image = graph.reshape(graph.concat(rows, axis=3), [*leading, *map(operator.mul, tiles, stride)])
