@@ -16,6 +16,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
+#: CUDA graphs need a GPU.
+MODES = [None] if DEVICE == "cpu" else [None, "reduce-overhead"]
+
 
 class Compiled:
     """A model under the whole backend, with the ops of the regions that normrun took."""
@@ -53,10 +56,8 @@ def assert_follows_its_masks(run, x):
     return masks
 
 
-@pytest.mark.parametrize("mode", [None, "reduce-overhead"])
-def test_dropout_follows_the_seed_and_its_gradient_follows_the_mask(mode, core_decides, request):
-    if mode:
-        request.getfixturevalue("gpu")
+@pytest.mark.parametrize("mode", MODES)
+def test_dropout_follows_the_seed_and_its_gradient_follows_the_mask(mode, core_decides):
     core_decides(takes_all=True)
     compiled, x = Compiled(dropped_twice, mode=mode), draw(64, 256, dtype=torch.float64)
     masks = []
@@ -95,20 +96,27 @@ def test_attention_with_dropout_saves_its_scores_and_not_its_softmax(core_decide
         (nn.MaxPool2d((3, 2), (2, 1)), (9, 6), 0),
         (nn.MaxPool2d(3, 2, ceil_mode=True), (8, 7), 0),
         (nn.MaxPool2d(2, 1, dilation=2), (6, 6), 2),
-        (nn.AvgPool2d(2), (8, 7), 0),
-        (nn.AvgPool2d(3, 1, 1, divisor_override=2), (5, 6), 0),
-        (nn.AvgPool2d(2, 3), (8, 9), 0),
+        (nn.AvgPool2d(2), (8, 7), 1),
+        (nn.AvgPool2d(3, 1, 1, divisor_override=2), (5, 6), 1),
+        (nn.AvgPool2d(2, 3), (8, 9), 1),
         (nn.AvgPool2d(3, 2, 1, count_include_pad=False), (6, 6), 2),
-        (nn.Upsample(scale_factor=(2, 3)), (4, 5), 1),
-        (nn.Upsample(scale_factor=1.5), (4, 4), 2),
     ],
     ids=str,
 )
 def test_windows_both_ways_on_values_with_ties(pool, image, left, layout, core_decides):
     core_decides(takes_all=True)
     compiled, x = Interpreted(pool), layout(draw(2, 8, *image, dtype=torch.float64).round())
-    assert_same(with_gradient(compiled, x), with_gradient(pool, x))
+    # On a GPU, PyTorch 2.11 has a wrong gradient for the average over padded windows of a channels-last image.
+    assert_same(with_gradient(compiled, x), with_gradient(pool, x.contiguous()))
     assert compiled.reasons == [None] * (2 - left)
+
+
+@pytest.mark.parametrize(("scale", "has_atomics"), [((2, 3), False), (1.5, True)])
+def test_the_gradient_of_upsampling_by_whole_numbers_needs_no_atomics(scale, has_atomics):
+    upsample, x = nn.Upsample(scale_factor=scale), draw(2, 8, 4, 6, dtype=torch.float64)
+    compiled = Interpreted(upsample)
+    assert_same(with_gradient(compiled, x), with_gradient(upsample, x))
+    assert any("index_put" in name for name in compiled.remaining()) == has_atomics
 
 
 def test_max_pooling_keeps_a_nan_and_sends_no_gradient_into_the_padding(core_decides):
@@ -172,3 +180,30 @@ def test_a_region_writes_only_the_padded_copy_of_odd_rows(core_decides):
     assert_same(module(*inputs), model(*inputs))
     (region,) = module.graph.find_nodes(op="call_function", target=torch.ops.normrun.region.default)
     assert [result.shape for result in region.meta["val"]] == [(5, 1032), (1031,)]
+
+
+class LanguageModel(TiedHead):
+    def forward(self, tokens):
+        logits = super().forward(tokens)
+        return F.cross_entropy(logits[:, :-1].flatten(0, 1), tokens[:, 1:].flatten()) / tokens.shape[0], logits
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_returned_logits_get_a_gradient_only_if_they_are_used(mode, monkeypatch):
+    def gradient(run, tokens, uses_logits):
+        loss, logits = run(tokens)
+        total = loss + logits.square().mean() if uses_logits else loss
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True) as profile:
+            results = total.detach().clone(), torch.autograd.grad(total, model.embedding.weight)[0].clone()
+        return results, any(
+            event.name == "aten::zero_" and [4, 9, 50] in event.input_shapes for event in profile.events()
+        )
+
+    monkeypatch.setattr("normrun.torch._backend.losses.LEAST_BYTES", 0)
+    model = LanguageModel(None).to(DEVICE, torch.float64)
+    compiled = torch.compile(model, backend="normrun", fullgraph=True, mode=mode)
+    for uses_logits in False, True, False, False:
+        tokens = torch.randint(50, (4, 9), device=DEVICE)
+        got, zeroed = gradient(compiled, tokens, uses_logits)
+        assert_same(got, gradient(model, tokens, uses_logits)[0])
+    assert not zeroed

@@ -173,6 +173,15 @@ def mutates(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and bool(node.target._schema.is_mutable)
 
 
+def example_of(node: Node) -> Any:
+    """The fake result of a node in Dynamo's graph. None for a call that only changes a mode."""
+    return node.meta.get("example_value")
+
+
+def was_changed_in_place(tensor: torch.Tensor) -> bool:
+    return bool(tensor._version)
+
+
 def original_op_of(node: Node) -> Any:
     """The op of ATen's that was decomposed into this node, without its overload. None for a node that a pass added."""
     return getattr(node.meta.get("original_aten"), "overloadpacket", None)

@@ -10,6 +10,15 @@
 namespace normrun {
 namespace {
 
+constexpr std::int64_t longest_vector = 8;
+
+/// A piece that alternates with others along memory would be stored an element at a time.
+bool holds_whole_vectors(const Location& piece) {
+  return std::ranges::any_of(indices(0, count_of(piece.strides.extents)), [&](int factor) {
+    return piece.strides.strides[factor] == 1 && Size(longest_vector).divides(piece.strides.extents[factor]);
+  });
+}
+
 /// Whether no byte holds elements of both the piece and the rest.
 bool fills_whole_bytes(const Location& piece, DType dtype) {
   const auto is_whole = [&](const Size& size) { return Size(elements_per_byte(dtype)).divides(size); };
@@ -54,6 +63,7 @@ class PieceWriter {
       return back && split(instruction.operands[0], *back);
     }
     if (instruction.primitive == Primitive::concat) return split_concat(instruction, to);
+    if (instruction.primitive == Primitive::slice) return split_cropped(instruction, to);
     if (instruction.primitive == Primitive::expand) return split_repeats(instruction, to);
     return instruction.primitive == Primitive::scatter && split_scatter(value, to);
   }
@@ -111,7 +121,6 @@ class PieceWriter {
   /// Whether it pads long rows from a place inside a vector. One kernel would then move an element at a time.
   bool pads_odd_rows(const Instruction& concat) const {
     constexpr std::int64_t shortest_row = 1024;
-    constexpr std::int64_t longest_vector = 8;
     const Size row = state_.instructions[concat.operands[0]].shape.back();
     return concat.axes[0] == count_of(concat.shape) - 1 && row.nominal() >= shortest_row &&
            !Size(longest_vector).divides(row) &&
@@ -120,8 +129,7 @@ class PieceWriter {
 
   bool split_concat(const Instruction& concat, const Location& to) {
     std::set<ValueId> seen;
-    const bool pays = count_of(concat.operands) > max_concat_parts || parts_share_an_operand(concat) ||
-                      pads_odd_rows(concat) ||
+    const bool pays = count_of(concat.operands) > max_concat_parts || pads_odd_rows(concat) ||
                       std::ranges::any_of(concat.operands, [&](ValueId part) { return follows_reduction(part, seen); });
     std::vector<Location> places;
     bool skips = false;
@@ -133,9 +141,22 @@ class PieceWriter {
       places.push_back(*place);
       skips = skips || (updated_ && (is_there(concat.operands[part], *place) || holds_concat(concat.operands[part])));
     }
-    if (!pays && !skips) return false;
+    if (!pays && !skips && !(holds_whole_vectors(places[0]) && parts_share_an_operand(concat))) return false;
     for (int part = 0; part < count_of(places); ++part) write(concat.operands[part], places[part]);
     return true;
+  }
+
+  /// Where a slice only trims the end of a concat, as of tiles that overhang an image, guards keep the pieces inside.
+  bool split_cropped(const Instruction& slice, const Location& to) {
+    const ValueId whole = slice.operands[0];
+    const int axis = slice.axes[0];
+    const Size extent = state_.instructions[whole].shape[axis];
+    if (updated_ || slice.start != 0 || slice.step != 1 || !holds_concat(whole) || is_packed(dtype_) ||
+        to.blocked_pitch != 0 || to.has_lookup() || !extent.is_static() || !slice.shape[axis].is_static() ||
+        2 * slice.shape[axis].factor() <= extent.factor())
+      return false;
+    const std::optional<Location> guarded = padded(to, slice.shape, axis, 0, extent, Guards::for_zeros);
+    return guarded && split(whole, *guarded);
   }
 
   /// Lets the kernel that computes a value store it several times, where it is repeated along one short axis.

@@ -14,6 +14,7 @@ from ... import __version__
 from ..._plan import has_process_group
 from .. import _private
 from .._private import EXACT_DIVISION, CustomGraphPass, compile_fx, inductor_config, list_mode_options
+from .losses import compile_in_parts
 from .quotients import make_decisive_quotients_exact
 from .replace import Decision, prepare_joint, take_regions
 
@@ -120,7 +121,8 @@ class Backend:
         patches |= {key.replace("-", "_"): value for key, value in (options or {}).items()}
         # Only a PyTorch whose `torch.compile` takes a name has this argument.
         named = {"compile_region_name": name} if name else {}
-        return compile_fx(module, example_inputs, config_patches=_with_passes(patches, self.record), **named)
+        passes = _with_passes(patches, self.record)
+        return compile_in_parts(module, example_inputs, functools.partial(compile_fx, config_patches=passes, **named))
 
     def reset(self) -> None:
         """For `torch.compiler.reset`."""

@@ -276,7 +276,6 @@ TRANSLATIONS: dict[Any, Row] = {
     aten.select_scatter.default: Row(Kind.JOIN, _select_scatter),
     aten.constant_pad_nd: Row(Kind.JOIN, _pad),
     "prims._low_memory_max_pool_with_offsets": Row(Kind.STANDALONE, windows.max_pool),
-    aten.avg_pool2d: Row(Kind.STANDALONE, windows.avg_pool),
     "max_pool_backward": Row(Kind.STANDALONE, windows.max_pool_backward),
     "avg_pool_backward": Row(Kind.STANDALONE, windows.avg_pool_backward),
     "dropout_mask": _pointwise(_dropout_mask),

@@ -1,4 +1,4 @@
-"""Pooling over windows and its gradient, in normrun's ops."""
+"""Pooling and its gradients, in normrun's ops. The forward pass of an average is left out: Inductor runs it as fast."""
 
 import functools
 import itertools
@@ -65,24 +65,6 @@ def max_pool(
     return top, graph.where(graph.gt(top, -math.inf), place, _place(padding, kernel) + 0.5) - 0.5
 
 
-def _averaged_window(
-    kernel: Any, stride: Any = (), padding: Any = 0, ceil_mode: bool = False, counts_padding: bool = True
-) -> list[list[int]]:
-    window = [_for_each_axis(sizes) for sizes in (kernel, stride or kernel, padding)]
-    _check_window(*window[:2])
-    if ceil_mode or (any(window[2]) and not counts_padding):
-        raise Unsupported("its windows have different numbers of elements")
-    return window
-
-
-def avg_pool(graph: Writer, x: Tensor, *arguments: Any) -> Tensor:
-    kernel, stride, padding = _averaged_window(*arguments[:5])
-    _image_sizes(graph.operand, 2)
-    mean = graph.avg_pool(x, kernel, stride=stride, padding=padding)
-    divisor = arguments[5] if len(arguments) > 5 else None
-    return mean * (math.prod(kernel) / divisor) if divisor else mean
-
-
 def _spread(graph: Writer, gradient: Tensor, places: Tensor | None, kernel: Any, stride: Any, padding: Any) -> Tensor:
     """Adds each window's gradient to its element at `places`, or to all its elements.
 
@@ -130,5 +112,8 @@ def max_pool_backward(graph: Writer, gradient: Tensor, places: Tensor, *window: 
 
 
 def avg_pool_backward(graph: Writer, gradient: Tensor, *arguments: Any) -> Tensor:
-    kernel, stride, padding = _averaged_window(*arguments[:5])
-    return _spread(graph, gradient * (1 / (arguments[5] or math.prod(kernel))), None, kernel, stride, padding)
+    kernel, stride, padding, ceil_mode, counts_padding, divisor = arguments
+    kernel, stride, padding = map(_for_each_axis, (kernel, stride or kernel, padding))
+    if ceil_mode or (any(padding) and not counts_padding):
+        raise Unsupported("its windows have different numbers of elements")
+    return _spread(graph, gradient * (1 / (divisor or math.prod(kernel))), None, kernel, stride, padding)
