@@ -93,11 +93,11 @@ class ManyRows {
   template <int Count>
   NORMRUN_INLINE void multiply(float (&sums)[2][Count]) {
     constexpr int step_bytes = Config::is_along_depth ? 32 : 16 * stage_line_bytes;
-    [[maybe_unused]] auto parameters = load_parameters(0);
+    [[maybe_unused]] auto parameters = load_prologue(0);
 #pragma unroll 1
     for (int k = 0; k < Config::depth; k += stage_depth) {
       [[maybe_unused]] const auto own = parameters;
-      parameters = load_parameters(k + stage_depth);
+      parameters = load_prologue(k + stage_depth);
       stages_.wait_until_full();
       if constexpr (Config::has_prologue) run_prologue(k, own);
       const Descriptor a = descriptor_of(stages_.rows());
@@ -118,7 +118,7 @@ class ManyRows {
   }
 
   /// In the prologue a thread keeps to 8 of a stage's depth, so it loads their parameters once, and a stage ahead.
-  NORMRUN_INLINE auto load_parameters(int first_k) const {
+  NORMRUN_INLINE auto load_prologue(int first_k) const {
     if constexpr (Config::has_prologue) {
       return a_.load(Coordinates<Index>{0, min_of(first_k + thread_index() % 8 * 8, Config::depth - 8), 0});
     } else {
@@ -175,9 +175,13 @@ class ManyRows {
 
   template <int Count>
   NORMRUN_INLINE void finish(const Tile& tile, float (&sums)[2][Count], Totals (&totals)[groups]) {
-    // The loads run this many vectors ahead of their use.
-    constexpr int ahead = Config::tile_columns > 128 ? 1 : 4;
-    decltype(part_.epilogue.load(cell_at(tile, 0, 0))) loaded[ahead];
+    using Epilogue = decltype(Part::epilogue);
+    // The loads run as many vectors ahead of their use as the registers allow.
+    constexpr int spare_bytes = Config::tile_columns == 64 ? 256 : Config::tile_columns == 128 ? 96 : 16;
+    constexpr int fitting = spare_bytes / sizeof(typename Epilogue::Loaded);
+    constexpr int ahead = fitting >= 4 ? 4 : fitting >= 2 ? 2 : 1;
+    typename Epilogue::Loaded loaded[ahead];
+    auto parameters = part_.epilogue.load_parameters(cell_at(tile, 0, 0));
 #pragma unroll
     for (int index = 0; index < ahead; ++index) loaded[index] = part_.epilogue.load(cell_at(tile, index, 0));
     wgmma_wait<0>();
@@ -188,6 +192,7 @@ class ManyRows {
 #pragma unroll
     for (int group = 0; group < groups; ++group) {
       VectorTotals<Totals> own;
+      const auto own_parameters = parameters;
 #pragma unroll
       for (int row = 0; row < 4; ++row) {
         Pack<float, 8> results[Part::matrices];
@@ -196,7 +201,8 @@ class ManyRows {
         const auto own_loads = loaded[row % ahead];
         if (const int next = 4 * group + row + ahead; next < 4 * groups)
           loaded[row % ahead] = part_.epilogue.load(cell_at(tile, next % 4, next / 4));
-        part_.epilogue.finish(cell_at(tile, row, group), own_loads, results, own);
+        if (row == 3 && group + 1 < groups) parameters = part_.epilogue.load_parameters(cell_at(tile, 0, group + 1));
+        part_.epilogue.finish(cell_at(tile, row, group), own_loads, own_parameters, results, own);
       }
       if constexpr (reduces) totals[group].merge(own.scatter_over_lanes());
     }

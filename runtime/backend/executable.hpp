@@ -39,11 +39,15 @@ class Runner {
 
 /// What `plan` shows.
 struct PlanSummary {
+  /// What runs a kernel's matrix products on a GPU.
+  enum class Multiplier { none, own, library };
+
   struct Kernel {
     std::string name;
     std::vector<int> nodes;
     std::string cut_reason;
     bool is_collective = false;
+    Multiplier multiplier = Multiplier::none;
     std::int64_t bytes = 0;
     int stream = 0;
     std::vector<int> needs{};

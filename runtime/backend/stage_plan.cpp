@@ -86,18 +86,21 @@ int StagePlanner::add(std::span<const Stage> stages, PlanSummary::Kernel kernel,
     return bytes_of(fusion_.buffers[index].dtype, fusion_.buffers[index].elements.value(sizes));
   };
   Task task{{}, {}, kernel.expected_microseconds};
+  std::vector<int> products;
   for (const Stage& stage : stages) {
     const auto* region = std::get_if<Region>(&stage);
     const auto list = [&](const std::vector<int>& buffers, std::vector<int>& in_memory) {
       for (const int buffer : buffers) {
         if (!contains(on_chip, buffer)) append_once(in_memory, buffer);
-        kernel.bytes += (region == nullptr ? bytes_in(buffer) : 0) - (contains(on_chip, buffer) ? bytes_in(buffer) : 0);
+        // An epilogue takes its product from registers, also where that is stored.
+        const bool is_free = contains(on_chip, buffer) || (region != nullptr && contains(products, buffer));
+        kernel.bytes += (region == nullptr ? bytes_in(buffer) : 0) - (is_free ? bytes_in(buffer) : 0);
       }
     };
     list(reads_of(stage), task.reads);
     list(writes_of(stage), task.writes);
     if (region == nullptr) {
-      names_[writes_of(stage)[0]] = fmt::format("({})", kind_of(stage));
+      names_[products.emplace_back(writes_of(stage)[0])] = fmt::format("({})", kind_of(stage));
       continue;
     }
     kernel.bytes += bytes_moved(*region, fusion_.buffers, sizes);

@@ -101,6 +101,7 @@ class Planner {
     if (std::holds_alternative<RepeatsCall>(call.work)) return plan_repeats(stage);
     const auto* gemm = std::get_if<Gemm>(&call.work);
     PlanSummary::Kernel summary = planner_.describe({&stage, 1});
+    if (gemm != nullptr) summary.multiplier = PlanSummary::Multiplier::library;
     summary.schedules = {gemm != nullptr ? "by cuBLASLt" : "by NCCL"};
     summary.expected_microseconds = expected_microseconds(call, samples_.front());
     return {call, planner_.add({&stage, 1}, summary, samples_.front(),

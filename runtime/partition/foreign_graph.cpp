@@ -25,7 +25,10 @@ void classify(const Program& program, OpGraph& graph) {
   for (ValueId value = 0; value < count_of(program.instructions); ++value) {
     const Instruction& instruction = program[value];
     const Primitive primitive = instruction.primitive;
-    if (instruction.is_library_call() || primitive == Primitive::scatter) refuse("", "it takes a kernel of its own");
+    if (primitive == Primitive::matmul) {
+      graph.kind = OpKind::product;
+      graph.rows = elements_of(program, value) / instruction.shape.back().value(program.largest_sizes());
+    } else if (instruction.is_library_call() || primitive == Primitive::scatter) refuse("", "it takes a kernel of its own");
     if (primitive == Primitive::scatter_add) graph.kind = OpKind::standalone;
     graph.is_random |= primitive == Primitive::random;
     if (primitive == Primitive::concat && count_of(instruction.operands) > max_concat_parts)

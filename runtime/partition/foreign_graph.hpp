@@ -25,6 +25,7 @@ enum class OpKind {
   reduction,  ///< Also a whole norm.
   /// It takes kernels of its own: a window such as pooling's, which would repeat its neighbours' work, or a scatter.
   standalone,
+  product,  ///< Of matrices.
 };
 
 /// What passes from one op to another. A size or a tuple is one too, with no shape.
@@ -58,6 +59,8 @@ struct OpGraph {
   /// Of a reduction: the elements of the largest tensor that it reduces, and that tensor's reduced axes.
   std::int64_t reduced_elements = 0;
   std::vector<int> reduced_axes{};
+  /// Of a product: the rows of its result, over all batch axes.
+  std::int64_t rows = 0;
   /// Of a join.
   int joined_axis = -1;
   /// Of a view: it shows only a part of its operand, or it shows all of it in the same order.

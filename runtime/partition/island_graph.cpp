@@ -122,6 +122,8 @@ class IslandWriter {
       document_["nodes"].push_back(std::move(node));
     }
     // The graph rounds wherever the model does.
+    const Json rounded = document.value("intermediates", Json::object());
+    for (const auto& [name, spec] : rounded.items()) document_["intermediates"][renamed.at(name)] = spec;
     for (const auto& [port, spec] : document.at("outputs").items()) {
       const std::string& name = names_[op.ports.at(port)] = renamed.at(port);
       const DType dtype = graph_.tensors[op.ports.at(port)].dtype;

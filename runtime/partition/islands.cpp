@@ -143,6 +143,11 @@ std::vector<Island> find_islands(const ForeignGraph& graph, const OpFilter& may_
   return islands;
 }
 
+std::vector<Island> islands_of_groups(const ForeignGraph& graph, const std::vector<Ops>& groups, Ops claimed) {
+  const auto may_copy = [&](OpId op) { return graph.ops[op].kind != OpKind::product; };
+  return BorderDrawer(graph, std::move(claimed), may_copy).islands_of(groups);
+}
+
 std::vector<Island> find_norms(const ForeignGraph& graph) {
   std::vector<Island> islands = find_islands(graph, [](OpId /*op*/) { return true; });
   std::erase_if(islands, [](const Island& island) { return !island.has_norm; });

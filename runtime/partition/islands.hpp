@@ -24,6 +24,8 @@ using OpFilter = std::function<bool(OpId)>;
 
 /// Every norm of the model, each with the work around it; then the islands of the groups without norms, and batches.
 std::vector<Island> find_islands(const ForeignGraph& graph, const OpFilter& may_run);
+/// The islands of these groups. They copy no op of `claimed`, and no product.
+std::vector<Island> islands_of_groups(const ForeignGraph& graph, const std::vector<Ops>& groups, Ops claimed);
 /// Only the islands of norms.
 std::vector<Island> find_norms(const ForeignGraph& graph);
 

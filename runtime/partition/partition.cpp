@@ -3,6 +3,7 @@
 #include "api/internals.hpp"
 #include "base/error.hpp"
 #include "base/parallel.hpp"
+#include "partition/products.hpp"
 #include "partition/reach.hpp"
 
 namespace normrun::partition {
@@ -31,6 +32,7 @@ class Chooser {
       : graph_(graph), options_(options), objection_(objection) {}
 
   std::vector<Decision> choose() {
+    if (std::ranges::find(graph_.ops, OpKind::product, &ForeignOp::kind) != graph_.ops.end()) return choose_products();
     const std::vector<Island> islands =
         find_islands(graph_, [&](OpId op) { return !objection_ || !is_slow_on_cpu(op); });
     Ops claimed;
@@ -56,6 +58,17 @@ class Chooser {
   }
 
  private:
+  std::vector<Decision> choose_products() {
+    std::vector<Candidate> candidates =
+        map_to_vector(find_product_islands(graph_), [&](const Island& island) { return candidate_for(island); });
+    plan_all();
+    return map_to_vector(candidates, [&](Candidate candidate) {
+      if (const Trial* const trial = candidate.trial)
+        candidate.decision.reason = !trial->failure.empty() || !objection_ ? trial->failure : why_host_multiplies(trial->plan);
+      return candidate.decision;
+    });
+  }
+
   /// The CPU's kernels are slow on integers, and where the parts of a join alternate along memory, as RoPE's do.
   bool is_slow_on_cpu(OpId id) const {
     const ForeignOp& op = graph_.ops[id];

@@ -31,6 +31,9 @@ using Objection = std::function<std::string(const ForeignGraph& graph, const Isl
 /// Finds the islands, and plans each distinct one once, without compiling it. An island keeps its slices and joins
 /// where that is expected to be faster. Without an `objection`, every island that can be planned is taken whole. The
 /// ops name their devices, unless `options` has an architecture.
+///
+/// A graph with products gives only the islands around those. Its host replaces them, and asks again with the remaining
+/// products as opaque ops.
 std::vector<Decision> choose_islands(const ForeignGraph& graph, const Options& options, const Objection& objection);
 
 }  // namespace normrun::partition

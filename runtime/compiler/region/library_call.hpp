@@ -17,6 +17,9 @@ struct MatrixLayout {
   Size batch_stride = 0;
 };
 
+/// A product with at most this many rows takes as long as reading its weights.
+constexpr int few_rows_limit = 32;
+
 /// y = activation(alpha * a @ b + bias or beta * c). It reads a, b, and then the bias or c.
 struct Gemm {
   Size batches;

@@ -11,6 +11,15 @@
 namespace normrun::cuda {
 namespace {
 
+/// Loads that a kernel starts together, and that a later call gets as the parameter `name`.
+struct EarlyLoads {
+  const char* type;
+  const char* method;
+  const char* name;
+  Lines fields{};
+  Lines values{};
+};
+
 /// Writes one struct. Its methods work on one element at a time, or on one vector of a many-row kernel.
 class StructWriter {
  public:
@@ -32,11 +41,12 @@ class StructWriter {
     matrix_method(product.a, "Config::Operand");
     if (!product.a.conversion) return;
     const std::string value = converted(*product.a.conversion, true);
-    load_method("Coordinates<Index> at", {});
+    load_method(for_cell_, "Coordinates<Index> at", {});
     method("auto convert(const Loaded& loaded, Pack<float, 8> stored)", lines_, value);
   }
 
   void epilogue(const ProductPart& part, const std::vector<int>& on_chip, int scratch) {
+    if (takes_vectors_) columns_ = part.products[0].gemm.columns;
     std::map<int, std::string> results;
     for (const Product& product : part.products) {
       const int number = count_of(results);
@@ -59,15 +69,16 @@ class StructWriter {
 
     const std::string cell = fmt::format("const Cell<Index, {}>& tile", part.partner);
     const std::string place = "const Coordinates<Index> at = tile.place();";
-    load_method(cell, {place});
+    load_method(for_cell_, cell, {place});
     lines_.insert(lines_.begin(), place);
     lines_.emplace_back("if (tile.is_spare) return;");
     append_all(lines_, stores_);
     if (!takes_vectors_) return method(fmt::format("void finish({}, const Loaded& loaded, const float* sums)", cell), lines_);
+    load_method(for_columns_, cell, {place});
     totals_members(scratch);
     prefetches_.insert(prefetches_.begin(), place);
     method(fmt::format("void prefetch({})", cell), prefetches_);
-    method(fmt::format("void finish({}, const Loaded& loaded, const Pack<float, 8>* sums, VectorTotals<Totals>& totals)", cell), lines_);
+    method(fmt::format("void finish({}, const Loaded& loaded, const Parameters& parameters, const Pack<float, 8>* sums, VectorTotals<Totals>& totals)", cell), lines_);
   }
 
   void column_epilogue(int scratch) {
@@ -120,10 +131,10 @@ class StructWriter {
            fmt::format("{{{}, {}}}", base, size(matrix.layout.leading)));
   }
 
-  /// The struct `Loaded`, and the method that fills it. A kernel calls that early, so that no arithmetic waits for it.
-  void load_method(const std::string& parameter, const Lines& start) {
-    methods_ += fmt::format("  struct Loaded {{\n{}  }};\n", indented(loaded_fields_, 2));
-    method(fmt::format("Loaded load({})", parameter), start, "{" + join(loaded_values_) + "}");
+  /// A struct of these loads, and the method that fills it. A kernel calls that early, so that no arithmetic waits for it.
+  void load_method(const EarlyLoads& loads, const std::string& parameter, const Lines& start) {
+    methods_ += fmt::format("  struct {} {{\n{}  }};\n", loads.type, indented(loads.fields, 2));
+    method(fmt::format("{} {}({})", loads.type, loads.method, parameter), start, "{" + join(loads.values) + "}");
   }
 
   void totals_members(int scratch) {
@@ -155,12 +166,19 @@ class StructWriter {
     return terms;
   }
 
-  /// Adds what lies at a `Place` to `Loaded`, and returns the expression of its value.
-  std::string load_early(const std::string& word, DType dtype, const std::string& place, bool is_vector) {
+  /// Adds what lies at a `Place` to these loads, and returns the expression of its value.
+  std::string load_early(EarlyLoads& loads, const std::string& word, DType dtype, const std::string& place, bool is_vector) {
     const std::string name = declarations_.fresh_name(word + "_in");
-    loaded_fields_.push_back(is_vector ? fmt::format("RawVector<{}, 8> {};", type_name(dtype), name) : fmt::format("{} {};", type_name(dtype), name));
-    loaded_values_.push_back(is_vector ? "vector_at(" + place + ")" : "(" + place + ").element()");
-    return fmt::format("{}(loaded.{})", is_vector ? "widen" : "widen_one", name);
+    loads.fields.push_back(is_vector ? fmt::format("RawVector<{}, 8> {};", type_name(dtype), name) : fmt::format("{} {};", type_name(dtype), name));
+    loads.values.push_back(is_vector ? "vector_at(" + place + ")" : "(" + place + ").element()");
+    return fmt::format("{}({}.{})", is_vector ? "widen" : "widen_one", loads.name, name);
+  }
+
+  /// Whether a many-row epilogue's tensor is the same for all rows. Its axes are then among the innermost of the nest.
+  bool is_per_column(AxisSet axes) const {
+    const std::vector<int>& order = region_.nest.batch;
+    const auto outermost = std::ranges::find_if(order, [&](int axis) { return has_axis(axes, axis); });
+    return columns_ != 0 && extent_along(region_, axis_set({outermost, order.end()})).divides(columns_);
   }
 
   std::string load(const Term& term, bool is_early) {
@@ -170,7 +188,7 @@ class StructWriter {
       return pointer(access.buffer, term.dtype, false, word, is_vector);
     });
     if (is_vector && region_.is_full(term.axes)) prefetches_.push_back("prefetch_l2(" + place + ".address());");
-    return is_early ? load_early(word, term.dtype, place, is_vector) : "widen_one((" + place + ").element())";
+    return is_early ? load_early(is_per_column(term.axes) ? for_columns_ : for_cell_, word, term.dtype, place, is_vector) : "widen_one((" + place + ").element())";
   }
 
   std::string converted(const Conversion& conversion, bool loads_early) {
@@ -213,7 +231,7 @@ class StructWriter {
       const std::string word = gemm.c ? "c" : "bias";
       const std::string address = cell_in(*product.addend, gemm.c.value_or(MatrixLayout{gemm.y.dtype, 0}), word, false);
       if (gemm.c) prefetches_.push_back("prefetch_l2(" + address + ");");
-      value += " + " + load_early(word, gemm.y.dtype, "place_in(" + address + ", 0)", takes_vectors_);
+      value += " + " + load_early(takes_vectors_ && !gemm.c ? for_columns_ : for_cell_, word, gemm.y.dtype, "place_in(" + address + ", 0)", takes_vectors_);
       if (gemm.c && folded.beta != 1) value += " * " + real(folded.beta);
     }
     if (folded.activation == Epilogue::Activation::relu) value = fmt::format("math::max({}, 0.0F)", value);
@@ -231,7 +249,7 @@ class StructWriter {
       if (!std::ranges::all_of(store.access.guards, &Guard::is_lookup) || declarations_.has_index(lookup)) continue;
       const std::string table = declarations_.table_of(lookup);
       const std::string place = fmt::format("place_in({}, {})", table, declarations_.offset(Declarations::place_of(lookup)));
-      declarations_.define_index(lookup, load_early("index", lookup.index_dtype, place, false));
+      declarations_.define_index(lookup, load_early(for_cell_, "index", lookup.index_dtype, place, false));
     }
     const Term& term = region_.terms[store.term];
     const std::string word = declarations_.word_for(term);
@@ -245,8 +263,10 @@ class StructWriter {
   Lines lines_;
   Declarations declarations_;
   Expressions expressions_;
-  Lines loaded_fields_;
-  Lines loaded_values_;
+  EarlyLoads for_cell_{"Loaded", "load", "loaded"};
+  /// With many rows, what is the same for all of them.
+  EarlyLoads for_columns_{"Parameters", "load_parameters", "parameters"};
+  Size columns_ = 0;
   Lines prefetches_;
   Lines stores_;
   std::string methods_;

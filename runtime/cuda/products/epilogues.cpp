@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "base/algorithms.hpp"
+#include "base/dtype.hpp"
 #include "cuda/products/embedding.hpp"
 #include "cuda/schedule/workload.hpp"
 
@@ -48,6 +49,21 @@ bool reduces_rows(const Region& region, const Access& result, const Gemm& gemm) 
   return extent_along(region, region.reduced) == gemm.rows && std::ranges::all_of(indices(0, count_of(region.extents)), is_across_rows);
 }
 
+/// The bytes that the work on one element loads, apart from the products' results.
+int bytes_loaded_beside(const std::vector<Product>& products, const Region& region) {
+  std::vector<bool> is_needed(region.terms.size());
+  for (const Store& store : region.stores) is_needed[store.term] = is_needed[store.term] || region.is_full(store.axes);
+  int bytes = 0;
+  for (int index = count_of(region.terms) - 1; index >= 0; --index) {
+    const Term& term = region.terms[index];
+    if (!is_needed[index] && term.kind != Term::Kind::reduce) continue;
+    for (const int operand : term.operands) is_needed[operand] = true;
+    const bool is_result = std::ranges::find(products, term.access.buffer, &Product::result) != products.end();
+    bytes += term.kind == Term::Kind::load && term.axes != 0 && !is_result ? bytes_of(term.dtype) : 0;
+  }
+  return bytes;
+}
+
 bool suits_vectors(const Region& region) {
   const auto is_whole = [&](const Store& store) {
     const bool is_for_columns = region.reduced != 0 && (store.axes & region.reduced) == 0;
@@ -78,10 +94,11 @@ std::optional<ProductPart> with_epilogue(std::vector<Product> products, Region r
   }
   if (!partner || (products.size() == 2 && partner != 0)) return std::nullopt;
   const double instructions = has_few_rows ? 0 : Workload(region).instructions.total();
+  const int loaded_bytes = has_few_rows ? 0 : bytes_loaded_beside(products, region);
   if (!reduces) region.reduced = 0;
   region.nest = {*order, {}, {}};
   if (!has_few_rows && !suits_vectors(region)) return std::nullopt;
-  return ProductPart{std::move(products), std::move(region), *partner, instructions};
+  return ProductPart{std::move(products), std::move(region), *partner, instructions, loaded_bytes};
 }
 
 }  // namespace normrun::cuda

@@ -14,8 +14,8 @@ namespace {
 
 /// From the end of one dependent kernel to the first results of the next.
 constexpr double kernel_latency = 2;
-/// What a cuBLASLt product of few rows takes beyond moving its weights.
-constexpr double library_latency = 4;
+/// What a cuBLASLt product of few rows takes beyond moving its weights. It overlaps neither of its neighbours.
+constexpr double library_latency = 5;
 /// Without tensor cores, cuBLASLt takes this many times as long for more than a row or two.
 constexpr double library_float32_slowdown = 3;
 /// Of a busy memory. A ring with few slots is bound by it.
@@ -110,12 +110,14 @@ class FewRowTiler {
     const std::int64_t weights = rounds * form.strips * strip_columns * depth_;
     // Weights of shape [in, out] are only as wide as one matrix's part of a tile.
     const std::int64_t width = bytes_of(stored_, form.strips * strip_columns / count_of(kernel_.parts[0].products));
-    const std::int64_t lines = bytes_of(stored_, weights) / (lead_.weights.layout.transposed ? line_bytes : width) +
+    const int in_flight = (form.slots - (form.refills ? 1 : 0)) * form.strips * strip_columns * form.turns * turn_bytes;
+    // Where two blocks fit an SM, one ring is mostly filled while the kernel before runs.
+    const std::int64_t early_bytes = share > 1 ? std::min<std::int64_t>(in_flight, bytes_of(stored_, weights)) / (2 * on_sm) : 0;
+    const std::int64_t lines = (bytes_of(stored_, weights) - early_bytes) / (lead_.weights.layout.transposed ? line_bytes : width) +
                                bytes_of(operand_, (form.holds_rows ? 1 : rounds) * rows_ * depth_) / line_bytes;
     const std::int64_t fmas = operand_ == DType::float32 ? weights * rows_ : 0;
     const double busy = static_cast<double>(on_sm) * std::max(static_cast<double>(lines) / sm_lines_a_microsecond,
                                                               static_cast<double>(fmas) / sm_fmas_a_microsecond);
-    const int in_flight = (form.slots - 1) * form.strips * strip_columns * form.turns * turn_bytes;
     const double waiting = form.refills ? memory_latency * static_cast<double>(divide_up(on_sm, share) * bytes_of(stored_, weights)) / in_flight : 0;
     return static_cast<double>(divide_up(on_sm, share)) * (kernel_latency + tile_latency * static_cast<double>(rounds - 1)) +
            std::max({target_.microseconds_to_move(bytes), busy, waiting}) + (share == 1 ? late_start : 0);

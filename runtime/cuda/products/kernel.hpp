@@ -8,7 +8,6 @@
 
 namespace normrun::cuda {
 
-constexpr int few_rows_limit = 32;
 constexpr int few_row_threads = 256;
 /// Two warpgroups consume, and the first warp of a third produces.
 constexpr int many_row_threads = 384;
@@ -50,8 +49,9 @@ struct ProductPart {
   std::optional<Region> epilogue{};
   /// The distance between the columns that the epilogue swaps, or 0.
   int partner = 0;
-  /// The epilogue's, for one element.
+  /// With many rows: what the epilogue runs and loads for one element.
   double instructions = 0;
+  int loaded_bytes = 0;
 
   bool reduces() const { return epilogue && epilogue->reduced != 0; }
 };

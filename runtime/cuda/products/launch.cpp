@@ -40,6 +40,7 @@ Operation plan_products(const ProductKernel& kernel, std::span<const Stage> stag
   const Size blocks = kernel.lead().gemm.batches * tiling.blocks;
   const KernelShape shape{many != nullptr ? many_row_threads : few_row_threads, tiling.shared_bytes, many != nullptr ? many->cluster : 1, false};
   PlanSummary::Kernel summary = planner.describe(stages);
+  summary.multiplier = PlanSummary::Multiplier::own;
   summary.cut_reason = "a product needs whole rows";
   summary.schedules = {std::visit([](const auto& form) { return describe(form); }, tiling.form) +
                        (kernel.prologue ? ", after " + to_string(kernel.prologue->schedule) : "")};

@@ -21,6 +21,9 @@ constexpr double library_start = 5;
 /// A good kernel takes this much longer than its bytes would at the memory's peak.
 constexpr double memory_slowdown = 1.15;
 
+/// Two kinds of work that run side by side, and get in each other's way where they take about as long.
+double overlapped(double first, double second) { return std::pow(std::pow(first, 6) + std::pow(second, 6), 1.0 / 6); }
+
 class ManyRowTiler {
  public:
   ManyRowTiler(const ProductKernel& kernel, const std::vector<Buffer>& buffers, const Target& target, SymbolValues largest)
@@ -33,11 +36,10 @@ class ManyRowTiler {
     const int stages = std::min((target_.shared_bytes_for(1) - stage_overhead_bytes) / stage_bytes, 8);
     const std::int64_t column_tiles = divide_up(columns_, width);
     const std::int64_t tiles = divide_up(rows_, std::int64_t{tile_rows} * cluster) * column_tiles;
-    std::int64_t clusters = std::min<std::int64_t>(target_.sm_count / cluster, tiles);
+    std::int64_t clusters = std::min<std::int64_t>((target_.sm_count - target_.spared_sms) / cluster, tiles);
     if (part_.reduces()) clusters = clusters / column_tiles * column_tiles;
-    // The widest tile's sums leave few registers for other work.
-    const bool is_light = !part_.reduces() && !lead_.a.conversion && part_.instructions < 6 * matrices_;
-    if (stages < 2 || (tile_columns > 128 && !is_light) || clusters == 0 || cluster > target_.largest_cluster() || (!is_along_depth && width % stage_depth != 0))
+    if (stages < 2 || tile_columns > widest_tile() || clusters == 0 || cluster > target_.largest_cluster() ||
+        (!is_along_depth && width % stage_depth != 0))
       return std::nullopt;
     const auto blocks = static_cast<int>(clusters * cluster);
     const ManyRowTiling form{tile_columns, stages, cluster, is_along_depth && columns_ % 32 == 0 && knob("NM_PERMUTE", 1) != 0,
@@ -58,6 +60,12 @@ class ManyRowTiler {
   }
 
  private:
+  /// The wider a tile, the fewer registers its sums leave for the epilogue's loads and arithmetic.
+  int widest_tile() const {
+    const bool is_light = part_.loaded_bytes <= 2 && part_.instructions < 6 * matrices_ && !part_.reduces() && !lead_.a.conversion;
+    return is_light ? 192 : part_.loaded_bytes <= 12 ? 128 : 64;
+  }
+
   double moving(std::int64_t bytes) const { return memory_slowdown * target_.microseconds_to_move(static_cast<double>(bytes)); }
   std::int64_t row_bytes() const { return 2 * rows_ * depth_; }
   std::int64_t weight_bytes() const { return 2 * columns_ * depth_; }
@@ -78,10 +86,9 @@ class ManyRowTiler {
     const double prologue = lead_.a.conversion ? 2 * lead_.a.conversion->instructions * tile_rows * padded_depth / sm_instructions_a_microsecond : 0;
     const double per_element = (part_.instructions + (part_.reduces() ? 4 : 0)) / matrices_ + (form.permutes ? 3 : 7);
     const double epilogue = per_element * tile_rows * form.tile_columns / sm_instructions_a_microsecond;
-    const double on_sm = static_cast<double>(rounds) * std::max({products, prologue, epilogue});
+    const double on_sm = static_cast<double>(rounds) * overlapped(products, std::max(prologue, epilogue));
     // Nothing overlaps the first tile's products or the last one's epilogue.
-    return kernel_start * (part_.reduces() ? 3 : 1) + std::min(products, epilogue) +
-           std::pow(std::pow(on_sm, 8) + std::pow(moving(bytes), 8), 1.0 / 8);
+    return kernel_start * (part_.reduces() ? 3 : 1) + std::min(products, epilogue) + overlapped(on_sm, moving(bytes));
   }
 
   const ProductKernel& kernel_;

@@ -53,6 +53,10 @@ class Layouts:
         tensor = tensor_of(node)
         return channels_last_order(tensor.dim()) if self.is_channels_last(node) else traced_order(tensor)
 
+    def has_pixel_rows(self, node: Node) -> bool:
+        """Whether an image is to lie as a matrix with a row for each pixel."""
+        return self.is_channels_last(node) or _lies_channels_last(tensor_of(node))
+
     def describe(self, node: Node) -> Json:
         """The tensor's layout, as the core's partitioner takes it."""
         return {

@@ -5,7 +5,7 @@ import json
 import logging
 import operator
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
@@ -26,6 +26,7 @@ from .._translation.writer import Unsupported
 from .convolutions import Layouts, lay_gradients_like_weights, split_biases
 from .idioms import find_idioms, view_seeds
 from .input_layouts import prefer_orders
+from .products import find_products, rejoin_gradients
 from .saving import choose_saved
 from .strided import pin_strided_reads, rewrite_strided_views
 from .updates import add_products_in_place, batch_updates
@@ -94,8 +95,9 @@ def _module_name(path: str) -> str:
 
 
 def _seeds(calls: Collection[Node]) -> list[Node]:
-    """What a region has grown around: its reductions, or else its joins."""
-    of_kinds = ([call for call in calls if kind_of(call) is kind] for kind in (Kind.REDUCTION, Kind.JOIN))
+    """What a region has grown around: its reductions, or else its joins or products."""
+    kinds = Kind.REDUCTION, Kind.JOIN, Kind.PRODUCT
+    of_kinds = ([call for call in calls if kind_of(call) is kind] for kind in kinds)
     return next(filter(None, of_kinds), list(calls))
 
 
@@ -123,9 +125,8 @@ def ask_core(whole: WholeGraph, arch: str = "", takes_all: bool = False) -> list
         return whole.core.choose_regions(options, takes_all)
 
 
-def _choose(graph: Graph, is_inference: bool) -> tuple[list[_Region], list[Decision]]:
-    layouts = Layouts(graph, is_inference)
-    whole = WholeGraph(graph, layouts.describe, _is_inlined, find_idioms(graph))
+def _choose(graph: Graph, layouts: Layouts, products: Sequence[Idiom] = ()) -> tuple[list[_Region], list[Decision]]:
+    whole = WholeGraph(graph, layouts.describe, _is_inlined, [*find_idioms(graph), *products])
     chosen = ask_core(whole)
     decisions = [
         _describe([whole.calls[op][0] for op in sorted(one.island.ops)], one.reason, one.graph and one.graph[0])
@@ -141,7 +142,9 @@ def _computed_numbers(node: Node) -> list[Node]:
     return [operand for operand in node.all_input_nodes if is_number(operand) and number_op_of(operand)]
 
 
-def _replace(graph: Graph, regions: list[_Region]) -> None:
+def _replace(graph: Graph, regions: list[_Region]) -> dict[Node, Order]:
+    """Returns how the regions expect the host's tensors to lie."""
+    pin_strided_reads(graph, [node for region in regions for node in region.reordered])
     places = {node: place for place, node in enumerate(graph.nodes)}
     results = {}
     for region in regions:
@@ -167,10 +170,8 @@ def _replace(graph: Graph, regions: list[_Region]) -> None:
         if not node.users:
             graph.erase_node(node)
     stable_topological_sort(graph)
-    batch_updates(graph)
-    add_products_in_place(graph)
     orders = {node: order for region in regions for node, order in region.orders.items()}
-    prefer_orders(graph, {node: order for node, order in orders.items() if node not in results})
+    return {node: order for node, order in orders.items() if node not in results}
 
 
 def _read_sizes_early(graph: Graph) -> None:
@@ -198,20 +199,38 @@ def prepare_joint(graph: Graph) -> None:
         _log.warning("normrun failed to prepare a graph, which may cost some speed", exc_info=True)
 
 
+def _give_up(error: Exception) -> Decision:
+    _log.warning("normrun leaves a graph to Inductor, since it failed on it", exc_info=True)
+    return Decision([], [], [], f"normrun failed on the graph: {error!r}")
+
+
 def take_regions(graph: Graph, is_inference: bool) -> list[Decision]:
-    """Until the regions are chosen and compiled, the graph stays one that Inductor can take whole."""
+    """Takes the regions around products, and then the others. Until a round's regions are chosen and compiled, the graph
+    stays one that Inductor can take whole."""
     try:
         rewrite_strided_views(graph)
         _read_sizes_early(graph)
         share_padded_copies(graph)
-        regions, decisions = _choose(graph, is_inference)
+        layouts = Layouts(graph, is_inference)
+        products = find_products(graph, layouts)
+        with_products, decisions = _choose(graph, layouts, products) if products else ([], [])
     except Exception as error:
-        _log.warning("normrun leaves a graph to Inductor, since it failed on it", exc_info=True)
-        return [Decision([], [], [], f"normrun failed on the graph: {error!r}")]
+        return [_give_up(error)]
+    orders = _replace(graph, with_products) if with_products else {}
+    rejoin_gradients(graph)
+    # A product that stays with Inductor is the usual case, and no news.
+    decisions = [decision for decision in decisions if decision.reason is None]
+    try:
+        others, later_decisions = _choose(graph, layouts)
+    except Exception as error:
+        others, later_decisions = [], [_give_up(error)]
+    decisions += later_decisions
     for decision in decisions:
         _log.log(logging.INFO if decision.reason else logging.DEBUG, "%s", decision)
-    if regions:
-        pin_strided_reads(graph, [node for region in regions for node in region.reordered])
-        _replace(graph, regions)
+    if with_products or others:
+        orders |= _replace(graph, others)
+        batch_updates(graph)
+        add_products_in_place(graph)
+        prefer_orders(graph, {node: orders[node] for node in graph.nodes if node in orders})
     keep_strides_of_bases(graph)
     return decisions

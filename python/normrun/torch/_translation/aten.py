@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..._document import Tensor
-from . import windows
+from . import products, windows
 from .writer import Unsupported, Writer
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -29,6 +29,7 @@ class Kind(enum.Enum):
     REDUCTION = enum.auto()
     #: It takes kernels of its own, as pooling does.
     STANDALONE = enum.auto()
+    PRODUCT = enum.auto()
 
 
 class Row(NamedTuple):
@@ -280,6 +281,8 @@ TRANSLATIONS: dict[Any, Row] = {
     "avg_pool_backward": Row(Kind.STANDALONE, windows.avg_pool_backward),
     "dropout_mask": _pointwise(_dropout_mask),
     "embedding_backward": Row(Kind.STANDALONE, _embedding_backward),
+    "product": Row(Kind.PRODUCT, products.product),
+    "pointwise_convolution": Row(Kind.PRODUCT, products.pointwise_convolution),
     aten.full.default: Row(Kind.CONSTANT, lambda graph, shape, number, **placement: _fill(graph, number)),
     aten.scalar_tensor: Row(Kind.CONSTANT, _fill),
     prims.iota: Row(Kind.CONSTANT, _iota),
