@@ -97,7 +97,6 @@ ForeignOp read_foreign_op(const Json& entry, const std::vector<std::shared_ptr<c
   op.refusal = op.graph->refusal;
   op.kind = op.is_view && op.graph->kind == OpKind::pointwise ? OpKind::view : op.graph->kind;
   if (op.kind != OpKind::opaque && entry.value("is_standalone", false)) op.kind = OpKind::standalone;
-  op.is_inlined &= !op.graph->is_random;
   for (const TensorId read : op.reads) {
     for (const auto& [name, spec] : op.graph->document.at("inputs").items()) {
       if (!spec.value("host", false) && op.ports.contains(name) && op.ports.at(name) == read)

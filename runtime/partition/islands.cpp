@@ -86,7 +86,10 @@ class BorderDrawer {
              (!island.group.contains(base) || std::ranges::includes(island.ops, readers_of(base)));
     };
     const Ops work = reach(graph_, {op}, Direction::to_producers, is_only_inside);
-    const auto is_repeatable = [&](OpId step) { return graph_.ops[step].is_inlined || graph_.ops[step].is_view; };
+    const auto is_repeatable = [&](OpId id) {
+      const ForeignOp& step = graph_.ops[id];
+      return (step.is_inlined || step.is_view) && !step.graph->is_random;
+    };
     if (!std::ranges::all_of(work, is_repeatable)) return false;
     std::int64_t readers = 0;
     for (const OpId reader : readers_of(op)) {

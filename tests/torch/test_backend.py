@@ -70,12 +70,13 @@ def test_a_saved_image_serves_every_size(core_decides):
         assert_same(step(compiled, x, module=layers), step(model, x, module=layers))
 
 
-def test_a_row_norm_after_dropout_stays_with_inductors_random_numbers():
+def test_a_row_norm_after_dropout_is_taken_only_on_a_gpu():
     def model(x):
         return torch.nn.functional.layer_norm(x + torch.nn.functional.dropout(x, 0.5), [16])
 
-    (decision,) = normrun.torch.explain(model, draw(4, 16)).left
-    assert "inductor_random" in decision.reason
+    (decision,) = normrun.torch.explain(model, draw(4, 16)).passes["forward"]
+    assert "dropout_mask" in (decision.reason if DEVICE == "cpu" else decision.ops)
+    assert (decision.reason is None) == (DEVICE != "cpu")
 
 
 def test_a_relus_mask_is_computed_again_and_not_read():

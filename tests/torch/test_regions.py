@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from interpreter import Interpreted
 from networks import NETWORKS, Attention, ModulatedBlock, by_chunks, by_pairs, by_slices, input_for, network
 from normrun.torch._backend.replace import take_regions
-from normrun.torch._translation.aten import TRANSLATIONS, op_of
+from normrun.torch._translation.aten import TRANSLATIONS, Kind, op_of
 from support import DEVICE, DEVICE_TYPE, assert_same, channels_last, draw, error, shuffled, step
 from torch import nn
-from torch._inductor.inductor_prims import prepare_softmax_online
+from torch._inductor.inductor_prims import fma, prepare_softmax_online
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -282,12 +282,16 @@ def test_every_translation(core_decides):
         numbers += [torch.cat([y, x], 1), y.slice_scatter(x[..., :2], 2, 1, 3), y.select_scatter(x[:, 0], 1, -1)]
         places = torch.ops.prims.iota(4, start=1, step=2, dtype=torch.int64, device=x.device, requires_grad=False)
         numbers += [torch.where(places > 3, y, x), *prepare_softmax_online(y, -1)]
+        numbers += [F.pad(y, (1, -1, 0, 2), value=0.5), fma(y, x, p), torch.where(low.any(-1, True), y, x)]
         return masks, numbers, aten._unsafe_view(y, [6, 4]) * 2
 
     ops, reasons, calls = in_one_region(everything, draw(2, 3, 4, dtype=torch.float64))
     assert reasons == [None] and calls == {"normrun.region", "<built-in function getitem>"}
-    # Only Inductor writes `reshape`; the networks have it.
-    assert TRANSLATIONS.keys() - ops == {aten.reshape}
+    # Only Inductor writes these. The networks have `reshape`, and test_steps.py has the others.
+    assert {key for key in TRANSLATIONS.keys() - ops if TRANSLATIONS[key].kind is not Kind.STANDALONE} == {
+        aten.reshape,
+        "dropout_mask",
+    }
 
 
 def test_indices_are_compared_with_all_their_bits(core_decides):

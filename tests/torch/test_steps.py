@@ -128,6 +128,15 @@ def test_max_pooling_keeps_a_nan_and_sends_no_gradient_into_the_padding(core_dec
     assert torch.autograd.grad(y.sum(), x)[0].sum() == y.numel()
 
 
+@pytest.mark.parametrize(("layout", "is_taken"), [(torch.clone, False), (channels_last, True)])
+def test_a_gpu_takes_pooling_where_vectors_can_lie_along_the_channels(layout, is_taken, core_decides):
+    core_decides(arch="sm_90")
+    compiled = Interpreted(nn.MaxPool2d(3, 2))
+    y = compiled(layout(draw(16, 64, 47, 47)).requires_grad_())
+    y.backward(y)
+    assert [reason is None for reason in compiled.reasons] == [is_taken] * 2
+
+
 class TiedHead(nn.Module):
     def __init__(self, padding):
         super().__init__()
@@ -207,3 +216,17 @@ def test_returned_logits_get_a_gradient_only_if_they_are_used(mode, monkeypatch)
         got, zeroed = gradient(compiled, tokens, uses_logits)
         assert_same(got, gradient(model, tokens, uses_logits)[0])
     assert not zeroed
+
+
+def test_counters_that_others_read_are_counted_after_those_reads():
+    def model(x, counters):
+        y = F.layer_norm(x + sum(counters), [16]) @ x.T * counters[0]
+        for counter in counters:
+            counter += 2
+        return y
+
+    x, counters = draw(4, 16, dtype=torch.float64), [torch.tensor(start, device=DEVICE) for start in range(1, 5)]
+    copies, compiled = copy.deepcopy(counters), torch.compile(model, backend="normrun", fullgraph=True)
+    y, (code,) = run_and_get_code(compiled, x, counters)
+    assert_same([y, compiled(x, counters), counters], [model(x, copies), model(x, copies), copies])
+    assert code.count("_foreach_add_.Scalar(") == 1

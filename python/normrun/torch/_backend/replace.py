@@ -167,8 +167,6 @@ def _replace(graph: Graph, regions: list[_Region]) -> None:
         if not node.users:
             graph.erase_node(node)
     stable_topological_sort(graph)
-    batch_updates(graph)
-    add_products_in_place(graph)
     orders = {node: order for region in regions for node, order in region.orders.items()}
     prefer_orders(graph, {node: order for node, order in orders.items() if node not in results})
 
@@ -213,5 +211,7 @@ def take_regions(graph: Graph, is_inference: bool) -> list[Decision]:
     if regions:
         pin_strided_reads(graph, [node for region in regions for node in region.reordered])
         _replace(graph, regions)
+    batch_updates(graph)
+    add_products_in_place(graph)
     keep_strides_of_bases(graph)
     return decisions

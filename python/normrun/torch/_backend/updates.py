@@ -10,7 +10,7 @@ from torch.fx import Graph, Node
 from .._function import operators
 from .._private import fallback_handler, foreach_add_, foreach_copy_, register_lowering
 from .._translation.aten import aten
-from .._translation.fx import tensor_of
+from .._translation.fx import is_view, tensor_of
 
 _LEAST_TENSORS = 4
 
@@ -43,18 +43,18 @@ def _is_result_of_region(node: Node) -> bool:
 
 
 def _is_statistic(target: Node, source: Node, copy: Node) -> bool:
-    """Whether a region computes the vector's new value, and nothing else reads the old one."""
+    """Whether a region computes the vector's new value, and only the old one is ever read."""
     if not _is_result_of_region(source):
         return False
     old, new = tensor_of(target), tensor_of(source)
     is_vector = old.stride() == (1,) and str(old.shape) == str(new.shape) and old.dtype == new.dtype
-    return is_vector and target.users.keys() == {source.args[0], copy}
+    return is_vector and max(target.users) is copy
 
 
 def _is_counter(target: Node, source: Node, copy: Node) -> bool:
     adds_number = source.target is aten.add.Tensor and isinstance(source.args[1], int) and not source.kwargs
-    is_private = target.users.keys() == {source, copy} and len(source.users) == 1
-    return adds_number and is_private and tensor_of(target).dtype == torch.int64
+    is_last_use = max(target.users) is copy and len(source.users) == 1
+    return adds_number and source.args[0] is target and is_last_use and tensor_of(target).dtype == torch.int64
 
 
 def batch_updates(graph: Graph) -> None:
@@ -62,7 +62,9 @@ def batch_updates(graph: Graph) -> None:
     batches = collections.defaultdict(list)
     for copy in graph.find_nodes(op="call_function", target=aten.copy_.default):
         target, source = copy.args[:2]
-        if target.op != "placeholder" or copy.users or tensor_of(target).device != tensor_of(source).device:
+        if target.op != "placeholder" or copy.users or not isinstance(source, Node) or tensor_of(source) is None:
+            continue
+        if tensor_of(target).device != tensor_of(source).device or any(map(is_view, target.users)):
             continue
         kind = tensor_of(target).device, tensor_of(target).dtype
         if _is_statistic(target, source, copy):
