@@ -90,25 +90,34 @@ def test_attention_with_dropout_saves_its_scores_and_not_its_softmax(core_decide
 
 @pytest.mark.parametrize("layout", [torch.clone, channels_last])
 @pytest.mark.parametrize(
-    ("pool", "image", "left"),
+    ("pool", "image"),
     [
-        (nn.MaxPool2d(3, 2, 1), (8, 12), 0),
-        (nn.MaxPool2d((3, 2), (2, 1)), (9, 6), 0),
-        (nn.MaxPool2d(3, 2, ceil_mode=True), (8, 7), 0),
-        (nn.MaxPool2d(2, 1, dilation=2), (6, 6), 2),
-        (nn.AvgPool2d(2), (8, 7), 1),
-        (nn.AvgPool2d(3, 1, 1, divisor_override=2), (5, 6), 1),
-        (nn.AvgPool2d(2, 3), (8, 9), 1),
-        (nn.AvgPool2d(3, 2, 1, count_include_pad=False), (6, 6), 2),
+        (nn.MaxPool2d(3, 2, 1), (8, 12)),
+        (nn.MaxPool2d((3, 2), (2, 1)), (9, 6)),
+        (nn.MaxPool2d(3, 2, ceil_mode=True), (8, 7)),
+        (nn.AvgPool2d(2), (8, 7)),
+        (nn.AvgPool2d(3, 1, 1, divisor_override=2), (5, 6)),
+        (nn.AvgPool2d(2, 3), (8, 9)),
     ],
     ids=str,
 )
-def test_windows_both_ways_on_values_with_ties(pool, image, left, layout, core_decides):
+def test_pooling_of_values_with_ties_at_any_batch(pool, image, layout, core_decides):
     core_decides(takes_all=True)
-    compiled, x = Interpreted(pool), layout(draw(2, 8, *image, dtype=torch.float64).round())
-    # On a GPU, PyTorch 2.11 has a wrong gradient for the average over padded windows of a channels-last image.
-    assert_same(with_gradient(compiled, x), with_gradient(pool, x.contiguous()))
-    assert compiled.reasons == [None] * (2 - left)
+    compiled = Interpreted(pool, dynamic=None)
+    for batch in 3, 5:
+        x = layout(draw(batch, 8, *image, dtype=torch.float64).round())
+        got = with_gradient(lambda x: torch._dynamo.maybe_mark_dynamic(x, 0) or compiled(x), x)
+        # On a GPU, PyTorch 2.11 has a wrong gradient for the average over padded windows of a channels-last image.
+        assert_same(got, with_gradient(pool, x.contiguous()))
+    assert compiled.reasons == [None] * (2 if isinstance(pool, nn.MaxPool2d) else 1)
+
+
+@pytest.mark.parametrize("pool", [nn.MaxPool2d(2, 1, 0, 2), nn.AvgPool2d(3, 2, 1, count_include_pad=False)], ids=str)
+def test_windows_with_gaps_or_of_different_sizes_are_left(pool, core_decides):
+    core_decides(takes_all=True)
+    compiled, x = Interpreted(pool), draw(2, 8, 6, 6, dtype=torch.float64)
+    assert_same(with_gradient(compiled, x), with_gradient(pool, x))
+    assert not compiled.reasons
 
 
 @pytest.mark.parametrize(("scale", "has_atomics"), [((2, 3), False), (1.5, True)])

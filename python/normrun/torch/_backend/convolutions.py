@@ -23,6 +23,10 @@ def _has_window(weight: torch.Tensor) -> bool:
     return any(hint(size) > 1 for size in weight.shape[2:])
 
 
+def _is_converted(weight: Node) -> bool:
+    return op_of(weight) is prims.convert_element_type and weight.args[0].op == "placeholder"
+
+
 class Layouts:
     """Traced strides are eager PyTorch's, whose groupnorm and instancenorm make their tensors contiguous.
 
@@ -34,19 +38,18 @@ class Layouts:
         self._visible, self._matrices = handed_to_caller(graph), read_as_matrices(graph)
         is_forced = bool(convolutions) and decide_layout_opt(graph.owning_module, is_inference=is_inference)
         self._images: set[tuple[str, ...]] = set()
-        self._weights: set[Node] = set()
+        self._converted_weights: set[Node] = set()
         for node in convolutions:
             is_forward = op_of(node) is aten.convolution
             *images, weight = map(tensor_of, (node, *node.args[:2]) if is_forward else node.args[:3])
             if (is_forced and weight.dim() == 4) or any(map(_lies_channels_last, (*images, weight))):
                 self._images.update(_shape(image) for image in images if image.dim() in CHANNELS_LAST)
-                if is_forward and weight.dim() in CHANNELS_LAST and _has_window(weight):
-                    self._weights.add(node.args[1])
+                if is_forward and weight.dim() in CHANNELS_LAST and _has_window(weight) and _is_converted(node.args[1]):
+                    self._converted_weights.add(node.args[1])
 
     def is_channels_last(self, node: Node) -> bool:
         """The caller's own tensors keep their strides."""
-        is_converted_weight = node in self._weights and op_of(node) is prims.convert_element_type
-        is_read = is_converted_weight or _shape(tensor_of(node)) in self._images
+        is_read = node in self._converted_weights or _shape(tensor_of(node)) in self._images
         return is_read and node not in self._visible and node.op != "placeholder"
 
     def order_of(self, node: Node) -> Order:

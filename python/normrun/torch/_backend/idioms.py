@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch.fx import Graph, Node
 
 from .._private import inductor_random, inductor_seeds, lookup_seed, max_pool_offsets_to_indices, original_op_of
@@ -115,4 +114,4 @@ def view_seeds(inputs: list[Node]) -> None:
     """Inductor would copy each of a region's seeds with a kernel of its own."""
     for seed in inputs:
         if op_of(seed) is lookup_seed:
-            seed.target, seed.args = torch.ops.aten.select.int, (seed.args[0], 0, seed.args[1])
+            seed.target, seed.args = aten.select.int, (seed.args[0], 0, seed.args[1])
