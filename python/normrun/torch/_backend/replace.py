@@ -227,10 +227,9 @@ def take_regions(graph: Graph, is_inference: bool) -> list[Decision]:
     decisions += later_decisions
     for decision in decisions:
         _log.log(logging.INFO if decision.reason else logging.DEBUG, "%s", decision)
-    if with_products or others:
-        orders |= _replace(graph, others)
-        batch_updates(graph)
-        add_products_in_place(graph)
-        prefer_orders(graph, {node: orders[node] for node in graph.nodes if node in orders})
+    orders |= _replace(graph, others) if others else {}
+    prefer_orders(graph, {node: orders[node] for node in graph.nodes if node in orders})
+    batch_updates(graph)
+    add_products_in_place(graph)
     keep_strides_of_bases(graph)
     return decisions
