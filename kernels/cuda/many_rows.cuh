@@ -189,7 +189,8 @@ class ManyRows {
 #pragma unroll
     for (int index = 0; index < 2 * Count; ++index) pin(sums[index / Count][index % Count]);
 
-#pragma unroll
+    // A long epilogue stays a loop, so that it fits the instruction cache. Each round takes the first group of the sums.
+#pragma unroll(Config::unrolls ? groups : 1)
     for (int group = 0; group < groups; ++group) {
       VectorTotals<Totals> own;
       const auto own_parameters = parameters;
@@ -197,15 +198,29 @@ class ManyRows {
       for (int row = 0; row < 4; ++row) {
         Pack<float, 8> results[Part::matrices];
 #pragma unroll
-        for (int matrix = 0; matrix < Part::matrices; ++matrix) results[matrix] = vector_of(sums, row, matrix * groups + group);
+        for (int matrix = 0; matrix < Part::matrices; ++matrix) results[matrix] = vector_of(sums, row, matrix * groups);
         const auto own_loads = loaded[row % ahead];
-        if (const int next = 4 * group + row + ahead; next < 4 * groups)
-          loaded[row % ahead] = part_.epilogue.load(cell_at(tile, next % 4, next / 4));
+        if (const int next = group + (row + ahead) / 4; next < groups)
+          loaded[row % ahead] = part_.epilogue.load(cell_at(tile, (row + ahead) % 4, next));
         if (row == 3 && group + 1 < groups) parameters = part_.epilogue.load_parameters(cell_at(tile, 0, group + 1));
         part_.epilogue.finish(cell_at(tile, row, group), own_loads, own_parameters, results, own);
       }
-      if constexpr (reduces) totals[group].merge(own.scatter_over_lanes());
+      shift<16>(sums[0]);
+      shift<16>(sums[1]);
+      if constexpr (reduces) {
+        Totals total = totals[0];
+        total.merge(own.scatter_over_lanes());
+        shift<1>(totals);
+        totals[groups - 1] = total;
+      }
     }
+  }
+
+  /// Registers cannot be indexed by a variable, so a loop moves them `Distance` places down instead.
+  template <int Distance, class T, int Count>
+  NORMRUN_INLINE static void shift(T (&values)[Count]) {
+#pragma unroll
+    for (int index = 0; index + Distance < Count; ++index) values[index] = values[index + Distance];
   }
 
   NORMRUN_INLINE void store_partials(const Totals (&totals)[groups]) const {

@@ -105,6 +105,17 @@ class ProductGrouper {
   std::vector<int> levels_;
 };
 
+/// Whether the tensor is a reduction's result, or comes from one by work on no more elements.
+bool follows_statistics(const ForeignGraph& graph, TensorId tensor) {
+  const auto is_small_work = [&](OpId id) {
+    const ForeignOp& op = graph.ops[id];
+    return op.kind != OpKind::opaque && !is_product(op) && graph.tensors[op.results[0]].elements() <= graph.tensors[tensor].elements();
+  };
+  const auto reduces = [&](OpId op) { return graph.ops[op].kind == OpKind::reduction && graph.ops[op].graph->reduced_elements > graph.tensors[tensor].elements(); };
+  const OpId producer = graph.tensors[tensor].producer;
+  return is_small_work(producer) && std::ranges::any_of(reach(graph, {producer}, Direction::to_producers, is_small_work), reduces);
+}
+
 }  // namespace
 
 std::vector<Island> find_product_islands(const ForeignGraph& graph) {
@@ -117,7 +128,12 @@ std::vector<Island> find_product_islands(const ForeignGraph& graph) {
     for (const TensorId operand : is_product(op) ? op.operands : std::vector<TensorId>())
       operands.insert(graph.tensors[graph.base_of(operand)].producer);
   }
-  return islands_of_groups(graph, ProductGrouper(graph, false).find(), operands);
+  std::vector<Island> islands = islands_of_groups(graph, ProductGrouper(graph, false).find(), operands);
+  // An island that copies the end of another norm, as of a shortcut's, would leave that norm's statistics to the host.
+  std::erase_if(islands, [&](const Island& island) {
+    return std::ranges::any_of(island.inputs, [&](TensorId input) { return follows_statistics(graph, input); });
+  });
+  return islands;
 }
 
 std::string why_host_multiplies(const PlanSummary& plan) {

@@ -48,7 +48,7 @@ class ProductWriter {
   KernelSource write(const ManyRowTiling& tiling) && {
     begin({"many_rows"});
     write_config({fmt::format("int tile_columns = {}, stages = {}, cluster = {}", tiling.tile_columns, tiling.stages, tiling.cluster),
-                  fmt::format("bool permutes = {}", tiling.permutes)});
+                  fmt::format("bool permutes = {}, unrolls = {}", tiling.permutes, tiling.unrolls)});
     write_tensor_maps(tiling);
     write_a();
     write_parts(tiling.tile_columns);

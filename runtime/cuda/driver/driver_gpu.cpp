@@ -38,6 +38,10 @@ class DriverKernel final : public Kernel {
     check(driver().cuModuleGetFunction(&function_, module, name.c_str()), "find a kernel");
     check(driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shape.shared_bytes),
           "reserve shared memory");
+    if (shape.prefers_shared) {
+      check(driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
+            "prefer shared memory");
+    }
     if (shape.cluster_size > 8) {
       check(driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
             "allow large clusters");

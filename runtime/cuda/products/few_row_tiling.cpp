@@ -14,8 +14,9 @@ namespace {
 
 /// From the end of one dependent kernel to the first results of the next.
 constexpr double kernel_latency = 2;
-/// What a cuBLASLt product of few rows takes beyond moving its weights. It overlaps neither of its neighbours.
-constexpr double library_latency = 5;
+/// What a cuBLASLt product of few rows takes beyond moving its weights. It overlaps neither of its neighbours, and
+/// leaves a residual to the norm after it.
+constexpr double library_latency = 7;
 /// Without tensor cores, cuBLASLt takes this many times as long for more than a row or two.
 constexpr double library_float32_slowdown = 3;
 /// Of a busy memory. A ring with few slots is bound by it.
@@ -24,9 +25,6 @@ constexpr double memory_latency = 1;
 constexpr double widening_penalty = 1e9;
 /// What a block takes to add up and finish one tile, as far as its ring does not hide that.
 constexpr double tile_latency = 0.2;
-/// The cache lines that one SM can ask L2 for. A part of a line takes nearly as long as all of it.
-constexpr double sm_lines_a_microsecond = 310;
-constexpr int line_bytes = 128;
 /// The float32 FMAs that one SM runs beside their loads from shared memory.
 constexpr double sm_fmas_a_microsecond = 60e3;
 /// What a kernel loses if the next one cannot start beside it.
@@ -56,7 +54,8 @@ class FewRowTiler {
     if (const auto single = lay_out(strips, 1, rounds, shared_bytes); !form || (form->refills && single && !single->refills)) form = single;
     if (!form) return std::nullopt;
     const auto blocks = static_cast<int>(divide_up(tiles, rounds));
-    return ProductTiling{*form, blocks, share, shared_bytes, expected_microseconds(*form, blocks, rounds, share)};
+    const int used_bytes = form->ring_offset + form->slots * strips * strip_columns * ring_pitch_for(form->turns);
+    return ProductTiling{*form, blocks, share, knob("NR_FIT", 0) > (form->refills ? 1 : 0) ? used_bytes : shared_bytes, expected_microseconds(*form, blocks, rounds, share)};
   }
 
   double microseconds_apart() const {
@@ -113,14 +112,16 @@ class FewRowTiler {
     const int in_flight = (form.slots - (form.refills ? 1 : 0)) * form.strips * strip_columns * form.turns * turn_bytes;
     // Where two blocks fit an SM, one ring is mostly filled while the kernel before runs.
     const std::int64_t early_bytes = share > 1 ? std::min<std::int64_t>(in_flight, bytes_of(stored_, weights)) / (2 * on_sm) : 0;
-    const std::int64_t lines = (bytes_of(stored_, weights) - early_bytes) / (lead_.weights.layout.transposed ? line_bytes : width) +
-                               bytes_of(operand_, (form.holds_rows ? 1 : rounds) * rows_ * depth_) / line_bytes;
+    const std::int64_t lines = (bytes_of(stored_, weights) - early_bytes) / (lead_.weights.layout.transposed ? cache_line_bytes : width) +
+                               bytes_of(operand_, (form.holds_rows ? 1 : rounds) * rows_ * depth_) / cache_line_bytes;
     const std::int64_t fmas = operand_ == DType::float32 ? weights * rows_ : 0;
     const double busy = static_cast<double>(on_sm) * std::max(static_cast<double>(lines) / sm_lines_a_microsecond,
                                                               static_cast<double>(fmas) / sm_fmas_a_microsecond);
     const double waiting = form.refills ? memory_latency * static_cast<double>(divide_up(on_sm, share) * bytes_of(stored_, weights)) / in_flight : 0;
+    // Memory serves short pieces of many rows at a fraction of its rate.
+    const double slowdown = lead_.weights.layout.transposed ? 1 : 1 + cache_line_bytes / std::min(static_cast<double>(width), 64.0);
     return static_cast<double>(divide_up(on_sm, share)) * (kernel_latency + tile_latency * static_cast<double>(rounds - 1)) +
-           std::max({target_.microseconds_to_move(bytes), busy, waiting}) + (share == 1 ? late_start : 0);
+           std::max({slowdown * target_.microseconds_to_move(bytes), busy, waiting}) + (share == 1 ? late_start : 0);
   }
 
   const ProductKernel& kernel_;

@@ -7,6 +7,7 @@
 #include "cuda/products/operands.hpp"
 #include "cuda/products/stage_order.hpp"
 #include "cuda/products/tiling.hpp"
+#include "cuda/schedule/cost/cost_model.hpp"
 
 namespace normrun::cuda {
 namespace {
@@ -92,10 +93,18 @@ class Grouper {
 
   bool grow_many_rows(Group group) {
     std::function<void()> undo_split;
-    const auto split = [&](const Region& region) { return split_after_reductions(region, fusion_.buffers, capabilities_); };
+    std::optional<Region> rest;
+    const auto split = [&](const Region& region) {
+      std::optional<SplitRegion> parts = split_after_reductions(region, fusion_.buffers, capabilities_);
+      rest = parts ? parts->rest : std::nullopt;
+      return parts;
+    };
     for_each_reader(group, [&](Unit& reader, int /*result*/) {
-      return undo_split || (reader.region() != nullptr && reader.region()->reduced == 0 && take_epilogue(reader, group)) ||
-             (undo_split = take_front(reader, split, group));
+      if (reader.region() == nullptr || group.kernel.parts[0].epilogue || undo_split) return false;
+      const Region whole = *reader.region();
+      if (whole.reduced == 0 ? !take_epilogue(reader, group) : !(undo_split = take_front(reader, split, group))) return false;
+      group.kernel.parts.back().microseconds_apart = microseconds_of(whole) - (undo_split && rest ? microseconds_of(*rest) : 0);
+      return true;
     });
     const std::optional<TilingChoice> choice =
         group.kernel.parts.size() == 1 ? tile_with_best_prologue(group, &Grouper::take_converted_rows) : std::nullopt;
@@ -105,6 +114,12 @@ class Grouper {
     if (pays) commit(std::move(group), choice->tiling);
     if (!pays && undo_split) undo_split();
     return pays;
+  }
+
+  double microseconds_of(const Region& region) const {
+    const Workload workload(region);
+    const std::vector<Schedule> ranked = rank_schedules(workload, target_, largest_);
+    return ranked.empty() ? 0 : expected_microseconds(ranked.front(), workload, target_, largest_);
   }
 
   std::optional<TilingChoice> tile(Group& group) const {

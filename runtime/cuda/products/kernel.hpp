@@ -52,6 +52,8 @@ struct ProductPart {
   /// With many rows: what the epilogue runs and loads for one element.
   double instructions = 0;
   int loaded_bytes = 0;
+  /// With many rows: the expected time of the epilogue's work in a kernel of its own.
+  double microseconds_apart = 0;
 
   bool reduces() const { return epilogue && epilogue->reduced != 0; }
 };
@@ -85,6 +87,8 @@ struct ManyRowTiling {
   int cluster;
   /// TMA permutes the columns, so that each thread's sums are whole vectors.
   bool permutes;
+  /// The epilogue is written out for all of a tile's columns.
+  bool unrolls;
   /// The partial totals of each column.
   int partials;
 };

@@ -38,7 +38,7 @@ Operation plan_products(const ProductKernel& kernel, std::span<const Stage> stag
   const ProductTiling& tiling = kernel.tiling;
   const auto* const many = std::get_if<ManyRowTiling>(&tiling.form);
   const Size blocks = kernel.lead().gemm.batches * tiling.blocks;
-  const KernelShape shape{many != nullptr ? many_row_threads : few_row_threads, tiling.shared_bytes, many != nullptr ? many->cluster : 1, false};
+  const KernelShape shape{many != nullptr ? many_row_threads : few_row_threads, tiling.shared_bytes, many != nullptr ? many->cluster : 1, false, true};
   PlanSummary::Kernel summary = planner.describe(stages);
   summary.multiplier = PlanSummary::Multiplier::own;
   summary.cut_reason = "a product needs whole rows";

@@ -42,9 +42,9 @@ class ManyRowTiler {
         (!is_along_depth && width % stage_depth != 0))
       return std::nullopt;
     const auto blocks = static_cast<int>(clusters * cluster);
-    const ManyRowTiling form{tile_columns, stages, cluster, is_along_depth && columns_ % 32 == 0 && knob("NM_PERMUTE", 1) != 0,
+    const ManyRowTiling form{tile_columns, stages, cluster, is_along_depth && columns_ % 32 == 0 && knob("NM_PERMUTE", 1) != 0, part_.instructions < knob("NM_ROLL", 12),
                              part_.reduces() ? blocks / static_cast<int>(column_tiles) * consumer_warps : 0};
-    return ProductTiling{form, blocks, 1, stages * stage_bytes + stage_overhead_bytes, expected_microseconds(form, divide_up(tiles, clusters))};
+    return ProductTiling{form, blocks, 1, stages * stage_bytes + stage_overhead_bytes, expected_microseconds(form, blocks, divide_up(tiles, clusters))};
   }
 
   double microseconds_apart() const {
@@ -54,7 +54,12 @@ class ManyRowTiler {
       total += library_start + std::max(multiplications / sm_multiplications_a_microsecond / target_.sm_count,
                                           moving(row_bytes() + weight_bytes() + result_bytes(product)));
     }
-    if (part_.epilogue) total += kernel_start + moving(bytes_moved(*part_.epilogue, buffers_, largest_));
+    total += part_.microseconds_apart;
+    // A mere copy of the result, as into an image's layout, is no work that a host would have.
+    for (const Store& store : part_.epilogue ? part_.epilogue->stores : std::vector<Store>()) {
+      const Term& term = part_.epilogue->terms[store.term];
+      total -= term.kind == Term::Kind::load && term.access.buffer == lead_.result ? moving(result_bytes(lead_)) : 0;
+    }
     if (lead_.a.conversion) total += kernel_start + moving(2 * row_bytes());
     return total + knob("NM_FAVOUR", 0);
   }
@@ -73,7 +78,7 @@ class ManyRowTiler {
     return bytes_of(product.gemm.y.dtype, rows_ * columns_) * (product.gemm.c ? 2 : 1);
   }
 
-  double expected_microseconds(const ManyRowTiling& form, std::int64_t rounds) const {
+  double expected_microseconds(const ManyRowTiling& form, int blocks, std::int64_t rounds) const {
     std::int64_t bytes = row_bytes() + (part_.epilogue ? bytes_moved(*part_.epilogue, buffers_, largest_) : 0);
     for (const Product& product : part_.products) {
       const std::int64_t own = bytes_of(product.gemm.y.dtype, rows_ * columns_);
@@ -86,7 +91,10 @@ class ManyRowTiler {
     const double prologue = lead_.a.conversion ? 2 * lead_.a.conversion->instructions * tile_rows * padded_depth / sm_instructions_a_microsecond : 0;
     const double per_element = (part_.instructions + (part_.reduces() ? 4 : 0)) / matrices_ + (form.permutes ? 3 : 7);
     const double epilogue = per_element * tile_rows * form.tile_columns / sm_instructions_a_microsecond;
-    const double on_sm = static_cast<double>(rounds) * overlapped(products, std::max(prologue, epilogue));
+    // The epilogue's warps access half a cache line of each row at a time.
+    const double epilogue_lines = static_cast<double>(bytes - row_bytes() - matrices_ * weight_bytes()) / (cache_line_bytes / 2);
+    const double on_sm = std::max(static_cast<double>(rounds) * overlapped(products, std::max(prologue, epilogue)),
+                                  epilogue_lines / sm_lines_a_microsecond / blocks);
     // Nothing overlaps the first tile's products or the last one's epilogue.
     return kernel_start * (part_.reduces() ? 3 : 1) + std::min(products, epilogue) + overlapped(on_sm, moving(bytes));
   }

@@ -6,6 +6,10 @@
 
 namespace normrun::cuda {
 
+/// The cache lines that one SM can ask L2 for, other than by TMA. A part of a line takes nearly as long as all of it.
+constexpr double sm_lines_a_microsecond = 310;
+constexpr int cache_line_bytes = 128;
+
 /// A tiling, and the expected time of the same work as cuBLASLt's products and kernels of their own.
 struct TilingChoice {
   ProductTiling tiling;
