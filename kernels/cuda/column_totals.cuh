@@ -76,7 +76,8 @@ NORMRUN_INLINE inline void merge_partials(const Epilogue& epilogue) {
   if (column >= Columns) return;
   typename Epilogue::Totals totals;
 #pragma unroll 8
-  for (int index = thread_index() % 32; index < Count; index += 32) totals.merge(epilogue.partials()[column * Count + index]);
+  for (int index = thread_index() % 32; index < Count; index += 32)
+    totals.merge(epilogue.partials()[column * Count + index]);
   totals = merge_lanes<32>(totals);
   if (thread_index() % 32 == 0) epilogue.finish({column, 0, 0}, totals);
 }

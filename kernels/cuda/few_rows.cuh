@@ -52,7 +52,8 @@ class FewRows {
   template <int Count, class PrologueIndex, class Values>
   NORMRUN_INLINE void keep(const Position<PrologueIndex>& at, const Values& values) const {
     const int row = static_cast<int>(at.batch - batch_ * rows_);
-    if (at.live()) *row_element<RawVector<Operand, Count>>(row, static_cast<int>(at.loop)) = narrow<Operand, Count>(values);
+    if (at.live())
+      *row_element<RawVector<Operand, Count>>(row, static_cast<int>(at.loop)) = narrow<Operand, Count>(values);
   }
 
  private:
@@ -61,8 +62,9 @@ class FewRows {
   static constexpr int chunks = Map::run / chunk_depth;
   static constexpr int partial_pitch = partial_pitch_for(Config::strips);
   /// Rows that fit stay in shared memory from the first tile on. Others pass through a ring as the weights do.
-  static constexpr int row_pitch = (Config::holds_rows ? Map::steps : Config::slots) * Map::step_depth * sizeof(Operand) +
-                                   row_padding_for(chunks > 1);
+  static constexpr int row_pitch =
+      (Config::holds_rows ? Map::steps : Config::slots) * Map::step_depth * sizeof(Operand) +
+      row_padding_for(chunks > 1);
   /// A ring that must be refilled keeps one slot for the step that slower warps are still reading.
   static constexpr int steps_ahead = Config::refills ? Config::slots - 1 : Config::slots;
 
@@ -90,7 +92,7 @@ class FewRows {
       aim(cursor.tile);
 #pragma unroll 2
       for (int slot = 0; slot < steps_ahead; ++slot) {
-        if (cursor.tile < tiles) action(staggered(cursor.step), slot);
+        if (cursor.tile < tiles) action(cursor.step, slot);
         if (commits) cp_async_commit();
         advance(cursor);
       }
@@ -98,8 +100,9 @@ class FewRows {
     };
     const auto request_weights = [&](int step, int slot) NORMRUN_INLINE { ring_.request(step, slot); };
 
-    Cursor ahead = Config::loads_early ? fill_ring(request_weights, true)
-                                       : fill_ring([&](int step, int /*slot*/) NORMRUN_INLINE { ring_.prefetch(step); }, false);
+    Cursor ahead = Config::loads_early
+                       ? fill_ring(request_weights, true)
+                       : fill_ring([&](int step, int /*slot*/) NORMRUN_INLINE { ring_.prefetch(step); }, false);
     pdl_wait();
     request_first_rows();
     Config::loads_early ? cp_async_commit() : static_cast<void>(fill_ring(request_weights, true));
@@ -112,8 +115,8 @@ class FewRows {
 
     const auto refill = [&](int slot) NORMRUN_INLINE {
       if (ahead.tile < tiles) {
-        ring_.request(staggered(ahead.step), slot);
-        if (!Config::holds_rows) request_step_of_rows(ahead.step, slot);
+        ring_.request(ahead.step, slot);
+        if (!Config::holds_rows) request_rows<Map::step_depth>(ahead.step * Map::step_depth, slot * Map::step_depth);
         advance(ahead);
         launch_next_if_done();
       }
@@ -122,7 +125,8 @@ class FewRows {
 #pragma unroll 1
     for (int tile = first_tile_; tile < tiles; tile += Config::blocks) {
       with_part(
-          tile, [&](const auto& part, int own) NORMRUN_INLINE { multiply_tile(part, own, tile == first_tile_, refill); },
+          tile,
+          [&](const auto& part, int own) NORMRUN_INLINE { multiply_tile(part, own, tile == first_tile_, refill); },
           parts...);
     }
   }
@@ -143,7 +147,7 @@ class FewRows {
         refill(slot_ == 0 ? Config::slots - 1 : slot_ - 1);
       }
 #pragma unroll
-      for (int turn = 0; turn < Config::turns; ++turn) multiply_turn(part, tile, staggered(step), turn, multiplier);
+      for (int turn = 0; turn < Config::turns; ++turn) multiply_turn(part, tile, step, turn, multiplier);
       slot_ = Config::refills && slot_ + 1 == Config::slots ? 0 : slot_ + 1;
     }
 
@@ -218,22 +222,14 @@ class FewRows {
     }
   }
 
-  NORMRUN_INLINE void request_step_of_rows(int step, int slot) const {
-    request_rows<Map::step_depth>(staggered(step) * Map::step_depth, slot * Map::step_depth);
-  }
-
   NORMRUN_INLINE void request_first_rows() const {
     if constexpr (!Config::holds_rows) {
       static_assert(steps_ahead <= Map::steps);
-#pragma unroll
-      for (int step = 0; step < steps_ahead; ++step) request_step_of_rows(step, step);
+      request_rows<steps_ahead * Map::step_depth>(0, 0);
     } else if constexpr (!Config::has_prologue) {
       request_rows<Config::depth>(0, 0);
     }
   }
-
-  /// Blocks that stream their rows begin at different depths, so that they do not all wait for the same lines of L2.
-  NORMRUN_INLINE int staggered(int step) const { return Config::holds_rows || !Config::turns_start ? step : modulo(step + first_tile_, Map::steps); }
 
   NORMRUN_INLINE static float* partials(int warp, int row) {
     return reinterpret_cast<float*>(shared_memory() + Config::partials_offset) +
@@ -248,8 +244,8 @@ class FewRows {
     const Index own_row = min_of<Index>(row, rows_ - 1);
     const Index own_column = min_of(column, Part::columns - 1);
     return Cell<Index, Part::partner>{batch_, own_row, own_column,
-                                           (batch_ * rows_ + own_row) * Part::columns + own_column,
-                                           row >= rows_ || column >= Part::columns};
+                                      (batch_ * rows_ + own_row) * Part::columns + own_column,
+                                      row >= rows_ || column >= Part::columns};
   }
 
   /// Adds up the warps' partial sums of a cell, and passes them to its epilogue.

@@ -290,10 +290,10 @@ NORMRUN_INLINE inline Word narrow_float4(float first, float second) {
 /// Adds a 16 by 16 matrix times a 16 by 8 one to `sums`, on tensor cores. All three are spread over the warp's lanes.
 template <bool IsBfloat16>
 NORMRUN_INLINE inline void mma(float (&sums)[4], const Word (&a)[4], const Word (&b)[2]) {
-#define NORMRUN_MMA(type)                                                     \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type         \
+#define NORMRUN_MMA(type)                                                             \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
                ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])   \
+               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
   if constexpr (IsBfloat16) {
     NORMRUN_MMA("bf16");

@@ -39,10 +39,11 @@ NORMRUN_INLINE inline void mbarrier_arrive(Mbarrier* barrier) {
 
 /// Arrives at the same barrier of the cluster's block `block`.
 NORMRUN_INLINE inline void mbarrier_arrive_in(Mbarrier* barrier, int block) {
-  asm volatile("{ .reg .b32 own; mapa.shared::cluster.u32 own, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [own]; }" ::"r"(
-                   shared_address(barrier)),
-               "r"(block)
-               : "memory");
+  asm volatile(
+      "{ .reg .b32 own; mapa.shared::cluster.u32 own, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [own]; }" ::"r"(
+          shared_address(barrier)),
+      "r"(block)
+      : "memory");
 }
 
 /// Waits for the phase of this parity. Unlike `mbarrier_wait`, it acquires no other block's ordinary writes.
@@ -55,13 +56,12 @@ NORMRUN_INLINE inline void mbarrier_wait_in_block(Mbarrier* barrier, Word parity
 
 #define NORMRUN_TMA(rank, multicast) \
   "cp.async.bulk.tensor." rank ".shared::cluster.global.mbarrier::complete_tx::bytes" multicast " [%0], [%1, "
-#define NORMRUN_TMA_OPERANDS                                                                        \
+#define NORMRUN_TMA_OPERANDS                                                                     \
   ::"r"(shared_address(shared)), "l"(&map), "r"(shared_address(barrier)), "r"(first), "r"(last), \
-      "h"(static_cast<unsigned short>((1 << Blocks) - 1))                                           \
-      : "memory"
+      "h"(static_cast<unsigned short>((1 << Blocks) - 1)) : "memory"
 
-/// Starts copying the box at `first` along the map's first axis and `last` along its last, to the same place in `Blocks`
-/// blocks of the cluster. Elements outside the tensor become zeros.
+/// Starts copying the box at `first` along the map's first axis and `last` along its last, to the same place in
+/// `Blocks` blocks of the cluster. Elements outside the tensor become zeros.
 template <int Rank, int Blocks>
 NORMRUN_INLINE inline void tma_load(void* shared, const TensorMap& map, Mbarrier* barrier, int first, int last) {
   if constexpr (Rank == 2 && Blocks == 1) {
@@ -75,8 +75,8 @@ NORMRUN_INLINE inline void tma_load(void* shared, const TensorMap& map, Mbarrier
   }
 }
 
-/// Tells wgmma of swizzled lines of 128 bytes. Lines across the depth come in panels of 64 by 64 elements. Adding 1 to a
-/// descriptor moves it 16 bytes on.
+/// Tells wgmma of swizzled lines of 128 bytes. Lines across the depth come in panels of 64 by 64 elements. Adding 1 to
+/// a descriptor moves it 16 bytes on.
 using Descriptor = unsigned long long;
 
 NORMRUN_INLINE inline Descriptor descriptor_of(const void* shared) {
@@ -97,15 +97,18 @@ NORMRUN_INLINE inline void wgmma_wait() {
 NORMRUN_INLINE inline void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
 
 #define NORMRUN_SUMS_4(at) "+f"(sums[at]), "+f"(sums[(at) + 1]), "+f"(sums[(at) + 2]), "+f"(sums[(at) + 3])
-#define NORMRUN_SUMS_16(at) NORMRUN_SUMS_4(at), NORMRUN_SUMS_4((at) + 4), NORMRUN_SUMS_4((at) + 8), NORMRUN_SUMS_4((at) + 12)
+#define NORMRUN_SUMS_16(at) \
+  NORMRUN_SUMS_4(at), NORMRUN_SUMS_4((at) + 4), NORMRUN_SUMS_4((at) + 8), NORMRUN_SUMS_4((at) + 12)
 #define NORMRUN_SUMS_32(at) NORMRUN_SUMS_16(at), NORMRUN_SUMS_16((at) + 16)
-#define NORMRUN_TEN(tens) "%" #tens "0, %" #tens "1, %" #tens "2, %" #tens "3, %" #tens "4, %" #tens "5, %" #tens "6, %" #tens "7, %" #tens "8, %" #tens "9, "
+#define NORMRUN_TEN(tens)                                                                                           \
+  "%" #tens "0, %" #tens "1, %" #tens "2, %" #tens "3, %" #tens "4, %" #tens "5, %" #tens "6, %" #tens "7, %" #tens \
+  "8, %" #tens "9, "
 #define NORMRUN_THIRTY NORMRUN_TEN() NORMRUN_TEN(1) NORMRUN_TEN(2)
 #define NORMRUN_SIXTY NORMRUN_THIRTY NORMRUN_TEN(3) NORMRUN_TEN(4) NORMRUN_TEN(5)
-#define NORMRUN_WGMMA_AS(type, columns, sums_text, a_and_b, adds_text, across_text, ...)                              \
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, " adds_text ", 0; wgmma.mma_async.sync.aligned.m64n" columns "k16.f32." \
-               type "." type " {" sums_text "}, " a_and_b ", p, 1, 1, 0, " across_text "; }"                          \
-               : __VA_ARGS__                                                                                          \
+#define NORMRUN_WGMMA_AS(type, columns, sums_text, a_and_b, adds_text, across_text, ...)                    \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, " adds_text ", 0; wgmma.mma_async.sync.aligned.m64n" columns \
+               "k16.f32." type "." type " {" sums_text "}, " a_and_b ", p, 1, 1, 0, " across_text "; }"     \
+               : __VA_ARGS__                                                                                \
                : "l"(a), "l"(b), "r"(int{adds}), "n"(int{IsAcrossDepth}))
 #define NORMRUN_WGMMA(...)                 \
   if constexpr (IsBfloat16) {              \
@@ -114,17 +117,18 @@ NORMRUN_INLINE inline void pin(float& sum) { asm volatile("" : "+f"(sum)::"memor
     NORMRUN_WGMMA_AS("f16", __VA_ARGS__);  \
   }
 
-/// Starts a warpgroup's product of 64 rows of `a` with `2 * Count` columns of `b`, over a depth of 16. The lane 4g + t of
-/// warp w gets the rows 16w + g and 8 further on: sum 4j + 2r + e is in its row r and the column 8j + 2t + e.
+/// Starts a warpgroup's product of 64 rows of `a` with `2 * Count` columns of `b`, over a depth of 16. The lane 4g + t
+/// of warp w gets the rows 16w + g and 8 further on: sum 4j + 2r + e is in its row r and the column 8j + 2t + e.
 template <bool IsBfloat16, bool IsAcrossDepth, int Count>
 NORMRUN_INLINE inline void wgmma(float (&sums)[Count], Descriptor a, Descriptor b, bool adds) {
   if constexpr (Count == 32) {
     NORMRUN_WGMMA("64", NORMRUN_THIRTY "%30, %31", "%32, %33", "%34", "%35", NORMRUN_SUMS_32(0))
   } else if constexpr (Count == 64) {
-    NORMRUN_WGMMA("128", NORMRUN_SIXTY "%60, %61, %62, %63", "%64, %65", "%66", "%67", NORMRUN_SUMS_32(0), NORMRUN_SUMS_32(32))
+    NORMRUN_WGMMA("128", NORMRUN_SIXTY "%60, %61, %62, %63", "%64, %65", "%66", "%67", NORMRUN_SUMS_32(0),
+                  NORMRUN_SUMS_32(32))
   } else {
-    NORMRUN_WGMMA("192", NORMRUN_SIXTY NORMRUN_TEN(6) NORMRUN_TEN(7) NORMRUN_TEN(8) "%90, %91, %92, %93, %94, %95", "%96, %97",
-                  "%98", "%99", NORMRUN_SUMS_32(0), NORMRUN_SUMS_32(32), NORMRUN_SUMS_32(64))
+    NORMRUN_WGMMA("192", NORMRUN_SIXTY NORMRUN_TEN(6) NORMRUN_TEN(7) NORMRUN_TEN(8) "%90, %91, %92, %93, %94, %95",
+                  "%96, %97", "%98", "%99", NORMRUN_SUMS_32(0), NORMRUN_SUMS_32(32), NORMRUN_SUMS_32(64))
   }
 }
 

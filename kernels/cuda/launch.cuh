@@ -88,7 +88,8 @@ constexpr int ring_pitch_for(int turns) { return turns * turn_bytes + 64; }
 constexpr int row_padding_for(bool widens) { return widens ? 16 : 64; }
 constexpr int partial_pitch_for(int strips) { return strips * strip_columns + 4; }
 
-/// A many-row product's tile has this many rows, and a stage this much of the depth. Its two consumers have 4 warps each.
+/// A many-row product's tile has this many rows, and a stage this much of the depth. Its two consumers have 4 warps
+/// each.
 constexpr int tile_rows = 128;
 constexpr int stage_depth = 64;
 constexpr int consumer_warps = 8;

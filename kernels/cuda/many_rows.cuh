@@ -21,7 +21,8 @@ class ManyRows {
   NORMRUN_INLINE void run(const TensorMaps<Part::matrices>& maps) {
     if (thread_index() == 0) {
       stages_.open();
-      for (int consumer = 0; consumer < 2; ++consumer) mbarrier_init(stages_.spare_barriers() + consumer, consumer_warps / 2);
+      for (int consumer = 0; consumer < 2; ++consumer)
+        mbarrier_init(stages_.spare_barriers() + consumer, consumer_warps / 2);
       fence_async_proxy();
     }
     sync_block();
@@ -45,6 +46,11 @@ class ManyRows {
   static constexpr bool reduces = !same_type<Totals, NoTotals>;
   static_assert(!reduces || clusters % Part::tiles == 0, "a block that reduces keeps to its columns");
 
+  /// A narrow tile leaves registers for a thread to keep all its columns' totals. Otherwise its warp merges them after
+  /// each tile, and it keeps one column of each group.
+  static constexpr bool keeps_vectors = reduces && Config::tile_columns == 64 && sizeof(Totals) <= 12;
+  using GroupTotals = typename Conditional<keeps_vectors, VectorTotals<Totals>, Totals>::Type;
+
   struct Tile {
     int row;
     int column;
@@ -62,7 +68,8 @@ class ManyRows {
     for (int number = block_index() / Config::cluster; number < tile_count(); number += clusters) {
       const Tile tile = tile_at(number);
 #pragma unroll 1
-      for (int k = 0; k < Config::depth; k += stage_depth) stages_.fill(maps, a_.matrix(0, 0), rows_, part_, tile.row, tile.column, k);
+      for (int k = 0; k < Config::depth; k += stage_depth)
+        stages_.fill(maps, a_.matrix(0, 0), rows_, part_, tile.row, tile.column, k);
     }
     pdl_launch();
     // The other block's consumers arrive at this block's barriers, so it may not end before they have.
@@ -71,7 +78,7 @@ class ManyRows {
 
   NORMRUN_INLINE void consume() {
     const int consumer = warp_ / 4;
-    Totals totals[groups];
+    GroupTotals totals[groups];
     if (consumer == 1) stages_.skip(Stages::per_tile);
     Word parity = consumer ^ 1;
     for (int number = block_index() / Config::cluster + consumer * clusters; number < tile_count();
@@ -156,7 +163,7 @@ class ManyRows {
 #pragma unroll
     for (int lane = 0; lane < 8; ++lane)
       values.lane[lane] = sums[own_row / 2][16 * group + lane / 2 * 4 + own_row % 2 * 2 + lane % 2];
-    // Otherwise the four lanes of a row transpose their pairs.
+      // Otherwise the four lanes of a row transpose their pairs.
 #pragma unroll
     for (int bit = 1; bit <= 2 && !Config::permutes; bit *= 2) {
       const bool is_upper = (lane_ & bit) != 0;
@@ -174,7 +181,7 @@ class ManyRows {
   }
 
   template <int Count>
-  NORMRUN_INLINE void finish(const Tile& tile, float (&sums)[2][Count], Totals (&totals)[groups]) {
+  NORMRUN_INLINE void finish(const Tile& tile, float (&sums)[2][Count], GroupTotals (&totals)[groups]) {
     using Epilogue = decltype(Part::epilogue);
     // The loads run as many vectors ahead of their use as the registers allow.
     constexpr int spare_bytes = Config::tile_columns == 64 ? 256 : Config::tile_columns == 128 ? 96 : 16;
@@ -189,10 +196,12 @@ class ManyRows {
 #pragma unroll
     for (int index = 0; index < 2 * Count; ++index) pin(sums[index / Count][index % Count]);
 
-    // A long epilogue stays a loop, so that it fits the instruction cache. Each round takes the first group of the sums.
+      // A long epilogue stays a loop, so that it fits the instruction cache. Each round takes the first group of the
+      // sums.
 #pragma unroll(Config::unrolls ? groups : 1)
     for (int group = 0; group < groups; ++group) {
       VectorTotals<Totals> own;
+      if constexpr (keeps_vectors) own = totals[0];
       const auto own_parameters = parameters;
 #pragma unroll
       for (int row = 0; row < 4; ++row) {
@@ -208,8 +217,12 @@ class ManyRows {
       shift<16>(sums[0]);
       shift<16>(sums[1]);
       if constexpr (reduces) {
-        Totals total = totals[0];
-        total.merge(own.scatter_over_lanes());
+        GroupTotals total = totals[0];
+        if constexpr (keeps_vectors) {
+          total = own;
+        } else {
+          total.merge(own.scatter_over_lanes());
+        }
         shift<1>(totals);
         totals[groups - 1] = total;
       }
@@ -223,13 +236,21 @@ class ManyRows {
     for (int index = 0; index + Distance < Count; ++index) values[index] = values[index + Distance];
   }
 
-  NORMRUN_INLINE void store_partials(const Totals (&totals)[groups]) const {
+  NORMRUN_INLINE void store_partials(GroupTotals (&totals)[groups]) const {
     const int cluster = block_index() / Config::cluster;
-    const int number = (cluster / Part::tiles * Config::cluster + block_index() % Config::cluster) * consumer_warps + warp_;
+    const int number =
+        (cluster / Part::tiles * Config::cluster + block_index() % Config::cluster) * consumer_warps + warp_;
 #pragma unroll
     for (int group = 0; group < groups; ++group) {
       const int column = tile_at(cluster).column + group * 32 + lane_ % 4 * 8 + lane_ / 4;
-      if (column < Part::columns) part_.epilogue.partials()[column * (Config::blocks / Part::tiles * consumer_warps) + number] = totals[group];
+      Totals total;
+      if constexpr (keeps_vectors) {
+        total = totals[group].scatter_over_lanes();
+      } else {
+        total = totals[group];
+      }
+      if (column < Part::columns)
+        part_.epilogue.partials()[column * (Config::blocks / Part::tiles * consumer_warps) + number] = total;
     }
   }
 

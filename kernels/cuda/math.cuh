@@ -20,13 +20,17 @@ NORMRUN_INLINE inline unsigned long long wrapping(long long x) { return x; }
 NORMRUN_INLINE inline float fast_exp(float x) { return fast_exp2(x * 1.44269504F); }
 NORMRUN_INLINE inline double fast_exp(double x) { return ::exp(x); }
 
-/// A minimax quotient of two polynomials, within 5e-7 of erf's own size. It takes two thirds of the instructions of CUDA's
-/// erf, which selects each coefficient by the range of x. The quotient passes 1 before 4.1, so large values give exactly 1.
+/// A minimax quotient of two polynomials, within 5e-7 of erf's own size. It takes two thirds of the instructions of
+/// CUDA's erf, which selects each coefficient by the range of x. The quotient passes 1 before 4.1, so large values give
+/// exactly 1.
 NORMRUN_INLINE inline float fast_erf(float x) {
   const float size = min_or_nan(::fabs(x), 4.1F);
   const float square = size * size;
-  const auto polynomial = [&](float sum, auto... coefficients) { return ((sum = ::fma(sum, square, coefficients)), ...); };
-  const float above = polynomial(2.050086e-06F, 2.8488346e-04F, 3.7656396e-03F, 5.2748792e-02F, 0.19040696F, 1.1283791F);
+  const auto polynomial = [&](float sum, auto... coefficients) {
+    return ((sum = ::fma(sum, square, coefficients)), ...);
+  };
+  const float above =
+      polynomial(2.050086e-06F, 2.8488346e-04F, 3.7656396e-03F, 5.2748792e-02F, 0.19040696F, 1.1283791F);
   const float below = polynomial(3.809174e-05F, 1.1625413e-03F, 1.4969261e-02F, 0.11410932F, 0.5020765F, 1.0F);
   return ::copysign(min_or_nan(size * above * fast_reciprocal(below), 1.0F), x);
 }

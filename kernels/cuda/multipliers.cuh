@@ -1,7 +1,7 @@
 // A warp's products of a few rows with strips of 8 columns of weights.
 //
-// The four lanes 4g to 4g + 3 hold column g of each strip, each with its own chunk: 16 bytes along the depth. A sum does
-// not depend on the order of its depth, so the chunks are used as they lie in memory.
+// The four lanes 4g to 4g + 3 hold column g of each strip, each with its own chunk: 16 bytes along the depth. A sum
+// does not depend on the order of its depth, so the chunks are used as they lie in memory.
 #pragma once
 
 #include "elements.cuh"

@@ -1,8 +1,8 @@
 // The stages in shared memory through which a many-row product's operands pass, and the warp that fills them.
 //
 // A stage holds a tile's rows of `a`, then its columns of weights, over 64 of the depth. All lie in lines of 128 bytes,
-// whose 16-byte pieces are swizzled. The blocks of a cluster take the same columns, so each copies a share of the weights
-// for all of them.
+// whose 16-byte pieces are swizzled. The blocks of a cluster take the same columns, so each copies a share of the
+// weights for all of them.
 #pragma once
 
 #include "hardware_sm90.cuh"
@@ -77,7 +77,8 @@ class OperandStages {
         if constexpr (Config::permutes) {
           tma_load<5, Config::cluster>(to, map, full, k, column / 32);
         } else {
-          tma_load<2, Config::cluster>(to, map, full, Config::is_along_depth ? k : column, Config::is_along_depth ? column : k);
+          tma_load<2, Config::cluster>(to, map, full, Config::is_along_depth ? k : column,
+                                       Config::is_along_depth ? column : k);
         }
       }
     }
@@ -95,14 +96,18 @@ class OperandStages {
   static constexpr int box_columns = Config::is_along_depth ? Config::tile_columns / 2 : stage_depth;
   static constexpr int boxes = Config::tile_columns / box_columns;
 
-  NORMRUN_INLINE Mbarrier* barriers() const { return reinterpret_cast<Mbarrier*>(memory_ + Config::stages * stage_bytes); }
+  NORMRUN_INLINE Mbarrier* barriers() const {
+    return reinterpret_cast<Mbarrier*>(memory_ + Config::stages * stage_bytes);
+  }
 
-  NORMRUN_INLINE void wait_until_empty() const { mbarrier_wait_in_block(barriers() + Config::stages + stage_, parity_ ^ 1); }
+  NORMRUN_INLINE void wait_until_empty() const {
+    mbarrier_wait_in_block(barriers() + Config::stages + stage_, parity_ ^ 1);
+  }
 
   /// TMA needs aligned tensors. This is slow, and leaves the same bytes.
   template <class Part>
-  NORMRUN_INLINE void copy_by_element(Matrix<Operand> a, int row_count, const Part& part, int first_row, int first_column,
-                                      int first_k) const {
+  NORMRUN_INLINE void copy_by_element(Matrix<Operand> a, int row_count, const Part& part, int first_row,
+                                      int first_column, int first_k) const {
     const auto put = [](char* lines, int line, int place, const Operand* from) {
       reinterpret_cast<Operand*>(swizzled(lines, line, place / 8))[place % 8] = from != nullptr ? *from : Operand{};
     };

@@ -43,7 +43,8 @@ struct Part {
   Weights weights;
   Epilogue epilogue;
 
-  /// With few rows: the first column of a tile's strip. Partners that are far apart lie in an even strip and the odd one after it.
+  /// With few rows: the first column of a tile's strip. Partners that are far apart lie in an even strip and the odd
+  /// one after it.
   NORMRUN_INLINE static int first_column(int tile, int strip) {
     constexpr int distance = Partner > strip_columns ? Partner : strip_columns;
     const int first = tile * (TileColumns / 2) + strip / 2 * strip_columns;

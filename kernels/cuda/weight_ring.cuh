@@ -6,7 +6,8 @@
 
 namespace normrun {
 
-/// How a block's threads share the depth. In one turn, each lane takes a run of 16 bytes of its column, and the block 512.
+/// How a block's threads share the depth. In one turn, each lane takes a run of 16 bytes of its column, and the block
+/// 512.
 template <class Config>
 struct DepthMap {
   static constexpr int warps = Config::threads / 32;

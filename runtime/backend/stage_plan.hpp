@@ -32,8 +32,8 @@ class StagePlanner {
   PlanSummary::Kernel describe(std::span<const Stage> stages) const;
   /// `sizes` are the largest. Returns the buffer of `scratch_bytes` that is the kernel's own while it runs. The
   /// stages hand the buffers in `on_chip` to each other, so those take no memory.
-  int add(std::span<const Stage> stages, PlanSummary::Kernel kernel, SymbolValues sizes,
-          std::int64_t scratch_bytes = 0, const std::vector<int>& on_chip = {});
+  int add(std::span<const Stage> stages, PlanSummary::Kernel kernel, SymbolValues sizes, std::int64_t scratch_bytes = 0,
+          const std::vector<int>& on_chip = {});
   StagePlan finish(int streams, bool reuse) &&;
 
  private:

@@ -65,7 +65,8 @@ class Planner {
         cuts_(std::move(cuts)),
         op_names_(request.op_names()),
         fusion_(fuse(*request.program, request.options.fuse, capabilities, cuts_)),
-        products_(request.options.fuse && knob("NR_PRODUCTS", 1) ? group_products(fusion_, *request.program, target, capabilities) : ProductKernels()),
+        products_(request.options.fuse ? group_products(fusion_, *request.program, target, capabilities)
+                                       : ProductKernels()),
         samples_(sample_sizes(*request.program, fusion_.symbol_count)),
         planner_(fusion_, op_names_) {}
 
@@ -85,8 +86,8 @@ class Planner {
     schedules_.emplace_back();
     if (const auto found = products_.find(first); found != products_.end()) {
       const bool follows_own_kernel = !operations_.empty() && !std::holds_alternative<LibraryCall>(operations_[0].work);
-      operations_.push_back(plan_products(found->second, std::span(fusion_.stages).subspan(first, found->second.stages), fusion_,
-                                          *request_.program, samples_.front(), follows_own_kernel, planner_));
+      operations_.push_back(plan_products(found->second, std::span(fusion_.stages).subspan(first, found->second.stages),
+                                          fusion_, *request_.program, samples_.front(), follows_own_kernel, planner_));
       return found->second.stages;
     }
     const std::vector<Stage> stages = request_.options.fuse

@@ -81,10 +81,12 @@ class Launcher final : public Runner {
   void prepare(const Operation& operation, State& state) const {
     for (const Variant& variant : variants_of(operation)) {
       state.params.resize(variant.schedules.size());
-      const auto maps = std::ranges::count(variant.source.arguments, KernelArgument::Kind::tensor_map, &KernelArgument::kind);
+      const auto maps =
+          std::ranges::count(variant.source.arguments, KernelArgument::Kind::tensor_map, &KernelArgument::kind);
       // A tensor map's alignment also pads the end of the arguments, by less than its own size.
       const std::size_t map_words = maps == 0 ? 0 : (maps + 1) * tensor_map_words;
-      state.words.resize(std::max(state.words.size(), state.params.size() * params_words + map_words + variant.source.arguments.size()));
+      state.words.resize(std::max(state.words.size(),
+                                  state.params.size() * params_words + map_words + variant.source.arguments.size()));
     }
     if (const Gemm* gemm = gemm_of(operation))
       state.gemm_runner = gpu_.make_gemm_runner(*gemm, loaded_.largest_sizes, plan_.target.sm_limit());
@@ -156,7 +158,8 @@ class Launcher final : public Runner {
     for (int link = 0; link < count_of(chain.kernels); ++link) {
       const bool is_aligned = fill_arguments(chain.kernels[link].source, states_[index], 0, call);
       const std::int64_t blocks = divide_up(chain.threads[link].value(sizes_), chain.kernels[link].shape.threads);
-      (is_aligned ? loaded_.kernels : *unaligned_kernels_)[index][link]->launch(blocks, states_[index].words, stream, overlaps || link > 0);
+      (is_aligned ? loaded_.kernels : *unaligned_kernels_)[index][link]->launch(blocks, states_[index].words, stream,
+                                                                                overlaps || link > 0);
     }
   }
 

@@ -28,7 +28,8 @@ void classify(const Program& program, OpGraph& graph) {
     if (primitive == Primitive::matmul) {
       graph.kind = OpKind::product;
       graph.rows = elements_of(program, value) / instruction.shape.back().value(program.largest_sizes());
-    } else if (instruction.is_library_call() || primitive == Primitive::scatter) refuse("", "it takes a kernel of its own");
+    } else if (instruction.is_library_call() || primitive == Primitive::scatter)
+      refuse("", "it takes a kernel of its own");
     if (primitive == Primitive::scatter_add) graph.kind = OpKind::standalone;
     graph.is_random |= primitive == Primitive::random;
     if (primitive == Primitive::concat && count_of(instruction.operands) > max_concat_parts)

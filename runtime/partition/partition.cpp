@@ -64,7 +64,8 @@ class Chooser {
     plan_all();
     return map_to_vector(candidates, [&](Candidate candidate) {
       if (const Trial* const trial = candidate.trial)
-        candidate.decision.reason = !trial->failure.empty() || !objection_ ? trial->failure : why_host_multiplies(trial->plan);
+        candidate.decision.reason =
+            !trial->failure.empty() || !objection_ ? trial->failure : why_host_multiplies(trial->plan);
       return candidate.decision;
     });
   }

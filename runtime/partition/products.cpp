@@ -1,5 +1,5 @@
-// As among the groups of norms, an op's level counts how often a path to it has left normrun's ops, and a group stays on
-// one level. A product of many rows needs its operands in memory, so it begins a level too.
+// As among the groups of norms, an op's level counts how often a path to it has left normrun's ops, and a group stays
+// on one level. A product of many rows needs its operands in memory, so it begins a level too.
 #include "partition/products.hpp"
 
 #include "base/algorithms.hpp"
@@ -54,14 +54,17 @@ class ProductGrouper {
   bool can_work(const ForeignOp& op) const {
     // Sizes that vary may grow far beyond few rows, and PyTorch may then use TF32, which normrun never does.
     if (is_product(op)) {
-      const bool may_use_tf32 = graph_.tensors[op.results[0]].dtype == DType::float32 && op.graph->document.contains("symbols");
+      const bool may_use_tf32 =
+          graph_.tensors[op.results[0]].dtype == DType::float32 && op.graph->document.contains("symbols");
       return has_few_rows(op) == of_few_rows_ && !may_use_tf32;
     }
-    if (op.kind == OpKind::opaque || op.kind == OpKind::constant || op.kind == OpKind::standalone || op.graph->is_random)
+    if (op.kind == OpKind::opaque || op.kind == OpKind::constant || op.kind == OpKind::standalone ||
+        op.graph->is_random)
       return false;
     if (op.kind == OpKind::view && !is_working_[graph_.tensors[op.operands[0]].producer]) return false;
     const auto is_small = [&](TensorId tensor) { return graph_.tensors[tensor].elements() <= largest_small_; };
-    return of_few_rows_ ? std::ranges::all_of(op.results, is_small) && std::ranges::all_of(op.operands, is_small) : !op.moves();
+    return of_few_rows_ ? std::ranges::all_of(op.results, is_small) && std::ranges::all_of(op.operands, is_small)
+                        : !op.moves();
   }
 
   Ops connected_to(OpId product) const {
@@ -109,11 +112,16 @@ class ProductGrouper {
 bool follows_statistics(const ForeignGraph& graph, TensorId tensor) {
   const auto is_small_work = [&](OpId id) {
     const ForeignOp& op = graph.ops[id];
-    return op.kind != OpKind::opaque && !is_product(op) && graph.tensors[op.results[0]].elements() <= graph.tensors[tensor].elements();
+    return op.kind != OpKind::opaque && !is_product(op) &&
+           graph.tensors[op.results[0]].elements() <= graph.tensors[tensor].elements();
   };
-  const auto reduces = [&](OpId op) { return graph.ops[op].kind == OpKind::reduction && graph.ops[op].graph->reduced_elements > graph.tensors[tensor].elements(); };
+  const auto reduces = [&](OpId op) {
+    return graph.ops[op].kind == OpKind::reduction &&
+           graph.ops[op].graph->reduced_elements > graph.tensors[tensor].elements();
+  };
   const OpId producer = graph.tensors[tensor].producer;
-  return is_small_work(producer) && std::ranges::any_of(reach(graph, {producer}, Direction::to_producers, is_small_work), reduces);
+  return is_small_work(producer) &&
+         std::ranges::any_of(reach(graph, {producer}, Direction::to_producers, is_small_work), reduces);
 }
 
 }  // namespace
@@ -121,7 +129,8 @@ bool follows_statistics(const ForeignGraph& graph, TensorId tensor) {
 std::vector<Island> find_product_islands(const ForeignGraph& graph) {
   // Groups from two sets of levels could wait for each other, so a model gets the kind of which it has more products.
   const auto count = [&](auto is_counted) { return std::ranges::count_if(graph.ops, is_counted); };
-  if (2 * count(has_few_rows) > count(is_product)) return islands_of_groups(graph, ProductGrouper(graph, true).find(), {});
+  if (2 * count(has_few_rows) > count(is_product))
+    return islands_of_groups(graph, ProductGrouper(graph, true).find(), {});
   // What computes an operand stays outside, most often as the end of a norm.
   Ops operands;
   for (const ForeignOp& op : graph.ops) {
@@ -140,7 +149,8 @@ std::string why_host_multiplies(const PlanSummary& plan) {
   const auto count = [&](PlanSummary::Multiplier multiplier) {
     return std::ranges::count(plan.kernels, multiplier, &PlanSummary::Kernel::multiplier);
   };
-  return count(PlanSummary::Multiplier::own) > count(PlanSummary::Multiplier::library) ? "" : "a library multiplies as fast";
+  return count(PlanSummary::Multiplier::own) > count(PlanSummary::Multiplier::library) ? ""
+                                                                                       : "a library multiplies as fast";
 }
 
 }  // namespace normrun::partition

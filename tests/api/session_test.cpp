@@ -45,13 +45,36 @@ void check_session(const std::string& device) {
   CHECK(session.state().values<std::int32_t>("total") == std::vector{112, 145});
 }
 
+/// Enough steps and kernels for a GPU to replay them, with a new tensor and then a new host scalar on the way.
+void check_long_session(const std::string& device) {
+  const Graph graph = graph_of(R"(
+      'inputs': {'x': {'shape': [2], 'dtype': 'float32'}, 'rate': {'shape': [1], 'dtype': 'float32', 'host': true},
+                 'total': {'shape': [2], 'dtype': 'float32', 'init': {'constant': 0}}},
+      'nodes': [{'op': 'mul', 'inputs': ['x', 'rate'], 'outputs': ['y']}, {'op': 'abs', 'inputs': ['y'], 'outputs': ['z']},
+                {'op': 'add', 'inputs': ['total', 'z'], 'outputs': ['next_total']}],
+      'outputs': {'next_total': {'dtype': 'float32', 'updates': 'total'}})");
+  Session session(graph, tensors_of({{"x", {1, -2}}, {"rate", {1}}}), {.device = device, .fuse = false});
+  const auto total_after_ten_steps = [&] {
+    for (int step = 0; step < 10; ++step) session.run();
+    return session.state().values<float>("total");
+  };
+  CHECK(total_after_ten_steps() == Floats{10, 20});
+  session.write(tensors_of({{"x", {3, 5}}}));
+  CHECK(total_after_ten_steps() == Floats{40, 70});
+  session.write(tensors_of({{"rate", {100}}}));
+  CHECK(total_after_ten_steps() == Floats{3040, 5070});
+}
+
 }  // namespace
+
+TEST_CASE("a long session sees what is written between its steps", "[api]") { check_long_session("cpu"); }
 
 TEST_CASE("a session binds a file by name, draws the rest and carries state", "[api]") { check_session("cpu"); }
 
 TEST_CASE("a session on a GPU", "[gpu-api]") {
   require_gpu();
   check_session("cuda");
+  check_long_session("cuda");
 }
 
 TEST_CASE("a session refuses tensors that are missing or do not fit", "[api]") {

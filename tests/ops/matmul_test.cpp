@@ -12,7 +12,7 @@ namespace {
 struct Case {
   std::string inputs;
   std::string nodes;
-  /// On a GPU: the product alone, unless an operand must be copied or work is left after it. Two such copies
+  /// With cuBLASLt: the product alone, unless an operand must be copied or work is left after it. Two such copies
   /// share a launch.
   std::size_t launches;
   std::string output = "{'dtype': 'float16'}";
@@ -66,14 +66,14 @@ std::vector<Case> cases() {
   };
 }
 
-void check_products(const CompileOverrides& overrides, const std::string& device) {
+void check_products(const CompileOverrides& overrides, const std::string& device, bool counts_launches = false) {
   for (const Case& one : cases()) {
     const Graph graph =
         graph_of(fmt::format("'symbols': {{'n': 19}}, 'inputs': {{{}}}, 'nodes': [{}], 'outputs': {{'y': {}}}",
                              one.inputs, one.nodes, one.output));
     INFO(graph.to_json());
     const Job job = job_on(overrides, graph, {.device = device, .dims = {{"n", {1, 48}}}});
-    if (overrides.backend) CHECK(summary_of(job.plan()).kernels.size() == one.launches);
+    if (counts_launches) CHECK(summary_of(job.plan()).kernels.size() == one.launches);
     CHECK(mismatch(job) == no_mismatch);
     if (device != "auto") CHECK(mismatch(job, 1) == no_mismatch);
   }
@@ -82,7 +82,7 @@ void check_products(const CompileOverrides& overrides, const std::string& device
 }  // namespace
 
 TEST_CASE("products on the cpu", "[cpu]") { check_products({}, "cpu"); }
-TEST_CASE("products on the twin", "[twin-forms]") { check_products(twin::pretend_gpu(), "auto"); }
+TEST_CASE("products on the twin", "[twin-forms]") { check_products(twin::pretend_gpu(80), "auto", true); }
 
 TEST_CASE("products on a GPU", "[gpu-forms]") { check_products(gpu(), "cuda"); }
 

@@ -39,7 +39,8 @@ void check_mixed_graph(unsigned seed, const CompileOverrides& overrides, Options
 }
 
 /// Some plans serve a range of rows, and run at the graph's default of 3.
-void check_product_graph(unsigned seed, int rows, const CompileOverrides& overrides, const std::string& device = "auto") {
+void check_product_graph(unsigned seed, int rows, const CompileOverrides& overrides,
+                         const std::string& device = "auto") {
   const Graph graph = random_product_graph(seed);
   INFO("seed " << seed << ", " << rows << " rows\n" << graph.to_json());
   const Options options{.device = device, .dims = {{"rows", seed % 4 == 0 ? Range{1, rows} : Range{rows}}}};
@@ -75,7 +76,8 @@ TEST_CASE("products of few rows on the cpu", "[cpu-mixed]") {
 }
 
 TEST_CASE("products of few rows on the twin", "[twin-mixed]") {
-  for (const unsigned seed : seeds(14)) check_product_graph(seed, few_rows(seed), twin::pretend_gpu(seed % 3 == 0 ? 80 : 90));
+  for (const unsigned seed : seeds(14))
+    check_product_graph(seed, few_rows(seed), twin::pretend_gpu(seed % 3 == 0 ? 80 : 90));
 }
 
 TEST_CASE("products of few rows on a GPU", "[gpu-random]") {
@@ -83,7 +85,8 @@ TEST_CASE("products of few rows on a GPU", "[gpu-random]") {
 }
 
 TEST_CASE("products of many rows on the twin", "[twin-mixed]") {
-  for (const unsigned seed : seeds(8)) check_product_graph(seed, std::array{200, 256, 421}[seed % 3], twin::pretend_gpu());
+  for (const unsigned seed : seeds(8))
+    check_product_graph(seed, std::array{200, 256, 421}[seed % 3], twin::pretend_gpu());
 }
 
 TEST_CASE("products of many rows on a GPU", "[gpu-random]") {

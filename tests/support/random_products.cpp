@@ -18,8 +18,10 @@ class ProductGraphWriter : RandomChoices {
   normrun::Graph write() && {
     const int depth = pick({32, 64, 96, 320, 544});
     std::string a = input("'rows'", depth);
-    if (chance(2)) a = normalized(chance(2) ? node("add", {a, input("'rows'", depth)}, dtype_) : a, depth);
-    else if (chance(2)) a = node("relu", {node("mul", {a, tensor(std::to_string(depth), "float32")})}, dtype_);
+    if (chance(2))
+      a = normalized(chance(2) ? node("add", {a, input("'rows'", depth)}, dtype_) : a, depth);
+    else if (chance(2))
+      a = node("relu", {node("mul", {a, tensor(std::to_string(depth), "float32")})}, dtype_);
     if (chance(6)) output(a);
     const int parts = 1 + below(3);
     for (int part = 0; part < parts; ++part) add_part(a, depth);
@@ -59,7 +61,8 @@ class ProductGraphWriter : RandomChoices {
   std::string weights(int depth, int columns) {
     const std::string init = fmt::format(", 'init': {{'normal': [0, {}]}}", 1 / std::sqrt(depth));
     const auto shape = [&](int along_depth) {
-      return is_along_depth_ ? fmt::format("{}, {}", columns, along_depth) : fmt::format("{}, {}", along_depth, columns);
+      return is_along_depth_ ? fmt::format("{}, {}", columns, along_depth)
+                             : fmt::format("{}, {}", along_depth, columns);
     };
     const bool is_batched = !batch_.empty() && stored_.empty() && chance(2);
     std::string b = stored_.empty() ? tensor((is_batched ? batch_ : "") + shape(depth), dtype_, init)
@@ -81,7 +84,8 @@ class ProductGraphWriter : RandomChoices {
   std::string rotated(const std::string& x, int columns) {
     const int head = pick({8, 16, 32});
     const std::string angles = fmt::format("'rows', 1, {}", head / 2);
-    const std::string heads = node("reshape", {x}, "", fmt::format(", 'shape': [{}'rows', {}, {}]", batch_, columns / head, head));
+    const std::string heads =
+        node("reshape", {x}, "", fmt::format(", 'shape': [{}'rows', {}, {}]", batch_, columns / head, head));
     const std::string turned = node("rope", {heads, tensor(angles, "float32"), tensor(angles, "float32")}, "",
                                     chance(3) ? ", 'interleaved': true" : "");
     return node("reshape", {turned}, "", fmt::format(", 'shape': [{}'rows', {}]", batch_, columns));
@@ -111,7 +115,8 @@ class ProductGraphWriter : RandomChoices {
       case 7: {
         const std::string mean = node("reduce_mean", {y}, "", over_rows());
         output(mean);
-        y = batch_.empty() ? node("batchnorm", {y, tensor(std::to_string(columns), "float32")}) : node("sub", {y, mean});
+        y = batch_.empty() ? node("batchnorm", {y, tensor(std::to_string(columns), "float32")})
+                           : node("sub", {y, mean});
         return output(product(node("relu", {y}, dtype_), columns, 64));
       }
       case 8: return output(rotated(y, columns));

@@ -101,4 +101,6 @@ def test_a_convolution_that_stays_keeps_its_one_backward_call():
     model = nn.Conv2d(8, 8, 1).to(DEVICE, torch.bfloat16, memory_format=torch.channels_last)
     compiled = Interpreted(model)
     assert_as_close_as_eager(model, compiled, channels_last(draw(2, 8, 9, 9, dtype=torch.bfloat16)))
-    assert len(compiled.graphs[1].find_nodes(op="call_function", target=torch.ops.aten.convolution_backward.default)) == 1
+    assert (
+        len(compiled.graphs[1].find_nodes(op="call_function", target=torch.ops.aten.convolution_backward.default)) == 1
+    )

@@ -179,7 +179,8 @@ inline Word narrow_bfloat16(float first, float second) {
   return twin_narrow(first, true) | Word{twin_narrow(second, true)} << 16;
 }
 
-/// The lane 4g + t holds the elements 2t and 2t + 1 of a's rows g and g + 8 and of b's column g, and those 8 further on.
+/// The lane 4g + t holds the elements 2t and 2t + 1 of a's rows g and g + 8 and of b's column g, and those 8 further
+/// on.
 template <bool IsBfloat16>
 inline void mma(float (&sums)[4], const Word (&a)[4], const Word (&b)[2]) {
   const Word own[6] = {a[0], a[1], a[2], a[3], b[0], b[1]};

@@ -48,13 +48,16 @@ inline void tma_load(void* shared, const TensorMap& map, Mbarrier* barrier, int 
         is_inside = is_inside && coordinate < map.extents[axis];
         offset += coordinate * map.strides[axis];
       }
-      swizzled_element(memory, static_cast<char*>(shared) - shared_memory() + 2 * index) = is_inside ? map.base[offset] : 0;
+      swizzled_element(memory, static_cast<char*>(shared) - shared_memory() + 2 * index) =
+          is_inside ? map.base[offset] : 0;
     }
     (Blocks > 1 ? in_block(barrier, block) : barrier)->add(0, -2 * elements);
   }
 }
 
-inline Descriptor descriptor_of(const void* shared) { return (static_cast<const char*>(shared) - shared_memory()) / 16; }
+inline Descriptor descriptor_of(const void* shared) {
+  return (static_cast<const char*>(shared) - shared_memory()) / 16;
+}
 
 template <bool IsBfloat16, bool IsAcrossDepth, int Count>
 inline void wgmma(float (&sums)[Count], Descriptor a, Descriptor b, bool adds) {
@@ -70,7 +73,8 @@ inline void wgmma(float (&sums)[Count], Descriptor a, Descriptor b, bool adds) {
     const float rows[2] = {element(upper), element(upper + 8 * 128)};
     for (int index = 0; index < Count / 2; ++index) {
       const int column = index / 2 * 8 + thread % 4 * 2 + index % 2;
-      const float weight = element(16 * b + (IsAcrossDepth ? column / 64 * 8192 + k * 128 + column % 64 * 2 : column * 128 + 2 * k));
+      const float weight =
+          element(16 * b + (IsAcrossDepth ? column / 64 * 8192 + k * 128 + column % 64 * 2 : column * 128 + 2 * k));
       sums[index / 2 * 4 + index % 2] += rows[0] * weight;
       sums[index / 2 * 4 + index % 2 + 2] += rows[1] * weight;
     }

@@ -119,7 +119,8 @@ std::optional<SplitRegion> split_after_reductions(const Region& region, std::vec
   for (std::size_t next = 0; next < wanted.size(); ++next) {
     const int index = wanted[next];
     const bool is_result = ready[index] != 0 && !is_spread(region.terms[index].axes);
-    const bool is_stored = std::ranges::any_of(front.stores, [&](const Store& store) { return store.term == index && store.access.is_affine(); });
+    const bool is_stored = std::ranges::any_of(
+        front.stores, [&](const Store& store) { return store.term == index && store.access.is_affine(); });
     if (is_result || (is_stored && region.is_full(region.terms[index].axes))) {
       if (is_packed(region.terms[index].dtype)) return std::nullopt;
       hand_over(index, front, rest, buffers);

@@ -30,7 +30,8 @@ constexpr std::string_view reserved_words =
     "continue decltype default delete do double dynamic_cast else enum explicit export extern false float float16 "
     "float32 "
     "at_each_element bit blocked_offset integer last_mentions float4_e2m1fn float8_e8m0fnu int8 is_within one_hot "
-    "place_in run products stored sums widen_one widen narrow loaded parameters load_parameters totals partials load finish prefetch convert matrix count vector_at store_vector "
+    "place_in run products stored sums widen_one widen narrow loaded parameters load_parameters totals partials load "
+    "finish prefetch convert matrix count vector_at store_vector "
     "zeros "
     "float64 float8_e4m3fn float8_e5m2 for friend goto if infinity inline int int32 int64 linux long math modulo "
     "mutable "
@@ -155,7 +156,8 @@ std::string Declarations::affine(const Shape& strides, const Shape& offsets) {
   return summands.empty() ? "0" : join(summands, " + ");
 }
 
-std::string Declarations::place(const Term& load, Slabs slabs, const std::function<std::string(const Access&)>& pointer_of) {
+std::string Declarations::place(const Term& load, Slabs slabs,
+                                const std::function<std::string(const Access&)>& pointer_of) {
   std::string choices;
   for_each_access(load, [&](const Access& access) {
     const std::string tensor = pointer_of(access);

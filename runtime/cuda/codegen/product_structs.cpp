@@ -63,7 +63,8 @@ class StructWriter {
     }
     for (const Store& store : stores) write_store(store);
     if (part.reduces()) {
-      const Lines summands = map_to_vector(totals, [&](int total) { return expressions_.in_slab(region_.terms[total].operands[0]); });
+      const Lines summands =
+          map_to_vector(totals, [&](int total) { return expressions_.in_slab(region_.terms[total].operands[0]); });
       stores_.push_back(fmt::format("totals.add({});", join(summands)));
     }
 
@@ -73,12 +74,16 @@ class StructWriter {
     lines_.insert(lines_.begin(), place);
     lines_.emplace_back("if (tile.is_spare) return;");
     append_all(lines_, stores_);
-    if (!takes_vectors_) return method(fmt::format("void finish({}, const Loaded& loaded, const float* sums)", cell), lines_);
+    if (!takes_vectors_)
+      return method(fmt::format("void finish({}, const Loaded& loaded, const float* sums)", cell), lines_);
     load_method(for_columns_, cell, {place});
     totals_members(scratch);
     prefetches_.insert(prefetches_.begin(), place);
     method(fmt::format("void prefetch({})", cell), prefetches_);
-    method(fmt::format("void finish({}, const Loaded& loaded, const Parameters& parameters, const Pack<float, 8>* sums, VectorTotals<Totals>& totals)", cell), lines_);
+    method(fmt::format("void finish({}, const Loaded& loaded, const Parameters& parameters, const Pack<float, 8>* "
+                       "sums, VectorTotals<Totals>& totals)",
+                       cell),
+           lines_);
   }
 
   void column_epilogue(int scratch) {
@@ -112,7 +117,8 @@ class StructWriter {
  private:
   void method(const std::string& head, Lines body, const std::string& result = "") {
     if (!result.empty()) body.push_back("return " + result + ";");
-    methods_ += fmt::format("  NORMRUN_INLINE {} const {{\n    const auto& args = *this;\n{}  }}\n", head, indented(body, 2));
+    methods_ +=
+        fmt::format("  NORMRUN_INLINE {} const {{\n    const auto& args = *this;\n{}  }}\n", head, indented(body, 2));
   }
 
   std::string size(const Size& value) {
@@ -120,8 +126,9 @@ class StructWriter {
   }
 
   std::string pointer(int buffer, DType dtype, bool writable, const std::string& word, bool is_vector) {
-    return declarations_.pointer(buffer, dtype, writable, word,
-                                 is_vector ? std::min(static_cast<int>(bytes_of(dtype, many_row_vector)), vector_bytes) : 1);
+    return declarations_.pointer(
+        buffer, dtype, writable, word,
+        is_vector ? std::min(static_cast<int>(bytes_of(dtype, many_row_vector)), vector_bytes) : 1);
   }
 
   void matrix_method(const StoredMatrix& matrix, const std::string& type) {
@@ -131,7 +138,8 @@ class StructWriter {
            fmt::format("{{{}, {}}}", base, size(matrix.layout.leading)));
   }
 
-  /// A struct of these loads, and the method that fills it. A kernel calls that early, so that no arithmetic waits for it.
+  /// A struct of these loads, and the method that fills it. A kernel calls that early, so that no arithmetic waits for
+  /// it.
   void load_method(const EarlyLoads& loads, const std::string& parameter, const Lines& start) {
     methods_ += fmt::format("  struct {} {{\n{}  }};\n", loads.type, indented(loads.fields, 2));
     method(fmt::format("{} {}({})", loads.type, loads.method, parameter), start, "{" + join(loads.values) + "}");
@@ -167,9 +175,11 @@ class StructWriter {
   }
 
   /// Adds what lies at a `Place` to these loads, and returns the expression of its value.
-  std::string load_early(EarlyLoads& loads, const std::string& word, DType dtype, const std::string& place, bool is_vector) {
+  std::string load_early(EarlyLoads& loads, const std::string& word, DType dtype, const std::string& place,
+                         bool is_vector) {
     const std::string name = declarations_.fresh_name(word + "_in");
-    loads.fields.push_back(is_vector ? fmt::format("RawVector<{}, 8> {};", type_name(dtype), name) : fmt::format("{} {};", type_name(dtype), name));
+    loads.fields.push_back(is_vector ? fmt::format("RawVector<{}, 8> {};", type_name(dtype), name)
+                                     : fmt::format("{} {};", type_name(dtype), name));
     loads.values.push_back(is_vector ? "vector_at(" + place + ")" : "(" + place + ").element()");
     return fmt::format("{}({}.{})", is_vector ? "widen" : "widen_one", loads.name, name);
   }
@@ -188,7 +198,9 @@ class StructWriter {
       return pointer(access.buffer, term.dtype, false, word, is_vector);
     });
     if (is_vector && region_.is_full(term.axes)) prefetches_.push_back("prefetch_l2(" + place + ".address());");
-    return is_early ? load_early(is_per_column(term.axes) ? for_columns_ : for_cell_, word, term.dtype, place, is_vector) : "widen_one((" + place + ").element())";
+    return is_early
+               ? load_early(is_per_column(term.axes) ? for_columns_ : for_cell_, word, term.dtype, place, is_vector)
+               : "widen_one((" + place + ").element())";
   }
 
   std::string converted(const Conversion& conversion, bool loads_early) {
@@ -206,10 +218,14 @@ class StructWriter {
     return name;
   }
 
-  void add_store(const std::string& condition, const std::string& address, DType dtype, const std::string& word, const std::string& value) {
-    const std::string bits = bind(word + "_out", fmt::format(fmt::runtime(takes_vectors_ ? "narrow<{}, 8>({})" : "narrow_one<{}>({})"), type_name(dtype), value));
-    stores_.push_back((condition.empty() ? "" : "if (" + condition + ") ") +
-                      fmt::format(fmt::runtime(takes_vectors_ ? "store_vector({}, {}, 8);" : "*({}) = {};"), address, bits));
+  void add_store(const std::string& condition, const std::string& address, DType dtype, const std::string& word,
+                 const std::string& value) {
+    const std::string bits =
+        bind(word + "_out", fmt::format(fmt::runtime(takes_vectors_ ? "narrow<{}, 8>({})" : "narrow_one<{}>({})"),
+                                        type_name(dtype), value));
+    stores_.push_back(
+        (condition.empty() ? "" : "if (" + condition + ") ") +
+        fmt::format(fmt::runtime(takes_vectors_ ? "store_vector({}, {}, 8);" : "*({}) = {};"), address, bits));
   }
 
   /// The address of the cell in a matrix of the result's shape.
@@ -231,12 +247,14 @@ class StructWriter {
       const std::string word = gemm.c ? "c" : "bias";
       const std::string address = cell_in(*product.addend, gemm.c.value_or(MatrixLayout{gemm.y.dtype, 0}), word, false);
       if (gemm.c) prefetches_.push_back("prefetch_l2(" + address + ");");
-      value += " + " + load_early(takes_vectors_ && !gemm.c ? for_columns_ : for_cell_, word, gemm.y.dtype, "place_in(" + address + ", 0)", takes_vectors_);
+      value += " + " + load_early(takes_vectors_ && !gemm.c ? for_columns_ : for_cell_, word, gemm.y.dtype,
+                                  "place_in(" + address + ", 0)", takes_vectors_);
       if (gemm.c && folded.beta != 1) value += " * " + real(folded.beta);
     }
     if (folded.activation == Epilogue::Activation::relu) value = fmt::format("math::max({}, 0.0F)", value);
     if (folded.activation == Epilogue::Activation::gelu) {
-      value = fmt::format("{0} * math::sigmoid({0} * math::fmadd({0} * {0}, {1}, {2}))", bind("linear", value), real(gelu_cubic), real(gelu_linear));
+      value = fmt::format("{0} * math::sigmoid({0} * math::fmadd({0} * {0}, {1}, {2}))", bind("linear", value),
+                          real(gelu_cubic), real(gelu_linear));
     }
     value = bind("unrounded", value);
     if (is_stored) add_store("", cell_in(product.result, gemm.y, "product", true), gemm.y.dtype, "product", value);
@@ -248,14 +266,16 @@ class StructWriter {
       // An index may be loaded early only if no other guard protects that load.
       if (!std::ranges::all_of(store.access.guards, &Guard::is_lookup) || declarations_.has_index(lookup)) continue;
       const std::string table = declarations_.table_of(lookup);
-      const std::string place = fmt::format("place_in({}, {})", table, declarations_.offset(Declarations::place_of(lookup)));
+      const std::string place =
+          fmt::format("place_in({}, {})", table, declarations_.offset(Declarations::place_of(lookup)));
       declarations_.define_index(lookup, load_early(for_cell_, "index", lookup.index_dtype, place, false));
     }
     const Term& term = region_.terms[store.term];
     const std::string word = declarations_.word_for(term);
     const std::string value = expressions_.in_slab(expressions_.unrounded(store.term));
     const std::string target = pointer(store.access.buffer, term.dtype, true, word, takes_vectors_);
-    add_store(declarations_.store_condition(store, false), target + " + (" + declarations_.offset(store.access) + ")", term.dtype, word, value);
+    add_store(declarations_.store_condition(store, false), target + " + (" + declarations_.offset(store.access) + ")",
+              term.dtype, word, value);
   }
 
   const Region region_;
@@ -295,7 +315,8 @@ void write_epilogue(const ProductPart& part, const std::vector<int>& on_chip, in
   writer.append_to(source, name);
 }
 
-void write_column_epilogue(const ProductPart& part, int scratch, const std::string& name, Naming naming, KernelSource& source) {
+void write_column_epilogue(const ProductPart& part, int scratch, const std::string& name, Naming naming,
+                           KernelSource& source) {
   StructWriter writer(*part.epilogue, false, naming);
   writer.column_epilogue(scratch);
   writer.append_to(source, name);

@@ -13,6 +13,7 @@ void write_rows(const Product& product, const std::string& name, Naming naming, 
 void write_epilogue(const ProductPart& part, const std::vector<int>& on_chip, int scratch, const std::string& name,
                     Naming naming, KernelSource& source);
 /// The work on each column's totals, for the kernel that merges the partials.
-void write_column_epilogue(const ProductPart& part, int scratch, const std::string& name, Naming naming, KernelSource& source);
+void write_column_epilogue(const ProductPart& part, int scratch, const std::string& name, Naming naming,
+                           KernelSource& source);
 
 }  // namespace normrun::cuda

@@ -58,7 +58,9 @@ struct Arguments {{
 {slab}  }}{inputs});
 {epilogue}}}
 )",
-                       fmt::arg("index", needs_64_bit_index(region_, largest) ? "long long" : "int"), fmt::arg("scope", scope), fmt::arg("own_params", kept_ ? "" : "  LaunchParams params;\n"), fmt::arg("params", kept_ ? "products.prologue_params()" : "args.params"),
+                       fmt::arg("index", needs_64_bit_index(region_, largest) ? "long long" : "int"),
+                       fmt::arg("scope", scope), fmt::arg("own_params", kept_ ? "" : "  LaunchParams params;\n"),
+                       fmt::arg("params", kept_ ? "products.prologue_params()" : "args.params"),
                        fmt::arg("config", indented(config(!scope.empty()), 1)),
                        fmt::arg("schedule", region_.nest.has_columns() ? "Channels" : "Rows"),
                        fmt::arg("fields", indented(declarations_.fields(), 1)), fmt::arg("head", head),
@@ -85,7 +87,8 @@ struct Arguments {{
     group("One slab, and the passes over it.",
           {fmt::format("Index length = {}, columns = {}", count(workload_.length), count(workload_.columns)),
            fmt::format("bool has_columns = {}, has_sections = {}, whole_vectors = {}", nest.has_columns(),
-                       nest.section_axes != 0 || kept_, nest.has_columns() || Size(nest.vector).divides(workload_.length)),
+                       nest.section_axes != 0 || kept_,
+                       nest.has_columns() || Size(nest.vector).divides(workload_.length)),
            fmt::format("int passes = {}, vector = {}, outer_fold = {}, inner_fold = {}", workload_.passes, nest.vector,
                        nest.outer_fold, nest.inner_fold)});
     group("The threads that work on it.",
@@ -94,8 +97,8 @@ struct Arguments {{
            fmt::format("Team team = Team::{}", name_in(team_names, schedule_.team())),
            fmt::format("int team_size = {}, blocks_per_sm = {}", count(schedule_.cooperation.size),
                        schedule_.blocks_per_sm),
-           fmt::format("bool persistent = {}, transposes = {}, shares_launch = {}, is_prologue = {}", schedule_.persistent,
-                       schedule_.transposes, shares_launch, kept_.has_value())});
+           fmt::format("bool persistent = {}, transposes = {}, shares_launch = {}, is_prologue = {}",
+                       schedule_.persistent, schedule_.transposes, shares_launch, kept_.has_value())});
     Lines staging{fmt::format("StagingKind staging = StagingKind::{}",
                               std::visit([](const auto& kind) { return kind.name; }, schedule_.staging)),
                   fmt::format("int steps = {}, unroll = {}, shared_steps = {}", count(loop.steps), loop.unroll,
@@ -279,7 +282,9 @@ struct Arguments {{
     for (const int index : pass.stores) {
       const Store& store = region_.stores[index];
       const std::string value = expressions_.in_pass(expressions_.unrounded(store.term));
-      expressions_.add_to_pass(store.access.buffer == kept_ ? fmt::format("products.template keep<Config::vector>(at, {});", value) : fmt::format("{}.store(at, {});", declare_writer(store), value));
+      expressions_.add_to_pass(store.access.buffer == kept_
+                                   ? fmt::format("products.template keep<Config::vector>(at, {});", value)
+                                   : fmt::format("{}.store(at, {});", declare_writer(store), value));
     }
     Accumulators accumulators;
     for (const int index : pass.reductions) write_reduction(index, accumulators);

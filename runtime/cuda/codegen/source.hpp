@@ -5,7 +5,8 @@
 
 namespace normrun::cuda {
 
-/// One argument of a kernel, after the `LaunchParams`. It has 8 bytes, unless it is the next region's `LaunchParams` or a tensor map.
+/// One argument of a kernel, after the `LaunchParams`. It has 8 bytes, unless it is the next region's `LaunchParams` or
+/// a tensor map.
 struct KernelArgument {
   enum class Kind { buffer, host_real, host_integer, size, launch_params, tensor_map };
 

@@ -38,10 +38,6 @@ class DriverKernel final : public Kernel {
     check(driver().cuModuleGetFunction(&function_, module, name.c_str()), "find a kernel");
     check(driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shape.shared_bytes),
           "reserve shared memory");
-    if (shape.prefers_shared) {
-      check(driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
-            "prefer shared memory");
-    }
     if (shape.cluster_size > 8) {
       check(driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
             "allow large clusters");
@@ -258,9 +254,9 @@ class DriverGpu final : public Gpu {
     }
     CUtensorMap map;
     static_assert(sizeof map == tensor_map_bytes);
-    check(driver().cuTensorMapEncodeTiled(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, boxes.box.size(), const_cast<void*>(address),
-                                          extents.data(), &byte_strides[1], box.data(), steps.data(),
-                                          CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+    check(driver().cuTensorMapEncodeTiled(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, boxes.box.size(),
+                                          const_cast<void*>(address), extents.data(), &byte_strides[1], box.data(),
+                                          steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                                           CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
           "describe a tensor to TMA");
     std::memcpy(to, &map, sizeof map);

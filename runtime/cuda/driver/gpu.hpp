@@ -17,11 +17,10 @@ struct KernelShape {
   int shared_bytes;
   int cluster_size;
   bool cooperative;
-  /// It wants the SM's largest split of shared memory, whatever it needs itself. An SM must drain to change its split.
-  bool prefers_shared = false;
 };
 
-/// A tensor of 16-bit elements, from its innermost axis on, and the box of it that TMA copies in swizzled lines of 128 bytes.
+/// A tensor of 16-bit elements, from its innermost axis on, and the box of it that TMA copies in swizzled lines of 128
+/// bytes.
 struct TensorBoxes {
   Shape extents;
   Shape strides;

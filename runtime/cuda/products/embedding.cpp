@@ -24,7 +24,8 @@ bool is_plain_arithmetic(const Region& region) {
   const auto is_plain = [](const Term& term) {
     return term.kind == Term::Kind::load ? term.is_affine_load() : term.kind <= Term::Kind::reduce;
   };
-  return std::ranges::all_of(region.terms, is_plain) && std::ranges::all_of(region.stores, &Access::is_affine, &Store::access);
+  return std::ranges::all_of(region.terms, is_plain) &&
+         std::ranges::all_of(region.stores, &Access::is_affine, &Store::access);
 }
 
 std::optional<std::vector<int>> contiguous_order(const Region& region, const Access& access, const Size& elements) {
@@ -32,7 +33,8 @@ std::optional<std::vector<int>> contiguous_order(const Region& region, const Acc
   if (!access.is_affine() || !std::ranges::all_of(access.offsets, is_static) || sum_of(access.offsets, {}) != 0)
     return std::nullopt;
   std::vector<int> order = indices(0, count_of(region.extents));
-  const auto first = std::stable_partition(order.begin(), order.end(), [&](int axis) { return region.extents[axis] == 1; });
+  const auto first =
+      std::stable_partition(order.begin(), order.end(), [&](int axis) { return region.extents[axis] == 1; });
   Size place;
   for (auto end = order.end(); end != first; --end) {
     const auto next = std::find_if(first, end, [&](int axis) { return access.strides[axis] == place; });

@@ -16,7 +16,8 @@ std::optional<std::vector<int>> contiguous_order(const Region& region, const Acc
 /// Whether the matrices of a batch are contiguous, with rows of `width` elements.
 bool is_contiguous(const MatrixLayout& matrix, const Gemm& gemm, const Size& width);
 
-/// How a many-row kernel's vector lies in a tensor of an embedded region. Vectors lie along the innermost axis of its nest.
+/// How a many-row kernel's vector lies in a tensor of an embedded region. Vectors lie along the innermost axis of its
+/// nest.
 AccessPattern vector_pattern(const Region& region, const Access& access, DType dtype);
 /// Whether each load of such a vector is one element or an aligned vector.
 bool loads_whole_vectors(const Region& region);

@@ -39,14 +39,16 @@ bool reduces_rows(const Region& region, const Access& result, const Gemm& gemm) 
   const std::vector<int> ready = Passes(region).ready;
   for (int index = 0; index < count_of(region.terms); ++index) {
     const Term& term = region.terms[index];
-    if (term.kind == Term::Kind::reduce && (term.reduced != region.reduced || term.scope != ReductionScope::slab || ready[index] != 1))
+    if (term.kind == Term::Kind::reduce &&
+        (term.reduced != region.reduced || term.scope != ReductionScope::slab || ready[index] != 1))
       return false;
     if (ready[index] != 0 && (term.axes & region.reduced) != 0) return false;
   }
   const auto is_across_rows = [&](int axis) {
     return !has_axis(region.reduced, axis) || region.extents[axis] == 1 || gemm.columns.divides(result.strides[axis]);
   };
-  return extent_along(region, region.reduced) == gemm.rows && std::ranges::all_of(indices(0, count_of(region.extents)), is_across_rows);
+  return extent_along(region, region.reduced) == gemm.rows &&
+         std::ranges::all_of(indices(0, count_of(region.extents)), is_across_rows);
 }
 
 /// The bytes that the work on one element loads, apart from the products' results.
@@ -67,8 +69,9 @@ int bytes_loaded_beside(const std::vector<Product>& products, const Region& regi
 bool suits_vectors(const Region& region) {
   const auto is_whole = [&](const Store& store) {
     const bool is_for_columns = region.reduced != 0 && (store.axes & region.reduced) == 0;
-    return is_for_columns || (region.is_full(store.axes) && region.is_full(region.terms[store.term].axes) &&
-                              vector_pattern(region, store.access, region.terms[store.term].dtype) == AccessPattern::aligned);
+    return is_for_columns ||
+           (region.is_full(store.axes) && region.is_full(region.terms[store.term].axes) &&
+            vector_pattern(region, store.access, region.terms[store.term].dtype) == AccessPattern::aligned);
   };
   return is_plain_arithmetic(region) && loads_whole_vectors(region) && std::ranges::all_of(region.stores, is_whole);
 }

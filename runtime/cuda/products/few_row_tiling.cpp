@@ -6,10 +6,6 @@
 #include "cuda/schedule/resources.hpp"
 
 namespace normrun::cuda {
-int knob(const char* name, int otherwise) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? std::atoi(value) : otherwise;
-}
 namespace {
 
 /// From the end of one dependent kernel to the first results of the next.
@@ -46,16 +42,19 @@ class FewRowTiler {
     std::int64_t tiles = 0;
     for (const ProductPart& part : kernel_.parts)
       tiles += divide_up(part.products[0].gemm.columns.factor(), strips * strip_columns / count_of(part.products));
-    const std::int64_t rounds = divide_up(tiles, std::max<std::int64_t>(std::int64_t{target_.sm_count} * blocks_per_sm / batches_, 1));
+    const std::int64_t rounds =
+        divide_up(tiles, std::max<std::int64_t>(std::int64_t{target_.sm_count} * blocks_per_sm / batches_, 1));
     // All these kernels fill an SM's shared memory, since it would have to drain to change its split with L1.
     const int shared_bytes = target_.shared_bytes_for(share);
     // Two turns in a step halve the barriers.
-    std::optional<FewRowTiling> form = bytes_of(stored_, depth_) > turn_bytes ? lay_out(strips, 2, rounds, shared_bytes) : std::nullopt;
-    if (const auto single = lay_out(strips, 1, rounds, shared_bytes); !form || (form->refills && single && !single->refills)) form = single;
+    std::optional<FewRowTiling> form =
+        bytes_of(stored_, depth_) > turn_bytes ? lay_out(strips, 2, rounds, shared_bytes) : std::nullopt;
+    if (const auto single = lay_out(strips, 1, rounds, shared_bytes);
+        !form || (form->refills && single && !single->refills))
+      form = single;
     if (!form) return std::nullopt;
     const auto blocks = static_cast<int>(divide_up(tiles, rounds));
-    const int used_bytes = form->ring_offset + form->slots * strips * strip_columns * ring_pitch_for(form->turns);
-    return ProductTiling{*form, blocks, share, knob("NR_FIT", 0) > (form->refills ? 1 : 0) ? used_bytes : shared_bytes, expected_microseconds(*form, blocks, rounds, share)};
+    return ProductTiling{*form, blocks, share, shared_bytes, expected_microseconds(*form, blocks, rounds, share)};
   }
 
   double microseconds_apart() const {
@@ -68,7 +67,7 @@ class FewRowTiler {
         total += library_latency + moving * (operand_ == DType::float32 && rows_ > 2 ? library_float32_slowdown : 1);
       }
     }
-    return total + knob("NR_FAVOUR", 0);
+    return total;
   }
 
  private:
@@ -78,7 +77,8 @@ class FewRowTiler {
     const int prologue_bytes =
         kernel_.prologue ? SharedLayout(kernel_.prologue->schedule, Workload(kernel_.prologue->region)).total : 0;
     const auto partials_offset = static_cast<int>(round_up(prologue_bytes, 128));
-    const int partial_bytes = few_row_threads / warp_size * rows_ * partial_pitch_for(strips) * static_cast<int>(sizeof(float));
+    const int partial_bytes =
+        few_row_threads / warp_size * rows_ * partial_pitch_for(strips) * static_cast<int>(sizeof(float));
     const auto rows_offset = static_cast<int>(round_up(partials_offset + partial_bytes, 128));
     const auto ring_offset = [&](std::int64_t row_steps) {
       const int padding = row_padding_for(bits_of(stored_) < bits_of(operand_));
@@ -87,16 +87,25 @@ class FewRowTiler {
     const int slot_bytes = strips * strip_columns * ring_pitch_for(turns);
     const std::int64_t slots_beside_rows = (shared_bytes - ring_offset(steps)) / slot_bytes;
     if (slots_beside_rows >= rounds * steps) {
-      return FewRowTiling{strips, turns, static_cast<int>(rounds * steps), false, true, partials_offset, rows_offset, static_cast<int>(ring_offset(steps))};
+      return FewRowTiling{strips,          turns,       static_cast<int>(rounds * steps),    false, true,
+                          partials_offset, rows_offset, static_cast<int>(ring_offset(steps))};
     }
     // More bytes in flight than these only delay the loads that others wait for.
-    const int useful_bytes = knob("NR_RING", 64) << 10;
+    constexpr int useful_bytes = 64 << 10;
     const std::int64_t useful_slots = useful_bytes / (strips * strip_columns * turns * turn_bytes) + 1;
-    const std::int64_t streaming_slots = std::min({(shared_bytes - ring_offset(0) - 128) / (slot_bytes + rows_ * bytes_of(operand_, step_depth)), useful_slots, steps + 1});
+    const std::int64_t streaming_slots =
+        std::min({(shared_bytes - ring_offset(0) - 128) / (slot_bytes + rows_ * bytes_of(operand_, step_depth)),
+                  useful_slots, steps + 1});
     const bool holds_rows = kernel_.prologue || slots_beside_rows >= streaming_slots - (rounds > 1 ? 1 : 0);
     const std::int64_t slots = holds_rows ? std::min(slots_beside_rows, useful_slots) : streaming_slots;
     if (slots < 3) return std::nullopt;
-    return FewRowTiling{strips, turns, static_cast<int>(slots), true, holds_rows, partials_offset, rows_offset,
+    return FewRowTiling{strips,
+                        turns,
+                        static_cast<int>(slots),
+                        true,
+                        holds_rows,
+                        partials_offset,
+                        rows_offset,
                         static_cast<int>(ring_offset(holds_rows ? steps : slots))};
   }
 
@@ -111,16 +120,23 @@ class FewRowTiler {
     const std::int64_t width = bytes_of(stored_, form.strips * strip_columns / count_of(kernel_.parts[0].products));
     const int in_flight = (form.slots - (form.refills ? 1 : 0)) * form.strips * strip_columns * form.turns * turn_bytes;
     // Where two blocks fit an SM, one ring is mostly filled while the kernel before runs.
-    const std::int64_t early_bytes = share > 1 ? std::min<std::int64_t>(in_flight, bytes_of(stored_, weights)) / (2 * on_sm) : 0;
-    const std::int64_t lines = (bytes_of(stored_, weights) - early_bytes) / (lead_.weights.layout.transposed ? cache_line_bytes : width) +
-                               bytes_of(operand_, (form.holds_rows ? 1 : rounds) * rows_ * depth_) / cache_line_bytes;
+    const std::int64_t early_bytes =
+        share > 1 ? std::min<std::int64_t>(in_flight, bytes_of(stored_, weights)) / (2 * on_sm) : 0;
+    const std::int64_t lines =
+        (bytes_of(stored_, weights) - early_bytes) / (lead_.weights.layout.transposed ? cache_line_bytes : width) +
+        bytes_of(operand_, (form.holds_rows ? 1 : rounds) * rows_ * depth_) / cache_line_bytes;
     const std::int64_t fmas = operand_ == DType::float32 ? weights * rows_ : 0;
     const double busy = static_cast<double>(on_sm) * std::max(static_cast<double>(lines) / sm_lines_a_microsecond,
                                                               static_cast<double>(fmas) / sm_fmas_a_microsecond);
-    const double waiting = form.refills ? memory_latency * static_cast<double>(divide_up(on_sm, share) * bytes_of(stored_, weights)) / in_flight : 0;
+    const double waiting =
+        form.refills
+            ? memory_latency * static_cast<double>(divide_up(on_sm, share) * bytes_of(stored_, weights)) / in_flight
+            : 0;
     // Memory serves short pieces of many rows at a fraction of its rate.
-    const double slowdown = lead_.weights.layout.transposed ? 1 : 1 + cache_line_bytes / std::min(static_cast<double>(width), 64.0);
-    return static_cast<double>(divide_up(on_sm, share)) * (kernel_latency + tile_latency * static_cast<double>(rounds - 1)) +
+    const double slowdown =
+        lead_.weights.layout.transposed ? 1 : 1 + cache_line_bytes / std::min(static_cast<double>(width), 64.0);
+    return static_cast<double>(divide_up(on_sm, share)) *
+               (kernel_latency + tile_latency * static_cast<double>(rounds - 1)) +
            std::max({slowdown * target_.microseconds_to_move(bytes), busy, waiting}) + (share == 1 ? late_start : 0);
   }
 
@@ -142,10 +158,7 @@ std::optional<TilingChoice> tile_few_rows(const ProductKernel& kernel, const Tar
   std::optional<ProductTiling> best;
   for (const auto& [share, blocks_per_sm] : {std::pair{2, 2}, {2, 1}, {1, 1}}) {
     for (const int strips : {2, 4}) {
-      std::optional<ProductTiling> tiling = tiler.tile(strips, share, blocks_per_sm);
-      if (tiling && knob("NR_STRIPS", strips) != strips) tiling->expected_microseconds += 30;
-      if (tiling && knob("NR_WIDE", blocks_per_sm) != blocks_per_sm) tiling->expected_microseconds += 30;
-      if (tiling && knob("NR_SHARE", share) != share) tiling->expected_microseconds += 30;
+      const std::optional<ProductTiling> tiling = tiler.tile(strips, share, blocks_per_sm);
       if (tiling && (!best || tiling->expected_microseconds < best->expected_microseconds)) best = tiling;
     }
   }

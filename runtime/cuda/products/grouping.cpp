@@ -102,8 +102,10 @@ class Grouper {
     for_each_reader(group, [&](Unit& reader, int /*result*/) {
       if (reader.region() == nullptr || group.kernel.parts[0].epilogue || undo_split) return false;
       const Region whole = *reader.region();
-      if (whole.reduced == 0 ? !take_epilogue(reader, group) : !(undo_split = take_front(reader, split, group))) return false;
-      group.kernel.parts.back().microseconds_apart = microseconds_of(whole) - (undo_split && rest ? microseconds_of(*rest) : 0);
+      if (whole.reduced == 0 ? !take_epilogue(reader, group) : !(undo_split = take_front(reader, split, group)))
+        return false;
+      group.kernel.parts.back().microseconds_apart =
+          microseconds_of(whole) - (undo_split && rest ? microseconds_of(*rest) : 0);
       return true;
     });
     const std::optional<TilingChoice> choice =
@@ -168,7 +170,8 @@ class Grouper {
 
   /// Adds a product as a part of its own, with few rows along with the region that converts its weights.
   bool take_product(Unit& unit, Group& group) const {
-    auto product = unit.gemm() != nullptr ? as_product(*unit.call(), fixed_.of(*unit.gemm()), target_, largest_) : std::nullopt;
+    auto product =
+        unit.gemm() != nullptr ? as_product(*unit.call(), fixed_.of(*unit.gemm()), target_, largest_) : std::nullopt;
     if (!product) return false;
     Units units{&unit};
     if (Unit* const producer = product->has_few_rows ? private_producer(product->weights.buffer, units) : nullptr) {
@@ -184,7 +187,9 @@ class Grouper {
 
   /// Makes the unit the epilogue of the parts whose results it reads, if they have none yet.
   bool take_epilogue(Unit& unit, Group& group) const {
-    const auto feeds = [&](const ProductPart& part) { return !part.epilogue && contains(unit.reads, part.products[0].result); };
+    const auto feeds = [&](const ProductPart& part) {
+      return !part.epilogue && contains(unit.reads, part.products[0].result);
+    };
     std::vector<Product> products;
     for (const ProductPart& part : group.kernel.parts) {
       if (feeds(part)) products.push_back(part.products[0]);
@@ -199,7 +204,8 @@ class Grouper {
   }
 
   /// Splits a region that reduces, and takes its front as an epilogue. Returns what undoes the split, or else nothing.
-  std::function<void()> take_front(Unit& unit, const std::function<std::optional<SplitRegion>(const Region&)>& split, Group& group) {
+  std::function<void()> take_front(Unit& unit, const std::function<std::optional<SplitRegion>(const Region&)>& split,
+                                   Group& group) {
     if (unit.region() == nullptr || unit.region()->reduced == 0 || contains(group.members, &unit)) return {};
     const std::optional<SplitRegion> parts = split(*unit.region());
     if (!parts) return {};
@@ -226,7 +232,7 @@ class Grouper {
     const int a = group.kernel.lead().a.buffer;
     Unit* const unit = private_producer(a, group.calls);
     if (unit == nullptr || !may_reorder_sums(*unit->region()) ||
-        std::ranges::find_first_of(unit->reads, unit->writes) != unit->reads.end() || !knob("NR_PROLOGUE", 1))
+        std::ranges::find_first_of(unit->reads, unit->writes) != unit->reads.end())
       return false;
     group.kernel.prologue = as_row_prologue(group.kernel.lead(), fixed_.of(*unit->region()), largest_);
     return group.kernel.prologue && join({unit}, group, {a});
@@ -235,7 +241,8 @@ class Grouper {
   bool take_converted_rows(Group& group) const {
     const int a = group.kernel.lead().a.buffer;
     Unit* const unit = private_producer(a, group.calls);
-    const auto converted = unit != nullptr ? as_converted_rows(group.kernel.lead().gemm, fixed_.of(*unit->region())) : std::nullopt;
+    const auto converted =
+        unit != nullptr ? as_converted_rows(group.kernel.lead().gemm, fixed_.of(*unit->region())) : std::nullopt;
     if (!converted || !join({unit}, group, {a})) return false;
     group.kernel.parts[0].products[0].a = *converted;
     return true;
@@ -297,7 +304,8 @@ class Grouper {
 
 }  // namespace
 
-ProductKernels group_products(Fusion& fusion, const Program& program, const Target& target, const Capabilities& capabilities) {
+ProductKernels group_products(Fusion& fusion, const Program& program, const Target& target,
+                              const Capabilities& capabilities) {
   return Grouper(fusion, program, target, capabilities).run();
 }
 

@@ -13,6 +13,7 @@ using ProductKernels = std::map<int, ProductKernel>;
 
 /// Gathers products and the regions around them into kernels that are expected to beat cuBLASLt. The stages
 /// of each kernel become neighbours in `fusion`, with a product first.
-ProductKernels group_products(Fusion& fusion, const Program& program, const Target& target, const Capabilities& capabilities);
+ProductKernels group_products(Fusion& fusion, const Program& program, const Target& target,
+                              const Capabilities& capabilities);
 
 }  // namespace normrun::cuda

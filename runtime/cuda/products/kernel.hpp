@@ -14,8 +14,8 @@ constexpr int many_row_threads = 384;
 /// The elements of a vector in a many-row kernel's prologue and epilogue.
 constexpr int many_row_vector = 8;
 
-/// Computes an element of an operand from the one that memory holds, as in dequantizing a weight. Its nest has the depth
-/// as its loop, and the operand's other axis as its batch.
+/// Computes an element of an operand from the one that memory holds, as in dequantizing a weight. Its nest has the
+/// depth as its loop, and the operand's other axis as its batch.
 struct Conversion {
   Region region;
   /// The load of the element in memory.
@@ -116,7 +116,5 @@ struct ProductKernel {
 
   const Product& lead() const { return parts.front().products.front(); }
 };
-
-int knob(const char* name, int otherwise);
 
 }  // namespace normrun::cuda

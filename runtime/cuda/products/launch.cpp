@@ -15,7 +15,8 @@ bool has_settled_weights(const ProductKernel& kernel, const Fusion& fusion, cons
     return binding && bindings[*binding].role != Binding::Role::output &&
            std::ranges::find(bindings, binding, &Binding::updates) == bindings.end();
   };
-  return std::ranges::all_of(kernel.parts, [&](const ProductPart& part) { return std::ranges::all_of(part.products, is_settled); });
+  return std::ranges::all_of(kernel.parts,
+                             [&](const ProductPart& part) { return std::ranges::all_of(part.products, is_settled); });
 }
 
 /// An upper bound, since it pads each accumulator to 8 bytes.
@@ -33,12 +34,13 @@ std::int64_t partial_bytes(const ProductKernel& kernel) {
 
 }  // namespace
 
-Operation plan_products(const ProductKernel& kernel, std::span<const Stage> stages, const Fusion& fusion, const Program& program,
-                        SymbolValues largest, bool follows_own_kernel, StagePlanner& planner) {
+Operation plan_products(const ProductKernel& kernel, std::span<const Stage> stages, const Fusion& fusion,
+                        const Program& program, SymbolValues largest, bool follows_own_kernel, StagePlanner& planner) {
   const ProductTiling& tiling = kernel.tiling;
   const auto* const many = std::get_if<ManyRowTiling>(&tiling.form);
   const Size blocks = kernel.lead().gemm.batches * tiling.blocks;
-  const KernelShape shape{many != nullptr ? many_row_threads : few_row_threads, tiling.shared_bytes, many != nullptr ? many->cluster : 1, false, true};
+  const KernelShape shape{many != nullptr ? many_row_threads : few_row_threads, tiling.shared_bytes,
+                          many != nullptr ? many->cluster : 1, false};
   PlanSummary::Kernel summary = planner.describe(stages);
   summary.multiplier = PlanSummary::Multiplier::own;
   summary.cut_reason = "a product needs whole rows";
@@ -49,15 +51,17 @@ Operation plan_products(const ProductKernel& kernel, std::span<const Stage> stag
   summary.threads = shape.threads;
   summary.shared_bytes = shape.shared_bytes;
 
-  // Each of our kernels waits for all earlier work before it lets the next one start. So from a plan's second kernel on,
-  // nothing can be writing its inputs.
+  // Each of our kernels waits for all earlier work before it lets the next one start. So from a plan's second kernel
+  // on, nothing can be writing its inputs.
   const bool loads_early = follows_own_kernel && has_settled_weights(kernel, fusion, program.bindings);
   const auto sources = [&](Naming naming, int scratch) {
     std::vector all{generate_product_source(kernel, {summary.name, largest, naming, loads_early, scratch})};
-    if (kernel.parts[0].reduces()) all.push_back(generate_totals_source(kernel, {summary.name + "_totals", largest, naming, false, scratch}));
+    if (kernel.parts[0].reduces())
+      all.push_back(generate_totals_source(kernel, {summary.name + "_totals", largest, naming, false, scratch}));
     return all;
   };
-  summary.sources = map_to_vector(sources(Naming::by_tensor, -1), [](const KernelSource& source) { return source.text; });
+  summary.sources =
+      map_to_vector(sources(Naming::by_tensor, -1), [](const KernelSource& source) { return source.text; });
   const int scratch = planner.add(stages, summary, largest, partial_bytes(kernel), kernel.on_chip);
 
   const std::vector<KernelSource> own = sources(Naming::by_role, scratch);

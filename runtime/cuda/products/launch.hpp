@@ -5,9 +5,9 @@
 
 namespace normrun::cuda {
 
-/// Adds a product kernel, which runs these stages, to the plan. `follows_own_kernel` says that the plan has run a kernel
-/// of ours first.
-Operation plan_products(const ProductKernel& kernel, std::span<const Stage> stages, const Fusion& fusion, const Program& program,
-                        SymbolValues largest, bool follows_own_kernel, StagePlanner& planner);
+/// Adds a product kernel, which runs these stages, to the plan. `follows_own_kernel` says that the plan has run a
+/// kernel of ours first.
+Operation plan_products(const ProductKernel& kernel, std::span<const Stage> stages, const Fusion& fusion,
+                        const Program& program, SymbolValues largest, bool follows_own_kernel, StagePlanner& planner);
 
 }  // namespace normrun::cuda

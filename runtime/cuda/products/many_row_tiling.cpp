@@ -18,6 +18,8 @@ constexpr int library_extra_depth = 100;
 /// The start of a kernel of ours, and of cuBLASLt's, which does not overlap the kernel before.
 constexpr double kernel_start = 2;
 constexpr double library_start = 5;
+/// An epilogue of more instructions for each element would not fit the instruction cache if it were unrolled.
+constexpr double longest_unrolled = 12;
 /// A good kernel takes this much longer than its bytes would at the memory's peak.
 constexpr double memory_slowdown = 1.15;
 
@@ -26,7 +28,8 @@ double overlapped(double first, double second) { return std::pow(std::pow(first,
 
 class ManyRowTiler {
  public:
-  ManyRowTiler(const ProductKernel& kernel, const std::vector<Buffer>& buffers, const Target& target, SymbolValues largest)
+  ManyRowTiler(const ProductKernel& kernel, const std::vector<Buffer>& buffers, const Target& target,
+               SymbolValues largest)
       : kernel_(kernel), buffers_(buffers), target_(target), largest_(largest) {}
 
   std::optional<ProductTiling> tile(int tile_columns, int cluster) const {
@@ -42,9 +45,14 @@ class ManyRowTiler {
         (!is_along_depth && width % stage_depth != 0))
       return std::nullopt;
     const auto blocks = static_cast<int>(clusters * cluster);
-    const ManyRowTiling form{tile_columns, stages, cluster, is_along_depth && columns_ % 32 == 0 && knob("NM_PERMUTE", 1) != 0, part_.instructions < knob("NM_ROLL", 12),
+    const ManyRowTiling form{tile_columns,
+                             stages,
+                             cluster,
+                             is_along_depth && columns_ % 32 == 0,
+                             part_.instructions < longest_unrolled,
                              part_.reduces() ? blocks / static_cast<int>(column_tiles) * consumer_warps : 0};
-    return ProductTiling{form, blocks, 1, stages * stage_bytes + stage_overhead_bytes, expected_microseconds(form, blocks, divide_up(tiles, clusters))};
+    return ProductTiling{form, blocks, 1, stages * stage_bytes + stage_overhead_bytes,
+                         expected_microseconds(form, blocks, divide_up(tiles, clusters))};
   }
 
   double microseconds_apart() const {
@@ -52,7 +60,7 @@ class ManyRowTiler {
     double total = 0;
     for (const Product& product : part_.products) {
       total += library_start + std::max(multiplications / sm_multiplications_a_microsecond / target_.sm_count,
-                                          moving(row_bytes() + weight_bytes() + result_bytes(product)));
+                                        moving(row_bytes() + weight_bytes() + result_bytes(product)));
     }
     total += part_.microseconds_apart;
     // A mere copy of the result, as into an image's layout, is no work that a host would have.
@@ -61,17 +69,29 @@ class ManyRowTiler {
       total -= term.kind == Term::Kind::load && term.access.buffer == lead_.result ? moving(result_bytes(lead_)) : 0;
     }
     if (lead_.a.conversion) total += kernel_start + moving(2 * row_bytes());
-    return total + knob("NM_FAVOUR", 0);
+    return total;
   }
 
  private:
   /// The wider a tile, the fewer registers its sums leave for the epilogue's loads and arithmetic.
   int widest_tile() const {
-    const bool is_light = part_.loaded_bytes <= 2 && part_.instructions < 6 * matrices_ && !part_.reduces() && !lead_.a.conversion;
+    const bool is_light =
+        part_.loaded_bytes <= 2 && part_.instructions < 6 * matrices_ && !part_.reduces() && !lead_.a.conversion;
     return is_light ? 192 : part_.loaded_bytes <= 12 ? 128 : 64;
   }
 
-  double moving(std::int64_t bytes) const { return memory_slowdown * target_.microseconds_to_move(static_cast<double>(bytes)); }
+  /// What merging a warp's totals after each tile adds for one element. Moments take a chain of slow steps.
+  double merging_instructions(const ManyRowTiling& form) const {
+    if (!part_.reduces()) return 0;
+    const bool has_moments = std::ranges::any_of(part_.epilogue->terms, [](const Term& term) {
+      return term.kind == Term::Kind::reduce && is_moment(term.reduction);
+    });
+    return !has_moments ? 4 : form.tile_columns > 64 ? 18 : 10;
+  }
+
+  double moving(std::int64_t bytes) const {
+    return memory_slowdown * target_.microseconds_to_move(static_cast<double>(bytes));
+  }
   std::int64_t row_bytes() const { return 2 * rows_ * depth_; }
   std::int64_t weight_bytes() const { return 2 * columns_ * depth_; }
   std::int64_t result_bytes(const Product& product) const {
@@ -82,17 +102,25 @@ class ManyRowTiler {
     std::int64_t bytes = row_bytes() + (part_.epilogue ? bytes_moved(*part_.epilogue, buffers_, largest_) : 0);
     for (const Product& product : part_.products) {
       const std::int64_t own = bytes_of(product.gemm.y.dtype, rows_ * columns_);
-      bytes += weight_bytes() + result_bytes(product) - (part_.epilogue ? own : 0) - (contains(kernel_.on_chip, product.result) ? own : 0);
+      bytes += weight_bytes() + result_bytes(product) - (part_.epilogue ? own : 0) -
+               (contains(kernel_.on_chip, product.result) ? own : 0);
     }
     const auto padded_depth = static_cast<double>(round_up(depth_, stage_depth));
     // A narrower tile reads more from shared memory for each multiplication, and a lone block more from L2.
-    const double slowdown = (form.tile_columns == 64 ? 1.5 : form.tile_columns == 128 ? 1.03 : 1.0) * (form.cluster == 1 ? 1.02 : 1.0);
-    const double products = slowdown * tile_rows * form.tile_columns * (padded_depth + own_extra_depth) / sm_multiplications_a_microsecond;
-    const double prologue = lead_.a.conversion ? 2 * lead_.a.conversion->instructions * tile_rows * padded_depth / sm_instructions_a_microsecond : 0;
-    const double per_element = (part_.instructions + (part_.reduces() ? 4 : 0)) / matrices_ + (form.permutes ? 3 : 7);
+    const double slowdown = (form.tile_columns == 64    ? 1.5
+                             : form.tile_columns == 128 ? 1.03
+                                                        : 1.0) *
+                            (form.cluster == 1 ? 1.02 : 1.0);
+    const double products =
+        slowdown * tile_rows * form.tile_columns * (padded_depth + own_extra_depth) / sm_multiplications_a_microsecond;
+    const double prologue = lead_.a.conversion ? 2 * lead_.a.conversion->instructions * tile_rows * padded_depth /
+                                                     sm_instructions_a_microsecond
+                                               : 0;
+    const double per_element = (part_.instructions + merging_instructions(form)) / matrices_ + (form.permutes ? 3 : 7);
     const double epilogue = per_element * tile_rows * form.tile_columns / sm_instructions_a_microsecond;
     // The epilogue's warps access half a cache line of each row at a time.
-    const double epilogue_lines = static_cast<double>(bytes - row_bytes() - matrices_ * weight_bytes()) / (cache_line_bytes / 2);
+    const double epilogue_lines =
+        static_cast<double>(bytes - row_bytes() - matrices_ * weight_bytes()) / (cache_line_bytes / 2);
     const double on_sm = std::max(static_cast<double>(rounds) * overlapped(products, std::max(prologue, epilogue)),
                                   epilogue_lines / sm_lines_a_microsecond / blocks);
     // Nothing overlaps the first tile's products or the last one's epilogue.
@@ -119,9 +147,7 @@ std::optional<TilingChoice> tile_many_rows(const ProductKernel& kernel, const st
   std::optional<ProductTiling> best;
   for (const int tile_columns : {64, 128, 192}) {
     for (const int cluster : {1, 2}) {
-      std::optional<ProductTiling> tiling = tiler.tile(tile_columns, cluster);
-      if (tiling && (knob("NM_TILE", tile_columns) != tile_columns && kernel.lead().gemm.columns.factor() > 64)) tiling->expected_microseconds += 1e4;
-      if (tiling && knob("NM_CLUSTER", cluster) != cluster) tiling->expected_microseconds += 1e4;
+      const std::optional<ProductTiling> tiling = tiler.tile(tile_columns, cluster);
       if (tiling && (!best || tiling->expected_microseconds < best->expected_microseconds)) best = tiling;
     }
   }
@@ -129,8 +155,8 @@ std::optional<TilingChoice> tile_many_rows(const ProductKernel& kernel, const st
 }
 
 std::string describe(const ManyRowTiling& tiling) {
-  return fmt::format("many_rows tile_columns={} stages={} cluster={}{}", tiling.tile_columns, tiling.stages, tiling.cluster,
-                     tiling.permutes ? " permutes" : "");
+  return fmt::format("many_rows tile_columns={} stages={} cluster={}{}", tiling.tile_columns, tiling.stages,
+                     tiling.cluster, tiling.permutes ? " permutes" : "");
 }
 
 }  // namespace normrun::cuda

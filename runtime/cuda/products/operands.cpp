@@ -27,8 +27,8 @@ bool has_whole_vectors(const MatrixLayout& weights, const Gemm& gemm) {
 bool suits_many_rows(const Gemm& gemm, const Target& target, SymbolValues largest) {
   const Size vector = many_row_vector;
   return target.arch == 90 && gemm.batches == 1 && bytes_of(gemm.a.dtype) == 2 && gemm.rows.value(largest) < 1 << 30 &&
-         bytes_of(gemm.b.dtype, (gemm.depth * gemm.columns).factor()) <= target.l2_bytes / 3 && vector.divides(gemm.columns) &&
-         vector.divides(gemm.y.leading) && (!gemm.c || vector.divides(gemm.c->leading));
+         bytes_of(gemm.b.dtype, (gemm.depth * gemm.columns).factor()) <= target.l2_bytes / 3 &&
+         vector.divides(gemm.columns) && vector.divides(gemm.y.leading) && (!gemm.c || vector.divides(gemm.c->leading));
 }
 
 /// The stride of `access` for one step of the index that `axes` make up, if it is the same for every step.
@@ -102,7 +102,8 @@ std::optional<Schedule> schedule_in_one_block(const Region& region, int rows) {
 
 }  // namespace
 
-std::optional<Product> as_product(const LibraryCall& call, const Gemm& gemm, const Target& target, SymbolValues largest) {
+std::optional<Product> as_product(const LibraryCall& call, const Gemm& gemm, const Target& target,
+                                  SymbolValues largest) {
   constexpr std::int64_t longest_side = 1 << 24;
   const auto is_side = [](const Size& size) { return size.is_static() && size != 0 && size.factor() <= longest_side; };
   const bool has_few_rows = gemm.rows.value(largest) <= few_rows_limit;
@@ -115,7 +116,8 @@ std::optional<Product> as_product(const LibraryCall& call, const Gemm& gemm, con
 }
 
 std::optional<StoredMatrix> as_converted_weights(const Gemm& gemm, Region region) {
-  if ((gemm.batches != 1 && gemm.b.batch_stride != 0) || gemm.b.leading != (gemm.b.transposed ? gemm.depth : gemm.columns))
+  if ((gemm.batches != 1 && gemm.b.batch_stride != 0) ||
+      gemm.b.leading != (gemm.b.transposed ? gemm.depth : gemm.columns))
     return std::nullopt;
   std::optional<StoredMatrix> source = source_of(std::move(region), gemm.columns, gemm.depth, !gemm.b.transposed);
   if (!source) return std::nullopt;

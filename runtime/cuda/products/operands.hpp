@@ -7,7 +7,8 @@
 namespace normrun::cuda {
 
 /// `gemm` is the call's, with fixed sizes. Nothing unless the lines of its operands are whole aligned vectors.
-std::optional<Product> as_product(const LibraryCall& call, const Gemm& gemm, const Target& target, SymbolValues largest);
+std::optional<Product> as_product(const LibraryCall& call, const Gemm& gemm, const Target& target,
+                                  SymbolValues largest);
 
 /// With few rows: the weights in the form that `region`, which computes them, reads.
 std::optional<StoredMatrix> as_converted_weights(const Gemm& gemm, Region region);

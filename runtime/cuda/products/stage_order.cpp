@@ -58,7 +58,8 @@ std::optional<Units> StageOrder::find_followers(const Units& members) const {
 
 bool StageOrder::can_join(const Units& members, const Units& joining, const std::vector<int>& handed) const {
   for (const Unit* unit : joining) {
-    if (std::ranges::any_of(members, [&](const Unit* member) { return member == unit || conflict(*member, *unit, handed); }))
+    if (std::ranges::any_of(members,
+                            [&](const Unit* member) { return member == unit || conflict(*member, *unit, handed); }))
       return false;
   }
   Units all = members;

@@ -1,7 +1,6 @@
 """Finds the matrix products that the core may run together with the work around them."""
 
 import operator
-import os
 
 import torch
 from torch.fx import Graph, Node
@@ -58,7 +57,7 @@ def _as_product(graph: Graph, node: Node, layouts: Layouts) -> Idiom | None:
         return Idiom("product", (*node.args, None), [node])
     if node.target is aten.addmm.default:
         return Idiom("product", (*node.args[1:], node.args[0]), [node])
-    if not _is_pointwise(node, layouts) or os.environ.get("NB_CONV") == "0":
+    if not _is_pointwise(node, layouts):
         return None
     if node.target is aten.convolution.default:
         return Idiom("pointwise_convolution", (*node.args[:3], False), [node])
@@ -74,6 +73,6 @@ def find_products(graph: Graph, layouts: Layouts) -> list[Idiom]:
     found = (
         _as_product(graph, call, layouts)
         for call, operand in zip(calls, operands, strict=True)
-        if operand.device.type in DEVICES and operand.dtype in _DTYPES and os.environ.get("NB_PRODUCTS") != "0"
+        if operand.device.type in DEVICES and operand.dtype in _DTYPES
     )
     return [product for product in found if product]
