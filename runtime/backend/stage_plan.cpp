@@ -80,6 +80,18 @@ PlanSummary::Kernel StagePlanner::describe(std::span<const Stage> stages) const 
           .is_collective = is_collective(stage)};
 }
 
+void StagePlanner::name_results(const Stage& stage) {
+  const auto* region = std::get_if<Region>(&stage);
+  if (region == nullptr) {
+    names_[writes_of(stage)[0]] = fmt::format("({})", kind_of(stage));
+    return;
+  }
+  for (const Store& store : region->stores) {
+    const Term& term = region->terms[store.term];
+    names_[store.access.buffer] = "(" + term.label + (term.kind == Term::Kind::reduce ? " sums)" : " values)");
+  }
+}
+
 int StagePlanner::add(std::span<const Stage> stages, PlanSummary::Kernel kernel, SymbolValues sizes,
                       std::int64_t scratch_bytes, const std::vector<int>& on_chip) {
   const auto bytes_in = [&](int index) {
@@ -99,15 +111,9 @@ int StagePlanner::add(std::span<const Stage> stages, PlanSummary::Kernel kernel,
     };
     list(reads_of(stage), task.reads);
     list(writes_of(stage), task.writes);
-    if (region == nullptr) {
-      names_[products.emplace_back(writes_of(stage)[0])] = fmt::format("({})", kind_of(stage));
-      continue;
-    }
-    kernel.bytes += bytes_moved(*region, fusion_.buffers, sizes);
-    for (const Store& store : region->stores) {
-      const Term& term = region->terms[store.term];
-      names_[store.access.buffer] = "(" + term.label + (term.kind == Term::Kind::reduce ? " sums)" : " values)");
-    }
+    name_results(stage);
+    if (region == nullptr) products.push_back(writes_of(stage)[0]);
+    if (region != nullptr) kernel.bytes += bytes_moved(*region, fusion_.buffers, sizes);
   }
   for (const int buffer : task.writes) bytes_[buffer] = fusion_.buffers[buffer].binding ? 0 : bytes_in(buffer);
   task.small = kernel.bytes < small_kernel_bytes || kernel.is_collective;

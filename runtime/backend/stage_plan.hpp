@@ -37,6 +37,7 @@ class StagePlanner {
   StagePlan finish(int streams, bool reuse) &&;
 
  private:
+  void name_results(const Stage& stage);
   void list_buffers(StagePlan& stage_plan) const;
 
   const Fusion& fusion_;

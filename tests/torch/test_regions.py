@@ -287,10 +287,12 @@ def test_every_translation(core_decides):
 
     ops, reasons, calls = in_one_region(everything, draw(2, 3, 4, dtype=torch.float64))
     assert reasons == [None] and calls == {"normrun.region", "<built-in function getitem>"}
-    # Only Inductor writes these. The networks have `reshape`, and test_steps.py has the others.
+    # Only Inductor writes these. The networks have `reshape`, test_steps.py the mask, and test_products.py the others.
     assert {key for key in TRANSLATIONS.keys() - ops if TRANSLATIONS[key].kind is not Kind.STANDALONE} == {
         aten.reshape,
         "dropout_mask",
+        "product",
+        "pointwise_convolution",
     }
 
 

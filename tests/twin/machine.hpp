@@ -27,10 +27,12 @@ struct Machine {
 /// What the pretend GPU puts in a tensor map: a tensor of 16-bit elements, and its box.
 struct TensorMap {
   const unsigned short* base;
+  // NOLINTBEGIN(modernize-avoid-c-arrays)
   long long strides[5];
   int extents[5];
   int box[5];
   char unused[40];
+  // NOLINTEND(modernize-avoid-c-arrays)
 };
 
 using Entry = void (*)(const Machine* machine, const void* arguments);

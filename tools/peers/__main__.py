@@ -61,7 +61,7 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument(
-        "--peers", nargs="*", choices=list(report.PEERS), help="default: all that the device has but FlashInfer"
+        "--peers", nargs="*", choices=list(report.COLUMNS), help="default: eager, compile, and cudnn or onednn"
     )
     parser.add_argument("--blocks", action="store_true", help="time the cookbook's blocks at the sizes of real models")
     parser.add_argument(

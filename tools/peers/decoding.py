@@ -1,7 +1,7 @@
 """A token of graphs/models/generate.json on a GPU, beside transformers: `PYTHONPATH=tools python -m peers.decoding`.
 
-Batch 1, bfloat16, random weights and a cache of 512 tokens. Both sides replay CUDA graphs. The `normrun` program must be
-on the PATH.
+Batch 1, bfloat16, random weights and a cache of 512 tokens. Both sides replay CUDA graphs. The `normrun` program must
+be on the PATH.
 """
 
 import json

@@ -15,7 +15,7 @@ Results: TypeAlias = dict[str, Any]
 Op: TypeAlias = Callable[..., Results]
 COMPARISONS = ("lt", "le", "gt", "ge")
 #: They only move elements, so a table or a cache need not be converted first.
-MOVES = ("slice", "gather", "scatter")
+MOVES = ("transpose", "slice", "gather", "scatter")
 #: Their first output follows from their second, which is `settled` where normrun's is judged.
 SETTLING = ("quantize", "dropout")
 
@@ -137,8 +137,8 @@ def bn_finalize(
     count: int,
     scale: Tensor,
     bias: Tensor,
-    running_mean: Tensor,
-    running_variance: Tensor,
+    running_mean: Tensor | None = None,
+    running_variance: Tensor | None = None,
     epsilon: float = 1e-5,
 ) -> Results:
     mean = sum / count
@@ -151,6 +151,8 @@ def bn_finalize(
         "mean": mean,
         "inv_variance": inv_variance,
     }
+    if running_mean is None or running_variance is None:
+        return results
     return results | _running(mean, variance, count, running_mean, running_variance)
 
 
@@ -263,5 +265,5 @@ FORMULAS: dict[str, Op] = {
         name: _single(getattr(torch, name))
         for name in ("abs", "rsqrt", "sqrt", "reciprocal", "relu", "tanh", "exp", "sigmoid", "sin", "cos")
     },
-    **{name: _single(getattr(F, name)) for name in ("gelu", "silu")},
+    **{name: _single(getattr(F, name)) for name in ("gelu", "silu", "hardswish")},
 }

@@ -175,3 +175,21 @@ def compiled(subject: Subject) -> list[Step]:
         return {name: stored(outputs[name], subject.spec(name)) for name in outputs}
 
     return [torch.compile(step, fullgraph=True, dynamic=False)]
+
+
+def products_alone(subject: Subject) -> list[Step]:
+    """The graph's matrix products with no bias and nothing between them: a floor, as the copy is."""
+    operands: dict[int, list[tuple[Tensor, Tensor]]] = {}
+
+    def step(inputs: Tensors) -> Tensors:
+        pairs = operands.setdefault(id(inputs), [])
+
+        def noted(a: Tensor, b: Tensor, *others: Any) -> Results:
+            pairs.append((a, b))
+            return FORMULAS["matmul"](a, b, *others)
+
+        if not pairs:
+            evaluate(subject, inputs, torch.float32, FORMULAS | {"matmul": noted})
+        return {str(index): a @ b for index, (a, b) in enumerate(pairs)}
+
+    return [step]

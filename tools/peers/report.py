@@ -14,6 +14,8 @@ PEERS = {
     "onednn": "oneDNN",
     "flashinfer": "FlashInfer",
 }
+#: The products alone do not compute the graph, so they are never its fastest peer.
+COLUMNS = PEERS | {"products": "Products alone"}
 
 
 def _fastest_peer(row: Mapping[str, float]) -> float | None:
@@ -26,8 +28,15 @@ def _family(name: str) -> str:
 
 
 def table(figures: Figures) -> str:
-    peers = [peer for peer in PEERS if any(peer in row for row in figures.values())]
-    titles = ["Graph", "Copy", "normrun", *(PEERS[peer] for peer in peers), "normrun ÷ copy", "Fastest peer ÷ normrun"]
+    peers = [peer for peer in COLUMNS if any(peer in row for row in figures.values())]
+    titles = [
+        "Graph",
+        "Copy",
+        "normrun",
+        *(COLUMNS[peer] for peer in peers),
+        "normrun ÷ copy",
+        "Fastest peer ÷ normrun",
+    ]
     lines = ["| " + " | ".join(titles) + " |", "|---|" + "--:|" * (len(titles) - 1)]
     for family in dict.fromkeys(_family(name) for name in figures):
         over_copy, gains = [], []

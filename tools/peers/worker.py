@@ -79,6 +79,7 @@ def prepare(subject: Subject, peers: list[str]) -> tuple[int, dict[str, list[Ste
     makers: dict[str, Callable[[Subject], list[Step]]] = {
         "eager": pytorch.eager,
         "compile": pytorch.compiled,
+        "products": pytorch.products_alone,
         "onednn": onednn,
         "flashinfer": flashinfer_steps,
         "cudnn": lambda one: cudnn_plans(one, shapes),

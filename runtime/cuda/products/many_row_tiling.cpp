@@ -120,7 +120,7 @@ class ManyRowTiler {
     const double epilogue = per_element * tile_rows * form.tile_columns / sm_instructions_a_microsecond;
     // The epilogue's warps access half a cache line of each row at a time.
     const double epilogue_lines =
-        static_cast<double>(bytes - row_bytes() - matrices_ * weight_bytes()) / (cache_line_bytes / 2);
+        static_cast<double>(bytes - row_bytes() - matrices_ * weight_bytes()) / (cache_line_bytes / 2.0);
     const double on_sm = std::max(static_cast<double>(rounds) * overlapped(products, std::max(prologue, epilogue)),
                                   epilogue_lines / sm_lines_a_microsecond / blocks);
     // Nothing overlaps the first tile's products or the last one's epilogue.

@@ -205,8 +205,8 @@ def _give_up(error: Exception) -> Decision:
 
 
 def take_regions(graph: Graph, is_inference: bool) -> list[Decision]:
-    """Takes the regions around products, and then the others. Until a round's regions are chosen and compiled, the graph
-    stays one that Inductor can take whole."""
+    """Takes the regions around products, and then the others. Until a round's regions are chosen and compiled, the
+    graph stays one that Inductor can take whole."""
     try:
         rewrite_strided_views(graph)
         _read_sizes_early(graph)
