@@ -1,8 +1,12 @@
+#include <spdlog/fmt/fmt.h>
+
 #include <chrono>
+#include <set>
 
 #include "backend/stage_plan.hpp"
 #include "base/algorithms.hpp"
 #include "compiler/fusion/fuse.hpp"
+#include "cpu/converted_weights.hpp"
 #include "cpu/cpu.hpp"
 #include "cpu/matmul.hpp"
 #include "cpu/region_runner.hpp"
@@ -21,7 +25,7 @@ struct TiledRegion {
 /// A program as stages that run one after another.
 struct CpuProgram {
   std::shared_ptr<const Processor> processor;
-  std::vector<std::variant<TiledRegion, LibraryCall>> stages{};
+  std::vector<std::variant<TiledRegion, TiledPanels, LibraryCall>> stages{};
   /// By stage: its buffer of scratch memory in the workspace, or -1.
   std::vector<int> scratch{};
   StagePlan stage_plan{};
@@ -38,12 +42,15 @@ class CpuRunner final : public Runner {
       : compiled_(compiled),
         sizes_(compiled.symbol_count, -1),
         regions_(compiled.stages.size()),
+        panels_(regions_.size()),
         gemm_runners_(regions_.size()) {
     // The extra worker holds the scratch memory of a tile that all threads share.
     while (count_of(workers_) <= compiled.threads) workers_.emplace_back(compiled.capacity, *compiled.processor);
     for (std::size_t index = 0; index < regions_.size(); ++index) {
       if (const auto* tiled = std::get_if<TiledRegion>(&compiled.stages[index])) {
         regions_[index].emplace(tiled->program, tiled->tiling);
+      } else if (const auto* panels = std::get_if<TiledPanels>(&compiled.stages[index])) {
+        panels_[index].emplace(*panels);
       } else if (const auto* product = std::get_if<Gemm>(&std::get<LibraryCall>(compiled.stages[index]).work)) {
         gemm_runners_[index] = make_matmul(*product, compiled.processor->threads());
       }
@@ -74,6 +81,9 @@ class CpuRunner final : public Runner {
     for (std::optional<RegionRunner>& region : regions_) {
       if (region) region->resize(sizes_);
     }
+    for (std::optional<PanelRunner>& panels : panels_) {
+      if (panels) panels->resize(sizes_);
+    }
   }
 
   void run_stage(int index, const Call& call) {
@@ -81,6 +91,7 @@ class CpuRunner final : public Runner {
       return compiled_.stage_plan.address_of(buffer, call, compiled_.constants);
     };
     if (regions_[index]) return regions_[index]->run(call, workers_, address_of);
+    if (panels_[index]) return panels_[index]->run(call, workers_, address_of(compiled_.scratch[index]), address_of);
     const auto& work = std::get<LibraryCall>(compiled_.stages[index]);
     const auto* repeats = std::get_if<RepeatsCall>(&work.work);
     if (repeats == nullptr)
@@ -98,6 +109,7 @@ class CpuRunner final : public Runner {
   std::vector<Worker> workers_;
   /// By stage.
   std::vector<std::optional<RegionRunner>> regions_;
+  std::vector<std::optional<PanelRunner>> panels_;
   std::vector<std::unique_ptr<GemmRunner>> gemm_runners_;
 };
 
@@ -113,6 +125,20 @@ class CpuExecutable final : public Executable {
   CpuProgram compiled_;
 };
 
+void add_panels(const WeightPanels& panels, const std::array<Stage, 2>& stages, SymbolValues largest,
+                StagePlanner& planner, CpuProgram& compiled) {
+  const auto& tiled =
+      std::get<TiledPanels>(compiled.stages.emplace_back(TiledPanels(panels, largest, compiled.processor->threads())));
+  compiled.capacity.grow_for(tiled.program, tiled.tiling);
+  compiled.threads = std::max(compiled.threads, tiled.threads);
+  PlanSummary::Kernel kernel = planner.describe(stages);
+  kernel.threads = tiled.threads;
+  kernel.schedules = {
+      fmt::format("{}, computed in panels of {} columns", describe_matmul(panels.product(), largest), panels.width())};
+  compiled.scratch.push_back(
+      planner.add(stages, std::move(kernel), largest, tiled.threads * tiled.thread_bytes, {panels.call.reads[1]}));
+}
+
 std::shared_ptr<const Executable> prepare(const Program& program, const std::vector<std::string>& op_names,
                                           std::shared_ptr<const Processor> processor, bool fuses, bool reuse) {
   const Fusion fusion = fuse(
@@ -121,7 +147,15 @@ std::shared_ptr<const Executable> prepare(const Program& program, const std::vec
   largest.resize(fusion.symbol_count);
   CpuProgram compiled{std::move(processor)};
   StagePlanner planner(fusion, op_names);
-  for (const Stage& stage : fusion.stages) {
+  const auto panels = fuses ? find_weight_panels(fusion, program, largest) : std::map<int, WeightPanels>();
+  std::set<int> conversions;
+  for (const auto& entry : panels) conversions.insert(entry.second.conversion_stage);
+  for (int index = 0; index < count_of(fusion.stages); ++index) {
+    const Stage& stage = fusion.stages[index];
+    const auto own = panels.find(index);
+    if (own != panels.end())
+      add_panels(own->second, {stage, fusion.stages[own->second.conversion_stage]}, largest, planner, compiled);
+    if (own != panels.end() || conversions.contains(index)) continue;
     PlanSummary::Kernel kernel = planner.describe({&stage, 1});
     std::int64_t scratch_bytes = 0;
     if (const auto* region = std::get_if<Region>(&stage)) {

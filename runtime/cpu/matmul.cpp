@@ -187,6 +187,8 @@ std::int64_t matmul_scratch_bytes(const Gemm& product, SymbolValues largest, int
   return bytes_of(DType::float32, floats);
 }
 
+bool has_own_kernels(const Gemm& product, SymbolValues sizes) { return method_for(product, sizes) != Method::library; }
+
 std::string describe_matmul(const Gemm& product, SymbolValues sizes) {
   constexpr std::array descriptions{"few rows, reading b once", "packed rows, reading b once", "by oneDNN or CBLAS"};
   return descriptions.at(static_cast<int>(method_for(product, sizes)));

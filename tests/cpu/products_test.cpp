@@ -64,3 +64,41 @@ TEST_CASE("a 16-bit b is widened in several panels", "[cpu]") {
   CHECK(mismatch(job) == no_mismatch);
   CHECK(find_memory_fault(job, 1).empty());
 }
+
+TEST_CASE("dequantized weights are multiplied in panels, and never lie whole in memory", "[cpu]") {
+  struct Weights {
+    const char* dtype;
+    const char* shape;
+    const char* scales;
+    int axis = 1;
+  };
+  // The depth is 1024. Scales are by tensor, by column and by block, and no panel divides the columns.
+  const std::vector<Weights> out_in{{"int8", "650, 1024", "1, 1"},
+                                    {"int8", "651, 1024", "651, 1"},
+                                    {"float4_e2m1fn", "650, 1024", "650, 64"},
+                                    {"float8_e4m3fn", "672, 1024", "672, 8"}};
+  const std::vector<Weights> in_out{{"int8", "1024, 650", "1, 1"},
+                                    {"float4_e2m1fn", "1024, 650", "64, 650", 0},
+                                    {"float8_e4m3fn", "1024, 672", "1024, 21"}};
+  for (const bool is_transposed : {true, false}) {
+    for (const Weights& weights : is_transposed ? out_in : in_out) {
+      for (const auto& [rows, dtype, threads] : {std::tuple{1, "bfloat16", 2}, {11, "float32", 3}}) {
+        const Graph graph = graph_of(fmt::format(
+            R"('symbols': {{'rows': {0}}}, 'intermediates': {{'w': {{'dtype': '{1}'}}}},
+               'inputs': {{'a': {{'shape': ['rows', 1024], 'dtype': '{1}'}}, 'q': {{'shape': [{2}], 'dtype': '{3}'}},
+                          'scale': {{'shape': [{4}], 'dtype': 'float32'}}}},
+               'nodes': [{{'op': 'dequantize', 'inputs': ['q', 'scale'], 'outputs': ['w'], 'axis': {6}}},
+                         {{'op': 'transpose', 'inputs': ['w'], 'outputs': ['b'], 'perm': [{5}]}},
+                         {{'op': 'matmul', 'inputs': ['a', 'b'], 'outputs': ['y']}}],
+               'outputs': {{'y': {{'dtype': 'float32'}}}})",
+            rows, dtype, weights.shape, weights.dtype, weights.scales, is_transposed ? "1, 0" : "0, 1", weights.axis));
+        INFO(graph.to_json());
+        const Job job = on_cpu(graph, {.dims = {{"rows", {1, 16}}}, .threads = threads});
+        CHECK(mentions(summary_of(job.plan()).kernels.back().schedules[0], {"in panels"}));
+        CHECK(mismatch(job, 1) == no_mismatch);
+        CHECK(find_memory_fault(job, 1).empty());
+        CHECK(same_bits(outputs_of(job), outputs_of(on_cpu(graph, {.dims = {{"rows", {1, 16}}}, .threads = 1}))));
+      }
+    }
+  }
+}

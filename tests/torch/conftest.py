@@ -51,3 +51,9 @@ def no_fallback(monkeypatch):
         pytest.fail(f"{op} was left to PyTorch")
 
     monkeypatch.setattr("normrun.torch.functional.norm_in_torch", refuse)
+
+
+@pytest.fixture
+def libraries_multiply(monkeypatch):
+    """On a GPU too, so that a model has the same regions on each device."""
+    monkeypatch.setattr("normrun.torch._backend.products.DEVICES", ())

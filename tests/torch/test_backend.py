@@ -166,7 +166,7 @@ def test_a_second_process_needs_no_import_and_finds_all_cached(tmp_path):
     assert first == {"cached": False, "regions": 1} and second == {"cached": True, "regions": 1}
 
 
-def test_explain(tmp_path):
+def test_explain(tmp_path, libraries_multiply):
     model = torch.nn.Sequential(torch.nn.Linear(16, 16, False), torch.nn.LayerNorm(16), torch.nn.Linear(16, 16, False))
     model.append(torch.nn.LayerNorm(16)).append(torch.nn.Linear(16, 16, False)).to(DEVICE)
     explanation = normrun.torch.explain(model, draw(4, 16))

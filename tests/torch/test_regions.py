@@ -87,14 +87,20 @@ def test_dynamic_shapes_compile_once(name):
 
 
 @pytest.mark.parametrize("name", ["by_hand", "batchnorm"])
-def test_autocast_is_as_accurate_as_eager(name):
+@pytest.mark.parametrize("has_products", [False] if DEVICE == "cpu" else [False, True])
+def test_autocast_is_as_accurate_as_eager(name, has_products, request):
+    if not has_products:
+        request.getfixturevalue("libraries_multiply")
     model = network(name, torch.float32)
     x, compiled = input_for(model, 16), Interpreted(model)
     exact = step(copy.deepcopy(model).double(), x.double())
     got, eager = (
         step(torch.autocast(DEVICE_TYPE, torch.bfloat16)(run), x, module=model) for run in (compiled, model.forward)
     )
-    assert len(taken(compiled)) == 2 * len(model.norms)
+    if has_products:
+        assert "var_mean" not in compiled.remaining()
+    else:
+        assert len(taken(compiled)) == 2 * len(model.norms)
     assert error(got["result"], exact["result"]) < 2 * error(eager["result"], exact["result"])
     assert error(got["inputs"][0], exact["inputs"][0]) < 2 * error(eager["inputs"][0], exact["inputs"][0])
 
@@ -436,7 +442,7 @@ def test_a_block_compiled_alone_has_all_its_norms_taken(lengths, arch, core_deci
 
 
 @pytest.mark.parametrize(("mixed", "is_stored"), [(torch.float32, True), (torch.bfloat16, False)])
-def test_a_last_residual_sum_is_stored_only_where_that_is_no_dearer(mixed, is_stored):
+def test_a_last_residual_sum_is_stored_only_where_that_is_no_dearer(mixed, is_stored, libraries_multiply):
     def block(x, attended, weight):
         h = x + attended
         return h + F.layer_norm(h, [16]) @ weight

@@ -88,4 +88,29 @@ void split_axis(Region& region, int axis, std::int64_t inner) {
   for (AxisSet* set : all.sets) *set = (*set & axes_before(axis + 1)) | (*set >> axis << (axis + 1));
 }
 
+void split_at_lines(Region& region, const Size& length) {
+  for (int axis = 0; axis < count_of(region.extents); ++axis) {
+    const std::optional<Size> inner = length.over(region.stores[0].access.strides[axis]);
+    if (inner && *inner != 1 && *inner != region.extents[axis] && inner->divides(region.extents[axis]))
+      split_axis(region, axis, inner->factor());
+  }
+}
+
+std::optional<std::vector<int>> contiguous_order(const Region& region, const Access& access, const Size& elements) {
+  const auto is_static = [](const Size& offset) { return offset.is_static(); };
+  if (!access.is_affine() || !std::ranges::all_of(access.offsets, is_static) || sum_of(access.offsets, {}) != 0)
+    return std::nullopt;
+  std::vector<int> order = indices(0, count_of(region.extents));
+  const auto first =
+      std::stable_partition(order.begin(), order.end(), [&](int axis) { return region.extents[axis] == 1; });
+  Size place;
+  for (auto end = order.end(); end != first; --end) {
+    const auto next = std::find_if(first, end, [&](int axis) { return access.strides[axis] == place; });
+    if (next == end) return std::nullopt;
+    place = place * region.extents[*next];
+    std::iter_swap(next, end - 1);
+  }
+  return place == elements ? std::optional(order) : std::nullopt;
+}
+
 }  // namespace normrun

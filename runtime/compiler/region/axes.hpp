@@ -17,4 +17,11 @@ void make_last_axis(Region& region, int axis);
 /// Makes `axis` two axes, of which the second has extent `inner`.
 void split_axis(Region& region, int axis, std::int64_t inner);
 
+/// Splits the axis that crosses from one line of `length` elements to the next in the region's first store.
+void split_at_lines(Region& region, const Size& length);
+
+/// The region's axes from the outermost in the tensor to the innermost, if `access` takes each of its first `elements`
+/// elements exactly once.
+std::optional<std::vector<int>> contiguous_order(const Region& region, const Access& access, const Size& elements);
+
 }  // namespace normrun

@@ -103,6 +103,14 @@ bool varies_in_loop(const Region& region, int term) {
   return region.varies_along_loop(region.terms[term].axes) && !ends_pass(region.terms[term]);
 }
 
+bool is_plain_arithmetic(const Region& region) {
+  const auto is_plain = [](const Term& term) {
+    return term.kind == Term::Kind::load ? term.is_affine_load() : term.kind <= Term::Kind::reduce;
+  };
+  return std::ranges::all_of(region.terms, is_plain) &&
+         std::ranges::all_of(region.stores, &Access::is_affine, &Store::access);
+}
+
 Size extent_along(const Region& region, AxisSet axes) {
   Size extent;
   for (int axis = 0; axis < count_of(region.extents); ++axis) {

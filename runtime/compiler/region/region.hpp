@@ -196,6 +196,9 @@ struct Passes {
 /// one Welford accumulator, that of whichever comes first.
 int accumulator_of(const Region& region, int reduction);
 
+/// Whether the region has no term that depends on an element's position or on its neighbours, and no guard.
+bool is_plain_arithmetic(const Region& region);
+
 /// Whether a term is computed for each step of a pass, rather than once a slab.
 bool varies_in_loop(const Region& region, int term);
 Size extent_along(const Region& region, AxisSet axes);

@@ -20,31 +20,6 @@ bool can_be_embedded(const Region& region) {
          count_of(region.terms) <= max_embedded_terms && tensors <= max_embedded_tensors;
 }
 
-bool is_plain_arithmetic(const Region& region) {
-  const auto is_plain = [](const Term& term) {
-    return term.kind == Term::Kind::load ? term.is_affine_load() : term.kind <= Term::Kind::reduce;
-  };
-  return std::ranges::all_of(region.terms, is_plain) &&
-         std::ranges::all_of(region.stores, &Access::is_affine, &Store::access);
-}
-
-std::optional<std::vector<int>> contiguous_order(const Region& region, const Access& access, const Size& elements) {
-  const auto is_static = [](const Size& offset) { return offset.is_static(); };
-  if (!access.is_affine() || !std::ranges::all_of(access.offsets, is_static) || sum_of(access.offsets, {}) != 0)
-    return std::nullopt;
-  std::vector<int> order = indices(0, count_of(region.extents));
-  const auto first =
-      std::stable_partition(order.begin(), order.end(), [&](int axis) { return region.extents[axis] == 1; });
-  Size place;
-  for (auto end = order.end(); end != first; --end) {
-    const auto next = std::find_if(first, end, [&](int axis) { return access.strides[axis] == place; });
-    if (next == end) return std::nullopt;
-    place = place * region.extents[*next];
-    std::iter_swap(next, end - 1);
-  }
-  return place == elements ? std::optional(order) : std::nullopt;
-}
-
 bool is_contiguous(const MatrixLayout& matrix, const Gemm& gemm, const Size& width) {
   return (gemm.rows == 1 || matrix.leading == width) && (gemm.batches == 1 || matrix.batch_stride == gemm.rows * width);
 }

@@ -7,12 +7,7 @@ namespace normrun::cuda {
 
 /// Whether the region's stores need nothing of a warp or of the grid, and the region is small enough to be a part.
 bool can_be_embedded(const Region& region);
-/// Whether the region has no term that depends on an element's position or on its neighbours, and no guard.
-bool is_plain_arithmetic(const Region& region);
 
-/// The region's axes from the outermost in the tensor to the innermost, if `access` takes each of its first `elements`
-/// elements exactly once.
-std::optional<std::vector<int>> contiguous_order(const Region& region, const Access& access, const Size& elements);
 /// Whether the matrices of a batch are contiguous, with rows of `width` elements.
 bool is_contiguous(const MatrixLayout& matrix, const Gemm& gemm, const Size& width);
 

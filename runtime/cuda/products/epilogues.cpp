@@ -4,6 +4,7 @@
 
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
+#include "compiler/region/axes.hpp"
 #include "cuda/products/embedding.hpp"
 #include "cuda/schedule/workload.hpp"
 

@@ -46,11 +46,7 @@ std::optional<Size> stride_along(const Region& region, const Access& access, con
 
 /// Nests a region that writes so many contiguous lines, with the lines as its batch and their elements as its loop.
 bool nest_by_lines(Region& region, const Size& lines, const Size& length) {
-  for (int axis = 0; axis < count_of(region.extents); ++axis) {
-    const std::optional<Size> inner = length.over(region.stores[0].access.strides[axis]);
-    if (inner && *inner != 1 && *inner != region.extents[axis] && inner->divides(region.extents[axis]))
-      split_axis(region, axis, inner->factor());
-  }
+  split_at_lines(region, length);
   const auto order = contiguous_order(region, region.stores[0].access, lines * length);
   if (!order) return false;
   region.nest = {};
