@@ -77,9 +77,9 @@ TEST_CASE("dequantized weights are multiplied in panels, and never lie whole in 
                                     {"int8", "651, 1024", "651, 1"},
                                     {"float4_e2m1fn", "650, 1024", "650, 64"},
                                     {"float8_e4m3fn", "672, 1024", "672, 8"}};
-  const std::vector<Weights> in_out{{"int8", "1024, 650", "1, 1"},
-                                    {"float4_e2m1fn", "1024, 650", "64, 650", 0},
-                                    {"float8_e4m3fn", "1024, 672", "1024, 21"}};
+  const std::vector<Weights> in_out{{"int8", "1024, 2150", "1, 1"},
+                                    {"float4_e2m1fn", "1024, 2150", "64, 2150", 0},
+                                    {"float8_e4m3fn", "1024, 1120", "1024, 35"}};
   for (const bool is_transposed : {true, false}) {
     for (const Weights& weights : is_transposed ? out_in : in_out) {
       for (const auto& [rows, dtype, threads] : {std::tuple{1, "bfloat16", 2}, {11, "float32", 3}}) {
