@@ -6,8 +6,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from interpreter import Interpreted
+from networks import input_for, network
 from normrun.torch._backend import products
-from support import DEVICE, channels_last, draw, error, shuffled, step
+from support import DEVICE, DEVICE_TYPE, channels_last, draw, error, shuffled, step
 from torch import nn
 
 
@@ -104,3 +105,15 @@ def test_a_convolution_that_stays_keeps_its_one_backward_call():
     assert (
         len(compiled.graphs[1].find_nodes(op="call_function", target=torch.ops.aten.convolution_backward.default)) == 1
     )
+
+
+def test_products_under_autocast_are_as_accurate_as_eager():
+    model = network("by_hand", torch.float32)
+    x, compiled = input_for(model, 16), Interpreted(model)
+    exact = step(copy.deepcopy(model).double(), x.double())
+    got, eager = (
+        step(torch.autocast(DEVICE_TYPE, torch.bfloat16)(run), x, module=model) for run in (compiled, model.forward)
+    )
+    assert any("product" in decision.ops and decision.reason is None for decision in compiled.decisions)
+    assert error(got["result"], exact["result"]) < 2 * error(eager["result"], exact["result"])
+    assert error(got["inputs"][0], exact["inputs"][0]) < 2 * error(eager["inputs"][0], exact["inputs"][0])

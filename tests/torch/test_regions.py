@@ -87,20 +87,15 @@ def test_dynamic_shapes_compile_once(name):
 
 
 @pytest.mark.parametrize("name", ["by_hand", "batchnorm"])
-@pytest.mark.parametrize("has_products", [False] if DEVICE == "cpu" else [False, True])
-def test_autocast_is_as_accurate_as_eager(name, has_products, request):
-    if not has_products:
-        request.getfixturevalue("libraries_multiply")
+def test_autocast_is_as_accurate_as_eager(name, libraries_multiply):
     model = network(name, torch.float32)
     x, compiled = input_for(model, 16), Interpreted(model)
     exact = step(copy.deepcopy(model).double(), x.double())
     got, eager = (
         step(torch.autocast(DEVICE_TYPE, torch.bfloat16)(run), x, module=model) for run in (compiled, model.forward)
     )
-    if has_products:
-        assert "var_mean" not in compiled.remaining()
-    else:
-        assert len(taken(compiled)) == 2 * len(model.norms)
+    # On a GPU, the conversions of the weights are regions too.
+    assert sum(set(region.ops) != {"convert_element_type"} for region in taken(compiled)) == 2 * len(model.norms)
     assert error(got["result"], exact["result"]) < 2 * error(eager["result"], exact["result"])
     assert error(got["inputs"][0], exact["inputs"][0]) < 2 * error(eager["inputs"][0], exact["inputs"][0])
 
