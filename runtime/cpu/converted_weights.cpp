@@ -65,7 +65,8 @@ std::optional<int> orient_as_source(Region& region, Gemm& product) {
     const auto is_contiguous = [&](int axis) { return has_axis(columns, axis) && term.access.strides[axis] == 1; };
     product.b.transposed = std::ranges::none_of(*order, is_contiguous);
   }
-  std::ranges::stable_partition(*order, [&](int axis) { return has_axis(columns, axis) == product.b.transposed; });
+  std::stable_partition(order->begin(), order->end(),
+                        [&](int axis) { return has_axis(columns, axis) == product.b.transposed; });
   reorder_axes(region, *order);
   return product.b.transposed ? 0 : count_of(*order) - std::popcount(columns);
 }
