@@ -1,7 +1,7 @@
 // Matrix products with so few rows that reading the weights takes all the time.
 //
 // A block takes tiles of 16 or 32 columns over the whole depth, so that it can finish them with any pointwise epilogue.
-// Its weights stream through a ring that runs on across tiles, and that starts to fill before the rows of `a` exist.
+// The weights stream through a ring that runs on across tiles, and that starts to fill before the rows of `a` exist.
 #pragma once
 
 #include "weight_ring.cuh"
@@ -34,7 +34,7 @@ class FewRows {
     multiply_all([] {}, parts...);
   }
 
-  /// The same, where every block computes the rows for itself.
+  /// Runs the products after a prologue, with which every block computes the rows of `a` for itself.
   template <class Prologue, class... Parts>
   NORMRUN_INLINE void run_after(Prologue prologue, const Parts&... parts) {
     multiply_all(prologue, parts...);

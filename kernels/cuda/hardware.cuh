@@ -310,7 +310,7 @@ NORMRUN_INLINE inline Word select(bool condition, Word first, Word second) {
   return first;
 }
 
-/// Of the 8 bytes of `high:low`, the four that the hexadecimal digits of `choice` name.
+/// Picks four of the 8 bytes of `high:low`, one for each hexadecimal digit of `choice`.
 NORMRUN_INLINE inline Word permute_bytes(Word low, Word high, Word choice) {
   asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(choice));
   return low;

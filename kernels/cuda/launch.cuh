@@ -93,7 +93,7 @@ constexpr int partial_pitch_for(int strips) { return strips * strip_columns + 4;
 constexpr int tile_rows = 128;
 constexpr int stage_depth = 64;
 constexpr int consumer_warps = 8;
-/// Its shared memory holds the stages, and this much for their alignment and barriers.
+/// A many-row kernel's shared memory holds the stages, and this much for their alignment and barriers.
 constexpr int stage_overhead_bytes = 1024 + 256;
 
 /// An interleaved warp's tile starts at a cache line, so it needs room for one line beside its threads' elements.

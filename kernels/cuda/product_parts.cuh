@@ -58,7 +58,7 @@ struct Cell {
   Index batch;
   Index row;
   Index column;
-  /// Its offset in a contiguous result.
+  /// The cell's offset in a contiguous result.
   Index offset;
   /// A spare cell repeats the last row or column, and stores nothing.
   bool is_spare;

@@ -14,7 +14,7 @@ namespace {
 /// The width of a panel that stays in a core's L2 cache, or nearly so. It is a multiple of 16.
 std::int64_t cached_columns(const Gemm& product) {
   constexpr std::int64_t cached_weights = 128 << 10;
-  // Of weights of shape [in, out] a panel reads a piece of each line, and pieces of 128 take twice as long.
+  // A panel of [in, out] weights reads a piece of each line, and pieces of 128 take twice as long.
   const std::int64_t least = product.b.transposed ? 16 : 512;
   return std::max(cached_weights / product.depth.factor() / 16 * 16, least);
 }

@@ -12,8 +12,6 @@ namespace normrun::cpu {
 namespace {
 
 constexpr std::int64_t most_unpacked_rows = 8;
-/// Where a cannot be packed, a library is faster with more rows than this.
-constexpr std::int64_t most_few_rows = 32;
 /// A packed a is read again for every few columns, and must stay in a core's L2 cache, or nearly so.
 constexpr std::int64_t most_packing_floats = 1 << 19;
 /// At a smaller depth, transposing y back costs more than packing a saves.
@@ -35,7 +33,8 @@ Method method_for(const Gemm& product, SymbolValues sizes) {
   if (product.b.transposed && rows > most_unpacked_rows && rows <= most_packed_rows && line >= least_packed_depth &&
       packing_floats(rows, line) <= most_packing_floats)
     return Method::packed_rows;
-  return rows <= most_few_rows ? Method::few_rows : Method::library;
+  // Where a cannot be packed, a library is faster with more than few rows.
+  return rows <= few_rows_limit ? Method::few_rows : Method::library;
 }
 
 std::int64_t panel_columns(std::int64_t columns, std::int64_t depth) {

@@ -23,7 +23,8 @@ enum class OpKind {
   pointwise,
   join,       ///< It puts parts of tensors side by side.
   reduction,  ///< Also a whole norm.
-  /// It takes kernels of its own: a window such as pooling's, which would repeat its neighbours' work, or a scatter.
+  /// The op takes kernels of its own: a window such as pooling's, which would repeat its neighbours' work, or a
+  /// scatter.
   standalone,
   product,  ///< Of matrices.
 };
@@ -68,7 +69,7 @@ struct OpGraph {
   bool is_reshape = false;
   /// An axis of an operand is a product of symbols, such as batch * tokens, which alone tells neither of them.
   bool hides_symbols = false;
-  /// It draws random numbers. The host would draw others, so only one side may ever compute it.
+  /// The op draws random numbers. The host would draw others, so only one side may ever compute it.
   bool is_random = false;
 };
 

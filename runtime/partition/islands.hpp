@@ -15,7 +15,7 @@ struct Island {
   std::vector<TensorId> inputs;
   std::vector<TensorId> outputs;
   bool has_norm = true;
-  /// Its ops are small and independent, and only share launches.
+  /// The island's ops are small and independent, and only share launches.
   bool is_batch = false;
 };
 

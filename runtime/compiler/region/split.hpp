@@ -5,7 +5,7 @@
 namespace normrun {
 
 struct SplitRegion {
-  /// It still has the whole region's loop nest.
+  /// The front still has the whole region's loop nest.
   Region front;
   std::optional<Region> rest;
 };

@@ -168,7 +168,7 @@ class ProductWriter {
   const ProductSourceOptions& options_;
   const Product& lead_ = kernel_.lead();
   KernelSource source_;
-  /// Of the kernel's arguments. Those of `declarations_` come last.
+  /// The fields of the kernel's arguments. Those of `declarations_` come last.
   Lines fields_;
   const Region no_region_{};
   Declarations declarations_{no_region_, options_.naming};

@@ -15,7 +15,7 @@ constexpr double kernel_latency = 2;
 constexpr double library_latency = 7;
 /// Without tensor cores, cuBLASLt takes this many times as long for more than a row or two.
 constexpr double library_float32_slowdown = 3;
-/// Of a busy memory. A ring with few slots is bound by it.
+/// The latency of a busy memory. A ring with few slots is bound by it.
 constexpr double memory_latency = 1;
 /// Outweighs any time, so that narrow weights are never widened in memory where they need not be.
 constexpr double widening_penalty = 1e9;

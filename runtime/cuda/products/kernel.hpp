@@ -44,8 +44,8 @@ struct Product {
 /// One product, or the two of a gate, with the work on their results.
 struct ProductPart {
   std::vector<Product> products;
-  /// Its nest has all axes as its batch, which counts the elements as the results hold them. With many rows it may
-  /// reduce over the rows, and a second kernel then does the work for each column.
+  /// The epilogue's nest has all axes as its batch, which counts the elements as the results hold them. With many rows
+  /// it may reduce over the rows, and a second kernel then does the work for each column.
   std::optional<Region> epilogue{};
   /// The distance between the columns that the epilogue swaps, or 0.
   int partner = 0;
@@ -65,7 +65,7 @@ struct RowPrologue {
 };
 
 struct FewRowTiling {
-  /// Of 8 columns each, in one tile.
+  /// The strips of 8 columns in one tile.
   int strips;
   /// The turns in one step, and the steps that the ring holds.
   int turns;

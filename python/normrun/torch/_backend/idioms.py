@@ -67,7 +67,7 @@ def _max_pool_backward(indices: Node) -> Idiom | None:
 
 
 def _avg_pool_backward(node: Node) -> Idiom:
-    """Of the forward's image, the op needs only the shape."""
+    """Average pooling's gradient needs only the shape of the forward's image."""
     return Idiom("avg_pool_backward", (node.args[0], *node.args[2:]), [node])
 
 

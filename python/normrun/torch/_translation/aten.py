@@ -27,7 +27,7 @@ class Kind(enum.Enum):
     JOIN = enum.auto()
     CONSTANT = enum.auto()
     REDUCTION = enum.auto()
-    #: It takes kernels of its own, as pooling does.
+    #: A standalone op takes kernels of its own, as pooling does.
     STANDALONE = enum.auto()
     PRODUCT = enum.auto()
 

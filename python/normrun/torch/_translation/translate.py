@@ -15,7 +15,7 @@ from .writer import Unsupported, Writer, count
 
 _FLOAT8 = torch.float8_e4m3fn, torch.float8_e5m2
 _DTYPES = torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.bool, *_FLOAT8
-#: Of an idiom's seeds, indices and places in windows.
+#: The dtypes of an idiom's seeds, indices and places in windows.
 _INDEX_DTYPES = torch.int8, torch.int64
 _MOST_AXES = 8
 
