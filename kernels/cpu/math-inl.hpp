@@ -8,6 +8,7 @@
 #endif
 
 #include "cpu/elements-inl.hpp"
+#include "cuda/normal_tail.cuh"
 
 HWY_BEFORE_NAMESPACE();
 namespace normrun::cpu {  // NOLINT(modernize-concat-nested-namespaces)
@@ -87,6 +88,16 @@ HWY_INLINE Floats tanh(Floats x) {
   const Floats near = hn::Mul(x, polynomial(hn::Mul(x, x), 1, -1.0 / 3, 2.0 / 15, -17.0 / 315, 62.0 / 2835));
   const Floats far = hn::MulSub(sigmoid(hn::Add(x, x)), splat(2), splat(1));
   return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(0.3F)), near, far);
+}
+
+HWY_INLINE Floats normal_cdf(Floats x) {
+  // At the lower bound, the power's bits are those of 0.
+  const Floats exponent = clamp_min(polynomial(hn::Abs(x), NORMRUN_LOG2_NORMAL_TAIL), splat(-127));
+  const Floats shifted = hn::Add(exponent, splat(exponent_magic));
+  const Floats rest = hn::Sub(exponent, hn::Sub(shifted, splat(exponent_magic)));
+  const Floats fraction = polynomial(rest, 1, 0.693146977, 0.240222419, 0.0555073388, 0.00967152564, 0.00132647249);
+  const Floats tail = hn::Mul(fraction, power_of_two(bits_of(shifted)));
+  return hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail));
 }
 
 HWY_INLINE Floats erf(Floats x) {

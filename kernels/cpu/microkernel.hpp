@@ -33,6 +33,7 @@ enum class Opcode : std::uint8_t {
   exp,
   sigmoid,
   tanh,
+  normal_cdf,
   erf,
 
   add,

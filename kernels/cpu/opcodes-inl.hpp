@@ -68,6 +68,7 @@ HWY_INLINE Vector<T> compute_vector(Vector<T> a, [[maybe_unused]] Vector<T> b, [
   if constexpr (Op == Opcode::exp) return exp(a);
   if constexpr (Op == Opcode::sigmoid) return sigmoid(a);
   if constexpr (Op == Opcode::tanh) return tanh(a);
+  if constexpr (Op == Opcode::normal_cdf) return normal_cdf(a);
   if constexpr (Op == Opcode::erf) return erf(a);
   if constexpr (Op == Opcode::add) return hn::Add(a, b);
   if constexpr (Op == Opcode::mul) return hn::Mul(a, b);

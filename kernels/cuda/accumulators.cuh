@@ -182,6 +182,16 @@ NORMRUN_INLINE inline T from_lane(const T& value, Move move) {
   return bit_cast<T>(words);
 }
 
+/// Selects word by word, which needs no branch.
+template <class T>
+NORMRUN_INLINE inline T either(bool condition, const T& first, const T& second) {
+  auto words = bit_cast<WordsOf<T>>(first);
+#pragma unroll
+  for (int index = 0; index < WordsOf<T>::count; ++index)
+    words.word[index] = condition ? words.word[index] : bit_cast<WordsOf<T>>(second).word[index];
+  return bit_cast<T>(words);
+}
+
 /// Merges each aligned group of `Lanes` lanes, a power of two. All of them get the same bits.
 template <int Lanes, class Accumulator>
 NORMRUN_INLINE inline Accumulator merge_lanes(Accumulator own) {

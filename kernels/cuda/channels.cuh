@@ -30,16 +30,12 @@ class Channels : public LoopOf<Config> {
     using All = AccumulatorTuple<Accumulators...>;
     static_assert(sizeof(All) <= Config::accumulator_bytes);
     const ThreadMap<Config>& map = this->map_;
-    const int row = shares_warps ? map.thread / 32 : map.reduce_thread;
-    const bool reports = shares_warps ? map.thread % 32 < Config::column_threads : row < rows;
-    sync_block();
+    All own[Config::vector];
 #pragma unroll
-    for (int element = 0; element < Config::vector; ++element) {
-      All all;
-      all.set(reductions.columns[element]...);
-      if constexpr (shares_warps) all = merge_within_warp(all);
-      if (reports) scratch<All>()[(row * Config::vector + element) * Config::column_threads + map.column_thread] = all;
-    }
+    for (int element = 0; element < Config::vector; ++element) own[element].set(reductions.columns[element]...);
+    const int row = shares_warps ? map.thread / 32 : map.reduce_thread;
+    sync_block();
+    report_warp(own, scratch<All>() + row * width + map.column_thread, shares_warps || row < rows);
     sync_block();
     All total{};
     if (owns())
@@ -84,6 +80,9 @@ class Channels : public LoopOf<Config> {
   static constexpr int width = ThreadMap<Config>::width;
   static constexpr bool shares_warps = Config::column_threads <= 32;
   static constexpr int rows = shares_warps ? Config::threads / 32 : Config::reduce_threads;
+  /// The lanes of a warp that hold each column a power of two times. The other lanes hand their values to these.
+  static constexpr int halving_lanes = Config::column_threads * next_power_of_two(16 / Config::column_threads + 1);
+  static_assert(Config::vector == next_power_of_two(Config::vector));
 
   NORMRUN_INLINE bool owns() const { return this->map_.thread < width; }
 
@@ -99,16 +98,43 @@ class Channels : public LoopOf<Config> {
     return best;
   }
 
-  /// The warp's first lanes get the totals of all its lanes that have the same columns.
+  /// Merges the lanes of a warp that have the same columns, and writes each column's total to `report`.
   template <class Accumulator>
-  NORMRUN_INLINE Accumulator merge_within_warp(Accumulator own) const {
+  NORMRUN_INLINE void report_warp(Accumulator* own, Accumulator* report, bool reports) const {
     const int lane = this->map_.thread % 32;
+    if constexpr (halving_lanes < 32) {
 #pragma unroll
-    for (int distance = Config::column_threads; distance < 32; distance *= 2) {
-      const Accumulator other = from_lane(own, [=](Word word) { return shuffle(word, lane + distance); });
-      if (32 % Config::column_threads == 0 || lane + distance < 32) own.merge(other);
+      for (int element = 0; element < Config::vector; ++element) {
+        const Accumulator other = from_lane(own[element], [=](Word word) { return shuffle(word, lane + halving_lanes); });
+        own[element].merge(either(lane + halving_lanes < 32, other, Accumulator{}));
+      }
     }
-    return own;
+    report_halves<Config::vector, Config::column_threads>(own, report, reports && lane < halving_lanes);
+  }
+
+  /// Two lanes that lie `Distance` apart have the same `Count` columns, and each takes over one half of them.
+  template <int Count, int Distance, class Accumulator>
+  NORMRUN_INLINE void report_halves(Accumulator* own, Accumulator* report, bool reports) const {
+    if constexpr (Distance == halving_lanes) {
+#pragma unroll
+      for (int element = 0; element < Count; ++element) {
+        if (reports) report[element * Config::column_threads] = own[element];
+      }
+    } else {
+      constexpr int kept = (Count + 1) / 2;
+      constexpr int upper_start = Count - kept;
+      const int lane = this->map_.thread % 32;
+      const bool is_upper = unsigned_div(lane, Distance) % 2 != 0;
+      const int partner = is_upper ? lane - Distance : lane + Distance;
+#pragma unroll
+      for (int element = 0; element < kept; ++element) {
+        const Accumulator given = either(is_upper, own[element], own[upper_start + element]);
+        own[element] = either(is_upper, own[upper_start + element], own[element]);
+        own[element].merge(from_lane(given, [=](Word word) { return shuffle(word, partner); }));
+      }
+      report_halves<kept, 2 * Distance>(own, report + (is_upper ? upper_start * Config::column_threads : 0),
+                                        reports && (Count > 1 || !is_upper));
+    }
   }
 
   /// Merges each `Count` columns that lie `Stride` apart, for all of their owners.

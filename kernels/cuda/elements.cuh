@@ -234,4 +234,30 @@ NORMRUN_INLINE inline auto round_to(const Values& values) {
   }
 }
 
+/// Arithmetic whose operands and result are all bfloat16, two lanes to an instruction. The bits are those of float32
+/// arithmetic and `round_to`. The compiler cancels the packing here against the widening before it.
+namespace in_bfloat16 {
+
+template <class A, class B, class C>
+NORMRUN_INLINE inline auto fmadd(const A& as, const B& bs, const C& cs) {
+  constexpr int lanes = lanes_of<A> | lanes_of<B> | lanes_of<C>;
+  if constexpr (lanes < 2) {
+    return round_to<bfloat16>(math::fmadd(as, bs, cs));
+  } else {
+    const auto pair_of = [](const auto& values, int lane) NORMRUN_INLINE {
+      return bit_cast<Word>(lane_of(values, lane)) >> 16 | (bit_cast<Word>(lane_of(values, lane + 1)) & 0xffff0000U);
+    };
+    RawVector<bfloat16, lanes> bits;
+#pragma unroll
+    for (int lane = 0; lane < lanes; lane += 2)
+      bits.word[lane / 2] = fma_bfloat16(pair_of(as, lane), pair_of(bs, lane), pair_of(cs, lane));
+    return widen(bits);
+  }
+}
+
+NORMRUN_INLINE inline auto add(const auto& as, const auto& bs) { return fmadd(bs, 1.0F, as); }
+NORMRUN_INLINE inline auto sub(const auto& as, const auto& bs) { return fmadd(bs, -1.0F, as); }
+NORMRUN_INLINE inline auto mul(const auto& as, const auto& bs) { return fmadd(as, bs, -0.0F); }
+
+}  // namespace in_bfloat16
 }  // namespace normrun

@@ -302,6 +302,12 @@ NORMRUN_INLINE inline void mma(float (&sums)[4], const Word (&a)[4], const Word 
   }
 }
 
+/// a * b + c on pairs of bfloat16, rounded once.
+NORMRUN_INLINE inline Word fma_bfloat16(Word a, Word b, Word c) {
+  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
 /// One instruction. On a warp-uniform condition, a plain `?:` compiles to two moves.
 NORMRUN_INLINE inline Word select(bool condition, Word first, Word second) {
   asm("{ .reg .pred p; setp.ne.b32 p, %2, 0; selp.b32 %0, %0, %1, p; }"

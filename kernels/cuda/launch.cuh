@@ -34,6 +34,7 @@ constexpr int transposed_steps = 4;
 /// Where one input's vectors stay between the passes that read them.
 enum class Storage {
   none,              ///< Each pass loads them again.
+  prefetched,        ///< One later pass loads them, a few chunks after it has prefetched them into L2.
   slab_registers,    ///< In registers, loaded when the slab begins.
   kernel_registers,  ///< In registers, loaded once: they are the same for all slabs.
   shared,            ///< In shared memory, by cp.async. A warp reads only what it copied, so no barrier is needed.
@@ -63,6 +64,23 @@ constexpr int packets_for(int bytes) { return (bytes + 11) / 12; }
 constexpr int packets_per_mailbox(int accumulator_bytes, int columns) {
   return 2 * packets_for(accumulator_bytes) * columns;
 }
+
+/// The blocks of a small team read all its mailboxes, at one go and with `threads_per_column` threads for each column.
+/// Beyond 36 KiB or 9 packets a thread, that would take longer than two rounds.
+struct DirectMerge {
+  int threads_per_column;
+  int mailboxes_per_thread;
+
+  constexpr DirectMerge(int columns, int threads, int accumulator_bytes)
+      : threads_per_column(at_most(16, threads / (columns < 32 ? 32 : columns))),
+        mailboxes_per_thread(
+            (at_most(9, (2304 - 1) / (columns * threads_per_column) + 1) - 1) / packets_for(accumulator_bytes) + 1) {}
+
+  constexpr int most_blocks() const { return threads_per_column * mailboxes_per_thread; }
+
+ private:
+  static constexpr int at_most(int limit, int count) { return count < limit ? count : limit; }
+};
 
 /// A cluster's inboxes in shared memory follow its two mbarriers.
 constexpr int cluster_barrier_bytes = 16;

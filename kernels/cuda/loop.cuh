@@ -116,11 +116,22 @@ class Loop {
     }
   }
 
+  /// An open loop prefetches this many chunks ahead: 32 KiB of each input for an SM.
+  static constexpr int prefetch_distance = (2048 - 1) / (Config::threads * Config::blocks_per_sm * Config::unroll) + 1;
+
+  template <class... Readers>
+  NORMRUN_INLINE void prefetch_chunk(int chunk, const Readers&... readers) const {
+    if constexpr (((Readers::storage == Storage::prefetched) || ...)) {
+      for_each_step(slab_, chunk * Config::unroll,
+                    [&](const auto& at) NORMRUN_INLINE { (prefetch_vector(readers, at), ...); });
+    }
+  }
+
   /// Brings a vector into registers. For an input in shared memory, `row` is the step's slot there.
   template <class Input>
   NORMRUN_INLINE static void stage(Input& input, const Position<Index>& at, int row) {
     if constexpr (Input::storage == Storage::shared) input.take(at, row);
-    if constexpr (Input::storage == Storage::none) input.fetch(at);
+    if constexpr (Input::storage == Storage::none || Input::storage == Storage::prefetched) input.fetch(at);
   }
 
   template <class Input>
@@ -135,6 +146,11 @@ class Loop {
   Word delay_;
 
  private:
+  template <class Input>
+  NORMRUN_INLINE static void prefetch_vector(const Input& input, const Position<Index>& at) {
+    if constexpr (Input::storage == Storage::prefetched) input.prefetch(at);
+  }
+
   template <class Input>
   NORMRUN_INLINE static void prefetch(Input& input, const Slab& slab) {
     if constexpr (Input::storage == Storage::scalar) input.prefetch({slab.batch, 0, slab.own_column});

@@ -1,6 +1,7 @@
 // The pointwise functions, on scalars and packs alike.
 #pragma once
 
+#include "normal_tail.cuh"
 #include "pack.cuh"
 // After the hardware, which says how functions are inlined.
 #include "division.cuh"
@@ -20,21 +21,33 @@ NORMRUN_INLINE inline unsigned long long wrapping(long long x) { return x; }
 NORMRUN_INLINE inline float fast_exp(float x) { return fast_exp2(x * 1.44269504F); }
 NORMRUN_INLINE inline double fast_exp(double x) { return ::exp(x); }
 
+/// The coefficients come lowest power first.
+template <class... Rest>
+NORMRUN_INLINE inline float polynomial(float x, float first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return first;
+  } else {
+    return ::fma(polynomial(x, rest...), x, first);
+  }
+}
+
 /// A minimax quotient of two polynomials, within 5e-7 of erf's own size. It takes two thirds of the instructions of
 /// CUDA's erf, which selects each coefficient by the range of x. The quotient passes 1 before 4.1, so large values give
 /// exactly 1.
 NORMRUN_INLINE inline float fast_erf(float x) {
   const float size = min_or_nan(::fabs(x), 4.1F);
   const float square = size * size;
-  const auto polynomial = [&](float sum, auto... coefficients) {
-    return ((sum = ::fma(sum, square, coefficients)), ...);
-  };
   const float above =
-      polynomial(2.050086e-06F, 2.8488346e-04F, 3.7656396e-03F, 5.2748792e-02F, 0.19040696F, 1.1283791F);
-  const float below = polynomial(3.809174e-05F, 1.1625413e-03F, 1.4969261e-02F, 0.11410932F, 0.5020765F, 1.0F);
+      polynomial(square, 1.1283791F, 0.19040696F, 5.2748792e-02F, 3.7656396e-03F, 2.8488346e-04F, 2.050086e-06F);
+  const float below = polynomial(square, 1.0F, 0.5020765F, 0.11410932F, 1.4969261e-02F, 1.1625413e-03F, 3.809174e-05F);
   return ::copysign(min_or_nan(size * above * fast_reciprocal(below), 1.0F), x);
 }
 NORMRUN_INLINE inline double fast_erf(double x) { return ::erf(x); }
+
+NORMRUN_INLINE inline float fast_normal_cdf(float x) {
+  const float tail = fast_exp2(polynomial(::fabs(x), NORMRUN_LOG2_NORMAL_TAIL));
+  return x < 0 ? tail : 1 - tail;
+}
 
 #define NORMRUN_UNARY(name, formula)                                    \
   template <class X>                                                    \
@@ -124,6 +137,7 @@ NORMRUN_UNARY(round, ::rint(x))
 NORMRUN_UNARY(floor, ::floor(x))
 NORMRUN_UNARY(ceil, ::ceil(x))
 NORMRUN_UNARY(erf, fast_erf(x))
+NORMRUN_UNARY(normal_cdf, fast_normal_cdf(x))
 NORMRUN_UNARY(tanh, ::tanh(x))
 NORMRUN_UNARY(sigmoid, fast_reciprocal(1 + fast_exp(-x)))
 NORMRUN_UNARY(softplus, (x > 0 ? x : 0) + ::log1p(::exp(-::fabs(x))))

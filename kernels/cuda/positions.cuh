@@ -25,11 +25,14 @@ NORMRUN_INLINE inline auto at_each_element(const Position<typename Config::Index
 template <class Config, class Function>
 NORMRUN_INLINE inline auto one_hot(const Position<typename Config::Index>& at, long long index, Function function) {
   using Index = typename Config::Index;
-  const Index wanted = index == static_cast<Index>(index) ? static_cast<Index>(index) : -1;
+  constexpr Index nowhere = Index{1} << (8 * sizeof(Index) - 1);
+  const Index first = function(at);
+  const Index distance = index >= 0 && index == static_cast<Index>(index) ? static_cast<Index>(index) - first : nowhere;
   Pack<long long, Config::vector> values;
+  // A lane's distance from the first lane is mostly a constant, which the comparison takes for free.
 #pragma unroll
   for (int lane = 0; lane < Config::vector; ++lane)
-    values.lane[lane] = function(ThreadMap<Config>::place_of(at, lane)) == wanted;
+    values.lane[lane] = function(ThreadMap<Config>::place_of(at, lane)) - first == distance;
   return values;
 }
 

@@ -33,9 +33,8 @@ class QueueLoop : public Loop<Config> {
     const int first_kept = is_last || (!precedes_last && held < chunks_) ? chunks_ : chunks_ - held;
 #pragma unroll 1
     for (int turn = 0; turn < chunks_; ++turn) {
-      const int first = Config::unroll * (!is_last || Pass == 0 ? turn
-                                          : turn < held         ? chunks_ - held + turn
-                                                                : chunks_ - 1 - turn);
+      const int first = Config::unroll * chunk_at<Pass>(turn);
+      prefetch_turn<Pass>(turn + this->prefetch_distance, readers...);
       if constexpr (capacity != 0) cp_async_wait<min_of(capacity - 1, max_pending)>();
       this->for_each_step(this->slab_, first, [&](const auto& at) NORMRUN_INLINE {
         (this->stage(readers, at, head_ * Config::unroll + at.slot), ...);
@@ -50,6 +49,13 @@ class QueueLoop : public Loop<Config> {
     if (first_kept < chunks_) head_ += head_ < held ? capacity - held : -held;
   }
 
+  /// Prefetches what the pass reads first.
+  template <int Pass, class... Readers>
+  NORMRUN_INLINE void prefetch_pass(const Readers&... readers) const {
+#pragma unroll 1
+    for (int turn = 0; turn < this->prefetch_distance; ++turn) prefetch_turn<Pass>(turn, readers...);
+  }
+
  private:
   static constexpr int capacity = Config::shared_steps / Config::unroll;
   /// The most cp.async groups that the hardware can count as pending.
@@ -61,6 +67,17 @@ class QueueLoop : public Loop<Config> {
     Slab slab;
     int turn;
   };
+
+  template <int Pass>
+  NORMRUN_INLINE int chunk_at(int turn) const {
+    const int held = min_of(chunks_, capacity);
+    return Pass == 0 || Pass + 1 != Config::passes ? turn : turn < held ? chunks_ - held + turn : chunks_ - 1 - turn;
+  }
+
+  template <int Pass, class... Readers>
+  NORMRUN_INLINE void prefetch_turn(int turn, const Readers&... readers) const {
+    if (turn < chunks_) this->prefetch_chunk(chunk_at<Pass>(turn), readers...);
+  }
 
   /// Starts copying the next chunk into that slot of the queue.
   template <class... Inputs>

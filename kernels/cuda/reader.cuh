@@ -31,6 +31,10 @@ class Reader {
     }
   }
 
+  NORMRUN_INLINE void prefetch(const Position<Index>& at) const {
+    if (at.inside) prefetch_l2(place_in(base_, offset_(at)).address());
+  }
+
   NORMRUN_INLINE void request(const Position<Index>& at, int row) {
     // A shifted vector's second part is the next thread's first, so only the last thread of a run copies its own.
     const bool is_last = thread_index() % row_lanes == row_lanes - 1 || at.rest <= elements;

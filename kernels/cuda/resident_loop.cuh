@@ -28,32 +28,51 @@ class ResidentLoop : public Loop<Config> {
   /// Each iteration starts copying the chunk that is needed `queued` iterations later.
   template <int Pass, class Body, class... Readers>
   NORMRUN_INLINE void pass(Body body, Readers&... readers) {
-    const int streamed = chunks_ - min_of(chunks_, resident);
     const Index next_number = this->number_ + this->map_.teams;
+    const bool has_next = Config::persistent && next_number < this->map_.slabs();
     const Slab next = this->map_.locate(next_number);
 #pragma unroll 1
     for (int turn = 0; turn < chunks_; ++turn) {
-      const int chunk = Pass == 0 ? turn : turn < streamed ? chunks_ - 1 - turn : turn - streamed;
+      const int chunk = chunk_at<Pass>(turn);
+      prefetch_turn<Pass>(turn + this->prefetch_distance, readers...);
       cp_async_wait<queued - 1>();
       this->for_each_step(this->slab_, chunk * Config::unroll, [&](const auto& at) NORMRUN_INLINE {
         (this->stage(readers, at, place_of(chunk) * Config::unroll + at.slot), ...);
       });
       if constexpr (Pass == 0) {
         if (chunk + queued < chunks_) request_chunk(this->slab_, chunk + queued, readers...);
-      } else if (chunk >= resident + queued) {
-        request_chunk(this->slab_, chunk - queued, readers...);
-      } else if (Config::persistent && turn + queued >= chunks_ && next_number < this->map_.slabs()) {
-        request_chunk(next, turn + queued - chunks_, readers...);
+      } else {
+        const bool is_own = chunk >= resident + queued;
+        if (is_own || (has_next && turn + queued >= chunks_))
+          request_chunk(is_own ? this->slab_ : next, is_own ? chunk - queued : turn + queued - chunks_, readers...);
       }
       cp_async_commit();
       this->for_each_step(this->slab_, chunk * Config::unroll, body);
     }
   }
 
+  /// Prefetches what the pass reads first.
+  template <int Pass, class... Readers>
+  NORMRUN_INLINE void prefetch_pass(const Readers&... readers) const {
+#pragma unroll 1
+    for (int turn = 0; turn < this->prefetch_distance; ++turn) prefetch_turn<Pass>(turn, readers...);
+  }
+
  private:
   static constexpr int queued = Config::queue_steps / Config::unroll;
   static constexpr int resident = Config::shared_steps / Config::unroll - queued;
   static_assert(Config::passes == 2 && resident >= queued);
+
+  template <int Pass>
+  NORMRUN_INLINE int chunk_at(int turn) const {
+    const int streamed = chunks_ - min_of(chunks_, resident);
+    return Pass == 0 ? turn : turn < streamed ? chunks_ - 1 - turn : turn - streamed;
+  }
+
+  template <int Pass, class... Readers>
+  NORMRUN_INLINE void prefetch_turn(int turn, const Readers&... readers) const {
+    if (turn < chunks_) this->prefetch_chunk(chunk_at<Pass>(turn), readers...);
+  }
 
   NORMRUN_INLINE static int place_of(int chunk) {
     return chunk < resident ? chunk : resident + modulo(chunk - resident, queued);

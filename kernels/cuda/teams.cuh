@@ -85,15 +85,14 @@ class GridTeam {
       if (map.member == 0) store_packet(boxes_ + map.team_size * box_packets + index, empty.word);
     }
     sync_block();
-    if (map.thread == 0) arrival_ = grid_arrive();
+    if (map.thread == spokesman) arrival_ = grid_arrive();
   }
 
   /// For a row: all threads of the block pass in the block's result, and get the team's.
   template <class Accumulator>
   NORMRUN_INLINE Accumulator merge(const ThreadMap<Config>& map, const Accumulator& own) {
-    begin_round(map);
     auto* const total = reinterpret_cast<Accumulator*>(shared_memory() + Config::team_offset);
-    if (map.thread == 0) post(map.member, 0, own);
+    begin_round(map, own);
     if (map.thread < 32) {
       const Accumulator merged = merge_lanes<32>(collect<Accumulator>(0, map.thread, 32, map.team_size));
       if (map.thread == 0) *total = merged;
@@ -106,18 +105,15 @@ class GridTeam {
   template <class Accumulator>
   NORMRUN_INLINE Accumulator merge_columns(const ThreadMap<Config>& map, const Accumulator& own) {
     const int size = map.team_size;
-    const bool owns = map.thread < width;
-    begin_round(map);
-    if (owns) post(map.member, map.thread, own);
+    begin_round(map, own);
+    if (size <= direct().most_blocks()) return collect_all<Accumulator>(map);
     // In a large team, one warp merges each column for all, and posts it in an extra mailbox after the blocks' own.
-    const bool delegates = size > 2 * in_flight;
     const int lane = map.thread % 32;
-    for (int column = map.member + map.thread / 32 * size; delegates && column < width;
-         column += Config::threads / 32 * size) {
+    for (int column = map.member + map.thread / 32 * size; column < width; column += Config::threads / 32 * size) {
       const Accumulator total = merge_lanes<32>(collect<Accumulator>(column, lane, 32, size));
       if (lane == 0) post(size, column, total);
     }
-    return owns ? collect<Accumulator>(map.thread, delegates ? size : 0, 1, delegates ? size + 1 : size) : own;
+    return map.thread < width ? collect_batch<Accumulator, 1>(map.thread, size, 0, size + 1) : own;
   }
 
  private:
@@ -131,10 +127,16 @@ class GridTeam {
   static constexpr int max_packets = packets_for(Config::accumulator_bytes);
   static constexpr int box_packets = packets_per_mailbox(Config::accumulator_bytes, width);
   static constexpr int in_flight = max_packets == 1 ? 5 : 2;
+  static constexpr DirectMerge direct() { return {width, Config::threads, Config::accumulator_bytes}; }
+  /// The thread that speaks for its block at the grid's barrier. The first threads are busy with their columns.
+  static constexpr int spokesman = Config::threads - 1;
 
-  NORMRUN_INLINE void begin_round(const ThreadMap<Config>& map) {
-    if (round_++ != 0) return;
-    if (map.thread == 0) grid_wait(arrival_);
+  /// Posts the block's results. Other blocks' mailboxes are safe to read once all blocks have cleared theirs.
+  template <class Accumulator>
+  NORMRUN_INLINE void begin_round(const ThreadMap<Config>& map, const Accumulator& own) {
+    ++round_;
+    if (map.thread < width) post(map.member, map.thread, own);
+    if (round_ == 1 && map.thread == spokesman) grid_wait(arrival_);
     sync_block();
   }
 
@@ -143,48 +145,75 @@ class GridTeam {
   }
 
   template <class Accumulator>
-  NORMRUN_INLINE void post(int box, int column, const Accumulator& value) const {
+  NORMRUN_INLINE Packet packet_of(const Accumulator& value, int number) const {
     const auto words = bit_cast<WordsOf<Accumulator>>(value);
-#pragma unroll
-    for (int first = 0; first < words.count; first += 3) {
-      Packet packet{
-          {words.word[first], words.word[(first + 1) % words.count], words.word[(first + 2) % words.count], round_}};
-      packet.word[3] = packet.round();
-      store_packet(address(box, column, first / 3), packet.word);
-    }
+    const int first = 3 * number;
+    Packet packet{
+        {words.word[first], words.word[(first + 1) % words.count], words.word[(first + 2) % words.count], round_}};
+    packet.word[3] = packet.round();
+    return packet;
   }
 
-  /// Merges the mailboxes `first`, `first + stride`, ... below `end`, reading several at a time.
+  template <class Accumulator>
+  NORMRUN_INLINE void post(int box, int column, const Accumulator& value) const {
+#pragma unroll
+    for (int number = 0; number < packets_for(sizeof(Accumulator)); ++number)
+      store_packet(address(box, column, number), packet_of(value, number).word);
+  }
+
+  /// The block reads all mailboxes of its team. Each group of `width` threads takes a share of them.
+  template <class Accumulator>
+  NORMRUN_INLINE Accumulator collect_all(const ThreadMap<Config>& map) const {
+    constexpr int groups = direct().threads_per_column;
+    constexpr int count = direct().mailboxes_per_thread;
+    auto* const shares = reinterpret_cast<Accumulator*>(shared_memory() + Config::scratch_offset);
+    if (map.thread < groups * width) {
+      shares[map.thread] = collect_batch<Accumulator, count>(modulo(map.thread, width), quotient(map.thread, width),
+                                                                 groups, map.team_size);
+    }
+    sync_block();
+    return map.thread < width ? merge_strided<groups, width>(shares + map.thread) : Accumulator{};
+  }
+
+  /// Merges the mailboxes `first`, `first + stride`, ... below `end`.
   template <class Accumulator>
   NORMRUN_INLINE Accumulator collect(int column, int first, int stride, int end) const {
-    constexpr int words = WordsOf<Accumulator>::count;
-    constexpr int packets = (words + 2) / 3;
     Accumulator total{};
-    for (; first < end; first += in_flight * stride) {
-      Packet got[in_flight][packets];
-      for (;; backoff()) {
-        bool complete = true;
-#pragma unroll
-        for (int index = 0; index < in_flight * packets; ++index) {
-          Packet& packet = got[index / packets][index % packets];
-          const int box = first + index / packets * stride;
-          packet = {{0, 0, 0, round_}};
-          if (box < end) load_packet(packet.word, address(box, column, index % packets));
-        }
-#pragma unroll
-        for (int index = 0; index < in_flight * packets; ++index)
-          complete &= got[index / packets][index % packets].round() == round_;
-        if (complete) break;
-      }
-#pragma unroll
-      for (int index = 0; index < in_flight; ++index) {
-        WordsOf<Accumulator> received;
-#pragma unroll
-        for (int word = 0; word < words; ++word) received.word[word] = got[index][word / 3].word[word % 3];
-        if (first + index * stride < end) total.merge(bit_cast<Accumulator>(received));
-      }
-    }
+#pragma unroll 1
+    for (; first < end; first += in_flight * stride)
+      total.merge(collect_batch<Accumulator, in_flight>(column, first, stride, end));
     return total;
+  }
+
+  /// The same for `Count` mailboxes at most, which it reads at once.
+  template <class Accumulator, int Count>
+  NORMRUN_INLINE Accumulator collect_batch(int column, int first, int stride, int end) const {
+    constexpr int packets = packets_for(sizeof(Accumulator));
+    Packet got[Count][packets];
+#pragma unroll
+    for (int index = 0; index < Count * packets; ++index)
+      got[index / packets][index % packets] = packet_of(Accumulator{}, index % packets);
+    for (;; backoff()) {
+      Word staleness = 0;
+#pragma unroll
+      for (int index = 0; index < Count * packets; ++index) {
+        const int box = first + index / packets * stride;
+        if (box < end) load_packet(got[index / packets][index % packets].word, address(box, column, index % packets));
+      }
+#pragma unroll
+      for (int index = 0; index < Count * packets; ++index)
+        staleness |= got[index / packets][index % packets].round() ^ round_;
+      if (staleness == 0) break;
+    }
+    Accumulator received[Count];
+#pragma unroll
+    for (int index = 0; index < Count; ++index) {
+      WordsOf<Accumulator> words;
+#pragma unroll
+      for (int word = 0; word < words.count; ++word) words.word[word] = got[index][word / 3].word[word % 3];
+      received[index] = bit_cast<Accumulator>(words);
+    }
+    return merge_strided<Count, 1>(received);
   }
 
   Packet* boxes_;

@@ -15,7 +15,7 @@ constexpr auto vector_opcodes = std::to_array<std::pair<Pointwise, Opcode>>({
     {Pointwise::where, Opcode::select},  {Pointwise::fmadd, Opcode::fmadd},     {Pointwise::fmsub, Opcode::fmsub},
     {Pointwise::fnmadd, Opcode::fnmadd}, {Pointwise::neg, Opcode::neg},         {Pointwise::abs, Opcode::abs},
     {Pointwise::sqrt, Opcode::sqrt},     {Pointwise::exp, Opcode::exp},         {Pointwise::erf, Opcode::erf},
-    {Pointwise::tanh, Opcode::tanh},     {Pointwise::sigmoid, Opcode::sigmoid},
+    {Pointwise::tanh, Opcode::tanh},     {Pointwise::sigmoid, Opcode::sigmoid}, {Pointwise::normal_cdf, Opcode::normal_cdf},
 });
 
 }  // namespace

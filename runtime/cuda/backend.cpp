@@ -31,7 +31,7 @@ std::string plan_key(const CompileRequest& request, const Target& target, const 
                                  request.program->ranks, options.fuse, options.reuse, options.streams);
   for (const int number :
        {target.arch, target.sm_count, target.shared_bytes_per_sm, target.threads_per_sm, target.l2_bytes,
-        target.gigabytes_per_second, target.cluster_limit, target.sm_limit(), target.spared_sms})
+        target.gigabytes_per_second, target.megahertz, target.cluster_limit, target.sm_limit(), target.spared_sms})
     text += fmt::format(" {}", number);
   for (const Symbol& symbol : request.program->symbols) text += fmt::format(" {}..{}", symbol.least, symbol.most);
   for (const auto& schedules : request.overrides.saved.schedules)

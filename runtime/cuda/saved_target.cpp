@@ -13,7 +13,8 @@ std::map<std::string, std::int64_t> save_target(const Target& target, int cuda_m
   std::map<std::string, std::int64_t> numbers{{"arch", target.arch},
                                               {"multiprocessors", target.sm_count},
                                               {"l2_bytes", target.l2_bytes},
-                                              {"gigabytes_a_second", target.gigabytes_per_second}};
+                                              {"gigabytes_a_second", target.gigabytes_per_second},
+ {"megahertz", target.megahertz}};
   if (target.cluster_limit != max_cluster_size) numbers["cluster_limit"] = target.cluster_limit;
   if (target.spared_sms != 0) numbers["spared_multiprocessors"] = target.spared_sms;
   if (cuda_major != 0) numbers["cuda"] = cuda_major;
@@ -34,6 +35,7 @@ Target restore_target(const SavedKernels& saved, Target target) {
   target.sm_count -= unused_sms;
   target.l2_bytes = saved_number(saved, "l2_bytes", target.l2_bytes);
   target.gigabytes_per_second = saved_number(saved, "gigabytes_a_second", target.gigabytes_per_second);
+  target.megahertz = saved_number(saved, "megahertz", target.megahertz);
   target.cluster_limit = std::min(target.cluster_limit, saved_number(saved, "cluster_limit", max_cluster_size));
   return target;
 }

@@ -107,6 +107,7 @@ class Rules {
       case Pointwise::ceil:
       case Pointwise::floor_div:
       // Only the compiler makes these, after gradients are derived.
+      case Pointwise::normal_cdf:
       case Pointwise::fmadd:
       case Pointwise::fmsub:
       case Pointwise::fnmadd: break;

@@ -21,7 +21,7 @@ bool approximates(const NodeContext& node) { return node.attribute<std::string>(
 
 Value gelu_gate(const NodeContext& node, Value x) {
   if (approximates(node)) return sigmoid(x * (x * x * gelu_cubic + gelu_linear));
-  return call(Pointwise::erf, {x * sqrt_half}) * 0.5 + 0.5;
+  return (call(Pointwise::erf, {x * sqrt_half}) + 1) * 0.5;
 }
 
 Value gelu_backward(const NodeContext& node, Value dy, Value x) {

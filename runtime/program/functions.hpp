@@ -44,6 +44,7 @@ namespace normrun {
   FUNCTION(floor,   1, false, std::floor(a))                     \
   FUNCTION(ceil,    1, false, std::ceil(a))                      \
   FUNCTION(erf,     1, true,  std::erf(a))                       \
+  FUNCTION(normal_cdf, 1, true, std::erfc(-a / std::numbers::sqrt2) / 2) \
   FUNCTION(tanh,    1, true,  std::tanh(a))                      \
   FUNCTION(sigmoid, 1, true,  1 / (1 + std::exp(-a)))            \
   FUNCTION(softplus, 1, true, std::fmax(a, 0) + std::log1p(std::exp(-std::fabs(a))))

@@ -87,6 +87,30 @@ TEST_CASE("a sigmoid that is written out is recognized", "[compiler]") {
   check_rewrite([](Graph& g, Tensor x) { return g.reciprocal(g.add(2, g.exp(x))); }, {"exp", "add", "div"});
 }
 
+TEST_CASE("GELU that is written out with erf takes the normal distribution function", "[compiler]") {
+  const auto functions = [](const Formula& formula) { return functions_after_simplifying(graph_with(formula)); };
+  const auto gate = [](Graph& g, Tensor scaled) { return g.add(g.erf(scaled), 1); };
+  using Names = std::vector<std::string>;
+  CHECK(functions([](Graph& g, Tensor x) { return g.gelu(x); }) == Names{"normal_cdf", "mul"});
+  CHECK(functions([&](Graph& g, Tensor x) { return g.mul(g.mul(x, 0.5), gate(g, g.mul(x, 0.70710677))); }) ==
+        Names{"normal_cdf", "mul"});
+  CHECK(functions([&](Graph& g, Tensor x) { return gate(g, g.div(x, 1.41421354)); }) == Names{"normal_cdf", "mul"});
+  CHECK(functions([&](Graph& g, Tensor x) { return gate(g, g.div(1.41421354, x)); }) == Names{"div", "erf", "add"});
+  CHECK(functions([&](Graph& g, Tensor x) { return gate(g, g.mul(x, 0.7071)); }) == Names{"mul", "erf", "add"});
+}
+
+TEST_CASE("a sum beside an operand for each image goes image by image, unless a norm waits for it", "[compiler]") {
+  for (const bool is_norms_own : {false, true}) {
+    Graph graph;
+    const Tensor x = graph.input("x", {8, 32, 8, 8}, DType::float16, {.layout = Layout::channels_last});
+    const Tensor gated = graph.mul(x, graph.input("gate", {8, 32, 1, 1}, DType::float32));
+    const Tensor total = graph.reduce_sum(gated, {{0, 2, 3}});
+    graph.output("y", is_norms_own ? graph.sub(gated, total) : total, DType::float32);
+    const Fusion fusion = fused_for_cuda(graph);
+    CHECK(std::get<Region>(fusion.stages.front()).nest.batch.empty() == is_norms_own);
+  }
+}
+
 TEST_CASE("joined comparisons become selections", "[compiler]") {
   check_rewrite([](Graph& g, Tensor x) { return g.where(g.max(g.le(x, 0), g.ge(x, 6)), 5, x); },
                 {"ge", "ge", "where", "where"});

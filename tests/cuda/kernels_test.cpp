@@ -234,6 +234,15 @@ void check_forms(CompileOverrides overrides, int shifted_period) {
   }
 }
 
+/// A team of up to a few dozen blocks merges in one round, and a larger one in two.
+void check_large_teams(const CompileOverrides& overrides) {
+  for (const auto& [channels, batch] : {std::pair(96, 3), std::pair(96, 12), std::pair(24, 30)}) {
+    const Graph graph = norm_graph("batchnorm", fmt::format("{}, 16, 16", channels), "channels_last");
+    const ScheduleChooser choose = with_words({"grid", fmt::format("column_threads={} ", channels / 8)});
+    CHECK(mismatch(job_on(overrides, graph, {.dims = {{"n", batch}}}, choose)) == no_mismatch);
+  }
+}
+
 void check_rows_keep_their_bits(const CompileOverrides& overrides, std::initializer_list<std::int64_t> batches,
                                 const std::string& device = "auto") {
   for (const int width : {1001, 4096}) {
@@ -296,6 +305,7 @@ TEST_CASE("random graphs on the twin", "[twin-random]") {
 TEST_CASE("odd rows on the twin", "[twin-random]") { check_odd_rows(twin::pretend_gpu(), 6); }
 TEST_CASE("two layouts on the twin", "[twin-random]") { check_two_layouts(twin::pretend_gpu(), 4); }
 TEST_CASE("every form of kernel on the twin", "[twin-forms]") { check_forms(twin::pretend_gpu(), 2); }
+TEST_CASE("large teams on the twin", "[twin-sizes]") { check_large_teams(twin::pretend_h100()); }
 TEST_CASE("rows keep their bits on the twin", "[twin-sizes]") {
   check_rows_keep_their_bits(twin::pretend_gpu(), {2, 37});
 }
@@ -313,6 +323,7 @@ TEST_CASE("random graphs on a GPU", "[gpu-random]") {
 TEST_CASE("odd rows on a GPU", "[gpu-random]") { check_odd_rows(gpu(), 100); }
 TEST_CASE("two layouts on a GPU", "[gpu-random]") { check_two_layouts(gpu(), 100); }
 TEST_CASE("every form of kernel on a GPU", "[gpu-forms]") { check_forms(gpu(), 1); }
+TEST_CASE("large teams on a GPU", "[gpu-forms]") { check_large_teams(gpu()); }
 TEST_CASE("rows keep their bits on a GPU", "[gpu-sizes]") { check_rows_keep_their_bits(gpu(), {255, 256, 257, 4096}); }
 
 TEST_CASE("one plan serves a range on a GPU", "[gpu-sizes]") { check_ranges(gpu(), 8192); }

@@ -170,7 +170,7 @@ CompileOverrides overrides_for(const Target& target, bool runs, const Timings& t
 }  // namespace
 
 // So few SMs and so little shared memory that small tensors need teams, loops and second reads.
-CompileOverrides pretend_gpu(int arch) { return overrides_for({arch, 6, 72 << 10, 1024, 1 << 20, 150}, true); }
+CompileOverrides pretend_gpu(int arch) { return overrides_for({arch, 6, 72 << 10, 1024, 1 << 20, 150, 1980}, true); }
 CompileOverrides pretend_h100() { return overrides_for(typical_target("sm_90"), true); }
 void* green_stream() {
   static int stream = 0;

@@ -179,6 +179,15 @@ inline Word narrow_bfloat16(float first, float second) {
   return twin_narrow(first, true) | Word{twin_narrow(second, true)} << 16;
 }
 
+/// Kernels use it for one product or one sum, which rounding to float32 first does not change.
+inline Word fma_bfloat16(Word a, Word b, Word c) {
+  const auto half = [&](int shift) {
+    const auto widened = [&](Word pair) { return __builtin_bit_cast(float, pair >> shift << 16); };
+    return __builtin_fmaf(widened(a), widened(b), widened(c));
+  };
+  return narrow_bfloat16(half(0), half(16));
+}
+
 /// The lane 4g + t holds the elements 2t and 2t + 1 of a's rows g and g + 8 and of b's column g, and those 8 further
 /// on.
 template <bool IsBfloat16>

@@ -19,6 +19,7 @@ cuda::Target target_of(const Json& numbers) {
   target.sm_count = numbers.at("multiprocessors");
   target.l2_bytes = numbers.at("l2_bytes");
   target.gigabytes_per_second = numbers.at("gigabytes_a_second");
+  target.megahertz = numbers.value("megahertz", target.megahertz);
   return target;
 }
 

@@ -15,7 +15,7 @@ from .timings import Record, family_of
 Floats: TypeAlias = NDArray[np.float64]
 Features: TypeAlias = dict[str, float]
 
-OVERLAPPING_TERMS = ("memory", "issue", "latency")
+OVERLAPPING_TERMS = ("memory", "requests", "issue", "latency")
 POWER = 6
 #: How much more a fast trial counts than a slow one, as a power of their ratio.
 FOCUS = 4

@@ -58,6 +58,50 @@ Replacement recognize_sigmoid(Rewriter& rewriter, const Instruction& quotient) {
   return std::nullopt;
 }
 
+/// The other operand, if one of these two is `number` as far as float32 tells.
+Replacement beside(const std::vector<Value>& operands, double number) {
+  for (std::size_t side = 0; side < operands.size(); ++side) {
+    if (static_cast<float>(operands[side].literal().value_or(NAN)) == static_cast<float>(number))
+      return operands[1 - side];
+  }
+  return std::nullopt;
+}
+
+std::vector<Value> operands_of(Rewriter& rewriter, const Instruction& binary) {
+  return {rewriter.operand(binary, 0), rewriter.operand(binary, 1)};
+}
+
+/// In float32, 1 + erf(x / sqrt(2)) is 2 * normal_cdf(x), which takes half the instructions.
+Replacement recognize_normal_cdf(Rewriter& rewriter, const Instruction& sum) {
+  if (!sum.computes(Pointwise::add) || sum.dtype != DType::float32) return std::nullopt;
+  const Replacement term = beside(operands_of(rewriter, sum), 1);
+  const std::vector<Value> scaled = term ? rewriter.match(*term, Pointwise::erf) : std::vector<Value>();
+  if (scaled.empty()) return std::nullopt;
+  const std::vector<Value> quotient = rewriter.match(scaled[0], Pointwise::div);
+  const Replacement x = quotient.empty() || quotient[0].literal()
+                            ? beside(rewriter.match(scaled[0], Pointwise::mul), std::numbers::sqrt2 / 2)
+                            : beside(quotient, std::numbers::sqrt2);
+  if (!x || x->shape() != sum.shape) return std::nullopt;
+  for (const Value merged : {*term, scaled[0]}) rewriter.merge(merged);
+  return call(Pointwise::normal_cdf, {*x}) * 2;
+}
+
+/// The factor 2 of that rule cancels against GELU's 0.5, which may be a factor of the other operand.
+Replacement halve_normal_cdf(Rewriter& rewriter, const Instruction& product) {
+  for (int side = 0; side < 2 && product.computes(Pointwise::mul); ++side) {
+    const Value doubled = rewriter.operand(product, side);
+    const Value other = rewriter.operand(product, 1 - side);
+    const Replacement cdf = beside(rewriter.match(doubled, Pointwise::mul), 2);
+    if (!cdf || rewriter.match(*cdf, Pointwise::normal_cdf).empty()) continue;
+    const Replacement halved = beside(rewriter.match(other, Pointwise::mul), 0.5);
+    const Replacement result = halved ? *halved * *cdf : other.literal() == 0.5 ? cdf : std::nullopt;
+    if (!result || result->shape() != product.shape) continue;
+    for (const Value merged : {doubled, other}) rewriter.merge(merged);
+    return result;
+  }
+  return std::nullopt;
+}
+
 bool is_comparison(Rewriter& rewriter, Value x) {
   return std::ranges::any_of(std::array{Pointwise::gt, Pointwise::ge, Pointwise::eq},
                              [&](Pointwise function) { return !rewriter.match(x, function).empty(); });
@@ -83,7 +127,7 @@ Replacement split_condition(Rewriter& rewriter, const Instruction& selection) {
 
 Program simplify_algebra(const Program& program, bool across_nodes) {
   return Rewriter::run(program, across_nodes, [](Rewriter& rewriter, const Instruction& instruction) {
-    for (const auto rule : {drop_identity, multiply_by_power_of_two, recognize_sigmoid, split_condition}) {
+    for (const auto rule : {drop_identity, multiply_by_power_of_two, recognize_sigmoid, recognize_normal_cdf, halve_normal_cdf, split_condition}) {
       if (const Replacement replacement = rule(rewriter, instruction)) return replacement;
     }
     return Replacement();

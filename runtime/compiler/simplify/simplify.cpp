@@ -7,6 +7,7 @@
 #include "compiler/simplify/joined_norms.hpp"
 #include "compiler/simplify/one_hot_sums.hpp"
 #include "compiler/simplify/rotations.hpp"
+#include "compiler/simplify/sample_sums.hpp"
 #include "compiler/simplify/scatters.hpp"
 #include "compiler/simplify/short_sums.hpp"
 #include "compiler/simplify/small_integers.hpp"
@@ -20,6 +21,7 @@ Program simplify(Program program, bool across_nodes, const Capabilities& capabil
   mark_deciding_quotients(program);
   program = resolve_repeated_indices(program, across_nodes, capabilities.most_rivals);
   if (across_nodes) program = unroll_short_sums(sink_joins_of_norms(program));
+  if (capabilities.has_flat_loops && across_nodes) program = sum_by_samples(program);
   program = simplify_algebra(program, across_nodes);
   if (capabilities.integers_widen_loops && across_nodes) program = select_small_integers_as_floats(program);
   if (capabilities.swaps_neighbours && across_nodes) program = recognize_swaps(program);

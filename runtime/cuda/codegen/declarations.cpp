@@ -29,7 +29,7 @@ constexpr std::string_view reserved_words =
     "char32_t char8_t class co_await co_return co_yield compl concept const const_cast consteval constexpr constinit "
     "continue decltype default delete do double dynamic_cast else enum explicit export extern false float float16 "
     "float32 "
-    "at_each_element bit blocked_offset integer last_mentions float4_e2m1fn float8_e8m0fnu int8 is_within one_hot "
+    "at_each_element bit in_bfloat16 blocked_offset integer last_mentions float4_e2m1fn float8_e8m0fnu int8 is_within one_hot "
     "place_in run products stored sums widen_one widen narrow loaded parameters load_parameters totals partials load "
     "finish prefetch convert matrix count vector_at store_vector "
     "zeros "

@@ -5,6 +5,7 @@
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
 #include "base/text.hpp"
+#include "cuda/schedule/workload.hpp"
 
 namespace normrun::cuda {
 namespace {
@@ -114,7 +115,8 @@ std::string Expressions::summand(const Term& reduction) {
 }
 
 int Expressions::unrounded(int term) const {
-  return region_.terms[term].kind == Term::Kind::cast ? region_.terms[term].operands[0] : term;
+  const bool is_redundant = region_.terms[term].kind == Term::Kind::cast && !rounds_in_pairs(region_, term);
+  return is_redundant ? region_.terms[term].operands[0] : term;
 }
 
 std::string Expressions::bind(int index, bool in_loop) {
@@ -139,6 +141,7 @@ std::string Expressions::formula(int index, bool in_loop) {
                          declarations_.host_scalar(term.binding, term.dtype, declarations_.word_for(term)));
     case Term::Kind::size: return declarations_.size_argument(term.size);
     case Term::Kind::cast:
+      if (rounds_in_pairs(region_, index)) return in_pairs(region_.terms[term.operands[0]], in_loop);
       return fmt::format("round_to<{}>({})", type_name(term.dtype), bare(operand(term.operands[0], in_loop)));
     case Term::Kind::pointwise: return pointwise(index, in_loop);
     case Term::Kind::reduce:
@@ -205,6 +208,11 @@ std::optional<std::string> Expressions::as_one_hot(const Term& term) {
                        declarations_.offset(place.access));
   }
   return std::nullopt;
+}
+
+std::string Expressions::in_pairs(const Term& arithmetic, bool in_loop) {
+  const Lines operands = map_to_vector(arithmetic.operands, [&](int source) { return bare(operand(source, in_loop)); });
+  return fmt::format("in_bfloat16::{}({})", info_of(arithmetic.function).name, join(operands));
 }
 
 std::string Expressions::pointwise(int index, bool in_loop) {

@@ -35,6 +35,7 @@ class Expressions {
   std::string formula(int index, bool in_loop);
   /// For a coordinate that is compared with an index of the slab's.
   std::optional<std::string> as_one_hot(const Term& term);
+  std::string in_pairs(const Term& arithmetic, bool in_loop);
   std::string pointwise(int index, bool in_loop);
   std::string from_position(const Term& term, bool in_loop);
   bool is_lone_product(int term) const;

@@ -12,7 +12,7 @@ namespace normrun::cuda {
 namespace {
 
 constexpr std::array pattern_names{"aligned", "shifted", "uniform", "scattered", "paired", "transposed"};
-constexpr std::array storage_names{"none", "slab_registers", "kernel_registers", "shared"};
+constexpr std::array storage_names{"none", "prefetched", "slab_registers", "kernel_registers", "shared"};
 constexpr std::array team_names{"block", "split", "cluster", "grid"};
 
 template <class Names, class Enum>
@@ -299,8 +299,20 @@ struct Arguments {{
     slab_.push_back(fmt::format("tile.pass<{}>([&](const Position<Index>& at) NORMRUN_INLINE {{", number));
     for (const std::string& line : expressions_.end_pass()) slab_.push_back("  " + line);
     slab_.push_back("}" + after_commas(readers) + ");");
+    if (!is_last) write_prefetch(number + 1);
     if (!accumulators.combined.empty()) slab_.push_back("tile.all_reduce(" + join(accumulators.combined) + ");");
     if (!accumulators.folded.empty()) slab_.push_back("tile.fold(" + join(accumulators.folded) + ");");
+  }
+
+  /// Memory would idle while the threads reduce, so the next pass's own inputs start then.
+  void write_prefetch(int number) {
+    Lines readers;
+    for (int index = 0; index < count_of(workload_.inputs); ++index) {
+      const LoopInput& input = workload_.inputs[index];
+      if (passes_.passes[number].reads[input.term] && storage_of(schedule_, input) == Storage::prefetched)
+        readers.push_back(inputs_[index]);
+    }
+    if (!readers.empty()) slab_.push_back(fmt::format("tile.prefetch_pass<{}>({});", number, join(readers)));
   }
 
   void write_slab_stores() {

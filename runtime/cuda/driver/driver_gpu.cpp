@@ -27,11 +27,16 @@ std::shared_ptr<Resource> owned(CUcontext context, Resource* resource, Destroy d
           }};
 }
 
+/// By programmatic dependent launch. For a cooperative launch, that is tested only with the drivers of CUDA 13.
+bool can_overlap(const Target& target, const KernelShape& shape) {
+  return target.arch >= 90 && (!shape.cooperative || target.driver_major >= 13);
+}
+
 class DriverKernel final : public Kernel {
  public:
   DriverKernel(CUcontext context, const Target& target, const std::string& image, const std::string& name,
                const KernelShape& shape)
-      : shape_(shape), can_overlap_(target.arch >= 90) {
+      : shape_(shape), can_overlap_(can_overlap(target, shape)) {
     CUmodule module = nullptr;
     check(driver().cuModuleLoadData(&module, image.data()), "load a kernel");
     module_ = owned(context, module, driver().cuModuleUnload);
@@ -74,8 +79,7 @@ class DriverKernel final : public Kernel {
     if (shape_.cluster_size > 1)
       add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {static_cast<unsigned>(shape_.cluster_size), 1, 1};
     if (shape_.cooperative) add(CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative = 1;
-    // Programmatic dependent launch. A cooperative launch gains little from it, and needs all its blocks resident.
-    if (overlaps && can_overlap_ && !shape_.cooperative)
+    if (overlaps && can_overlap_)
       add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION).programmaticStreamSerializationAllowed = 1;
     return {static_cast<unsigned>(blocks),
             1,
@@ -118,6 +122,7 @@ class DriverGpu final : public Gpu {
   explicit DriverGpu(int ordinal) : ordinal_(ordinal) {
     if (ordinal >= count_gpus()) fail("", "this machine has {} GPUs, numbered from 0", count_gpus());
     check(driver().cuDeviceGet(&device_, ordinal), "open the GPU");
+    constexpr int least_megahertz = 500;
     target_ = {10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                    attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
                attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
@@ -125,6 +130,7 @@ class DriverGpu final : public Gpu {
                attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
                attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
                peak_bandwidth(),
+               std::max(attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE) / 1000, least_megahertz),
                driver_major()};
     if (target_.driver_major < 12)
       fail("", "the driver is for CUDA {}, and normrun needs release 525 or later, for CUDA 12", target_.driver_major);

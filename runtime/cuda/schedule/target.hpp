@@ -21,6 +21,8 @@ struct Target {
   int l2_bytes;
   /// The peak memory bandwidth.
   int gigabytes_per_second;
+  /// The highest clock of its SMs.
+  int megahertz;
   /// The newest major version of CUDA that its driver runs; 0 for a GPU that is not at hand.
   int driver_major = 0;
   /// It is lowered where the driver refuses a cluster, or where there are fewer SMs to use.
@@ -46,8 +48,8 @@ struct Target {
   /// The shared memory of a block where `blocks` are to share an SM. The driver keeps 1 KiB of each.
   int shared_bytes_for(int blocks) const { return (shared_bytes_per_sm / blocks - 1024) / 128 * 128; }
 
-  /// Assumes 90% of the peak bandwidth, and a clock of 1.7 GHz.
-  std::int64_t cycles_to_move(std::int64_t bytes) const { return bytes * 17 / 9 / gigabytes_per_second; }
+  /// At the peak bandwidth and the highest clock, of which a busy GPU reaches about the same share.
+  std::int64_t cycles_to_move(std::int64_t bytes) const { return bytes * megahertz / 1000 / gigabytes_per_second; }
   /// At the peak bandwidth.
   double microseconds_to_move(double bytes) const { return bytes / 1000 / gigabytes_per_second; }
   std::string name() const { return "sm_" + std::to_string(arch); }

@@ -37,7 +37,7 @@ InstructionMix instructions_of(Pointwise function) {
                                                           {Pointwise::exp, {1, 1}},      {Pointwise::sigmoid, {2, 2}},
                                                           {Pointwise::div, {0, 1, 9}},   {Pointwise::sqrt, {0, 1, 8}},
                                                           {Pointwise::rsqrt, {0, 1, 3}}, {Pointwise::tanh, {0, 2, 14}},
-                                                          {Pointwise::erf, {0, 1, 22}},  {Pointwise::pow, {0, 2, 60}}};
+                                                          {Pointwise::erf, {0, 1, 16}}, {Pointwise::normal_cdf, {0, 1, 11}},  {Pointwise::pow, {0, 2, 60}}};
   if (const auto found = listed.find(function); found != listed.end()) return found->second;
   return is_transcendental(function) ? InstructionMix{0, 1, 24} : InstructionMix{1};
 }
@@ -117,6 +117,20 @@ void classify_rows(const Region& region, Workload& workload) {
 
 }  // namespace
 
+bool rounds_in_pairs(const Region& region, int term) {
+  const Term& cast = region.terms[term];
+  if (cast.kind != Term::Kind::cast || cast.dtype != DType::bfloat16) return false;
+  const int unrounded = cast.operands[0];
+  const Term& arithmetic = region.terms[unrounded];
+  const auto is_bfloat16 = [&](int operand) {
+    return region.terms[operand].dtype == DType::bfloat16 && region.terms[operand].kind != Term::Kind::host;
+  };
+  const auto reads_unrounded = [&](const Term& other) { return &other != &cast && contains(other.operands, unrounded); };
+  return arithmetic.kind == Term::Kind::pointwise && arithmetic.dtype == DType::float32 &&
+         contains(std::array{Pointwise::add, Pointwise::sub, Pointwise::mul}, arithmetic.function) &&
+         std::ranges::all_of(arithmetic.operands, is_bfloat16) && std::ranges::none_of(region.terms, reads_unrounded);
+}
+
 Workload::Workload(const Region& region)
     : nest(region.nest),
       batches(extent_along(region, axis_set({nest.batch.begin() + nest.section_axes, nest.batch.end()}))),
@@ -136,8 +150,9 @@ Workload::Workload(const Region& region)
     const auto reads = std::ranges::count_if(all.passes, [&](const Passes::Pass& pass) { return pass.reads[index]; });
     if (term.kind != Term::Kind::load || !varies_in_loop(region, index) || reads == 0) continue;
     const AccessPattern pattern = pattern_of(region, term);
+    const bool is_late = passes > 1 && reads == 1 && all.passes.back().reads[index] && term.is_affine_load();
     inputs.push_back({index, pattern, access_bytes(region, term.dtype, pattern), static_cast<int>(reads),
-                      region.is_full(term.axes), (term.axes & ~axis_set(nest.loop)) == 0});
+                      region.is_full(term.axes), (term.axes & ~axis_set(nest.loop)) == 0, is_late});
   }
   for (const Store& store : region.stores) {
     const DType dtype = region.terms[store.term].dtype;

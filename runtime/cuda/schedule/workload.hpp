@@ -16,6 +16,8 @@ struct LoopInput {
   int reads;
   bool full;
   bool same_for_all_slabs;
+  /// Only the last of several passes reads it, at an address that needs no index.
+  bool is_late;
 
   int words() const { return (bytes + 3) / 4; }
   bool can_copy_async(const Schedule& schedule) const {
@@ -53,6 +55,10 @@ struct InstructionMix {
 
   double total() const { return simple + special + library + 2 * float64 + conversions; }
 };
+
+/// Whether the term is a cast to bfloat16 that a kernel computes with its operand, two lanes to an instruction: the
+/// sum, difference or product of two bfloat16 values, which nothing reads unrounded.
+bool rounds_in_pairs(const Region& region, int term);
 
 /// What the choice of a schedule needs to know of a region.
 struct Workload {

@@ -1,5 +1,5 @@
-// A kernel's time is the sum of its serial costs and the soft maximum of three terms that overlap: moving bytes,
-// issuing instructions, and waiting. Each is a sum of features times weights, which tools/cost_model fits.
+// A kernel's time is the sum of its serial costs and the soft maximum of four terms that overlap: moving bytes,
+// requesting cache lines, issuing instructions, and waiting. Each is a sum of features times weights, which tools/cost_model fits.
 #include "cuda/schedule/cost/cost_model.hpp"
 
 #include <cmath>
@@ -26,7 +26,7 @@ const CostWeights& weights_for(const Target& target) {
 }
 
 /// Limits that are nearly reached together also hinder each other.
-double soft_maximum(std::initializer_list<double> times) {
+double soft_maximum(std::span<const double> times) {
   constexpr double power = 6;
   double sum = 0;
   for (const double time : times) sum += std::pow(time, power);
@@ -48,20 +48,17 @@ std::vector<WeightedWorkload> cases_to_rank_for(Workload workload) {
 double expected_microseconds(const Schedule& schedule, const Workload& workload, const Target& target,
                              SymbolValues sizes) {
   const CostWeights& weights = weights_for(target);
-  double memory = 0;
-  double issue = 0;
-  double latency = 0;
-  double serial = 0;
+  constexpr std::array overlapping{"memory.", "requests.", "issue.", "latency."};
+  // The last term is the serial one.
+  std::array<double, overlapping.size() + 1> terms{};
   for (const auto& [name, amount] : cost_features(schedule, workload, target, sizes)) {
-    double& term = name.starts_with("memory.")    ? memory
-                   : name.starts_with("issue.")   ? issue
-                   : name.starts_with("latency.") ? latency
-                                                  : serial;
+    const auto names_it = [feature = name](const char* term) { return feature.starts_with(term); };
+    double& term = terms.at(std::ranges::find_if(overlapping, names_it) - overlapping.begin());
     // A feature that no timing has is not in the table. Amounts are scaled so that 1 is a fair guess.
     const auto weight = weights.find(name);
     term += amount * (weight != weights.end() ? weight->second : 1);
   }
-  return serial + soft_maximum({memory, issue, latency});
+  return terms.back() + soft_maximum(std::span(terms).first(overlapping.size()));
 }
 
 std::vector<Schedule> rank_schedules(const Workload& workload, const Target& target, SymbolValues sizes) {

@@ -5,6 +5,9 @@
 namespace normrun::cuda {
 namespace {
 
+/// Microseconds for a load from DRAM, while all SMs keep it busy.
+constexpr double loaded_latency = 1.3;
+
 /// A cluster must lie within one GPC, so large ones leave some SMs idle.
 std::int64_t usable_capacity(const Schedule& schedule, const Workload& workload, const Target& target) {
   const std::int64_t capacity = capacity_of(schedule, workload, target);
@@ -33,18 +36,18 @@ CostSheet::CostSheet(const Schedule& of_schedule, const Workload& of_workload, c
       waves(real(workload.sections.value(sizes)) * real(grid.slabs) * real(grid.team_size) / resident_blocks),
       held(loop.steps != 0 ? 1 : std::min(1.0, loop.shared_steps / real(grid.steps))),
       memory_microseconds(target.microseconds_to_move((workload.loaded_bytes() + workload.stored_bytes) * vectors)) {
-  // 128 lanes at 1.7 GHz.
-  constexpr double issued_per_sm_and_microsecond = 220'000;
+  constexpr double lanes_per_sm = 128;
   instruction_microseconds =
-      waves * std::ceil(resident_blocks / busy_sms) * schedule.threads() / issued_per_sm_and_microsecond;
+      waves * std::ceil(resident_blocks / busy_sms) * schedule.threads() / lanes_per_sm / target.megahertz;
 }
 
 void CostSheet::add_steps_in_flight(double steps) {
   const double bytes_per_sm = std::min(steps, real(grid.steps)) * std::max(workload.loaded_bytes(), 1) *
                               schedule.threads() * resident_blocks / busy_sms;
-  add_stretch("memory.under_16_kib_in_flight", (16 << 10) / bytes_per_sm - 1);
-  add_stretch("memory.under_32_kib_in_flight", std::min((32 << 10) / bytes_per_sm - 1, 1.0));
-  add_stretch("memory.under_64_kib_in_flight", std::min((64 << 10) / bytes_per_sm - 1, 1.0));
+  const double microseconds = target.microseconds_to_move(bytes_per_sm * target.sm_count);
+  add_stretch("memory.under_half_a_latency_in_flight", loaded_latency / 2 / microseconds - 1);
+  add_stretch("memory.under_a_latency_in_flight", std::min(loaded_latency / microseconds - 1, 1.0));
+  add_stretch("memory.under_two_latencies_in_flight", std::min(2 * loaded_latency / microseconds - 1, 1.0));
 }
 
 void add_open_loop_costs(CostSheet& sheet) {
@@ -52,12 +55,16 @@ void add_open_loop_costs(CostSheet& sheet) {
   const bool has_columns = sheet.workload.nest.has_columns();
   const double chunks = real(divide_up(sheet.grid.steps, sheet.loop.unroll));
   int waiting_passes = 0;
+  bool prefetches = false;
   for (const LoopInput& input : sheet.workload.inputs) {
-    if (storage_of(schedule, input) == Storage::none) waiting_passes = std::max(waiting_passes, input.reads);
+    const Storage storage = storage_of(schedule, input);
+    if (storage == Storage::none) waiting_passes = std::max(waiting_passes, input.reads);
+    prefetches |= storage == Storage::prefetched;
   }
   // A load that does not go through shared memory is waited for in each chunk.
   sheet.add_per_wave("latency.direct_loads", chunks * waiting_passes);
   sheet.add_per_wave("serial.direct_loads", chunks * waiting_passes / schedule.blocks_per_sm);
+  sheet.add_per_wave("serial.prefetched_loads", chunks * if_so(prefetches) / schedule.blocks_per_sm);
   sheet.add_per_wave("latency.chunks", chunks * sheet.workload.passes);
   sheet.add_instructions("issue.chunks", 10 * chunks * sheet.workload.passes);
   sheet.add_stretch(has_columns ? "memory.columns" : "memory.open_rows", 1);
@@ -76,6 +83,9 @@ void add_open_loop_costs(CostSheet& sheet) {
   sheet.add_stretch(schedule.team() == Team::grid ? "memory.grid_in_step" : "memory.teams_in_step", in_step);
   sheet.add_stretch("memory.lone_block_pauses", if_so(sheet.workload.passes > 1 && schedule.blocks_per_sm == 1));
   sheet.add("serial.chunks", chunks * sheet.workload.passes * std::ceil(sheet.waves) / schedule.blocks_per_sm);
+  // What a block writes from the chip needs no read beside it, and goes at the speed of its SM's port to L2.
+  sheet.add("serial.held_stores", if_so(sheet.workload.passes > 1) * sheet.held * sheet.workload.stored_bytes *
+                                      sheet.vectors / 64 / sheet.busy_sms / sheet.target.megahertz);
   if (!copies_through_l1(schedule, sheet.workload)) return;
   sheet.add_stretch("memory.l1_copies_little_unrolled", 1.0 / sheet.loop.unroll);
   sheet.add_stretch("memory.l1_copies_few_threads", 256.0 / (schedule.threads() * schedule.blocks_per_sm));

@@ -29,11 +29,8 @@ void add_issue_costs(CostSheet& sheet) {
   const double steps = real(round_up(sheet.grid.steps, sheet.loop.steps != 0 ? 1 : sheet.loop.unroll));
   const double elements = sheet.loop.steps != 0 ? rules_of(sheet.schedule).elements_per_thread(sheet.schedule, workload)
                                                 : steps * workload.nest.vector;
-  sheet.add_instructions("issue.simple", elements * mix.simple);
+  sheet.add_instructions("issue.arithmetic", elements * mix.total());
   sheet.add_instructions("issue.special_functions", elements * mix.special);
-  sheet.add_instructions("issue.library_functions", elements * mix.library);
-  sheet.add_instructions("issue.float64", elements * mix.float64);
-  sheet.add_instructions("issue.conversions", elements * mix.conversions);
   double accesses = workload.full_stores;
   double gathers = 0;
   for (const ScatteredAccess& access : workload.scattered)
@@ -68,6 +65,8 @@ void add_issue_costs(CostSheet& sheet) {
   if (sheet.loop.steps == 0) {
     sheet.add_instructions(has_neighbours ? "serial.held_work_beside_other_blocks" : "serial.held_work", last_pass);
     sheet.add_instructions("serial.open_loop_work", all);
+    sheet.add_instructions("serial.open_loop_work_of_few_warps", all / warps);
+    sheet.add_instructions("serial.held_special_functions", sheet.held * elements * 8 * workload.last_pass_instructions.special);
   } else {
     sheet.add_instructions(sheet.schedule.persistent ? "serial.unrolled_persistent_work" : "latency.work_after_loads",
                            all);

@@ -1,4 +1,6 @@
 // What moving a kernel's bytes costs beyond a copy.
+#include <numeric>
+
 #include "base/algorithms.hpp"
 #include "cuda/schedule/cost/cost_sheet.hpp"
 
@@ -50,8 +52,37 @@ void add_column_runs(CostSheet& sheet) {
   sheet.add_stretch(
       "memory.runs_split_lines",
       if_so(splits_lines || vectors_per_cache_line % threads * (threads % vectors_per_cache_line) != 0) * 2 / threads);
-  sheet.add_stretch("memory.runs_split_sectors", if_so(threads % 2 != 0) / threads);
+  const bool splits_sectors = threads % 2 != 0 || sheet.grid.columns / sheet.workload.nest.vector % 2 != 0;
+  sheet.add_stretch("memory.runs_split_sectors", if_so(splits_sectors) / threads);
+  // L2 evicts a sector before the slab that writes its other part has its turn, and must then read it from DRAM.
+  sheet.add_stretch("memory.sectors_written_in_turn",
+                    if_so(splits_sectors && !covers_all_columns && sheet.workload.stored_bytes != 0) * 8 / threads);
   sheet.add_stretch("memory.short_runs_drift_apart", if_so(sheet.waves > 1) * 4 / (threads * threads));
+}
+
+/// An SM requests a cache line from L2 in about 6 cycles, however much of the line it needs.
+void add_line_requests(CostSheet& sheet) {
+  const Workload& workload = sheet.workload;
+  const BlockShape& block = sheet.schedule.block;
+  const bool has_columns = workload.nest.has_columns();
+  const std::int64_t pitch = divide_up(has_columns ? sheet.grid.columns : sheet.grid.length, workload.nest.vector);
+  const int threads = has_columns ? block.column_threads : block.reduce_threads;
+  const int run = threads >= pitch ? warp_size : std::min(threads, warp_size);
+  const auto lines_of = [&](int vector_size) {
+    constexpr std::int64_t line = 128;
+    const std::int64_t run_bytes = std::int64_t{run} * vector_size;
+    const std::int64_t alignment = std::gcd(line, threads >= pitch ? run_bytes : std::gcd(run_bytes, pitch * vector_size));
+    return sheet.vectors / run * real(run_bytes + line - alignment) / line;
+  };
+  double loads = 0;
+  for (const LoopInput& input : workload.inputs) {
+    const bool is_held = sheet.loop.steps != 0 || storage_of(sheet.schedule, input) == Storage::shared;
+    if (input.full) loads += lines_of(input.bytes) * (1 + (input.reads - 1) * (is_held ? 1 - sheet.held : 1));
+  }
+  const double stores = workload.full_stores * lines_of(workload.stored_bytes / std::max(workload.full_stores, 1));
+  const double microseconds_per_line = 6 / sheet.busy_sms / sheet.target.megahertz;
+  sheet.add("requests.loads", loads * microseconds_per_line);
+  sheet.add("requests.stores", stores * microseconds_per_line);
 }
 
 void add_parameter_loads(CostSheet& sheet) {
@@ -102,7 +133,7 @@ void add_scattered(CostSheet& sheet, const ScatteredAccess& access) {
     sheet.add("memory.partial_sectors_evicted", std::min(waste(in_warp), useful));
     sheet.add("memory.scattered_stores_beyond_l2", useful / width);
   }
-  sheet.add(access.is_store ? "issue.lines_stored" : "issue.lines_loaded", accesses / in_warp / sheet.busy_sms / 1700);
+  sheet.add(access.is_store ? "issue.lines_stored" : "issue.lines_loaded", accesses / in_warp / sheet.busy_sms / sheet.target.megahertz);
 }
 
 }  // namespace
@@ -116,6 +147,7 @@ void add_memory_costs(CostSheet& sheet) {
                                                                real(sheet.grid.length) * real(sheet.grid.teams)));
   add_rereads(sheet);
   add_column_runs(sheet);
+  add_line_requests(sheet);
   add_parameter_loads(sheet);
   // One SM can draw only about twice its share of the bandwidth.
   const double idle_share = target.sm_count / sheet.busy_sms - 1;

@@ -14,6 +14,7 @@ void add_reduction_costs(CostSheet& sheet) {
   // Staggered teams and several blocks on an SM hide a part of each other's waits, but none of the first wave's.
   const double hidden = sheet.grid.stagger_bytes != 0 || schedule.blocks_per_sm > 1 ? 0.5 : 1;
   const double count = workload.reductions * (1 + hidden * (std::ceil(sheet.waves) - 1));
+  if (count == 0) return;
   if (workload.nest.has_columns()) {
     const double width = schedule.block.column_threads * workload.nest.vector / 64.0 * workload.accumulator_bytes / 12;
     sheet.add("serial.column_reduction", count);
@@ -33,13 +34,12 @@ void add_reduction_costs(CostSheet& sheet) {
     sheet.add("serial.column_cluster_blocks", count * is_cluster * if_so(schedule.blocks_per_sm > 1));
     sheet.add("serial.column_cluster_shares_sms",
               count * is_cluster * if_so(schedule.blocks_per_sm > 1) * sheet.resident_blocks / sheet.target.sm_count);
-    // Over 10 blocks, each column is reduced by one warp, and handed to all in a second round.
-    sheet.add("serial.column_grid_first_round", count * is_grid * if_so(team_size <= 10) * team_size);
-    sheet.add("serial.column_grid_second_round", count * is_grid * if_so(team_size > 10));
-    sheet.add("serial.column_grid_columns_per_warp",
-              count * is_grid * if_so(team_size > 10) *
-                  std::ceil(schedule.block.column_threads * workload.nest.vector /
-                            (team_size * schedule.threads() / warp_size)));
+    const int columns = schedule.block.column_threads * workload.nest.vector;
+    const bool is_direct =
+        team_size <= DirectMerge(columns, schedule.threads(), workload.accumulator_bytes).most_blocks();
+    sheet.add("serial.column_grid_first_round", count * is_grid * if_so(is_direct) * team_size * columns / 2048);
+    sheet.add("serial.column_grid_second_round", count * is_grid * if_so(!is_direct));
+    sheet.add("serial.column_reduction_of_odd_width", count * if_so(warp_size % schedule.block.column_threads != 0));
   } else if (sheet.loop.steps == 0 || schedule.team() == Team::grid) {
     sheet.add("serial.row_reduction", count);
     sheet.add("serial.row_cluster", count * is_cluster * std::log2(team_size));

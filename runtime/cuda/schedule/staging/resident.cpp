@@ -32,7 +32,7 @@ class ResidentRules final : public StagingRules {
   }
 
   Storage storage_of(const Schedule& schedule, const LoopInput& input) const override {
-    return input.can_copy_async(schedule) && input.reads > 1 ? Storage::shared : Storage::none;
+    return input.can_copy_async(schedule) && input.reads > 1 ? Storage::shared : unqueued_storage(input);
   }
 
   std::vector<ConfigConstant> constants(const Schedule& schedule, const Workload& /*workload*/) const override {
@@ -44,13 +44,15 @@ class ResidentRules final : public StagingRules {
     schedule.staging = ResidentStaging{1, 1};
     const int room = shared_steps_that_fit(schedule, list.workload(), list.target(), blocks);
     if (room <= 0) return;
-    // 32 KiB in flight per SM fill the memory system. More would only take room from the resident part.
-    const int steps_in_flight = (32 << 10) / blocks / shared_step_bytes(schedule, list.workload());
-    for (const int unroll : {4, 2}) {
-      const int depth = std::max(steps_in_flight / unroll, 2) * unroll;
-      const int resident = room / unroll * unroll - depth;
-      schedule.staging = ResidentStaging{unroll, resident, depth};
-      if (depth <= 2 * steps_in_flight && depth <= resident) list.add(schedule, blocks);
+    // 32 to 64 KiB in flight per SM fill the memory system. More would only take room from the resident part.
+    for (const int kib : {32, 64}) {
+      const int steps_in_flight = (kib << 10) / blocks / shared_step_bytes(schedule, list.workload());
+      for (const int unroll : {4, 2}) {
+        const int depth = std::max(steps_in_flight / unroll, 2) * unroll;
+        const int resident = room / unroll * unroll - depth;
+        schedule.staging = ResidentStaging{unroll, resident, depth};
+        if (depth <= 2 * steps_in_flight && depth <= resident) list.add(schedule, blocks);
+      }
     }
   }
 };

@@ -39,4 +39,8 @@ Storage unrolled_storage(const Schedule& schedule, const LoopInput& input, bool 
   return input.same_for_all_slabs && schedule.persistent ? Storage::kernel_registers : Storage::slab_registers;
 }
 
+Storage unqueued_storage(const LoopInput& input) {
+  return input.full && input.is_late && input.pattern == AccessPattern::aligned ? Storage::prefetched : Storage::none;
+}
+
 }  // namespace normrun::cuda

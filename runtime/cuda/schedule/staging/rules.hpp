@@ -48,5 +48,7 @@ inline Storage storage_of(const Schedule& schedule, const LoopInput& input) {
 
 /// Of an input in an unrolled loop, where full-size ones go to `full_size` if cp.async can copy them.
 Storage unrolled_storage(const Schedule& schedule, const LoopInput& input, bool holds_parameters, Storage full_size);
+/// Of an input that an open loop does not take through shared memory.
+Storage unqueued_storage(const LoopInput& input);
 
 }  // namespace normrun::cuda
