@@ -41,6 +41,13 @@ enum class Storage {
   scalar,            ///< It has one element for each slab or column, and is a `Parameter`.
 };
 
+/// In a series of launches that need nothing of each other, only the first waits for the kernel before it to end.
+enum class Overlap {
+  none,
+  inner,  ///< It works beside the launch before, and the next one of the series may work beside it.
+  last,   ///< It works beside the launch before, but what follows starts only once the series has ended.
+};
+
 /// What the host computes for each launch. It is the first member of every kernel's arguments.
 struct LaunchParams {
   long long batches;  ///< In each section.
@@ -54,7 +61,9 @@ struct LaunchParams {
   long long staggered_teams;
   void* mailboxes;
   /// Where several regions share a launch: the first block that is this one's.
-  long long first_block;
+  int first_block;
+  /// Only such launches heed it.
+  Overlap overlap;
 };
 
 /// A mailbox packet is 16 bytes: 12 of data, and a tag that tells the round.

@@ -21,7 +21,8 @@ class Loop {
         team_(params),
         number_(map_.first_slab()),
         slab_(map_.locate(number_)),
-        delay_(map_.team < params.staggered_teams ? map_.team * static_cast<Word>(params.stagger) : 0) {}
+        delay_(map_.team < params.staggered_teams ? map_.team * static_cast<Word>(params.stagger) : 0),
+        overlap_(Config::shares_launch ? params.overlap : Overlap::none) {}
 
   template <AccessPattern Pattern, Storage Stored, class T, class Offset>
   NORMRUN_INLINE static auto reader(const T* base, Offset offset, int ring = 0, Index span = 0) {
@@ -79,15 +80,16 @@ class Loop {
   template <class Start, class Body, class... Inputs>
   NORMRUN_INLINE void run_slabs(Start start, Body body, Inputs&... inputs) {
     if constexpr (Config::team == Team::cluster) team_.open(map_);
-    pdl_wait();
-    if constexpr (!Config::persistent && !Config::is_prologue) pdl_launch();
+    if (overlap_ == Overlap::none) pdl_wait();
+    const bool launches_next = !Config::is_prologue && overlap_ != Overlap::last;
+    if (!Config::persistent && launches_next) pdl_launch();
     (prefetch(inputs, slab_), ...);
     if constexpr (Config::team == Team::grid) team_.open(map_);
     if constexpr (Config::steps == at_run_time && Config::shared_steps != 0) sleep_cycles(delay_);
     start();
     do {
       // Any sooner, the next kernel would sit waiting on the SMs, and profilers would count that time as its own.
-      if (Config::persistent && !Config::is_prologue && number_ + map_.teams >= map_.slabs()) pdl_launch();
+      if (Config::persistent && launches_next && number_ + map_.teams >= map_.slabs()) pdl_launch();
       (advance(inputs), ...);
       const Slab next = map_.locate(number_ + map_.teams);
       if constexpr (Config::persistent) (prefetch(inputs, next), ...);
@@ -95,6 +97,8 @@ class Loop {
       number_ += map_.teams;
       slab_ = next;
     } while (Config::persistent && number_ < map_.slabs());
+    // The next kernel waits for this one alone, so this one must not end before the one before.
+    if (overlap_ != Overlap::none && block_index() == 0) pdl_wait();
   }
 
   /// The pipeline's prologue: calls `request` for each slot in shared memory, and commits each as a cp.async group.
@@ -144,6 +148,7 @@ class Loop {
   Index number_;
   Slab slab_;
   Word delay_;
+  Overlap overlap_;
 
  private:
   template <class Input>

@@ -41,10 +41,10 @@ class ResidentLoop : public Loop<Config> {
       });
       if constexpr (Pass == 0) {
         if (chunk + queued < chunks_) request_chunk(this->slab_, chunk + queued, readers...);
-      } else {
-        const bool is_own = chunk >= resident + queued;
-        if (is_own || (has_next && turn + queued >= chunks_))
-          request_chunk(is_own ? this->slab_ : next, is_own ? chunk - queued : turn + queued - chunks_, readers...);
+      } else if (chunk >= resident + queued) {
+        request_chunk(this->slab_, chunk - queued, readers...);
+      } else if (has_next && turn + queued >= chunks_) {
+        request_chunk(next, turn + queued - chunks_, readers...);
       }
       cp_async_commit();
       this->for_each_step(this->slab_, chunk * Config::unroll, body);

@@ -67,7 +67,7 @@ NORMRUN_INLINE inline Index modulo(Index index, Divisor divisor) {
 /// Where several regions share a launch: whether this block is one of this part's, or of a later one's.
 template <class Arguments>
 NORMRUN_INLINE inline bool has_begun(const Arguments& part) {
-  return block_index() >= static_cast<int>(part.params.first_block);
+  return block_index() >= part.params.first_block;
 }
 
 /// Of the regions that share their code, the arguments of the one that this block works for.
@@ -116,7 +116,7 @@ struct ThreadMap {
     assume(thread >= 0 && thread < Config::threads);
     // Adjacent blocks take adjacent bytes, except in a cluster, whose blocks must be adjacent and form one team.
     constexpr bool teams_alternate = Config::has_columns && Config::team != Team::cluster;
-    const int block = block_index() - (Config::shares_launch ? static_cast<int>(params.first_block) : 0);
+    const int block = block_index() - (Config::shares_launch ? params.first_block : 0);
     member = teams_alternate ? quotient(block, teams) : modulo(block, team_size);
     team = teams_alternate ? modulo(block, teams) : quotient(block, team_size);
     if (Config::team_size == 1) member = 0, team = block;

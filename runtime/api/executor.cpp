@@ -117,6 +117,12 @@ void Executor::resize(std::string_view symbol, std::int64_t size) { resize(state
 TensorInfo Executor::tensor(Slot slot) const { return state_->details.tensor(slot, state_->sizes); }
 void Executor::execute(void* stream, void* workspace) { state_->runner->run(state_->call(stream, workspace)); }
 
+void Internals::execute(Executor& executor, void* stream, Overlap overlap) {
+  Call call = executor.state_->call(stream, nullptr);
+  call.overlap = overlap;
+  executor.state_->runner->run(call);
+}
+
 std::vector<Interval> Internals::trace(Executor& executor) {
   return executor.state_->runner->trace(executor.state_->call(nullptr, nullptr));
 }

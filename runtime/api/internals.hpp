@@ -35,6 +35,7 @@ struct Internals {
   static const PlanState& state_of(const Plan& plan) { return *plan.state_; }
   static Plan compile(const Graph& graph, const Options& options, const CompileOverrides& overrides);
   static std::vector<Interval> trace(Executor& executor);
+  static void execute(Executor& executor, void* stream, Overlap overlap);
 
   static Function function_of(Source source, int exact_sizes);
   /// The function's plan for the graph's own sizes and strides.

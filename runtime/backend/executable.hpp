@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuda/launch.cuh"
 #include "backend/device.hpp"
 #include "base/number.hpp"
 #include "cache/records.hpp"
@@ -16,6 +17,7 @@ struct Call {
   void* stream;
   /// Null in one process.
   const Ranks* ranks;
+  Overlap overlap = Overlap::none;
 };
 
 struct Interval {

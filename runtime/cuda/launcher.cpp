@@ -147,6 +147,7 @@ class Launcher final : public Runner {
     if (std::holds_alternative<KernelChain>(operation.work)) return start_chain(index, call, stream, overlaps);
     if (operation.scratch >= 0)
       state.params[0].mailboxes = plan_.address_of(operation.scratch, call, loaded_.constants);
+    for (LaunchParams& params : state.params) params.overlap = states_.size() == 1 ? call.overlap : Overlap::none;
     std::memcpy(state.words.data(), state.params.data(), sizeof(LaunchParams));
     const bool is_aligned = fill_arguments(variants_of(operation)[state.variant].source, state, params_words, call);
     const Kernel& kernel = *(is_aligned ? loaded_.kernels : *unaligned_kernels_)[index][state.variant];
@@ -195,7 +196,7 @@ class Launcher final : public Runner {
         if (launch.partial_count) sizes_[*launch.partial_count] = grid.teams;
         state.params[part] = {grid.batches,        grid.length, grid.columns,
                               grid.team_size,      grid.teams,  gpu_.target().cycles_to_move(grid.stagger_bytes),
-                              grid.resident_teams, nullptr,     state.blocks};
+                              grid.resident_teams, nullptr,     static_cast<int>(state.blocks), Overlap::none};
         state.blocks += grid.blocks;
       }
     }

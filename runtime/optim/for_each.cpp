@@ -76,6 +76,7 @@ void ForEach::share(const std::string& name, const void* memory) {
 
 void ForEach::begin(void* stream, void* spare) {
   gathered_ = 0;
+  has_run_ = false;
   stream_ = stream;
   spares_.assign(sets_.front().tensors.size(), spare);
 }
@@ -88,14 +89,17 @@ void ForEach::bind(const Set& set, std::int64_t length, std::span<const void* co
 
 void ForEach::add(std::int64_t length, std::span<const void* const> tensors) {
   if (length == 0) return;
-  bind(sets_[gathered_], length, tensors);
-  if (++gathered_ == sets_.size()) finish();
+  if (gathered_ == sets_.size()) run(Overlap::inner);
+  bind(sets_[gathered_++], length, tensors);
 }
 
 void ForEach::finish() {
-  if (gathered_ == 0) return;
+  if (gathered_ != 0) run(Overlap::last);
+}
+
+void ForEach::run(Overlap overlap) {
   for (const Set& unused : std::span(sets_).subspan(std::exchange(gathered_, 0))) bind(unused, 1, spares_);
-  executor_->execute(stream_);
+  Internals::execute(*executor_, stream_, std::exchange(has_run_, true) ? overlap : Overlap::none);
 }
 
 }  // namespace normrun::optim

@@ -6,6 +6,7 @@
 #include <normrun/plan.hpp>
 #include <span>
 
+#include "cuda/launch.cuh"
 #include "graph/node_writer.hpp"
 
 namespace normrun::optim {
@@ -50,7 +51,7 @@ class ForEach {
   /// Starts to gather sets for this stream. Where too few come to fill the graph, the others work on `spare` with a
   /// length of 1.
   void begin(void* stream, void* spare);
-  /// Runs the gathered sets once the graph is full.
+  /// First runs the gathered sets if the graph is full. No two sets may share memory that one of them writes.
   void add(std::int64_t length, std::span<const void* const> tensors);
   /// Runs those that remain.
   void finish();
@@ -62,11 +63,14 @@ class ForEach {
   };
 
   void bind(const Set& set, std::int64_t length, std::span<const void* const> tensors);
+  void run(Overlap overlap);
 
   std::optional<Executor> executor_;
   std::vector<Set> sets_;
   std::map<std::string, Slot> shared_;
   std::size_t gathered_ = 0;
+  /// Whether some sets have run since `begin`.
+  bool has_run_ = false;
   void* stream_ = nullptr;
   /// The spare memory, once for each tensor of a set.
   std::vector<const void*> spares_;

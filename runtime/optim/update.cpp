@@ -40,7 +40,9 @@ class Updater {
   void run() {
     // This plan comes first, so that a failure to make it counts no step.
     ForEach& each = begin("update", &Updater::write_update, updates_a_launch, longest_piece, carrier_of(lists_.dtype));
-    begin("factors", &Updater::write_factors, 1, 1, DType::float64).add(1, pair_at(0));
+    ForEach& factors = begin("factors", &Updater::write_factors, 1, 1, DType::float64);
+    factors.add(1, pair_at(0));
+    factors.finish();
     if (is_adamw_) count_steps();
     std::vector<const void*> tensors;
     for (int index = 0; index < count_of(lists_.lengths); ++index) {

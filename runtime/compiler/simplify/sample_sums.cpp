@@ -39,19 +39,22 @@ std::vector<std::int64_t> find_largest_readers(const Program& program) {
 Program sum_by_samples(const Program& program) {
   const std::set<std::pair<Shape, Shape>> broadcasts = find_broadcasts(program);
   const std::vector<std::int64_t> largest_readers = find_largest_readers(program);
-  return Rewriter::run(program, true, [&](Rewriter& rewriter, const Instruction& total) -> std::optional<Value> {
+  const auto pixel_axes = [](const Instruction& total) { return std::vector(total.axes.begin() + 1, total.axes.end()); };
+  const auto is_split = [&](ValueId value) {
+    const Instruction& total = program[value];
     if (total.primitive != Primitive::reduce || total.reduction != Reduction::sum || total.axes.front() != 0)
-      return std::nullopt;
-    const Value summands = rewriter.operand(total, 0);
-    const Shape shape = summands.shape();
-    const std::vector<int> pixel_axes(total.axes.begin() + 1, total.axes.end());
+      return false;
+    const Shape& shape = program[total.operands[0]].shape;
     // A norm's own sum stays whole, so that its kernel can hold the tensor between the passes.
-    const bool is_norms_own = largest_readers[rewriter.original()] >= element_count(shape).nominal();
-    if (is_norms_own || shape[0] == 1 || element_count(total.shape) == 1 ||
-        extent_of(shape, pixel_axes).nominal() < least_pixels ||
-        !broadcasts.contains({shape, reduced_shape(shape, pixel_axes)}))
-      return std::nullopt;
-    return sum(sum(summands, pixel_axes), {0});
+    const bool is_norms_own = largest_readers[value] >= element_count(shape).nominal();
+    return !is_norms_own && shape[0] != 1 && element_count(total.shape) != 1 &&
+           extent_of(shape, pixel_axes(total)).nominal() >= least_pixels &&
+           broadcasts.contains({shape, reduced_shape(shape, pixel_axes(total))});
+  };
+  if (std::ranges::none_of(indices(0, count_of(program.instructions)), is_split)) return program;
+  return Rewriter::run(program, true, [&](Rewriter& rewriter, const Instruction& total) -> std::optional<Value> {
+    if (!is_split(rewriter.original())) return std::nullopt;
+    return sum(sum(rewriter.operand(total, 0), pixel_axes(total)), {0});
   });
 }
 
