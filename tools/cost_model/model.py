@@ -2,12 +2,14 @@
 
 import json
 import subprocess
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self, TypeAlias, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import least_squares
+from scipy.linalg import cholesky, solve_triangular
+from scipy.optimize import nnls
 from scipy.sparse import csr_array
 
 from .timings import Record, family_of
@@ -27,6 +29,18 @@ PRIOR_WEIGHT = 0.03
 #: For each fit in turn: the size of an outlier, the weight of wrong picks, and the power of the expected time by which
 #: the chance of a pick falls. Each starts from the one before, since sharp picks have many local minima.
 STAGES = ((1.0, 0.0, 0), (0.03, 0.0, 0), (0.03, 2.0, 30), (0.03, 2.0, 100), (0.03, 3.0, 200))
+STEPS = 15
+#: These features count what the hardware needs at its peak, so no fit may weigh them below 1.
+PHYSICAL = (
+    "issue.accesses",
+    "issue.arithmetic",
+    "issue.lines_loaded",
+    "issue.lines_stored",
+    "memory.read",
+    "memory.reread_from_dram",
+    "memory.unaligned_stores",
+    "memory.written",
+)
 
 
 class Kernel(TypedDict):
@@ -65,6 +79,34 @@ def membership(sizes: list[int], weights: list[float] | None = None) -> csr_arra
     return csr_array((weights or np.ones(sum(sizes)), np.arange(sum(sizes)), np.cumsum([0, *sizes])))
 
 
+def minimize_softly(
+    residuals: Callable[[Floats], Floats],
+    jacobian: Callable[[Floats], Floats],
+    point: Floats,
+    least: Floats,
+    outlier: float,
+) -> Floats:
+    """Levenberg-Marquardt on the soft L1 loss, with no coordinate below `least`. SciPy's is four times slower."""
+
+    def softened(at: Floats) -> Floats:
+        return np.sqrt(1 + (residuals(at) / outlier) ** 2)
+
+    damping = 0.01
+    for _ in range(STEPS):
+        losses = softened(point)
+        slopes = jacobian(point) / np.sqrt(losses)[:, None]
+        curvature, gradient = slopes.T @ slopes, slopes.T @ (residuals(point) / np.sqrt(losses))
+        for _ in range(STEPS):
+            damped = curvature + damping * np.diag(np.diag(curvature))
+            root = cholesky(damped)
+            trial = least + nnls(root, solve_triangular(root, damped @ (point - least) - gradient, trans="T"))[0]
+            if softened(trial).sum() < losses.sum():
+                point, damping = trial, damping / 4
+                break
+            damping *= 4
+    return point
+
+
 class Trials:
     """Every trial of some graphs, one after another."""
 
@@ -82,6 +124,7 @@ class Trials:
         self.sum_kernels = membership([len(trial) for trial in trials])
         self.sum_trials = membership([len(graph.microseconds) for graph in graphs])
         self.terms = np.array([[name.startswith(term + ".") for name in names] for term in OVERLAPPING_TERMS])
+        self.is_physical = np.isin(names, PHYSICAL)
         self.is_serial = ~self.terms.any(axis=0)
 
     def kernel_times(self, amounts: Floats, weights: Floats) -> tuple[Floats, Floats]:
@@ -117,13 +160,16 @@ class Trials:
         # In these units, a weight is the share of time that its feature typically has.
         units = 1 / np.sqrt(((shares**2).sum(axis=0) + 1e-12) / np.maximum((shares > 0).sum(axis=0), 1))
         units[~shares.any(axis=0)] = 0
-        scaled = np.full(len(units), 0.1)
+        scaled = np.maximum(0.1, self.least(units))
         importance = self.relative_to_best(self.measured) ** -FOCUS
         for stage in STAGES:
             scaled = self.solve(scaled, units, self.normalized(importance), stage)
             # A slow trial matters too if the model would pick it.
             importance = np.maximum(importance, self.relative_to_best(self.score(scaled * units)[0]) ** -FOCUS)
         return np.asarray(scaled * units)
+
+    def least(self, units: Floats) -> Floats:
+        return np.divide(self.is_physical, units, out=np.zeros_like(units), where=units > 0)
 
     def solve(self, start: Floats, units: Floats, importance: Floats, stage: tuple[float, float, int]) -> Floats:
         """Minimizes the errors, of which those above `outlier` count linearly, and the loss from wrong picks."""
@@ -154,5 +200,4 @@ class Trials:
             regrets = -sharpness * self.sum_trials @ ((chances(scores) * losses)[:, None] * gaps)
             return np.concatenate([errors, regret_weight * regrets, PRIOR_WEIGHT * np.eye(len(units))])
 
-        result = least_squares(residuals, start, jacobian, (0, np.inf), loss="soft_l1", f_scale=outlier, max_nfev=80)
-        return np.asarray(result.x)
+        return minimize_softly(residuals, jacobian, start, self.least(units), outlier)

@@ -47,7 +47,6 @@ void CostSheet::add_steps_in_flight(double steps) {
   const double microseconds = target.microseconds_to_move(bytes_per_sm * target.sm_count);
   add_stretch("memory.under_half_a_latency_in_flight", loaded_latency / 2 / microseconds - 1);
   add_stretch("memory.under_a_latency_in_flight", std::min(loaded_latency / microseconds - 1, 1.0));
-  add_stretch("memory.under_two_latencies_in_flight", std::min(2 * loaded_latency / microseconds - 1, 1.0));
 }
 
 void add_open_loop_costs(CostSheet& sheet) {
@@ -65,29 +64,16 @@ void add_open_loop_costs(CostSheet& sheet) {
   sheet.add_per_wave("latency.direct_loads", chunks * waiting_passes);
   sheet.add_per_wave("serial.direct_loads", chunks * waiting_passes / schedule.blocks_per_sm);
   sheet.add_per_wave("serial.prefetched_loads", chunks * if_so(prefetches) / schedule.blocks_per_sm);
-  sheet.add_per_wave("latency.chunks", chunks * sheet.workload.passes);
-  sheet.add_instructions("issue.chunks", 10 * chunks * sheet.workload.passes);
-  sheet.add_stretch(has_columns ? "memory.columns" : "memory.open_rows", 1);
   sheet.add_stretch(has_columns ? "memory.columns_blocks" : "memory.open_rows_few_blocks",
                     has_columns ? schedule.blocks_per_sm - 1 : 1.0 / schedule.blocks_per_sm);
   sheet.add_stretch("memory.open_loop_unroll", sheet.loop.unroll / 8.0);
-  sheet.add_stretch("memory.open_loop_few_threads", 256.0 / (schedule.threads() * schedule.blocks_per_sm));
   sheet.add_stretch("memory.open_loop_many_threads", schedule.threads() * schedule.blocks_per_sm / 1024.0);
-  sheet.add_stretch("memory.open_loop_cluster",
-                    if_so(schedule.team() == Team::cluster) * std::log2(real(sheet.grid.team_size)));
-  sheet.add_stretch("memory.open_loop_grid", if_so(schedule.team() == Team::grid));
   sheet.add_stretch("memory.open_loop_grid_blocks",
                     if_so(schedule.team() == Team::grid) * (schedule.blocks_per_sm - 1));
   // Teams that drift apart read while others write, and fill each other's pauses.
   const double in_step = sheet.workload.passes > 1 ? 1 / std::ceil(sheet.waves) : 0;
-  sheet.add_stretch(schedule.team() == Team::grid ? "memory.grid_in_step" : "memory.teams_in_step", in_step);
-  sheet.add_stretch("memory.lone_block_pauses", if_so(sheet.workload.passes > 1 && schedule.blocks_per_sm == 1));
-  sheet.add("serial.chunks", chunks * sheet.workload.passes * std::ceil(sheet.waves) / schedule.blocks_per_sm);
-  // What a block writes from the chip needs no read beside it, and goes at the speed of its SM's port to L2.
-  sheet.add("serial.held_stores", if_so(sheet.workload.passes > 1) * sheet.held * sheet.workload.stored_bytes *
-                                      sheet.vectors / 64 / sheet.busy_sms / sheet.target.megahertz);
+  if (schedule.team() != Team::grid) sheet.add_stretch("memory.teams_in_step", in_step);
   if (!copies_through_l1(schedule, sheet.workload)) return;
-  sheet.add_stretch("memory.l1_copies_little_unrolled", 1.0 / sheet.loop.unroll);
   sheet.add_stretch("memory.l1_copies_few_threads", 256.0 / (schedule.threads() * schedule.blocks_per_sm));
   sheet.add_stretch("memory.l1_copies_blocks", schedule.blocks_per_sm - 1);
 }

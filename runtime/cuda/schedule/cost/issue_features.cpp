@@ -12,13 +12,10 @@ void add_spills(CostSheet& sheet, double steps) {
       std::min(max_thread_registers, registers_per_sm / (schedule.threads() * schedule.blocks_per_sm) / 8 * 8);
   const double slack = limit - estimated_registers(schedule, sheet.workload);
   const double temporaries = std::min(sheet.workload.last_pass_instructions.total(), 32.0);
-  const bool is_open = sheet.loop.steps == 0;
   sheet.add_instructions("issue.registers_over_limit", steps * -slack);
-  sheet.add_instructions(is_open ? "issue.registers_near_limit_in_open_loop" : "issue.registers_near_limit",
-                         steps * (12 - slack));
-  sheet.add_instructions("issue.temporaries_over_limit", steps * (temporaries + 2 * sheet.loop.unroll - slack));
-  sheet.add_stretch(is_open ? "memory.registers_near_limit_in_open_loop" : "memory.registers_near_limit",
-                    (temporaries - slack) / 32);
+  if (sheet.loop.steps != 0) return;
+  sheet.add_instructions("issue.registers_near_limit_in_open_loop", steps * (12 - slack));
+  sheet.add_stretch("memory.registers_near_limit_in_open_loop", (temporaries - slack) / 32);
 }
 
 }  // namespace
@@ -35,23 +32,18 @@ void add_issue_costs(CostSheet& sheet) {
   double gathers = 0;
   for (const ScatteredAccess& access : workload.scattered)
     gathers += if_so(access.is_store) / access.width(sheet.schedule);
-  double shifts = if_so(workload.shifts_stores);
   for (const LoopInput& input : workload.inputs) {
     accesses += input.reads;
     const AccessPattern pattern = sheet.schedule.as_run(input.pattern);
     gathers += if_so(pattern == AccessPattern::scattered) * input.reads;
     gathers += if_so(pattern == AccessPattern::transposed) * input.reads / transposed_steps;
-    shifts += if_so(input.pattern == AccessPattern::shifted) * input.reads;
   }
   sheet.add_instructions("issue.accesses", steps * accesses);
   sheet.add_instructions("issue.scattered_accesses", elements * gathers);
-  if (sheet.schedule.kind() != StagingKind::interleaved) sheet.add_instructions("issue.shifts", steps * shifts);
-  sheet.add_instructions("issue.column_steps", steps * if_so(workload.nest.has_columns()) * workload.passes);
-  sheet.add_instructions("issue.slab", 10);
-  sheet.add_instructions("issue.slab_operations", workload.slab_operations);
-  sheet.add_instructions(workload.nest.has_columns() ? "issue.column_reductions" : "issue.row_reductions",
-                         workload.reductions * workload.accumulator_bytes *
-                             std::log2(2.0 * std::min(sheet.schedule.block.reduce_threads, 64)));
+  if (!workload.nest.has_columns()) {
+    sheet.add_instructions("issue.row_reductions", workload.reductions * workload.accumulator_bytes *
+                                                       std::log2(2.0 * std::min(sheet.schedule.block.reduce_threads, 64)));
+  }
   add_spills(sheet, steps);
 
   // Few warps cannot hide an instruction's latency, and the busiest of an SM's four schedulers sets the pace.
@@ -63,10 +55,8 @@ void add_issue_costs(CostSheet& sheet) {
   const double last_pass = sheet.held * elements * workload.last_pass_instructions.total() * (1 + 1 / warps);
   const bool has_neighbours = sheet.schedule.blocks_per_sm > 1 && sheet.waves > 1;
   if (sheet.loop.steps == 0) {
-    sheet.add_instructions(has_neighbours ? "serial.held_work_beside_other_blocks" : "serial.held_work", last_pass);
-    sheet.add_instructions("serial.open_loop_work", all);
+    sheet.add_instructions("serial.held_work", has_neighbours ? 0 : last_pass);
     sheet.add_instructions("serial.open_loop_work_of_few_warps", all / warps);
-    sheet.add_instructions("serial.held_special_functions", sheet.held * elements * 8 * workload.last_pass_instructions.special);
   } else {
     sheet.add_instructions(sheet.schedule.persistent ? "serial.unrolled_persistent_work" : "latency.work_after_loads",
                            all);

@@ -35,28 +35,19 @@ void add_rereads(CostSheet& sheet) {
   sheet.add("memory.reread_in_runs_of_32_bytes", if_so(has_short_runs) * between(1, HUGE_VAL));
 }
 
-/// DRAM likes long runs: of one block's accesses, and of those of all teams that work side by side.
+/// DRAM likes long runs of whole sectors and lines.
 void add_column_runs(CostSheet& sheet) {
   const int threads = sheet.schedule.block.column_threads;
   const double run = threads * real(sheet.workload.nest.vector);
   if (!sheet.workload.nest.has_columns() || run >= real(sheet.grid.columns)) return;
-  const double side_by_side = sheet.resident_blocks / real(sheet.grid.team_size);
-  const bool covers_all_columns = run * side_by_side >= real(sheet.grid.columns);
   const bool splits_lines = sheet.grid.columns / sheet.workload.nest.vector % vectors_per_cache_line != 0;
   sheet.add_stretch("memory.runs_of_32_bytes", if_so(threads <= 2) * 2 / threads);
   sheet.add_stretch("memory.runs_of_64_bytes", if_so(threads > 2 && threads < 8) * 4 / threads);
-  sheet.add_stretch(covers_all_columns ? "memory.runs_of_128_bytes" : "memory.runs_of_128_bytes_in_turn",
-                    if_so(threads >= 8) * 8 / threads);
-  sheet.add_stretch(threads < 8 ? "memory.short_runs_of_all_teams" : "memory.long_runs_of_all_teams",
-                    if_so(!covers_all_columns) * 2 / (threads * side_by_side));
   sheet.add_stretch(
       "memory.runs_split_lines",
       if_so(splits_lines || vectors_per_cache_line % threads * (threads % vectors_per_cache_line) != 0) * 2 / threads);
   const bool splits_sectors = threads % 2 != 0 || sheet.grid.columns / sheet.workload.nest.vector % 2 != 0;
   sheet.add_stretch("memory.runs_split_sectors", if_so(splits_sectors) / threads);
-  // L2 evicts a sector before the slab that writes its other part has its turn, and must then read it from DRAM.
-  sheet.add_stretch("memory.sectors_written_in_turn",
-                    if_so(splits_sectors && !covers_all_columns && sheet.workload.stored_bytes != 0) * 8 / threads);
   sheet.add_stretch("memory.short_runs_drift_apart", if_so(sheet.waves > 1) * 4 / (threads * threads));
 }
 
@@ -86,22 +77,11 @@ void add_line_requests(CostSheet& sheet) {
 }
 
 void add_parameter_loads(CostSheet& sheet) {
-  double bytes = 0;
   double reloaded = 0;
-  for (const LoopInput& input : sheet.workload.inputs) {
-    const Storage storage = storage_of(sheet.schedule, input);
-    if (input.full || storage == Storage::kernel_registers) continue;
-    bytes += input.bytes * real(sheet.grid.length) / sheet.workload.nest.vector;
-    reloaded += if_so(storage == Storage::none);
-  }
-  constexpr double l1_and_shared_bytes = 256 << 10;
-  const double shared_bytes =
-      real(SharedLayout(sheet.schedule, sheet.workload).total + 1024) * sheet.schedule.blocks_per_sm;
-  sheet.add_stretch("memory.parameters_miss_l1", if_so(bytes > l1_and_shared_bytes - shared_bytes));
-  const char* const name = sheet.loop.steps == 0       ? "memory.parameters_reloaded_in_open_loop"
-                           : sheet.schedule.persistent ? "memory.parameters_reloaded_when_persistent"
-                                                       : "memory.parameters_reloaded";
-  sheet.add_stretch(name, if_so(reloaded != 0));
+  for (const LoopInput& input : sheet.workload.inputs)
+    reloaded += if_so(!input.full && storage_of(sheet.schedule, input) == Storage::none);
+  sheet.add_stretch(sheet.schedule.persistent ? "memory.parameters_reloaded_when_persistent" : "memory.parameters_reloaded",
+                    if_so(reloaded != 0 && sheet.loop.steps != 0));
   sheet.add("serial.parameters_reloaded", if_so(reloaded != 0));
   sheet.add_instructions("issue.parameters_reloaded", reloaded * real(sheet.grid.steps));
 }
@@ -122,15 +102,11 @@ void add_scattered(CostSheet& sheet, const ScatteredAccess& access) {
                        : has_columns                                        ? block.reduce_threads
                                                                             : block.rows;
   const int in_warp = std::clamp(warp_size / (has_columns ? block.column_threads : block.reduce_threads), 1, in_block);
-  const auto waste = [&](int neighbours) { return useful * (32.0 / (neighbours * access_bytes) - 1); };
-  sheet.add(access.is_store ? "memory.scattered_stores" : "memory.scattered_loads", useful / width);
-  sheet.add(access.is_store ? "memory.partial_sectors_stored_by_warp" : "memory.partial_sectors_loaded_by_warp",
-            waste(in_warp));
-  sheet.add(access.is_store ? "memory.partial_sectors_stored_by_block" : "memory.partial_sectors_loaded_by_block",
-            waste(in_block));
-  // Threads that loop for long drift apart, and L2 evicts a sector before its other parts arrive.
-  if (access.is_store && sheet.loop.steps == 0 && accesses * access_bytes > sheet.target.l2_bytes / 2.0) {
-    sheet.add("memory.partial_sectors_evicted", std::min(waste(in_warp), useful));
+  if (!access.is_store) {
+    sheet.add("memory.scattered_loads", useful / width);
+    sheet.add("memory.partial_sectors_loaded_by_warp", useful * (32.0 / (in_warp * access_bytes) - 1));
+  } else if (sheet.loop.steps == 0 && accesses * access_bytes > sheet.target.l2_bytes / 2.0) {
+    // Threads that loop for long drift apart, and L2 evicts a sector before its other parts arrive.
     sheet.add("memory.scattered_stores_beyond_l2", useful / width);
   }
   sheet.add(access.is_store ? "issue.lines_stored" : "issue.lines_loaded", accesses / in_warp / sheet.busy_sms / sheet.target.megahertz);

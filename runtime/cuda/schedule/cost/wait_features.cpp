@@ -14,34 +14,21 @@ void add_reduction_costs(CostSheet& sheet) {
   // Staggered teams and several blocks on an SM hide a part of each other's waits, but none of the first wave's.
   const double hidden = sheet.grid.stagger_bytes != 0 || schedule.blocks_per_sm > 1 ? 0.5 : 1;
   const double count = workload.reductions * (1 + hidden * (std::ceil(sheet.waves) - 1));
-  if (count == 0) return;
   if (workload.nest.has_columns()) {
-    const double width = schedule.block.column_threads * workload.nest.vector / 64.0 * workload.accumulator_bytes / 12;
-    sheet.add("serial.column_reduction", count);
+    const int columns = schedule.block.column_threads * workload.nest.vector;
+    const double width = columns / 64.0 * workload.accumulator_bytes / 12;
     sheet.add("serial.column_reduction_threads", count * schedule.threads() / 512 * workload.accumulator_bytes / 12);
     sheet.add("serial.column_reduction_width", count * width);
-    sheet.add("serial.column_reduction_depth", count * std::log2(schedule.block.reduce_threads));
-    sheet.add("serial.column_reduction_of_few_rows", count * if_so(schedule.block.reduce_threads > sheet.grid.length));
     sheet.add("serial.column_reduction_not_unrolled", count * if_so(sheet.loop.unroll == 1));
-    sheet.add("serial.column_folds", count * std::sqrt(workload.nest.inner_fold - 1.0));
     sheet.add("serial.column_broadcasts", count * workload.broadcasts);
-    sheet.add("serial.column_cluster", count * is_cluster);
     sheet.add("serial.column_cluster_words", count * is_cluster * width * team_size);
-    sheet.add("serial.column_cluster_size", count * is_cluster * team_size);
     sheet.add("serial.column_grid", count * is_grid);
-    sheet.add("serial.column_grid_width", count * is_grid * width);
     sheet.add("serial.column_grid_blocks", count * is_grid * (schedule.blocks_per_sm - 1));
     sheet.add("serial.column_cluster_blocks", count * is_cluster * if_so(schedule.blocks_per_sm > 1));
-    sheet.add("serial.column_cluster_shares_sms",
-              count * is_cluster * if_so(schedule.blocks_per_sm > 1) * sheet.resident_blocks / sheet.target.sm_count);
-    const int columns = schedule.block.column_threads * workload.nest.vector;
-    const bool is_direct =
+    const bool is_direct = count * is_grid == 0 ||
         team_size <= DirectMerge(columns, schedule.threads(), workload.accumulator_bytes).most_blocks();
-    sheet.add("serial.column_grid_first_round", count * is_grid * if_so(is_direct) * team_size * columns / 2048);
     sheet.add("serial.column_grid_second_round", count * is_grid * if_so(!is_direct));
-    sheet.add("serial.column_reduction_of_odd_width", count * if_so(warp_size % schedule.block.column_threads != 0));
   } else if (sheet.loop.steps == 0 || schedule.team() == Team::grid) {
-    sheet.add("serial.row_reduction", count);
     sheet.add("serial.row_cluster", count * is_cluster * std::log2(team_size));
     sheet.add("serial.row_grid", count * is_grid);
   } else {
@@ -49,21 +36,16 @@ void add_reduction_costs(CostSheet& sheet) {
                        workload.reductions * if_so(schedule.block.reduce_threads > warp_size));
     sheet.add_per_wave("latency.row_cluster", workload.reductions * is_cluster);
     sheet.add_per_wave("latency.row_cluster_size", workload.reductions * is_cluster * team_size);
-    sheet.add_stretch("memory.row_cluster", is_cluster * std::log2(team_size));
   }
 }
 
 void add_launch_costs(CostSheet& sheet) {
   const Schedule& schedule = sheet.schedule;
   sheet.add("serial.launch", 1);
-  sheet.add("serial.cooperative_launch", if_so(schedule.team() == Team::grid));
-  sheet.add("serial.cluster_launch", if_so(schedule.team() == Team::cluster));
   sheet.add("serial.first_wave_threads", sheet.resident_blocks * schedule.threads() / sheet.busy_sms / 1024);
   // A kernel that leaves no room on an SM keeps the next one from starting early.
   sheet.add("serial.fills_shared_memory", if_so(SharedLayout(schedule, sheet.workload).total * schedule.blocks_per_sm >
                                                 sheet.target.shared_bytes_per_sm / 2));
-  sheet.add("serial.persistent", if_so(schedule.persistent));
-  sheet.add("serial.first_wave_steps", sheet.loop.steps);
   // With few blocks, nothing runs beside a thread's own instructions.
   if (sheet.loop.steps != 0)
     sheet.add("serial.work_of_a_thread",
@@ -72,7 +54,7 @@ void add_launch_costs(CostSheet& sheet) {
   sheet.add_per_wave("latency.wave", 1);
   // The last wave may have work for only some of the blocks.
   const double idle_share = (std::ceil(sheet.waves) - sheet.waves) / sheet.waves;
-  sheet.add_stretch(sheet.loop.steps == 0 ? "serial.last_wave_in_open_loop" : "serial.last_wave", idle_share);
+  if (sheet.loop.steps == 0) sheet.add_stretch("serial.last_wave_in_open_loop", idle_share);
   if (sheet.workload.sums_over_batch() && schedule.block.rows > 1)
     sheet.add("serial.batch_sums_across_rows", real(sheet.loop.steps) * schedule.threads() / warp_size);
 }

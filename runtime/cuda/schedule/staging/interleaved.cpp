@@ -28,29 +28,16 @@ class InterleavedRules final : public StagingRules {
   void add_costs(CostSheet& sheet) const override {
     const Schedule& schedule = sheet.schedule;
     const auto& staging = std::get<InterleavedStaging>(schedule.staging);
-    double staged = sheet.workload.full_stores;
     double gathered = 0;
-    for (const LoopInput& input : sheet.workload.inputs) {
-      staged += input.full ? input.reads : 0;
+    for (const LoopInput& input : sheet.workload.inputs)
       gathered += !input.full && storage_of(schedule, input) != Storage::kernel_registers ? 1 : 0;
-    }
     const int elements = elements_per_thread(schedule, sheet.workload);
-    sheet.add_instructions("issue.interleaved_shared_accesses", elements * staged);
-    sheet.add_instructions("issue.interleaved_bank_conflicts", elements * staged * (bank_conflicts(sheet) - 1));
     sheet.add_instructions("issue.interleaved_parameters", elements * gathered);
-    sheet.add_instructions("issue.interleaved_tiles", 10 * staged);
-    sheet.add_instructions("issue.interleaved_held_parameters",
-                           staging.holds_parameters ? staging.steps * staging.steps : 0);
     sheet.add_per_wave("latency.interleaved_parameters", staging.holds_parameters ? 0 : staging.steps);
-    sheet.add_stretch(schedule.persistent ? "memory.interleaved_persistent" : "memory.interleaved", 1);
     sheet.add_stretch("memory.interleaved_steps", staging.steps / 8.0);
-    sheet.add_stretch("memory.interleaved_loads_over_4_steps", schedule.persistent ? 0 : staging.steps - 4);
     sheet.add_stretch("memory.interleaved_holds_for_one_slab", if_so(staging.holds_parameters && !schedule.persistent));
     sheet.add_stretch("memory.interleaved_persistent_blocks", schedule.persistent ? schedule.blocks_per_sm : 0);
-    sheet.add_stretch("memory.interleaved_few_blocks", 1.0 / schedule.blocks_per_sm);
     sheet.add_stretch("memory.interleaved_few_steps", 1.0 / staging.steps);
-    sheet.add_stretch("memory.interleaved_threads", schedule.threads() / 1024.0);
-    sheet.add_stretch("memory.interleaved_stages", staging.stages - 2);
   }
 
   Storage storage_of(const Schedule& schedule, const LoopInput& input) const override {
@@ -79,20 +66,6 @@ class InterleavedRules final : public StagingRules {
 
   std::vector<ConfigConstant> constants(const Schedule& schedule, const Workload& workload) const override {
     return {"bool paced = false", fmt::format("int elements_per_thread = {}", elements_per_thread(schedule, workload))};
-  }
-
- private:
-  /// The most words that the short rows of one warp want from one bank of shared memory.
-  static int bank_conflicts(const CostSheet& sheet) {
-    const int threads = sheet.schedule.block.reduce_threads;
-    std::array<int, warp_size> words{};
-    std::int64_t last = -1;
-    for (int thread = 0; thread < warp_size; ++thread) {
-      const std::int64_t element = thread / threads * sheet.grid.length + thread % threads;
-      const std::int64_t word = element * vector_bytes / sheet.workload.nest.vector / 4;
-      words.at(word % warp_size) += std::exchange(last, word) != word ? 1 : 0;
-    }
-    return std::ranges::max(words);
   }
 };
 

@@ -24,18 +24,9 @@ class QueueRules final : public StagingRules {
     const auto& queue = std::get<QueueStaging>(sheet.schedule.staging);
     sheet.add_steps_in_flight(queue.depth != 0 ? queue.depth : queue.unroll);
     add_open_loop_costs(sheet);
-    if (queue.depth == 0) {
-      sheet.add_stretch(sheet.workload.passes == 1 ? "memory.streamed_once" : "memory.streamed", 1);
-      return;
-    }
-    sheet.add_stretch(sheet.schedule.team() == Team::grid ? "memory.queue_in_grid" : "memory.queue", 1);
+    if (queue.depth == 0) return;
+    sheet.add_stretch("memory.queue_in_grid", if_so(sheet.schedule.team() == Team::grid));
     sheet.add_stretch("memory.queue_overflows", sheet.held < 1 ? 1 : 0);
-    sheet.add_stretch("memory.queue_unused_depth", 1 - real(sheet.grid.steps) / queue.depth);
-    sheet.add_stretch("memory.queue_prefetches_all", queue.prefetches_all ? 1 : 0);
-    // Reading and writing overlap only where the next slab is requested while this one is written.
-    sheet.add_stretch("memory.queue_holds_one_wave", sheet.waves <= 1 ? sheet.held : 0);
-    sheet.add_stretch("memory.queue_ends_with_its_slab",
-                      !sheet.schedule.persistent && sheet.waves > 1 ? 1.0 / sheet.schedule.blocks_per_sm : 0);
     sheet.add("serial.queue_prologue", static_cast<double>(queue.depth) / queue.unroll);
   }
 

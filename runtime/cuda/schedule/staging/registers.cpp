@@ -31,11 +31,8 @@ class RegisterRules final : public StagingRules {
     }
     sheet.add_stretch(schedule.persistent ? "memory.registers_persistent" : "memory.registers", 1);
     sheet.add_stretch("memory.registers_few_blocks", 1.0 / schedule.blocks_per_sm);
-    sheet.add_stretch("memory.registers_threads", schedule.threads() / 1024.0);
     sheet.add_stretch("memory.registers_over_4_steps", steps - 4);
     sheet.add_stretch("memory.registers_odd_rows", sheet.workload.has_odd_rows ? 1 : 0);
-    const bool holds = std::get<RegisterStaging>(schedule.staging).holds_parameters;
-    sheet.add_stretch("memory.registers_cluster_holds_parameters", holds && schedule.team() == Team::cluster ? 1 : 0);
   }
 
   Storage storage_of(const Schedule& schedule, const LoopInput& input) const override {

@@ -22,11 +22,8 @@ class ResidentRules final : public StagingRules {
   void add_costs(CostSheet& sheet) const override {
     sheet.add_steps_in_flight(std::get<ResidentStaging>(sheet.schedule.staging).depth);
     add_open_loop_costs(sheet);
-    sheet.add_stretch(sheet.schedule.team() == Team::grid ? "memory.resident_in_grid" : "memory.resident", 1);
-    sheet.add_stretch("memory.resident_waves", sheet.waves > 1 ? sheet.held : 0);
-    sheet.add_stretch("memory.resident_share", sheet.held);
+    sheet.add_stretch("memory.resident_in_grid", if_so(sheet.schedule.team() == Team::grid));
     sheet.add_stretch("memory.resident_blocks", sheet.schedule.blocks_per_sm - 1);
-    sheet.add_stretch("memory.resident_column_threads", sheet.schedule.block.column_threads / 32.0);
     sheet.add_stretch("memory.resident_ends_with_its_slab", if_so(!sheet.schedule.persistent && sheet.waves > 1));
     sheet.add_per_wave("serial.resident_turnaround", 1);
   }

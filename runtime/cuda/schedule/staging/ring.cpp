@@ -24,40 +24,27 @@ class RingRules final : public StagingRules {
     const Schedule& schedule = sheet.schedule;
     const auto& ring = std::get<RingStaging>(schedule.staging);
     sheet.add_steps_in_flight(sheet.loop.shared_steps);
-    sheet.add_per_wave("latency.ring_few_stages", 1.0 / ring.stages);
     sheet.add_stretch(
         sheet.workload.sums_over_batch() ? "memory.ring_batch_sums_over_4_steps" : "memory.ring_over_4_steps",
         ring.steps - 4);
     sheet.add("serial.ring_prologue", ring.stages);
-    sheet.add_stretch("memory.ring_one_step", ring.steps == 1 ? 1 : 0);
     if (ring.paced) {
       sheet.add("serial.paced", 1);
-      sheet.add_stretch(sheet.workload.sums_over_batch() ? "memory.paced_batch_sums" : "memory.paced", 1);
-      sheet.add_stretch("memory.paced_blocks", schedule.blocks_per_sm - 1);
       sheet.add_stretch("memory.paced_bytes", shared_step_bytes(schedule, sheet.workload) * sheet.loop.shared_steps *
                                                   schedule.blocks_per_sm / 131072.0);
-      sheet.add_stretch("memory.paced_stages", ring.stages - 2);
-      sheet.add_stretch("memory.paced_threads", schedule.threads() / 1024.0);
-      // A block stands still while it reads the others' progress, and only a second block fills that time.
-      sheet.add_per_wave("issue.pacing", 1.0 / schedule.blocks_per_sm);
       sheet.add_per_wave("issue.pacing_in_clusters", schedule.team() == Team::cluster ? 1 : 0);
     } else if (schedule.persistent) {
       // SMs get unequal shares of the bandwidth, and fixed shares of the work wait for the slowest.
       const int ring_bytes =
           shared_step_bytes(schedule, sheet.workload) * sheet.loop.shared_steps * schedule.blocks_per_sm;
-      sheet.add_stretch(sheet.workload.sums_over_batch() ? "memory.ring_batch_sums" : "memory.ring_persistent", 1);
-      sheet.add_stretch("memory.ring_persistent_blocks", schedule.blocks_per_sm);
-      sheet.add_stretch("memory.ring_persistent_stages", ring.stages - 2);
+      sheet.add_stretch("memory.ring_persistent", if_so(!sheet.workload.sums_over_batch()));
       sheet.add_stretch("memory.ring_persistent_bytes", ring_bytes / 131072.0);
       sheet.add_stretch("memory.ring_batch_sums_over_32_kib",
                         if_so(sheet.workload.sums_over_batch()) * std::min(ring_bytes / 32768.0 - 1, 1.0));
-      sheet.add_stretch("memory.ring_persistent_threads", schedule.threads() / 1024.0);
     } else {
-      sheet.add("serial.ring_one_stage_steps", ring.steps);
       sheet.add_stretch(schedule.team() == Team::block ? "memory.ring_one_stage" : "memory.ring_one_stage_in_cluster",
                         1);
       sheet.add_stretch("memory.ring_one_stage_few_blocks", 1.0 / schedule.blocks_per_sm);
-      sheet.add_stretch("memory.ring_one_stage_threads", schedule.threads() / 1024.0);
     }
   }
 
