@@ -105,7 +105,8 @@ class Channels : public LoopOf<Config> {
     if constexpr (halving_lanes < 32) {
 #pragma unroll
       for (int element = 0; element < Config::vector; ++element) {
-        const Accumulator other = from_lane(own[element], [=](Word word) { return shuffle(word, lane + halving_lanes); });
+        const Accumulator other =
+            from_lane(own[element], [=](Word word) { return shuffle(word, lane + halving_lanes); });
         own[element].merge(either(lane + halving_lanes < 32, other, Accumulator{}));
       }
     }

@@ -94,7 +94,7 @@ class GridTeam {
     auto* const total = reinterpret_cast<Accumulator*>(shared_memory() + Config::team_offset);
     begin_round(map, own);
     if (map.thread < 32) {
-      const Accumulator merged = merge_lanes<32>(collect<Accumulator>(0, map.thread, 32, map.team_size));
+      const Accumulator merged = merge_lanes<32>(collect<Accumulator, in_flight>(0, map.thread, 32, map.team_size));
       if (map.thread == 0) *total = merged;
     }
     sync_block();
@@ -104,16 +104,12 @@ class GridTeam {
   /// For columns: each column's owner passes in the block's result for it, and gets the team's.
   template <class Accumulator>
   NORMRUN_INLINE Accumulator merge_columns(const ThreadMap<Config>& map, const Accumulator& own) {
-    const int size = map.team_size;
     begin_round(map, own);
-    if (size <= direct().most_blocks()) return collect_all<Accumulator>(map);
-    // In a large team, one warp merges each column for all, and posts it in an extra mailbox after the blocks' own.
-    const int lane = map.thread % 32;
-    for (int column = map.member + map.thread / 32 * size; column < width; column += Config::threads / 32 * size) {
-      const Accumulator total = merge_lanes<32>(collect<Accumulator>(column, lane, 32, size));
-      if (lane == 0) post(size, column, total);
+    if constexpr (Config::merges_directly) {
+      return collect_directly<Accumulator>(map);
+    } else {
+      return collect_by_relay<Accumulator>(map);
     }
-    return map.thread < width ? collect_batch<Accumulator, 1>(map.thread, size, 0, size + 1) : own;
   }
 
  private:
@@ -127,7 +123,6 @@ class GridTeam {
   static constexpr int max_packets = packets_for(Config::accumulator_bytes);
   static constexpr int box_packets = packets_per_mailbox(Config::accumulator_bytes, width);
   static constexpr int in_flight = max_packets == 1 ? 5 : 2;
-  static constexpr DirectMerge direct() { return {width, Config::threads, Config::accumulator_bytes}; }
   /// The thread that speaks for its block at the grid's barrier. The first threads are busy with their columns.
   static constexpr int spokesman = Config::threads - 1;
 
@@ -161,31 +156,43 @@ class GridTeam {
       store_packet(address(box, column, number), packet_of(value, number).word);
   }
 
-  /// The block reads all mailboxes of its team. Each group of `width` threads takes a share of them.
+  /// In a small team, each block reads all mailboxes. Each group of `width` threads takes a share of them.
   template <class Accumulator>
-  NORMRUN_INLINE Accumulator collect_all(const ThreadMap<Config>& map) const {
-    constexpr int groups = direct().threads_per_column;
-    constexpr int count = direct().mailboxes_per_thread;
+  NORMRUN_INLINE Accumulator collect_directly(const ThreadMap<Config>& map) const {
+    constexpr DirectMerge direct(width, Config::threads, Config::accumulator_bytes);
+    constexpr int groups = direct.threads_per_column;
     auto* const shares = reinterpret_cast<Accumulator*>(shared_memory() + Config::scratch_offset);
     if (map.thread < groups * width) {
-      shares[map.thread] = collect_batch<Accumulator, count>(modulo(map.thread, width), quotient(map.thread, width),
-                                                                 groups, map.team_size);
+      shares[map.thread] = collect<Accumulator, direct.mailboxes_per_thread>(
+          modulo(map.thread, width), quotient(map.thread, width), groups, map.team_size);
     }
     sync_block();
     return map.thread < width ? merge_strided<groups, width>(shares + map.thread) : Accumulator{};
   }
 
-  /// Merges the mailboxes `first`, `first + stride`, ... below `end`.
+  /// In a large team, one warp merges each column for all, and posts it in an extra mailbox after the blocks' own.
   template <class Accumulator>
+  NORMRUN_INLINE Accumulator collect_by_relay(const ThreadMap<Config>& map) const {
+    const int size = map.team_size;
+    const int lane = map.thread % 32;
+    for (int column = map.member + map.thread / 32 * size; column < width; column += Config::threads / 32 * size) {
+      const Accumulator total = merge_lanes<32>(collect<Accumulator, in_flight>(column, lane, 32, size));
+      if (lane == 0) post(size, column, total);
+    }
+    return map.thread < width ? collect_batch<Accumulator, 1>(map.thread, size, 0, size + 1) : Accumulator{};
+  }
+
+  /// Merges the mailboxes `first`, `first + stride`, ... below `end`, reading `Count` at a time.
+  template <class Accumulator, int Count>
   NORMRUN_INLINE Accumulator collect(int column, int first, int stride, int end) const {
     Accumulator total{};
 #pragma unroll 1
-    for (; first < end; first += in_flight * stride)
-      total.merge(collect_batch<Accumulator, in_flight>(column, first, stride, end));
+    for (; first < end; first += Count * stride)
+      total.merge(collect_batch<Accumulator, Count>(column, first, stride, end));
     return total;
   }
 
-  /// The same for `Count` mailboxes at most, which it reads at once.
+  /// Merges the first `Count` of those mailboxes.
   template <class Accumulator, int Count>
   NORMRUN_INLINE Accumulator collect_batch(int column, int first, int stride, int end) const {
     constexpr int packets = packets_for(sizeof(Accumulator));

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "cuda/launch.cuh"
 #include "backend/device.hpp"
 #include "base/number.hpp"
 #include "cache/records.hpp"
+#include "cuda/launch.cuh"
 #include "ranks/ranks.hpp"
 
 namespace normrun {

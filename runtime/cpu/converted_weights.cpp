@@ -114,7 +114,7 @@ std::map<int, WeightPanels> find_weight_panels(const Fusion& fusion, const Progr
   // The region runs later than it would have, when an update may have overwritten its input.
   const auto is_updated = [&](int buffer) {
     const std::optional<int> binding = fusion.buffers[buffer].binding;
-    return binding && std::ranges::find(program.bindings, binding, &Binding::updates) != program.bindings.end();
+    return binding && program.is_updated(*binding);
   };
   std::map<int, WeightPanels> found;
   for (int stage = 0; stage < count_of(fusion.stages); ++stage) {

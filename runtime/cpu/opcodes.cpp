@@ -9,13 +9,27 @@ namespace {
 
 /// The functions that microkernels can fuse. Any other is a call of a line function.
 constexpr auto vector_opcodes = std::to_array<std::pair<Pointwise, Opcode>>({
-    {Pointwise::add, Opcode::add},       {Pointwise::sub, Opcode::sub},         {Pointwise::mul, Opcode::mul},
-    {Pointwise::div, Opcode::div},       {Pointwise::min, Opcode::min},         {Pointwise::max, Opcode::max},
-    {Pointwise::gt, Opcode::gt},         {Pointwise::ge, Opcode::ge},           {Pointwise::eq, Opcode::eq},
-    {Pointwise::where, Opcode::select},  {Pointwise::fmadd, Opcode::fmadd},     {Pointwise::fmsub, Opcode::fmsub},
-    {Pointwise::fnmadd, Opcode::fnmadd}, {Pointwise::neg, Opcode::neg},         {Pointwise::abs, Opcode::abs},
-    {Pointwise::sqrt, Opcode::sqrt},     {Pointwise::exp, Opcode::exp},         {Pointwise::erf, Opcode::erf},
-    {Pointwise::tanh, Opcode::tanh},     {Pointwise::sigmoid, Opcode::sigmoid}, {Pointwise::normal_cdf, Opcode::normal_cdf},
+    {Pointwise::add, Opcode::add},
+    {Pointwise::sub, Opcode::sub},
+    {Pointwise::mul, Opcode::mul},
+    {Pointwise::div, Opcode::div},
+    {Pointwise::min, Opcode::min},
+    {Pointwise::max, Opcode::max},
+    {Pointwise::gt, Opcode::gt},
+    {Pointwise::ge, Opcode::ge},
+    {Pointwise::eq, Opcode::eq},
+    {Pointwise::where, Opcode::select},
+    {Pointwise::fmadd, Opcode::fmadd},
+    {Pointwise::fmsub, Opcode::fmsub},
+    {Pointwise::fnmadd, Opcode::fnmadd},
+    {Pointwise::neg, Opcode::neg},
+    {Pointwise::abs, Opcode::abs},
+    {Pointwise::sqrt, Opcode::sqrt},
+    {Pointwise::exp, Opcode::exp},
+    {Pointwise::erf, Opcode::erf},
+    {Pointwise::tanh, Opcode::tanh},
+    {Pointwise::sigmoid, Opcode::sigmoid},
+    {Pointwise::normal_cdf, Opcode::normal_cdf},
 });
 
 }  // namespace

@@ -190,9 +190,9 @@ class Planner {
     std::vector<ScheduledRegion> regions;
     for (int part = 0; part < count_of(stages); ++part) {
       const Workload& workload = launch.workloads[part];
-      regions.push_back({std::get<Region>(stages[part]), schedules[part]});
       const LaunchGrid grid =
           grid_for(schedules[part], workload, sizes, capacity_of(schedules[part], workload, target_));
+      regions.push_back({std::get<Region>(stages[part]), schedules[part], std::nullopt, grid.merges_directly});
       if (launch.partial_count) sizes[*launch.partial_count] = grid.teams;
       shape.shared_bytes = std::max(shape.shared_bytes, launch_shared_bytes(schedules[part], workload, target_));
       if (!launch.variants.empty()) continue;

@@ -196,7 +196,8 @@ class Launcher final : public Runner {
         if (launch.partial_count) sizes_[*launch.partial_count] = grid.teams;
         state.params[part] = {grid.batches,        grid.length, grid.columns,
                               grid.team_size,      grid.teams,  gpu_.target().cycles_to_move(grid.stagger_bytes),
-                              grid.resident_teams, nullptr,     static_cast<int>(state.blocks), Overlap::none};
+                              grid.resident_teams, nullptr,     static_cast<int>(state.blocks),
+                              Overlap::none};
         state.blocks += grid.blocks;
       }
     }

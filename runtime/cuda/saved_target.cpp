@@ -14,7 +14,7 @@ std::map<std::string, std::int64_t> save_target(const Target& target, int cuda_m
                                               {"multiprocessors", target.sm_count},
                                               {"l2_bytes", target.l2_bytes},
                                               {"gigabytes_a_second", target.gigabytes_per_second},
- {"megahertz", target.megahertz}};
+                                              {"megahertz", target.megahertz}};
   if (target.cluster_limit != max_cluster_size) numbers["cluster_limit"] = target.cluster_limit;
   if (target.spared_sms != 0) numbers["spared_multiprocessors"] = target.spared_sms;
   if (cuda_major != 0) numbers["cuda"] = cuda_major;

@@ -150,6 +150,10 @@ struct Program {
   std::vector<ValueId> collectives{};
 
   const Instruction& operator[](ValueId value) const { return instructions[value]; }
+  /// Whether an output overwrites the input with this number.
+  bool is_updated(int binding) const {
+    return std::ranges::find(bindings, binding, &Binding::updates) != bindings.end();
+  }
   Extents largest_sizes() const {
     Extents sizes;
     for (const Symbol& symbol : symbols) sizes.push_back(symbol.most);

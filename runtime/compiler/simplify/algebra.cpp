@@ -127,7 +127,8 @@ Replacement split_condition(Rewriter& rewriter, const Instruction& selection) {
 
 Program simplify_algebra(const Program& program, bool across_nodes) {
   return Rewriter::run(program, across_nodes, [](Rewriter& rewriter, const Instruction& instruction) {
-    for (const auto rule : {drop_identity, multiply_by_power_of_two, recognize_sigmoid, recognize_normal_cdf, halve_normal_cdf, split_condition}) {
+    for (const auto rule : {drop_identity, multiply_by_power_of_two, recognize_sigmoid, recognize_normal_cdf,
+                            halve_normal_cdf, split_condition}) {
       if (const Replacement replacement = rule(rewriter, instruction)) return replacement;
     }
     return Replacement();

@@ -39,7 +39,9 @@ std::vector<std::int64_t> find_largest_readers(const Program& program) {
 Program sum_by_samples(const Program& program) {
   const std::set<std::pair<Shape, Shape>> broadcasts = find_broadcasts(program);
   const std::vector<std::int64_t> largest_readers = find_largest_readers(program);
-  const auto pixel_axes = [](const Instruction& total) { return std::vector(total.axes.begin() + 1, total.axes.end()); };
+  const auto pixel_axes = [](const Instruction& total) {
+    return std::vector(total.axes.begin() + 1, total.axes.end());
+  };
   const auto is_split = [&](ValueId value) {
     const Instruction& total = program[value];
     if (total.primitive != Primitive::reduce || total.reduction != Reduction::sum || total.axes.front() != 0)

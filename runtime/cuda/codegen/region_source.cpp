@@ -28,6 +28,7 @@ class RegionWriter {
       : region_(scheduled.region),
         schedule_(scheduled.schedule),
         kept_(scheduled.kept),
+        merges_directly_(scheduled.merges_directly),
         workload_(region_),
         shared_(schedule_, workload_),
         passes_(region_),
@@ -97,8 +98,9 @@ struct Arguments {{
            fmt::format("Team team = Team::{}", name_in(team_names, schedule_.team())),
            fmt::format("int team_size = {}, blocks_per_sm = {}", count(schedule_.cooperation.size),
                        schedule_.blocks_per_sm),
-           fmt::format("bool persistent = {}, transposes = {}, shares_launch = {}, is_prologue = {}",
-                       schedule_.persistent, schedule_.transposes, shares_launch, kept_.has_value())});
+           fmt::format("bool persistent = {}, transposes = {}, merges_directly = {}", schedule_.persistent,
+                       schedule_.transposes, merges_directly_),
+           fmt::format("bool shares_launch = {}, is_prologue = {}", shares_launch, kept_.has_value())});
     Lines staging{fmt::format("StagingKind staging = StagingKind::{}",
                               std::visit([](const auto& kind) { return kind.name; }, schedule_.staging)),
                   fmt::format("int steps = {}, unroll = {}, shared_steps = {}", count(loop.steps), loop.unroll,
@@ -344,6 +346,7 @@ struct Arguments {{
   const Region& region_;
   const Schedule& schedule_;
   const std::optional<int> kept_;
+  const bool merges_directly_;
   const Workload workload_;
   const SharedLayout shared_;
   const Passes passes_;

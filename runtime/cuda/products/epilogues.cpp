@@ -97,7 +97,7 @@ std::optional<ProductPart> with_epilogue(std::vector<Product> products, Region r
     partner = find_partner(region, load->access, gemm);
   }
   if (!partner || (products.size() == 2 && partner != 0)) return std::nullopt;
-  const double instructions = has_few_rows ? 0 : Workload(region).instructions.total();
+  const double instructions = has_few_rows ? 0 : Workload(region).instructions.all;
   const int loaded_bytes = has_few_rows ? 0 : bytes_loaded_beside(products, region);
   if (!reduces) region.reduced = 0;
   region.nest = {*order, {}, {}};

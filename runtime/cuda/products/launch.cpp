@@ -9,11 +9,10 @@ namespace normrun::cuda {
 namespace {
 
 /// Whether the weights are inputs that the plan leaves as they are.
-bool has_settled_weights(const ProductKernel& kernel, const Fusion& fusion, const std::vector<Binding>& bindings) {
+bool has_settled_weights(const ProductKernel& kernel, const Fusion& fusion, const Program& program) {
   const auto is_settled = [&](const Product& product) {
     const std::optional<int> binding = fusion.buffers[product.weights.buffer].binding;
-    return binding && bindings[*binding].role != Binding::Role::output &&
-           std::ranges::find(bindings, binding, &Binding::updates) == bindings.end();
+    return binding && program.bindings[*binding].role != Binding::Role::output && !program.is_updated(*binding);
   };
   return std::ranges::all_of(kernel.parts,
                              [&](const ProductPart& part) { return std::ranges::all_of(part.products, is_settled); });
@@ -53,7 +52,7 @@ Operation plan_products(const ProductKernel& kernel, std::span<const Stage> stag
 
   // Each of our kernels waits for all earlier work before it lets the next one start. So from a plan's second kernel
   // on, nothing can be writing its inputs.
-  const bool loads_early = follows_own_kernel && has_settled_weights(kernel, fusion, program.bindings);
+  const bool loads_early = follows_own_kernel && has_settled_weights(kernel, fusion, program);
   const auto sources = [&](Naming naming, int scratch) {
     std::vector all{generate_product_source(kernel, {summary.name, largest, naming, loads_early, scratch})};
     if (kernel.parts[0].reduces())

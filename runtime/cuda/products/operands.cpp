@@ -62,7 +62,7 @@ std::optional<StoredMatrix> source_of(Region region, const Size& breadth, const 
   if (region.stores.size() != 1 || region.reduced != 0 || !can_be_embedded(region) || !is_plain_arithmetic(region) ||
       std::ranges::count_if(region.terms, is_full) != 1)
     return std::nullopt;
-  const double instructions = Workload(region).instructions.total();
+  const double instructions = Workload(region).instructions.all;
   if (!nest_by_lines(region, is_across ? depth : breadth, is_across ? breadth : depth)) return std::nullopt;
   if (is_across) std::swap(region.nest.batch, region.nest.loop);
 

@@ -54,6 +54,10 @@ LaunchGrid grid_for(const Schedule& schedule, const Workload& workload, SymbolVa
   grid.blocks = sections * grid.teams * grid.team_size;
   grid.resident_teams = std::min(grid.blocks, capacity) / grid.team_size;
   grid.stagger_bytes = stagger_bytes(schedule, workload, grid);
+  grid.merges_directly = schedule.team() == Team::grid && workload.nest.has_columns() &&
+                         grid.team_size <= DirectMerge(block.column_threads * workload.nest.vector, schedule.threads(),
+                                                       workload.accumulator_bytes)
+                                               .most_blocks();
   return grid;
 }
 

@@ -17,6 +17,8 @@ struct LaunchGrid {
   /// The teams of the first wave. Each is delayed after the one before by the time to move `stagger_bytes`.
   std::int64_t resident_teams = 0;
   std::int64_t stagger_bytes = 0;
+  /// A grid team is small enough to merge its columns in one round.
+  bool merges_directly = false;
 };
 
 /// `capacity` is the number of blocks in one wave.

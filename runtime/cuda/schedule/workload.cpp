@@ -33,46 +33,42 @@ void count_accumulators(const Region& region, const Passes::Pass& pass, Workload
 
 /// About how many instructions a function takes in float32. One that is not listed is judged by the function table.
 InstructionMix instructions_of(Pointwise function) {
-  static const std::map<Pointwise, InstructionMix> listed{{Pointwise::neg, {}},          {Pointwise::abs, {}},
-                                                          {Pointwise::exp, {1, 1}},      {Pointwise::sigmoid, {2, 2}},
-                                                          {Pointwise::div, {0, 1, 9}},   {Pointwise::sqrt, {0, 1, 8}},
-                                                          {Pointwise::rsqrt, {0, 1, 3}}, {Pointwise::tanh, {0, 2, 14}},
-                                                          {Pointwise::erf, {0, 1, 16}}, {Pointwise::normal_cdf, {0, 1, 11}},  {Pointwise::pow, {0, 2, 60}}};
+  static const std::map<Pointwise, InstructionMix> listed{{Pointwise::neg, {}},       {Pointwise::abs, {}},
+                                                          {Pointwise::exp, {2, 1}},   {Pointwise::sigmoid, {4, 2}},
+                                                          {Pointwise::div, {10, 1}},  {Pointwise::sqrt, {9, 1}},
+                                                          {Pointwise::rsqrt, {4, 1}}, {Pointwise::tanh, {16, 2}},
+                                                          {Pointwise::erf, {17, 1}},  {Pointwise::normal_cdf, {12, 1}},
+                                                          {Pointwise::pow, {62, 2}}};
   if (const auto found = listed.find(function); found != listed.end()) return found->second;
-  return is_transcendental(function) ? InstructionMix{0, 1, 24} : InstructionMix{1};
+  return is_transcendental(function) ? InstructionMix{25, 1} : InstructionMix{1};
 }
 
-void count_instructions(const Term& term, InstructionMix& mix) {
+InstructionMix instructions_of(const Term& term) {
   if (term.kind == Term::Kind::load || term.kind == Term::Kind::cast) {
-    mix.conversions += bytes_of(term.dtype) != 4 ? 1 : 0;
-    if (term.kind == Term::Kind::cast)
-      mix.simple += term.dtype == DType::float4_e2m1fn ? 10 : term.dtype == DType::int8 ? 4 : 0;
-    return;
+    const bool rounds = term.kind == Term::Kind::cast;
+    const double emulation = rounds && term.dtype == DType::float4_e2m1fn ? 10
+                             : rounds && term.dtype == DType::int8        ? 4
+                                                                          : 0;
+    return {emulation + (bytes_of(term.dtype) != 4 ? 1 : 0)};
   }
-  if (term.kind == Term::Kind::random) {
-    mix.simple += 12;  // A quarter of Philox's ten rounds.
-    return;
-  }
+  if (term.kind == Term::Kind::random) return {12};  // A quarter of Philox's ten rounds.
   const InstructionMix own = term.kind == Term::Kind::pointwise ? instructions_of(term.function)
                                                                 : InstructionMix{is_moment(term.reduction) ? 4.0 : 1.0};
-  if (words_of(term) == 2 && term.kind != Term::Kind::coordinate && !term.compares_integers()) {
-    mix.float64 += own.total();
-    return;
-  }
-  mix.simple += own.simple;
-  mix.special += own.special;
-  mix.library += own.library;
+  const bool is_wide = words_of(term) == 2 && term.kind != Term::Kind::coordinate && !term.compares_integers();
+  return is_wide ? InstructionMix{2 * own.all} : own;
 }
 
 void count_arithmetic(const Region& region, const Passes::Pass& pass, Workload& workload) {
   int broadcast_words = 0;
-  workload.last_pass_instructions = {};
+  workload.last_pass_instructions = 0;
   for (int index = 0; index < count_of(region.terms); ++index) {
     const Term& term = region.terms[index];
     const bool in_loop = pass.reads[index] && varies_in_loop(region, index);
     if (in_loop || (contains(pass.reductions, index) && accumulator_of(region, index) == index)) {
-      count_instructions(term, workload.instructions);
-      count_instructions(term, workload.last_pass_instructions);
+      const InstructionMix own = instructions_of(term);
+      workload.instructions.all += own.all;
+      workload.instructions.special += own.special;
+      workload.last_pass_instructions += own.all;
     }
     if (in_loop) {
       workload.operations += term.kind == Term::Kind::pointwise && is_fma(term.function) ? 2 : 1;
@@ -125,7 +121,9 @@ bool rounds_in_pairs(const Region& region, int term) {
   const auto is_bfloat16 = [&](int operand) {
     return region.terms[operand].dtype == DType::bfloat16 && region.terms[operand].kind != Term::Kind::host;
   };
-  const auto reads_unrounded = [&](const Term& other) { return &other != &cast && contains(other.operands, unrounded); };
+  const auto reads_unrounded = [&](const Term& other) {
+    return &other != &cast && contains(other.operands, unrounded);
+  };
   return arithmetic.kind == Term::Kind::pointwise && arithmetic.dtype == DType::float32 &&
          contains(std::array{Pointwise::add, Pointwise::sub, Pointwise::mul}, arithmetic.function) &&
          std::ranges::all_of(arithmetic.operands, is_bfloat16) && std::ranges::none_of(region.terms, reads_unrounded);

@@ -44,16 +44,9 @@ struct ScatteredAccess {
 
 /// Instructions for one element.
 struct InstructionMix {
-  /// One each on the FMA and ALU pipes.
-  double simple = 0;
-  /// On the special function unit, which has an eighth of their rate.
+  double all = 0;
+  /// Those of them that take the special function unit, which has an eighth of the others' rate.
   double special = 0;
-  /// The instructions of the long sequences for a division, erf and the like.
-  double library = 0;
-  double float64 = 0;
-  double conversions = 0;
-
-  double total() const { return simple + special + library + 2 * float64 + conversions; }
 };
 
 /// Whether the term is a cast to bfloat16 that a kernel computes with its operand, two lanes to an instruction: the
@@ -93,9 +86,9 @@ struct Workload {
   int widest_batch_sum = 0;
   /// Arithmetic on one element, over all passes.
   int operations = 0;
-  /// The same by kind of instruction: over all passes, and in the last pass alone.
+  /// The same in instructions: over all passes, and in the last pass alone.
   InstructionMix instructions{};
-  InstructionMix last_pass_instructions{};
+  double last_pass_instructions = 0;
   /// The number of terms that are computed once for a slab, and of per-column values that are broadcast to the passes.
   int slab_operations = 0;
   /// It runs Philox, whose counter and key take registers.

@@ -1,5 +1,6 @@
 // A kernel's time is the sum of its serial costs and the soft maximum of four terms that overlap: moving bytes,
-// requesting cache lines, issuing instructions, and waiting. Each is a sum of features times weights, which tools/cost_model fits.
+// requesting cache lines, issuing instructions, and waiting. Each is a sum of features times weights, which
+// tools/cost_model fits.
 #include "cuda/schedule/cost/cost_model.hpp"
 
 #include <cmath>

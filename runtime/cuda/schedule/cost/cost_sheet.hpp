@@ -7,8 +7,8 @@
 
 namespace normrun::cuda {
 
-/// One named cause of time. Its name begins with the term of the cost model that it adds to: "memory.", "requests.", "issue.",
-/// "latency." or "serial.". Its amount times its fitted weight is microseconds.
+/// One named cause of time. Its name begins with the term of the cost model that it adds to: "memory.", "requests.",
+/// "issue.", "latency." or "serial.". Its amount times its fitted weight is microseconds.
 struct CostFeature {
   std::string_view name;
   double amount;

@@ -62,7 +62,8 @@ void add_line_requests(CostSheet& sheet) {
   const auto lines_of = [&](int vector_size) {
     constexpr std::int64_t line = 128;
     const std::int64_t run_bytes = std::int64_t{run} * vector_size;
-    const std::int64_t alignment = std::gcd(line, threads >= pitch ? run_bytes : std::gcd(run_bytes, pitch * vector_size));
+    const std::int64_t alignment =
+        std::gcd(line, threads >= pitch ? run_bytes : std::gcd(run_bytes, pitch * vector_size));
     return sheet.vectors / run * real(run_bytes + line - alignment) / line;
   };
   double loads = 0;
@@ -80,8 +81,9 @@ void add_parameter_loads(CostSheet& sheet) {
   double reloaded = 0;
   for (const LoopInput& input : sheet.workload.inputs)
     reloaded += if_so(!input.full && storage_of(sheet.schedule, input) == Storage::none);
-  sheet.add_stretch(sheet.schedule.persistent ? "memory.parameters_reloaded_when_persistent" : "memory.parameters_reloaded",
-                    if_so(reloaded != 0 && sheet.loop.steps != 0));
+  sheet.add_stretch(
+      sheet.schedule.persistent ? "memory.parameters_reloaded_when_persistent" : "memory.parameters_reloaded",
+      if_so(reloaded != 0 && sheet.loop.steps != 0));
   sheet.add("serial.parameters_reloaded", if_so(reloaded != 0));
   sheet.add_instructions("issue.parameters_reloaded", reloaded * real(sheet.grid.steps));
 }
@@ -109,7 +111,8 @@ void add_scattered(CostSheet& sheet, const ScatteredAccess& access) {
     // Threads that loop for long drift apart, and L2 evicts a sector before its other parts arrive.
     sheet.add("memory.scattered_stores_beyond_l2", useful / width);
   }
-  sheet.add(access.is_store ? "issue.lines_stored" : "issue.lines_loaded", accesses / in_warp / sheet.busy_sms / sheet.target.megahertz);
+  sheet.add(access.is_store ? "issue.lines_stored" : "issue.lines_loaded",
+            accesses / in_warp / sheet.busy_sms / sheet.target.megahertz);
 }
 
 }  // namespace

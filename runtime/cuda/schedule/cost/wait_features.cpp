@@ -15,8 +15,7 @@ void add_reduction_costs(CostSheet& sheet) {
   const double hidden = sheet.grid.stagger_bytes != 0 || schedule.blocks_per_sm > 1 ? 0.5 : 1;
   const double count = workload.reductions * (1 + hidden * (std::ceil(sheet.waves) - 1));
   if (workload.nest.has_columns()) {
-    const int columns = schedule.block.column_threads * workload.nest.vector;
-    const double width = columns / 64.0 * workload.accumulator_bytes / 12;
+    const double width = schedule.block.column_threads * workload.nest.vector / 64.0 * workload.accumulator_bytes / 12;
     sheet.add("serial.column_reduction_threads", count * schedule.threads() / 512 * workload.accumulator_bytes / 12);
     sheet.add("serial.column_reduction_width", count * width);
     sheet.add("serial.column_reduction_not_unrolled", count * if_so(sheet.loop.unroll == 1));
@@ -25,9 +24,7 @@ void add_reduction_costs(CostSheet& sheet) {
     sheet.add("serial.column_grid", count * is_grid);
     sheet.add("serial.column_grid_blocks", count * is_grid * (schedule.blocks_per_sm - 1));
     sheet.add("serial.column_cluster_blocks", count * is_cluster * if_so(schedule.blocks_per_sm > 1));
-    const bool is_direct = count * is_grid == 0 ||
-        team_size <= DirectMerge(columns, schedule.threads(), workload.accumulator_bytes).most_blocks();
-    sheet.add("serial.column_grid_second_round", count * is_grid * if_so(!is_direct));
+    sheet.add("serial.column_grid_second_round", count * is_grid * if_so(!sheet.grid.merges_directly));
   } else if (sheet.loop.steps == 0 || schedule.team() == Team::grid) {
     sheet.add("serial.row_cluster", count * is_cluster * std::log2(team_size));
     sheet.add("serial.row_grid", count * is_grid);
@@ -49,7 +46,7 @@ void add_launch_costs(CostSheet& sheet) {
   // With few blocks, nothing runs beside a thread's own instructions.
   if (sheet.loop.steps != 0)
     sheet.add("serial.work_of_a_thread",
-              sheet.loop.steps * sheet.workload.nest.vector * sheet.workload.instructions.total() / 1000);
+              sheet.loop.steps * sheet.workload.nest.vector * sheet.workload.instructions.all / 1000);
   sheet.add("latency.block_starts", real(sheet.grid.blocks) / 1000);
   sheet.add_per_wave("latency.wave", 1);
   // The last wave may have work for only some of the blocks.
