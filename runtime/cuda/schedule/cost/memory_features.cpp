@@ -78,6 +78,8 @@ void add_line_requests(CostSheet& sheet) {
 }
 
 void add_parameter_loads(CostSheet& sheet) {
+  // An interleaved loop gathers its parameters, and has features of its own for that.
+  if (sheet.schedule.kind() == StagingKind::interleaved) return;
   double reloaded = 0;
   for (const LoopInput& input : sheet.workload.inputs)
     reloaded += if_so(!input.full && storage_of(sheet.schedule, input) == Storage::none);
@@ -85,7 +87,8 @@ void add_parameter_loads(CostSheet& sheet) {
       sheet.schedule.persistent ? "memory.parameters_reloaded_when_persistent" : "memory.parameters_reloaded",
       if_so(reloaded != 0 && sheet.loop.steps != 0));
   sheet.add("serial.parameters_reloaded", if_so(reloaded != 0));
-  sheet.add_instructions("issue.parameters_reloaded", reloaded * real(sheet.grid.steps));
+  sheet.add_instructions(sheet.loop.steps == 0 ? "issue.parameters_reloaded_in_open_loop" : "issue.parameters_reloaded",
+                         reloaded * real(sheet.grid.steps));
 }
 
 /// A warp's request costs by the sectors and the lines that it touches.

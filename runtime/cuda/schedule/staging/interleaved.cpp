@@ -37,6 +37,7 @@ class InterleavedRules final : public StagingRules {
     sheet.add_stretch("memory.interleaved_steps", staging.steps / 8.0);
     sheet.add_stretch("memory.interleaved_holds_for_one_slab", if_so(staging.holds_parameters && !schedule.persistent));
     sheet.add_stretch("memory.interleaved_persistent_blocks", schedule.persistent ? schedule.blocks_per_sm : 0);
+    sheet.add_stretch("memory.interleaved_threads", schedule.threads() / 1024.0);
     sheet.add_stretch("memory.interleaved_few_steps", 1.0 / staging.steps);
   }
 
@@ -54,9 +55,9 @@ class InterleavedRules final : public StagingRules {
     return warp_tile_bytes(schedule, workload, workload.stored_bytes);
   }
 
-  /// A full-size input's elements are widened as they are taken.
+  /// A full-size input's elements are widened as they are taken. Another input's arrive singly, and are then packed.
   int step_registers(const Workload& workload, const LoopInput& input) const override {
-    return input.full ? workload.nest.vector : StagingRules::step_registers(workload, input);
+    return input.full ? workload.nest.vector : StagingRules::step_registers(workload, input) + 1;
   }
 
   int elements_per_thread(const Schedule& schedule, const Workload& workload) const override {
