@@ -29,8 +29,8 @@ using Values = std::vector<std::uintptr_t>;
 class ArrayCall {
  public:
   /// `names` are those that the call was prepared for. Each run brings the first of them, and `fixed` has the addresses
-  /// of the rest. `workspace` makes an array for the workspace, whose address `address` gives. `wait` is None, or is
-  /// called before and after each run.
+  /// of the rest. `workspace` makes an array for a GPU's workspace, whose address `address` gives. `wait` is None, or
+  /// is called before and after each run.
   ArrayCall(Function::Call call, const std::vector<std::string>& names, Values fixed, Results results,
             nb::object workspace, nb::object address, nb::object stream, nb::object wait)
       : call_(std::move(call)),
@@ -40,8 +40,8 @@ class ArrayCall {
         address_(std::move(address)),
         stream_(std::move(stream)),
         wait_(std::move(wait)),
-        has_workspace_(call_.plan().workspace_bytes() != 0),
-        runs_on_host_(!call_.plan().device().starts_with("cuda")) {
+        runs_on_host_(!call_.plan().device().starts_with("cuda")),
+        has_workspace_(!runs_on_host_ && call_.plan().workspace_bytes() != 0) {
     const Plan& plan = call_.plan();
     std::set<Slot> written;
     for (const Slot slot : plan.outputs()) written.insert(plan.tensor(slot).updates.value_or(slot));
@@ -122,8 +122,8 @@ class ArrayCall {
   nb::object address_;
   nb::object stream_;
   nb::object wait_;
-  bool has_workspace_;
   bool runs_on_host_;
+  bool has_workspace_;
   /// By argument, and by output.
   std::vector<bool> is_host_;
   std::vector<bool> is_new_;

@@ -3,6 +3,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "api/host_workspaces.hpp"
 #include "api/specialize.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -46,8 +47,8 @@ class Function::State {
     const ArrayLayouts layouts = checked_layouts(*Internals::model_of(source_.graph), arrays);
     const auto [general, ranges] = with_shared_ranges(layouts);
     const Specialization fitted = specialize(general, layouts);
-    const Call call =
-        Internals::call_of(plan_for(fitted.source, std::string(device), ranges + fitted.key), fitted.sizes, arrays);
+    const Call call = Internals::call_of(plan_for(fitted.source, std::string(device), ranges + fitted.key),
+                                         fitted.sizes, arrays, host_workspaces_);
     lock.lock();
     if (calls_.size() >= most_calls) calls_.clear();
     return calls_.emplace(key, call).first->second;
@@ -96,6 +97,7 @@ class Function::State {
 
   const Source source_;
   const int exact_sizes_;
+  const std::shared_ptr<HostWorkspaces> host_workspaces_ = std::make_shared<HostWorkspaces>();
   std::mutex mutex_;
   std::unordered_map<std::string, Call> calls_;
   /// By device and specialization.

@@ -2,6 +2,7 @@
 #include <mutex>
 #include <thread>
 
+#include "api/host_workspaces.hpp"
 #include "api/internals.hpp"
 #include "base/dtype.hpp"
 #include "base/error.hpp"
@@ -11,10 +12,12 @@ namespace normrun {
 
 class Function::Call::State {
  public:
-  State(Plan given_plan, const std::map<std::string, std::int64_t>& sizes_by_name, std::span<const ArrayView> given)
+  State(Plan given_plan, const std::map<std::string, std::int64_t>& sizes_by_name, std::span<const ArrayView> given,
+        std::shared_ptr<HostWorkspaces> workspaces)
       : plan(std::move(given_plan)),
         sizes(map_to_vector(Internals::state_of(plan).program().symbols,
-                            [&](const Symbol& symbol) { return sizes_by_name.at(symbol.name); })) {
+                            [&](const Symbol& symbol) { return sizes_by_name.at(symbol.name); })),
+        host_workspaces_(plan.device().starts_with("cuda") ? nullptr : std::move(workspaces)) {
     for (const ArrayView& array : given) add_argument(plan.slot(array.name));
     for (const Slot slot : plan.outputs()) {
       if (tensor(slot).updates || std::ranges::count(arguments_, slot, &Argument::slot) != 0) continue;
@@ -30,12 +33,12 @@ class Function::Call::State {
   void run(std::span<const void* const> memory, void* stream, void* workspace) {
     if (memory.size() != arguments_.size())
       refuse("memory", "it has {} addresses, and the call takes {}", memory.size(), arguments_.size());
-    const bool needs_own = workspace == nullptr && plan.workspace_bytes() != 0;
-    Runner runner = take_runner(needs_own ? Queue{std::this_thread::get_id(), stream} : Queue{});
-    for (std::size_t index = 0; index < memory.size(); ++index) pass(runner.executor, arguments_[index], memory[index]);
-    runner.executor.execute(stream, workspace);
-    const std::lock_guard lock(mutex_);
-    idle_.push_back(std::move(runner));
+    if (workspace != nullptr || plan.workspace_bytes() == 0) return run_on(Queue{}, memory, stream, workspace);
+    if (!host_workspaces_) return run_on(Queue{std::this_thread::get_id(), stream}, memory, stream, nullptr);
+    HostWorkspaces::Block block =
+        host_workspaces_->take(*Internals::state_of(plan).prepared->device, plan.workspace_bytes());
+    run_on(Queue{}, memory, stream, block.memory.get());
+    host_workspaces_->give_back(std::move(block));
   }
 
   const Plan plan;
@@ -56,6 +59,14 @@ class Function::Call::State {
     /// The queue that its own workspace serves. Empty if it has none.
     Queue queue;
   };
+
+  void run_on(const Queue& queue, std::span<const void* const> memory, void* stream, void* workspace) {
+    Runner runner = take_runner(queue);
+    for (std::size_t index = 0; index < memory.size(); ++index) pass(runner.executor, arguments_[index], memory[index]);
+    runner.executor.execute(stream, workspace);
+    const std::lock_guard lock(mutex_);
+    idle_.push_back(std::move(runner));
+  }
 
   void add_argument(Slot slot) {
     using enum Argument::Kind;
@@ -88,14 +99,16 @@ class Function::Call::State {
     return runner;
   }
 
+  /// Null for a GPU, whose runs go on after they return.
+  const std::shared_ptr<HostWorkspaces> host_workspaces_;
   std::vector<Argument> arguments_;
   std::mutex mutex_;
   std::vector<Runner> idle_;
 };
 
 Function::Call Internals::call_of(const Plan& plan, const std::map<std::string, std::int64_t>& sizes,
-                                  std::span<const ArrayView> given) {
-  return Function::Call(std::make_shared<Function::Call::State>(plan, sizes, given));
+                                  std::span<const ArrayView> given, std::shared_ptr<HostWorkspaces> workspaces) {
+  return Function::Call(std::make_shared<Function::Call::State>(plan, sizes, given, std::move(workspaces)));
 }
 
 const Plan& Function::Call::plan() const { return state_->plan; }

@@ -24,6 +24,7 @@ struct Plan::State {
   TensorInfo tensor(Slot slot, SymbolValues sizes) const;
 };
 
+class HostWorkspaces;
 struct Source;
 
 /// The door into the public classes, for the rest of normrun.
@@ -42,7 +43,7 @@ struct Internals {
   static Plan default_plan(const Function& function, const std::string& device);
   /// `given` names the arrays that each run brings, in their order. `sizes` has the size of each symbol.
   static Function::Call call_of(const Plan& plan, const std::map<std::string, std::int64_t>& sizes,
-                                std::span<const ArrayView> given);
+                                std::span<const ArrayView> given, std::shared_ptr<HostWorkspaces> workspaces);
 };
 
 void check_options(const Options& options);

@@ -57,7 +57,8 @@ class NORMRUN_API Function::Call {
   const std::vector<TensorInfo>& results() const;
 
   /// `memory` has the `data` of each array that `prepare` was given, in that order, and then that of each result.
-  /// Without a `workspace` of `plan().workspace_bytes()`, the first run of a thread on a stream allocates one.
+  /// Without a `workspace` of `plan().workspace_bytes()`, the first run of a thread on a stream allocates one. On the
+  /// CPU, all calls of a function share those, and keep them as long as the function or one of them lives.
   void run(std::span<const void* const> memory, void* stream = nullptr, void* workspace = nullptr) const;
 
  private:
