@@ -91,7 +91,7 @@ std::vector<ProductCase> product_cases() {
       {"one long row stays while the weights stream", 1, long_rows, {"few_rows"}},
       {"many long rows stream too", 9, long_rows, {"few_rows"}},
       {"a batchnorm lies in the products around it", 1000, batchnorm, {"many_rows", "many_rows"}},
-      {"a bias's gradient is summed in an epilogue", 700, bias_gradient, {"many_rows"}},
+      {"a bias's gradient is summed in an epilogue", 2100, bias_gradient, {"many_rows"}},
       {"with many rows, row norms keep their own kernels",
        520,
        layer,
@@ -117,6 +117,21 @@ void check_product_cases(const CompileOverrides& overrides, bool checks_kernels)
 }  // namespace
 
 TEST_CASE("product kernels on the twin", "[twin-forms]") { check_product_cases(twin::pretend_gpu(), true); }
+
+// cuBLASLt's bits may depend on a pointer's alignment, so the cases must not go to it on a real card either.
+TEST_CASE("an H100 takes the product cases and the chains of batchnorms into our kernels", "[compiler]") {
+  const auto uses_library = [](const Graph& graph, const Options& options) {
+    const Plan plan = Internals::compile(graph, options, twin::idle_gpu());
+    return contains(map_to_vector(summary_of(plan).kernels, [](const auto& kernel) { return kernel.multiplier; }),
+                    PlanSummary::Multiplier::library);
+  };
+  for (const ProductCase& one : product_cases()) {
+    INFO(one.name);
+    CHECK_FALSE(uses_library(graph_of(one.graph), {.dims = {{"n", one.rows}}}));
+  }
+  for (const std::string size : {"25088x1024", "401408x256"})
+    CHECK_FALSE(uses_library(Graph::load(in_source("graphs/chains/prefill_genstats_" + size + ".json")), {}));
+}
 
 TEST_CASE("product kernels on a GPU", "[gpu-forms]") { check_product_cases(gpu(), false); }
 

@@ -105,7 +105,7 @@ class Grouper {
       if (whole.reduced == 0 ? !take_epilogue(reader, group) : !(undo_split = take_front(reader, split, group)))
         return false;
       group.kernel.parts.back().microseconds_apart =
-          microseconds_of(whole) - (undo_split && rest ? microseconds_of(*rest) : 0);
+          microseconds_of(whole) - (undo_split && rest ? microseconds_of(*rest) - gain_as_prologue(*rest) : 0);
       return true;
     });
     const std::optional<TilingChoice> choice =
@@ -122,6 +122,20 @@ class Grouper {
     const Workload workload(region);
     const std::vector<Schedule> ranked = rank_schedules(workload, target_, largest_);
     return ranked.empty() ? 0 : expected_microseconds(ranked.front(), workload, target_, largest_);
+  }
+
+  /// What a later product with many rows will gain by computing its `a` in place of this region.
+  double gain_as_prologue(const Region& region) const {
+    const auto gain = [](const std::optional<TilingChoice>& choice) {
+      return choice ? std::max(choice->gain(), 0.0) : 0;
+    };
+    const Units readers = order_.readers_of(region.stores[0].access.buffer);
+    Group group;
+    if (readers.size() != 1 || !take_product(*readers[0], group) || group.kernel.lead().has_few_rows ||
+        group.kernel.lead().a.buffer != region.stores[0].access.buffer)
+      return 0;
+    const double plain = gain(tile(group));
+    return gain(tile_with_best_prologue(group, &Grouper::take_converted_rows)) - plain;
   }
 
   std::optional<TilingChoice> tile(Group& group) const {
