@@ -27,8 +27,8 @@ struct VectorTotals {
       const bool keeps_upper = (thread_index() & 4 * half) != 0;
 #pragma unroll
       for (int index = 0; index < half; ++index) {
-        const Totals given = chosen(keeps_upper, columns[index], columns[index + half]);
-        columns[index] = chosen(keeps_upper, columns[index + half], columns[index]);
+        const Totals given = either(keeps_upper, columns[index], columns[index + half]);
+        columns[index] = either(keeps_upper, columns[index + half], columns[index]);
         columns[index].merge(from_lane(given, [=](Word word) { return shuffle_xor(word, 4 * half); }));
       }
     }
@@ -36,14 +36,6 @@ struct VectorTotals {
   }
 
  private:
-  NORMRUN_INLINE static Totals chosen(bool condition, const Totals& first, const Totals& second) {
-    auto words = bit_cast<WordsOf<Totals>>(first);
-#pragma unroll
-    for (int index = 0; index < WordsOf<Totals>::count; ++index)
-      words.word[index] = condition ? words.word[index] : bit_cast<WordsOf<Totals>>(second).word[index];
-    return bit_cast<Totals>(words);
-  }
-
   template <class First, class... Rest, class Values, class... Others>
   NORMRUN_INLINE static void add_to(AccumulatorTuple<First, Rest...> (&tuples)[8], const Values& values,
                                     const Others&... others) {

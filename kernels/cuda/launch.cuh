@@ -62,7 +62,7 @@ struct LaunchParams {
   void* mailboxes;
   /// Where several regions share a launch: the first block that is this one's.
   int first_block;
-  /// Only such launches heed it.
+  /// A launch of one region always waits, whatever this says.
   Overlap overlap;
 };
 
