@@ -22,12 +22,6 @@ int lines_axis_of(const TileProgram& program, const TileLoop& loop, const Extent
   int axis = loop.line.front() - 1;
   const bool sums_columns = program.columns != 0 && !loop.reductions.empty();
   while (!sums_columns && axis >= 0 && (!has_axis(loop.axes, axis) || extents[axis] == 1)) --axis;
-  // A call of a chain costs more than a few short lines. Taking a kept axis first changes the order of no row's sum.
-  constexpr std::int64_t few_lines = 4;
-  const bool is_brief = !sums_columns && axis > 0 && extents[axis] <= few_lines && extents[loop.line.back()] <= 256;
-  for (int outer = axis - 1; is_brief && outer >= 0; --outer) {
-    if (has_axis(loop.axes & ~program.region.reduced, outer) && extents[outer] > few_lines) return outer;
-  }
   return axis;
 }
 

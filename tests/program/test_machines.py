@@ -10,7 +10,7 @@ from conftest import PROGRAM, ROOT, Normrun, build_program
 PRETEND = Path(PROGRAM).parent / "tests/pretend"
 BENCH = ROOT / "graphs/bench"
 COOPERATIVE = BENCH / "chan_bn_nhwc_128x1024x14x14.json"
-CLUSTERS_OF_16 = BENCH / "chan_bn_nchw_f32_64x256x56x56.json"
+CLUSTERS_OF_16 = BENCH / "chan_dbn_nchw_f32_64x256x56x56.json"
 BRANCHES = ROOT / "graphs/examples/eight_branches.json"
 
 pytestmark = pytest.mark.skipif(not PRETEND.exists(), reason="the pretend driver needs the CUDA Toolkit's headers")
