@@ -198,6 +198,30 @@ LineFunction rounding_line(DType dtype, bool in_float64) {
   return in_float64 ? rounding_line_in<double>(dtype) : rounding_line_in<float>(dtype);
 }
 
+template <class Bits>
+void swap_pairs(const Line& line) {
+  const auto* const from = static_cast<const Bits*>(line.a);
+  auto* const to = static_cast<Bits*>(line.result);
+  const std::int64_t length = line.length;
+#pragma omp simd
+  for (std::int64_t first = 0; first < length; first += 2) {
+    to[first] = from[first + 1];
+    to[first + 1] = from[first];
+  }
+}
+
+template <class Bits>
+void swap_halves(const Line& line) {
+  const std::int64_t half = line.length / 2;
+  std::memcpy(line.result, static_cast<const Bits*>(line.a) + half, half * sizeof(Bits));
+  std::memcpy(static_cast<Bits*>(line.result) + half, line.a, half * sizeof(Bits));
+}
+
+LineFunction swap_line(bool within_pairs, bool in_float64) {
+  if (within_pairs) return in_float64 ? swap_pairs<std::uint64_t> : swap_pairs<std::uint32_t>;
+  return in_float64 ? swap_halves<std::uint64_t> : swap_halves<std::uint32_t>;
+}
+
 template <class Real>
 void integers_as(const Line& line) {
   for_each_element<std::int64_t, double>(
@@ -286,6 +310,7 @@ HWY_EXPORT(pointwise_line);
 HWY_EXPORT(rounding_line);
 HWY_EXPORT(integer_conversion_line);
 HWY_EXPORT(integer_reduction_line);
+HWY_EXPORT(swap_line);
 HWY_EXPORT(draw_words);
 
 LineFunction pointwise_line(Pointwise function, DType dtype, bool in_float64) {
@@ -302,6 +327,10 @@ LineFunction integer_conversion_line(DType from, DType to) {
 
 LineFunction integer_reduction_line(Reduction reduction) {
   return HWY_DYNAMIC_DISPATCH(integer_reduction_line)(reduction);
+}
+
+LineFunction swap_line(bool within_pairs, bool in_float64) {
+  return HWY_DYNAMIC_DISPATCH(swap_line)(within_pairs, in_float64);
 }
 
 void draw_words(std::uint64_t seed, std::uint64_t offset, std::int64_t first, std::int64_t count,

@@ -17,6 +17,8 @@ LineFunction rounding_line(DType dtype, bool in_float64);
 LineFunction integer_conversion_line(DType from, DType to);
 /// Adds a line of integers to their sum, maximum or minimum, which is the one element of the result.
 LineFunction integer_reduction_line(Reduction reduction);
+/// Exchanges the elements of each pair, or else the line's two halves.
+LineFunction swap_line(bool within_pairs, bool in_float64);
 
 /// Random words for `count` adjacent elements, from the element `first` on.
 void draw_words(std::uint64_t seed, std::uint64_t offset, std::int64_t first, std::int64_t count, std::uint32_t* words);

@@ -1,13 +1,13 @@
 #include "cpu/addressed_lines.hpp"
 
 #include <cstring>
+#include <functional>
 
 #include "base/algorithms.hpp"
 #include "base/blocked_layout.hpp"
 #include "base/dtype.hpp"
 #include "cpu/conversions.hpp"
 #include "cpu/line_functions.hpp"
-#include "cpu/strided_lines.hpp"
 
 namespace normrun::cpu {
 namespace {
@@ -52,19 +52,19 @@ void AddressedLines::configure(const BoundRegion& bound, const Operand& operand,
   staged_ = operand.staged;
   lines_ = lines;
   packs_ = bound.program.region.packs;
-  run_length_ = lines.axes.empty() ? 1 : (*lines.extents)[lines.axes.back()];
-  for (int outer = count_of(lines.axes) - 2; outer >= 0 && continues_along(lines.axes[outer]); --outer)
-    run_length_ *= (*lines.extents)[lines.axes[outer]];
+  const bool only_copies =
+      is_load && (term_->kind == Term::Kind::load || term_->kind == Term::Kind::inside) &&
+      std::ranges::all_of(tensors_, [](const BoundTensor& tensor) { return tensor.access->blocked_pitch == 0; });
+  runs_ =
+      RunShape::of(lines.axes, *lines.extents, only_copies, std::bind_front(&AddressedLines::continues_along, this));
   if (!is_load || term_->kind != Term::Kind::random) return;
   seed_ = read_as<std::uint64_t>(tile_scratch + bound.tiling.terms[term_->operands[0]].array, 0);
   philox_offset_ = read_as<std::uint64_t>(tile_scratch + bound.tiling.terms[term_->operands[1]].array, 0);
 }
 
-/// Whether all addresses and guards go on evenly from the end of the run so far, at the next index of `axis`.
-bool AddressedLines::continues_along(int axis) const {
-  const auto continues = [&](const Extents& strides) {
-    return strides[axis] == strides[lines_.axes.back()] * run_length_;
-  };
+/// Whether all addresses and guards go on evenly along `axis`, after a run of `length` along `inner`.
+bool AddressedLines::continues_along(int axis, int inner, std::int64_t length) const {
+  const auto continues = [&](const Extents& strides) { return strides[axis] == strides[inner] * length; };
   return std::ranges::all_of(tensors_, [&](const BoundTensor& tensor) {
     return continues(tensor.strides) && std::ranges::all_of(tensor.guards, continues, &BoundGuard::strides);
   });
@@ -100,7 +100,7 @@ std::optional<std::int64_t> AddressedLines::looked_up_offset(const BoundTensor& 
 template <class Visit>
 void AddressedLines::visit_guarded(const BoundTensor& tensor, std::int64_t line, std::int64_t element, Run run,
                                    Visit visit) const {
-  const auto step_of = [&](const Extents& strides) { return lines_.axes.empty() ? 0 : strides[lines_.axes.back()]; };
+  const auto step_of = [&](const Extents& strides) { return runs_.axis < 0 ? 0 : strides[runs_.axis]; };
   std::int64_t first = 0;
   std::int64_t end = run.count;
   bool is_even = true;
@@ -116,20 +116,19 @@ void AddressedLines::visit_guarded(const BoundTensor& tensor, std::int64_t line,
   run.step = step_of(tensor.strides);
   const std::int64_t start = tensor.offset + offset_at(tensor.strides, line, element);
   for (const std::int64_t count = is_even ? end - first : 1; first < end; first += count) {
-    const std::optional<std::int64_t> moved = looked_up_offset(tensor, line, element + first);
+    const std::optional<std::int64_t> moved = looked_up_offset(tensor, line, element + first * runs_.pitch);
     if (!moved) continue;
     const std::int64_t offset = start + first * run.step + *moved;
-    visit(Run{run.index + first, count, offset, run.step, tensor.access->blocked_pitch});
+    visit(Run{run.index + first * runs_.pitch, count, offset, run.step, tensor.access->blocked_pitch});
   }
 }
 
 template <class Visit>
 void AddressedLines::for_each_run(const BoundTensor& tensor, const std::byte* line, std::int64_t first, int count,
                                   Visit visit) const {
-  for (std::int64_t done = 0, length = 0; done < count; done += length) {
-    length = std::min(count - done, run_length_ - (first + done) % run_length_);
-    visit_guarded(tensor, line - lines_.first, first + done, {done, length, 0, 0}, visit);
-  }
+  runs_.for_each(first, count, [&](std::int64_t index, std::int64_t length) {
+    visit_guarded(tensor, line - lines_.first, first + index, {index, length, 0, 0}, visit);
+  });
 }
 
 void AddressedLines::draw(const Run& run, std::byte* slot) const {
@@ -197,7 +196,7 @@ void AddressedLines::gather(const std::byte* line, std::int64_t first, int count
       if (is_load && run.blocked_pitch != 0) return gather_blocked(run, tensor.memory, slot);
       copy_run(is_load ? ElementRun<const std::byte>{dtype_, tensor.memory, run.offset, run.step}
                        : ElementRun<const std::byte>{DType::boolean, &one, 0, 0},
-               {staged_, slot, run.index, 1}, run.count);
+               {staged_, slot, run.index, runs_.pitch}, run.count);
     });
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cpu/bound_region.hpp"
+#include "cpu/strided_lines.hpp"
 
 namespace normrun::cpu {
 
@@ -39,7 +40,7 @@ class AddressedLines final : public GatherScatter {
     std::int64_t blocked_pitch = 0;
   };
 
-  bool continues_along(int axis) const;
+  bool continues_along(int axis, int inner, std::int64_t length) const;
   std::optional<std::int64_t> looked_up_offset(const BoundTensor& tensor, std::int64_t line,
                                                std::int64_t element) const;
   std::int64_t offset_at(const Extents& strides, std::int64_t line, std::int64_t element) const;
@@ -59,8 +60,7 @@ class AddressedLines final : public GatherScatter {
   DType dtype_{};
   DType staged_{};
   Lines lines_{};
-  /// Elements of a line that are evenly spaced.
-  std::int64_t run_length_ = 1;
+  RunShape runs_;
   bool packs_ = false;
   std::uint64_t seed_ = 0;
   std::uint64_t philox_offset_ = 0;

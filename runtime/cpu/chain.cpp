@@ -42,7 +42,8 @@ class StripMiner {
       transposes_ |= stream.kind == Stream::Kind::indirect && stream.gather_scatter->transposes();
       shares_memory_ |= stream.kind != Stream::Kind::uniform && stream.line_stride == 0;
     }
-    if (transposes_) strip_ /= transposed_lines;
+    transposes_ &= chain.period <= strip_ / transposed_lines;
+    strip_ = transposes_ ? strip_ / transposed_lines : std::max(strip_, chain.period);
   }
 
   void run(std::int64_t lines) const {

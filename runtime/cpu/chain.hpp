@@ -78,6 +78,9 @@ struct Chain {
   std::vector<Link> links;
   /// For values that pass between microkernels. Their cursors follow those of the streams.
   int slots = 0;
+  /// A step moves elements within runs of this length, so no strip may end inside one. It is 2 at most, or the line's
+  /// length.
+  std::int64_t period = 1;
 };
 
 /// One thread's memory for a chain: a cursor and a slot for each stream, and for each of the chain's own slots.

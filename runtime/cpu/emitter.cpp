@@ -37,6 +37,7 @@ class Emitter {
 
     loop_.chain = select_microkernels(statements_, count_of(loop_.operands), microkernels_for(loop_.is_float64),
                                       region_.is_full(loop_.axes));
+    if ((loop_.axes & program_.swapped) != 0) loop_.chain.period = extent_along(region_, program_.swapped).factor();
   }
 
  private:
@@ -149,6 +150,8 @@ class Emitter {
       const int stream = add_tensor(Operand::Kind::load, index, term.dtype, term.access, opcode.has_value());
       return emit({opcode.value_or(Opcode::load), {Argument{Argument::Kind::vector, stream}}});
     }
+    if (term.kind == Term::Kind::swap)
+      return emit_call(swap_line(swap_distance(region_, term) == 1, loop_.is_float64), {value_of(term.operands[0])});
     if (term.kind == Term::Kind::cast && converts_integers(term)) return convert_integers(term);
     if (term.kind == Term::Kind::cast) return round(term.dtype, value_for(term.dtype, term.operands[0]));
     if (is_fma(term.function) && term.dtype != precision()) return fma_in_float32(term);

@@ -141,8 +141,11 @@ void add_panels(const WeightPanels& panels, const std::array<Stage, 2>& stages, 
 
 std::shared_ptr<const Executable> prepare(const Program& program, const std::vector<std::string>& op_names,
                                           std::shared_ptr<const Processor> processor, bool fuses, bool reuse) {
-  const Fusion fusion = fuse(
-      program, fuses, {.gemms = GemmSupport::plain, .segments = SegmentSupport::any, .integers_widen_loops = true});
+  const Fusion fusion = fuse(program, fuses,
+                             {.gemms = GemmSupport::plain,
+                              .segments = SegmentSupport::any,
+                              .swaps = SwapSupport::within_lines,
+                              .integers_widen_loops = true});
   Extents largest = program.largest_sizes();
   largest.resize(fusion.symbol_count);
   CpuProgram compiled{std::move(processor)};

@@ -58,28 +58,28 @@ void StridedLines::configure(const Operand& operand, std::span<const int> axes, 
   axes_ = axes;
   extents_ = extents;
   strides_ = strides;
-  step_ = axes.empty() ? step : strides[axes.back()];
-  run_length_ = 1;
-  auto axis = axes.rbegin();
-  for (; axis != axes.rend() && strides[*axis] == step_ * run_length_; ++axis) run_length_ *= extents[*axis];
-  if (axis == axes.rend()) run_length_ = 0;
-  transposes_ =
-      dtype_ == staged_ && step_ > 1 && lines_axis >= 0 && strides[lines_axis] == 1 && extents[lines_axis] > 1;
+  runs_ = RunShape::of(axes, extents, true, [&](int axis, int inner, std::int64_t length) {
+    return strides[axis] == strides[inner] * length;
+  });
+  step_ = axes.empty() ? step : strides[runs_.axis];
+  std::int64_t length = 1;
+  for (const int axis : axes) length *= extents[axis];
+  is_even_ = runs_.length == length;
+  transposes_ = dtype_ == staged_ && runs_.pitch == 1 && step_ > 1 && lines_axis >= 0 && strides[lines_axis] == 1 &&
+                extents[lines_axis] > 1;
 }
 
 /// Calls `run(index in the slot, offset in memory, count)` for each evenly spaced run.
 template <class Run>
 void StridedLines::for_each_run(std::int64_t first, int count, Run run) const {
-  if (run_length_ == 0) return run(0, first * step_, count);
-  for (std::int64_t done = 0; done < count;) {
+  if (is_even_) return run(0, first * step_, count);
+  runs_.for_each(first, count, [&](std::int64_t index, std::int64_t length) {
     std::int64_t offset = 0;
-    std::int64_t rest = first + done;
+    std::int64_t rest = first + index;
     for (auto axis = axes_.rbegin(); axis != axes_.rend(); rest /= extents_[*axis++])
       offset += rest % extents_[*axis] * strides_[*axis];
-    const std::int64_t length = std::min(count - done, run_length_ - (first + done) % run_length_);
-    run(done, offset, length);
-    done += length;
-  }
+    run(index, offset, length);
+  });
 }
 
 void StridedLines::move(const StagedLines& staged, bool outwards) const {
@@ -96,14 +96,14 @@ void StridedLines::move(const StagedLines& staged, bool outwards) const {
 
 void StridedLines::gather(const std::byte* line, std::int64_t first, int count, std::byte* slot) const {
   for_each_run(first, count, [&](std::int64_t index, std::int64_t offset, std::int64_t length) {
-    copy_run({dtype_, line, offset, step_}, {staged_, slot, index, 1}, length);
+    copy_run({dtype_, line, offset, step_}, {staged_, slot, index, runs_.pitch}, length);
   });
 }
 
 void StridedLines::scatter(std::byte* line, std::int64_t first, int count, const std::byte* slot) const {
   for_each_run(first, count, [&](std::int64_t index, std::int64_t offset, std::int64_t length) {
     // With a stride of 0 the whole run is one element.
-    copy_run({staged_, slot, index, 1}, {dtype_, line, offset, step_}, step_ == 0 ? 1 : length);
+    copy_run({staged_, slot, index, runs_.pitch}, {dtype_, line, offset, step_}, step_ == 0 ? 1 : length);
   });
 }
 

@@ -37,9 +37,12 @@ void widen_lines(Region& region) {
   const int first = nest.has_columns() ? nest.columns.front() : rank - 1;
   const Size length = extent_along(region, axis_set(indices(first, rank)));
   if (first == 0 || length.nominal() > 2 * short_line || !continues_before(region, first)) return;
-  // Picks the factor with the least padding and start-up cost for each original line.
+  // Picks the factor with the least padding and start-up cost for each original line. A line that ends inside a cache
+  // line also costs a copy, to align its stores.
   const auto waste = [&](std::int64_t factor) {
-    return static_cast<double>(round_up(length.factor() * factor, 64) + short_line) / static_cast<double>(factor);
+    const std::int64_t widened = length.factor() * factor;
+    const std::int64_t copy = widened % 32 != 0 ? widened / 2 : 0;
+    return static_cast<double>(round_up(widened, 32) + copy + short_line) / static_cast<double>(factor);
   };
   std::int64_t best = 1;
   for (std::int64_t factor = 2; factor * length.factor() <= max_widened_line; ++factor) {
@@ -63,7 +66,7 @@ void prefer_planes_as_lines(Region& region) {
   nest.inner_fold = 1;
 }
 
-/// Lines of single pairs, as in interleaved RoPE and upsampling, cost far more than strided ones along the axis before.
+/// Lines of single pairs, as in upsampling, cost far more than strided ones along the axis before.
 void avoid_lines_of_pairs(Region& region) {
   const int last = count_of(region.extents) - 1;
   if (last < 1 || region.nest.has_columns() || region.packs || region.extents[last] != 2 ||
@@ -92,6 +95,18 @@ void fill_along_the_longest_axis(Region& region) {
   region.nest = {{}, indices(0, count_of(region.extents)), {}};
   make_last_axis(region, std::ranges::max(indices(0, count_of(region.extents)), {},
                                           [&](int axis) { return region.extents[axis].nominal(); }));
+}
+
+/// A swap within pairs takes the axis before them into its lines too, if all sums and stores treat both axes alike.
+AxisSet joined_for_swaps(const Region& region, AxisSet swapped) {
+  const AxisSet both = swapped | swapped >> 1;
+  const auto takes_both_or_neither = [&](AxisSet axes) { return (axes & both) == 0 || (axes & both) == both; };
+  const auto is_even = [&](const Term& term) {
+    return term.kind != Term::Kind::reduce || takes_both_or_neither(term.reduced);
+  };
+  const bool joins = std::has_single_bit(swapped) && std::ranges::all_of(region.terms, is_even) &&
+                     std::ranges::all_of(region.stores, takes_both_or_neither, &Store::axes);
+  return joins ? both : swapped;
 }
 
 std::vector<bool> find_read_once(const Region& region, SymbolValues largest) {
@@ -207,12 +222,17 @@ OutputsByLoop assign_outputs(TileProgram& program) {
 }  // namespace
 
 TileProgram::TileProgram(Region whole, SymbolValues largest) : region(std::move(whole)) {
-  prefer_planes_as_lines(region);
-  widen_lines(region);
-  avoid_lines_of_pairs(region);
-  fill_along_the_longest_axis(region);
+  if (const auto swap = std::ranges::find(region.terms, Term::Kind::swap, &Term::kind); swap != region.terms.end()) {
+    swapped = swapped_axes(region, *swap);
+  } else {
+    prefer_planes_as_lines(region);
+    widen_lines(region);
+    avoid_lines_of_pairs(region);
+    fill_along_the_longest_axis(region);
+  }
   is_read_once = find_read_once(region, largest);
   columns = axis_set(region.nest.columns);
+  joined = swapped != 0 ? joined_for_swaps(region, swapped) : columns;
   for (const Term& term : region.terms) {
     const bool accumulates = term.kind == Term::Kind::reduce && term.scope != ReductionScope::batch;
     int pass = 0;
@@ -224,9 +244,8 @@ TileProgram::TileProgram(Region whole, SymbolValues largest) : region(std::move(
   materialize_costly_terms(*this);
   for (const auto& [order, outputs] : assign_outputs(*this)) {
     TileLoop loop{std::get<2>(order), std::get<0>(order)};
-    if (loop.axes != 0)
-      loop.line = (loop.axes & columns) != 0 ? region.nest.columns
-                                             : std::vector{static_cast<int>(std::bit_width(loop.axes)) - 1};
+    const int end = static_cast<int>(std::bit_width(loop.axes));
+    if (end != 0) loop.line = indices((loop.axes & joined) != 0 ? std::countr_zero(joined) : end - 1, end);
     emit_loop(*this, outputs, loop);
     loops.push_back(std::move(loop));
   }

@@ -31,7 +31,7 @@ struct TileLoop {
   AxisSet axes;
   /// How many dependent reductions finish before it runs.
   int pass;
-  /// The axes of the innermost, vectorized loop: the region's columns, or else the loop's last axis.
+  /// The axes of the innermost, vectorized loop: the program's joined axes, or else the loop's last axis.
   std::vector<int> line{};
   bool is_float64 = false;
   Chain chain{};
@@ -46,12 +46,16 @@ struct TileLoop {
 struct TileProgram {
   TileProgram(Region whole, SymbolValues largest);
 
-  /// Adds all column axes if `axes` has any, since a line spans them all.
-  AxisSet widened(AxisSet axes) const { return (axes & columns) != 0 ? axes | columns : axes; }
+  /// Adds all joined axes if `axes` has any, since a line spans them all.
+  AxisSet widened(AxisSet axes) const { return (axes & joined) != 0 ? axes | joined : axes; }
   AxisSet axes_of(int term) const { return is_read_once[term] ? region.all_axes() : widened(region.terms[term].axes); }
 
   Region region;
   AxisSet columns = 0;
+  /// The axes within which the region's swaps move elements. Neither a tile nor a strip may cut them.
+  AxisSet swapped = 0;
+  /// The axes that one line spans together: the columns, or the swapped axes.
+  AxisSet joined = 0;
   std::vector<int> passes;
   /// By term: it has an array in scratch memory.
   std::vector<bool> is_materialized;

@@ -40,6 +40,26 @@ void fill_shape(Extents& shape, const Extents& extents, AxisSet axes, std::int64
   }
 }
 
+/// A tensor that several tiles would each load as a whole, as RoPE's angles for each head, is better loaded once. So
+/// the tile takes a few indices of the axes along which that tensor repeats, and less of the others.
+void share_broadcast_loads(Extents& shape, const TileProgram& program, const Extents& extents) {
+  constexpr std::int64_t most_repeats = 16;
+  const Region& region = program.region;
+  for (int index = 0; index < count_of(region.terms); ++index) {
+    const AxisSet own = program.axes_of(index);
+    const std::int64_t elements = element_count(shape);
+    if (region.terms[index].kind != Term::Kind::load || region.is_full(own) || (region.reduced & ~own) != 0 ||
+        product_over(shape, own) != elements || (own & ~region.reduced & ~program.swapped) == 0)
+      continue;
+    const AxisSet repeated = region.all_axes() & ~own;
+    const std::int64_t repeats = std::min(product_over(extents, repeated), most_repeats);
+    const AxisSet whole = region.reduced | program.swapped;
+    fill_shape(shape, extents, repeated, repeats);
+    return fill_shape(shape, extents, own & ~whole,
+                      std::max(elements / repeats, long_run) / product_over(extents, whole));
+  }
+}
+
 Extents choose_tile_shape(const TileProgram& program, const Extents& extents) {
   const Region& region = program.region;
   const AxisSet kept = region.all_axes() & ~region.reduced;
@@ -50,6 +70,7 @@ Extents choose_tile_shape(const TileProgram& program, const Extents& extents) {
     const std::int64_t slabs_in_a_run = has_axis(region.reduced, 0) ? long_run / extents.back() : has_partials ? 4 : 0;
     fill_shape(shape, extents, kept,
                std::max(tile_elements / slab, std::min(slabs_in_a_run, max_unshared_tile / slab)));
+    if (2 * slab <= tile_elements) share_broadcast_loads(shape, program, extents);
     return shape;
   }
   const std::int64_t lines = product_over(extents, region.reduced & ~program.columns);
@@ -66,7 +87,7 @@ void split_into_chunks(Tiling& tiling, const TileProgram& program) {
   const Extents& shape = tiling.shape;
   if (program.region.reduced == 0 || element_count(shape) <= max_unshared_tile) return;
   tiling.chunk_axis = std::ranges::max(indices(0, count_of(shape)), {}, [&](int axis) {
-    return has_axis(program.region.reduced & ~program.columns, axis) ? shape[axis] : 0;
+    return has_axis(program.region.reduced & ~program.columns & ~program.swapped, axis) ? shape[axis] : 0;
   });
   const std::int64_t least = std::max(chunk_elements, 4 * min_amortized_lines * product_over(shape, program.columns));
   const auto wanted = static_cast<std::int64_t>(

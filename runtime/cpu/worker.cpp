@@ -17,12 +17,18 @@ std::int64_t offset_of(const Extents& position, const Extents& strides) {
 }
 
 /// The axis along which one run of a chain counts its lines, or -1.
-int lines_axis_of(const TileProgram& program, const TileLoop& loop, const Extents& extents) {
+int lines_axis_of(const TileProgram& program, const TileLoop& loop, const Extents& extents, std::int64_t length) {
   if (loop.line.empty()) return -1;
   int axis = loop.line.front() - 1;
-  const bool sums_columns = program.columns != 0 && !loop.reductions.empty();
-  while (!sums_columns && axis >= 0 && (!has_axis(loop.axes, axis) || extents[axis] == 1)) --axis;
-  return axis;
+  if (program.columns != 0 && !loop.reductions.empty()) return axis;
+  // Starting a run costs more than a few lines, as those of RoPE's two halves. But a line that is shorter than a group
+  // writes past its end in an array, so the lines after it must come later.
+  const std::int64_t few_lines = length < loop.chain.compiled.group ? 1 : 4;
+  int longest = -1;
+  for (; axis >= 0 && (longest < 0 || extents[longest] <= few_lines); --axis) {
+    if (has_axis(loop.axes, axis) && extents[axis] > (longest < 0 ? 1 : extents[longest])) longest = axis;
+  }
+  return longest;
 }
 
 /// Steps to the next place along `axes`, and returns false after the last.
@@ -118,10 +124,10 @@ Worker::StridedPointer Worker::open(const BoundRegion& bound, const TileLoop& lo
 }
 
 void Worker::run(const BoundRegion& bound, const TileLoop& loop, std::byte* tile_scratch) {
-  const int lines_axis = lines_axis_of(bound.program, loop, view_.extents);
   const AxisSet line = axis_set(loop.line);
   std::int64_t length = 1;
   for (const int axis : loop.line) length *= view_.extents[axis];
+  const int lines_axis = lines_axis_of(bound.program, loop, view_.extents, length);
 
   for (int index = 0; index < count_of(loop.operands); ++index) {
     const Operand& operand = loop.operands[index];

@@ -10,7 +10,8 @@ namespace {
 /// Elements by binding, each access counted by itself. An update's stores count for its output.
 Extents accessed_elements(const Program& program, SymbolValues sizes) {
   const Fusion fusion =
-      fuse(program, true, {.gemms = GemmSupport::plain, .segments = SegmentSupport::any, .swaps_neighbours = true});
+      fuse(program, true,
+           {.gemms = GemmSupport::plain, .segments = SegmentSupport::any, .swaps = SwapSupport::within_warps});
   Extents all_sizes(sizes.begin(), sizes.end());
   all_sizes.resize(fusion.symbol_count, 1);
   Extents elements(fusion.buffers.size());

@@ -78,7 +78,7 @@ class Fuser {
         across_nodes_(across_nodes),
         capabilities_(capabilities),
         hoisted_(std::move(hoisted)) {
-    state_.swaps_neighbours = capabilities.swaps_neighbours;
+    state_.swaps_neighbours = capabilities.swaps != SwapSupport::none;
   }
 
   void place(const Root& root) {
@@ -231,8 +231,9 @@ class Fuser {
     } else if (root.buffer) {
       const auto access = access_under(index_map, root.piece.value_or(state_.location_of(*root.buffer)));
       if (access)
-        result.draft.write({.term = *term, .access = {}, .is_piece = root.piece.has_value()}, *access,
-                           state_.buffers[*root.buffer].dtype);
+        result.draft.write(
+            {.term = *term, .access = {}, .is_piece = root.piece.has_value(), .shares_sectors = root.shares_sectors},
+            *access, state_.buffers[*root.buffer].dtype);
       if (!access) result.obstacle = reshape_obstacle;
     }
     if (!result.obstacle.empty()) return result;
@@ -275,6 +276,8 @@ class Fuser {
     if (alone.latest_writer >= 0) shared_bytes[alone.latest_writer] = 0;
     if (const auto sibling = last_reader_.find(alone.latest_writer); sibling != last_reader_.end())
       shared_bytes[sibling->second] = 0;
+    if (const int neighbour = root.shares_sectors ? state_.buffer_infos[*root.buffer].writer : -1; neighbour >= 0)
+      shared_bytes[neighbour] = 0;
     if (elements == 1 && alone.latest_writer < 0 && !state_.drafts.empty())
       shared_bytes[count_of(state_.drafts) - 1] = 0;
     for (const auto& [key, term] : alone.draft.terms) {

@@ -19,21 +19,33 @@ bool holds_whole_vectors(const Location& piece) {
   });
 }
 
-/// Whether no byte holds elements of both the piece and the rest.
-bool fills_whole_bytes(const Location& piece, DType dtype) {
-  const auto is_whole = [&](const Size& size) { return Size(elements_per_byte(dtype)).divides(size); };
+/// The elements of the piece that lie side by side in memory.
+Size run_of(const Location& piece) {
   const MemoryLayout& layout = piece.strides;
   std::vector<int> factors = indices(0, count_of(layout.extents));
   std::ranges::sort(factors, {}, [&](int factor) { return layout.strides[factor].nominal(); });
   Size run;
-  for (const int factor : factors) {
-    if (layout.strides[factor] == run) {
-      run = run * layout.extents[factor];
-    } else if (!is_whole(layout.strides[factor])) {
-      return false;
-    }
-  }
-  return is_whole(run) && std::ranges::all_of(piece.offsets, is_whole) &&
+  for (const int factor : factors) run = layout.strides[factor] == run ? run * layout.extents[factor] : run;
+  return run;
+}
+
+/// Whether the piece's runs are short, and end inside a sector. To write a part of a sector, memory must first read it.
+bool splits_sectors(const Location& piece, DType dtype) {
+  constexpr std::int64_t sector_bytes = 32;
+  const Size run = run_of(piece);
+  const std::int64_t bytes = bytes_of(dtype, run.factor());
+  return run.is_static() && bytes % sector_bytes != 0 && bytes < 16 * sector_bytes;
+}
+
+/// Whether no byte holds elements of both the piece and the rest.
+bool fills_whole_bytes(const Location& piece, DType dtype) {
+  const auto is_whole = [&](const Size& size) { return Size(elements_per_byte(dtype)).divides(size); };
+  const Size run = run_of(piece);
+  const auto steps_by_bytes = [&](const Size& stride) {
+    return is_whole(stride) || (stride.divides(run) && stride != run);
+  };
+  return is_whole(run) && std::ranges::all_of(piece.strides.strides, steps_by_bytes) &&
+         std::ranges::all_of(piece.offsets, is_whole) &&
          std::ranges::all_of(piece.guards, is_whole, &GuardOf<MemoryLayout>::stride);
 }
 
@@ -91,6 +103,11 @@ class PieceWriter {
            std::ranges::any_of(instruction.operands, [&](ValueId operand) { return follows_reduction(operand, seen); });
   }
 
+  bool follows_reduction(ValueId value) const {
+    std::set<ValueId> seen;
+    return follows_reduction(value, seen);
+  }
+
   /// Adds the operands of the arithmetic behind a value, as far as they are read element by element.
   void collect_operands(ValueId value, std::set<ValueId>& operands) const {
     const Instruction& instruction = state_.instructions[value];
@@ -142,8 +159,18 @@ class PieceWriter {
       skips = skips || (updated_ && (is_there(concat.operands[part], *place) || holds_concat(concat.operands[part])));
     }
     if (!pays && !skips && !(holds_whole_vectors(places[0]) && parts_share_an_operand(concat))) return false;
-    for (int part = 0; part < count_of(places); ++part) write(concat.operands[part], places[part]);
+    write_parts(concat, places);
     return true;
+  }
+
+  /// Parts that share sectors are best written by one kernel. Those with a kernel of their own then come first, so that
+  /// the others can join it.
+  void write_parts(const Instruction& concat, const std::vector<Location>& places) {
+    std::vector<int> parts = indices(0, count_of(places));
+    const bool share_sectors = !updated_ && splits_sectors(places[0], dtype_);
+    std::ranges::stable_partition(parts,
+                                  [&](int part) { return share_sectors && follows_reduction(concat.operands[part]); });
+    for (const int part : parts) write(concat.operands[part], places[part], share_sectors);
   }
 
   /// Where a slice only trims the end of a concat, as of tiles that overhang an image, guards keep the pieces inside.
@@ -166,8 +193,7 @@ class PieceWriter {
     if (own.size() != expand.shape.size()) return false;
     std::vector<int> axes = indices(0, count_of(own));
     std::erase_if(axes, [&](int axis) { return own[axis] == expand.shape[axis]; });
-    std::set<ValueId> seen;
-    if (axes.size() != 1 || !is_short_axis(expand.shape, axes[0]) || !follows_reduction(value, seen)) return false;
+    if (axes.size() != 1 || !is_short_axis(expand.shape, axes[0]) || !follows_reduction(value)) return false;
     std::vector<Location> places;
     for (int index = 0; index < expand.shape[axes[0]].factor(); ++index) {
       const auto place = sliced(to, expand.shape, axes[0], index, 1);
@@ -211,12 +237,13 @@ class PieceWriter {
     return found && *found == std::vector{place} && !place.has_lookup();
   }
 
-  void write(ValueId value, const Location& to) {
+  void write(ValueId value, const Location& to, bool shares_sectors = false) {
     if ((updated_ && is_there(value, to)) || split(value, to)) return;
     Root piece = root_;
     piece.value = value;
     piece.piece = to;
     piece.after = after_;
+    piece.shares_sectors = shares_sectors;
     place_(piece);
   }
 

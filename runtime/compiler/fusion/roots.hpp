@@ -17,6 +17,8 @@ struct Root {
   std::optional<Location> piece{};
   /// It overwrites what the drafts up to this one store.
   int after = -1;
+  /// The piece shares sectors of memory with its neighbours, so it joins their region if it can.
+  bool shares_sectors = false;
 };
 
 struct Roots {

@@ -7,6 +7,9 @@ namespace normrun {
 /// Which segments, runs of neighbouring elements in a row, a kernel can reduce.
 enum class SegmentSupport { within_warps, any };
 
+/// Which terms of `Term::Kind::swap` a kernel can compute: those whose two elements lie in one warp, or in one line.
+enum class SwapSupport { none, within_warps, within_lines };
+
 /// What a back end supports in one kernel or library call.
 struct Capabilities {
   GemmSupport gemms = GemmSupport::plain;
@@ -17,8 +20,7 @@ struct Capabilities {
   bool has_flat_loops = false;
   /// Its kernels support `ReductionScope::fold`.
   bool folds_columns = false;
-  /// Its kernels support `Term::Kind::swap`.
-  bool swaps_neighbours = false;
+  SwapSupport swaps = SwapSupport::none;
   /// Its threads store packed elements a vector at a time, and cannot share bytes. Otherwise they can, but cannot
   /// tell which bits of a byte are unused.
   bool packs_vectors = false;

@@ -180,16 +180,26 @@ bool fit_segment(Region& region, const Term& term, SegmentSupport segments) {
   return true;
 }
 
-/// Both elements must lie in one vector, or in the same place of two threads' vectors in one warp.
-bool fit_swap(Region& region, const Term& term) {
+/// A line takes all of the swap's axes, so each reduction along lines must too, and no other swap may need other lines.
+bool fits_one_line(const Region& region, const Term& swap, std::int64_t length) {
+  const AxisSet line = swapped_axes(region, swap);
+  return length <= max_swapped_line && std::ranges::all_of(region.terms, [&](const Term& term) {
+           if (term.kind == Term::Kind::swap) return term.reduced == swap.reduced;
+           return term.kind != Term::Kind::reduce || term.scope == ReductionScope::batch || (line & ~term.reduced) == 0;
+         });
+}
+
+/// On a GPU, both elements must lie in one vector, or in the same place of two threads' vectors in one warp.
+bool fit_swap(Region& region, const Term& term, SwapSupport swaps) {
   LoopNest& nest = region.nest;
   const Size distance = swap_distance(region, term);
-  const AxisSet pair = region.all_axes() & ~(term.reduced - 1);
-  if (nest.has_columns() || (pair & ~axis_set(nest.loop)) != 0 || !distance.is_static() ||
-      !std::has_single_bit(static_cast<std::uint64_t>(distance.factor())) ||
-      2 * distance.factor() > std::int64_t{warp_size} * nest.vector)
+  if (nest.has_columns() || (swapped_axes(region, term) & ~axis_set(nest.loop)) != 0 || !distance.is_static())
     return false;
-  nest.segment = std::max(nest.segment, 2 * static_cast<int>(distance.factor()));
+  const std::int64_t length = 2 * distance.factor();
+  if (swaps == SwapSupport::within_lines) return fits_one_line(region, term, length);
+  if (!std::has_single_bit(static_cast<std::uint64_t>(length)) || length > std::int64_t{warp_size} * nest.vector)
+    return false;
+  nest.segment = std::max(nest.segment, static_cast<int>(length));
   return true;
 }
 
@@ -210,7 +220,7 @@ bool fit_batch_sums(Region& region) {
   return nest.section_axes == 0 || length.factor() * count_of(reduced) <= max_section_accumulators;
 }
 
-bool assign_scopes(Region& region, SegmentSupport segments) {
+bool assign_scopes(Region& region, const Capabilities& capabilities) {
   const AxisSet inner_fold =
       region.reduced & ~axis_set(indices(0, run_start(region.reduced, true, count_of(region.extents))));
   for (Term& term : region.terms) {
@@ -219,12 +229,12 @@ bool assign_scopes(Region& region, SegmentSupport segments) {
         (!region.nest.has_columns() || (region.terms[term.operands[0]].axes & region.reduced & ~inner_fold) != 0 ||
          term.reduced != region.reduced || term.folded != inner_fold))
       return false;
-    if (term.kind == Term::Kind::swap && !fit_swap(region, term)) return false;
+    if (term.kind == Term::Kind::swap && !fit_swap(region, term, capabilities.swaps)) return false;
     if (term.kind != Term::Kind::reduce || term.scope == ReductionScope::batch || term.reduced == region.reduced)
       continue;
     term.scope = region.nest.has_columns() ? ReductionScope::column : ReductionScope::segment;
     if (term.scope == ReductionScope::column ? term.reduced != (region.reduced & ~inner_fold)
-                                             : !fit_segment(region, term, segments))
+                                             : !fit_segment(region, term, capabilities.segments))
       return false;
   }
   return fit_batch_sums(region);
@@ -263,7 +273,7 @@ std::optional<Region> with_loop_nest(Region region, const Capabilities& capabili
   } else if (!nest_as_columns(region, region.reduced, vector)) {
     nest_as_rows(region, region.reduced, vector);
   }
-  return assign_scopes(region, capabilities.segments) ? std::optional(std::move(region)) : std::nullopt;
+  return assign_scopes(region, capabilities) ? std::optional(std::move(region)) : std::nullopt;
 }
 
 }  // namespace normrun

@@ -10,6 +10,8 @@ constexpr int vector_bytes = 16;
 constexpr int warp_size = 32;
 /// Each column of a slab needs a thread to finish its statistics.
 constexpr int max_slab_columns = 1024;
+/// The longest line whose halves a kernel swaps under `SwapSupport::within_lines`.
+constexpr int max_swapped_line = 1024;
 
 /// Gives a region its loop nest and each reduction its scope. Nothing if its reductions do not fit one loop nest.
 std::optional<Region> with_loop_nest(Region region, const Capabilities& capabilities);

@@ -50,13 +50,13 @@ Passes::Passes(const Region& region) {
     ready.push_back(latest + (ends_pass(term) ? 1 : 0));
   }
   // A store in place waits for the last pass, since each pass may read its input from memory again.
-  for (const bool in_place : {false, true}) {
+  for (const bool is_last : {false, true}) {
     for (int index = 0; index < count_of(region.stores); ++index) {
       const Store& store = region.stores[index];
       if (!region.varies_along_loop(store.axes) || store.partial_stride != 0) continue;
       pass_at(ready[store.term]);
-      if (store.in_place != in_place) continue;
-      Pass& pass = in_place ? passes.back() : passes[ready[store.term]];
+      if ((store.in_place || store.shares_sectors) != is_last) continue;
+      Pass& pass = is_last ? passes.back() : passes[ready[store.term]];
       pass.stores.push_back(index);
       mark_reads(region, store.term, pass.reads);
     }

@@ -109,6 +109,8 @@ struct Store {
   bool shapes_nest = true;
   /// It writes only a part of its buffer.
   bool is_piece = false;
+  /// The piece shares sectors of memory with others. All of them are written in the last pass, and merge in the cache.
+  bool shares_sectors = false;
   /// It overwrites a scalar that all blocks read, as dropout's offset. So it waits until all of them have finished.
   bool waits_for_grid = false;
 };
@@ -162,6 +164,8 @@ struct Region {
 
 /// The distance along the loop between the two elements that a swap exchanges.
 Size swap_distance(const Region& region, const Term& swap);
+/// The swap's own axis, and all that lie inside it.
+inline AxisSet swapped_axes(const Region& region, const Term& swap) { return region.all_axes() & ~(swap.reduced - 1); }
 
 using Stage = std::variant<Region, LibraryCall>;
 

@@ -24,7 +24,7 @@ Program simplify(Program program, bool across_nodes, const Capabilities& capabil
   if (capabilities.has_flat_loops && across_nodes) program = sum_by_samples(program);
   program = simplify_algebra(program, across_nodes);
   if (capabilities.integers_widen_loops && across_nodes) program = select_small_integers_as_floats(program);
-  if (capabilities.swaps_neighbours && across_nodes) program = recognize_swaps(program);
+  if (capabilities.swaps != SwapSupport::none && across_nodes) program = recognize_swaps(program);
   if (capabilities.divides_slowly) program = hoist_reciprocals(program, across_nodes);
   return contract_multiply_adds(program, across_nodes);
 }
