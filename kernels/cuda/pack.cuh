@@ -20,6 +20,11 @@ NORMRUN_INLINE constexpr T min_of(T a, T b) {
   return b < a ? b : a;
 }
 
+template <class T>
+NORMRUN_INLINE constexpr T max_of(T a, T b) {
+  return a < b ? b : a;
+}
+
 template <class T, int Lanes>
 struct Pack {
   T lane[Lanes];

@@ -3,6 +3,7 @@
 //
 // A slab that fits the queue is read once. For a longer one, the last pass begins with the slab's end, which is still
 // in the queue. It then reads the rest backwards, since what was read last is the most likely to be in L2.
+// A sole pass goes backwards too: the kernel before has left the tensor's end in L2, and the next one wants its start.
 #pragma once
 
 #include "loop.cuh"
@@ -58,6 +59,7 @@ class QueueLoop : public Loop<Config> {
 
  private:
   static constexpr int capacity = Config::shared_steps / Config::unroll;
+  static_assert(capacity == 0 || Config::passes > 1);
   /// The most cp.async groups that the hardware can count as pending.
   static constexpr int max_pending = 63;
 
@@ -70,8 +72,9 @@ class QueueLoop : public Loop<Config> {
 
   template <int Pass>
   NORMRUN_INLINE int chunk_at(int turn) const {
+    if (Pass + 1 != Config::passes) return turn;
     const int held = min_of(chunks_, capacity);
-    return Pass == 0 || Pass + 1 != Config::passes ? turn : turn < held ? chunks_ - held + turn : chunks_ - 1 - turn;
+    return turn < held ? chunks_ - held + turn : chunks_ - 1 - turn;
   }
 
   template <int Pass, class... Readers>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "access.cuh"
+#include "stash.cuh"
 #include "thread_map.cuh"
 
 namespace normrun {
@@ -55,6 +56,9 @@ class Reader {
     for (int part = 0; part < part_count; ++part) staged_[at.slot][part] = slot(row)[part];
     if constexpr (is_shifted) sync_warp();
   }
+
+  NORMRUN_INLINE void stash() { stash_.save(slot(0)); }
+  NORMRUN_INLINE void unstash() const { stash_.restore(slot(0)); }
 
   NORMRUN_INLINE auto operator[](const Position<Index>& at) const {
     const Vector* parts = staged_[index_of(at)];
@@ -124,6 +128,7 @@ class Reader {
   Index span_;
   /// Vectors past the loop's end hold stale data. Nothing computed from them is summed or stored.
   Vector staged_[in_registers ? Config::steps : Config::unroll][part_count];
+  Stash<Vector, Stored == Storage::shared ? Config::stashed_steps : 0, Config::threads> stash_;
 };
 
 /// A tensor with one element for each slab, or for each of its columns. It is loaded one slab ahead.

@@ -1,9 +1,11 @@
 // The loop of the resident staging: two passes over a slab that is far larger than shared memory. The slab's first
 // chunks stay resident there, and the others flow through a short queue. The second pass reads those backwards, and
-// ends with the resident ones.
+// ends with the resident ones. L2 holds the slab's end, which was read last, so the two caches hold different bytes.
 //
-// L2 already holds the slab's end, which was read last. Keeping the start means that the two caches hold different
-// bytes.
+// Registers that the passes leave free are a stash. Once all slots are full, the first resident chunks move there, and
+// late chunks take their slots. So the first pass meets the chunks in this order:
+//
+//   resident | one queue's worth of streamed | late | the other streamed
 #pragma once
 
 #include "loop.cuh"
@@ -25,7 +27,7 @@ class ResidentLoop : public Loop<Config> {
   }
 
   /// Calls `body` at each of this thread's vectors. Both passes must name all readers in shared memory.
-  /// Each iteration starts copying the chunk that is needed `queued` iterations later.
+  /// Each turn starts copying the chunk that is needed `queued` turns later.
   template <int Pass, class Body, class... Readers>
   NORMRUN_INLINE void pass(Body body, Readers&... readers) {
     const Index next_number = this->number_ + this->map_.teams;
@@ -36,15 +38,14 @@ class ResidentLoop : public Loop<Config> {
       const int chunk = chunk_at<Pass>(turn);
       prefetch_turn<Pass>(turn + this->prefetch_distance, readers...);
       cp_async_wait<queued - 1>();
+      if (late_ != 0 && chunk == (Pass == 0 ? resident : 0)) (use_stash<Pass>(readers), ...);
       this->for_each_step(this->slab_, chunk * Config::unroll, [&](const auto& at) NORMRUN_INLINE {
         (this->stage(readers, at, place_of(chunk) * Config::unroll + at.slot), ...);
       });
-      if constexpr (Pass == 0) {
-        if (chunk + queued < chunks_) request_chunk(this->slab_, chunk + queued, readers...);
-      } else if (chunk >= resident + queued) {
-        request_chunk(this->slab_, chunk - queued, readers...);
-      } else if (has_next && turn + queued >= chunks_) {
-        request_chunk(next, turn + queued - chunks_, readers...);
+      if (const int ahead = turn + queued; ahead < (Pass == 0 ? chunks_ : streamed_)) {
+        request_chunk(this->slab_, chunk_at<Pass>(ahead), readers...);
+      } else if (Pass == 1 && has_next && ahead >= chunks_) {
+        request_chunk(next, ahead - chunks_, readers...);
       }
       cp_async_commit();
       this->for_each_step(this->slab_, chunk * Config::unroll, body);
@@ -59,23 +60,34 @@ class ResidentLoop : public Loop<Config> {
   }
 
  private:
+  static constexpr int slots = Config::shared_steps / Config::unroll;
   static constexpr int queued = Config::queue_steps / Config::unroll;
-  static constexpr int resident = Config::shared_steps / Config::unroll - queued;
-  static_assert(Config::passes == 2 && resident >= queued);
+  static constexpr int resident = slots - queued;
+  static constexpr int stashed = Config::stashed_steps / Config::unroll;
+  static_assert(Config::passes == 2 && resident >= queued && resident >= stashed);
 
+  /// The second pass takes the streamed chunks backwards, then the late ones, and then the resident ones.
   template <int Pass>
   NORMRUN_INLINE int chunk_at(int turn) const {
-    const int streamed = chunks_ - min_of(chunks_, resident);
-    return Pass == 0 ? turn : turn < streamed ? chunks_ - 1 - turn : turn - streamed;
+    if (Pass == 0) return turn;
+    if (turn >= streamed_) return turn - streamed_ + (turn < streamed_ + late_ ? slots : -late_);
+    const int rank = streamed_ - 1 - turn;
+    return resident + rank + (rank < queued ? 0 : stashed);
+  }
+
+  NORMRUN_INLINE static int place_of(int chunk) {
+    if (chunk < slots + stashed) return chunk < slots ? chunk : chunk - slots;
+    return resident + modulo(chunk - slots - stashed, queued);
+  }
+
+  template <int Pass, class Reader>
+  NORMRUN_INLINE static void use_stash(Reader& reader) {
+    if constexpr (stashed != 0 && Reader::storage == Storage::shared) Pass == 0 ? reader.stash() : reader.unstash();
   }
 
   template <int Pass, class... Readers>
   NORMRUN_INLINE void prefetch_turn(int turn, const Readers&... readers) const {
     if (turn < chunks_) this->prefetch_chunk(chunk_at<Pass>(turn), readers...);
-  }
-
-  NORMRUN_INLINE static int place_of(int chunk) {
-    return chunk < resident ? chunk : resident + modulo(chunk - resident, queued);
   }
 
   template <class... Inputs>
@@ -85,8 +97,9 @@ class ResidentLoop : public Loop<Config> {
     });
   }
 
-  const int own_chunks_ = (this->map_.steps - 1) / Config::unroll + 1;
-  const int chunks_ = own_chunks_ < queued ? queued : own_chunks_;
+  const int chunks_ = max_of((this->map_.steps - 1) / Config::unroll + 1, queued);
+  const int late_ = min_of(max_of(chunks_ - slots, 0), stashed);
+  const int streamed_ = max_of(chunks_ - resident - late_, 0);
 };
 
 }  // namespace normrun

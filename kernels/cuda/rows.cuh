@@ -17,7 +17,14 @@ class Rows : public LoopOf<Config> {
   struct Reduction : Accumulator {
     template <class Values>
     NORMRUN_INLINE void add(const Position<Index>& at, const Values& values) {
-      if (at.inside) this->template add_along<Config::vector>(values, at.count);
+      if constexpr (ThreadMap<Config>::is_fixed && Config::whole_vectors) {
+        // With a branch here, ptxas would start the last step's loads only after the other steps' arithmetic.
+        Accumulator next = *this;
+        next.template add_along<Config::vector>(values, at.count);
+        static_cast<Accumulator&>(*this) = either<Accumulator>(at.inside, next, *this);
+      } else if (at.inside) {
+        this->template add_along<Config::vector>(values, at.count);
+      }
     }
   };
 

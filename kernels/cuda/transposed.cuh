@@ -3,6 +3,7 @@
 #pragma once
 
 #include "access.cuh"
+#include "stash.cuh"
 #include "thread_map.cuh"
 
 namespace normrun {
@@ -34,6 +35,8 @@ class TransposedReader {
   }
 
   NORMRUN_INLINE void take(const Position<Index>& at, int row) { staged_[at.slot] = *slot(row); }
+  NORMRUN_INLINE void stash() { stash_.save(slot(0)); }
+  NORMRUN_INLINE void unstash() const { stash_.restore(slot(0)); }
 
   /// All steps of the run must be in registers.
   NORMRUN_INLINE auto operator[](const Position<Index>& at) const {
@@ -74,6 +77,7 @@ class TransposedReader {
   Offset offset_;
   int ring_;
   Share staged_[in_registers ? Config::steps : Config::unroll];
+  Stash<Share, Stored == Storage::shared ? Config::stashed_steps : 0, Config::threads> stash_;
 };
 
 /// Collects the tile, and stores it at the run's last step.

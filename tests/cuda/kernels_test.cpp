@@ -206,6 +206,10 @@ std::vector<Form> every_form() {
       {norm_graph("batchnorm", "32, 32, 32", last), 40, {"grid", "resident"}},
       {norm_graph("instancenorm", "72, 40, 40", last), 9, {"cluster", "resident", "persistent"}},
       {norm_graph("batchnorm", "5, 32, 32", plain), 30, {"resident", "persistent"}},
+      // These slabs leave out the stash, fill a part of it, and overflow it.
+      {norm_graph("batchnorm", "32, 32, 32", last), 8, {"grid", "stash"}},
+      {norm_graph("instancenorm", "16, 96, 96", last), 9, {"cluster=2 ", "stash", "persistent"}},
+      {batchnorm_into_channels_last(), 400, {"transposes", "stash"}},
       {joined_and_masked_batchnorm(), 20, {"grid", "resident"}},
       {batchnorm_of_two_layouts(DType::float16, true), 9, {"transposes", "unroll=8", "cluster", "!depth"}},
       {batchnorm_of_two_layouts(DType::float32, false), 31, {"transposes", "queue", "depth", "grid"}},

@@ -25,21 +25,17 @@ std::string as_identifier(const std::string& name) {
 
 /// C++'s keywords, and the lower-case names that generated code uses itself.
 constexpr std::string_view reserved_words =
-    " alignas alignof and and_eq args asm at auto bfloat16 bitand bitor bool boolean break case catch char char16_t "
-    "char32_t char8_t class co_await co_return co_yield compl concept const const_cast consteval constexpr constinit "
-    "continue decltype default delete do double dynamic_cast else enum explicit export extern false float float16 "
-    "float32 "
-    "at_each_element bit in_bfloat16 blocked_offset integer last_mentions float4_e2m1fn float8_e8m0fnu int8 is_within "
-    "one_hot "
-    "place_in run products stored sums widen_one widen narrow loaded parameters load_parameters totals partials load "
-    "finish prefetch convert matrix count vector_at store_vector "
-    "zeros "
-    "float64 float8_e4m3fn float8_e5m2 for friend goto if infinity inline int int32 int64 linux long math modulo "
-    "mutable "
-    "namespace narrow_one new noexcept not not_a_number not_eq nullptr operator or or_eq params private product_of "
-    "protected public quotient register reinterpret_cast requires return round_to short signed sizeof static "
-    "static_assert static_cast struct switch template this thread_local throw tile true try typedef typeid typename "
-    "typeof union unix unsigned using virtual void volatile wchar_t while xor xor_eq ";
+    " alignas alignof and and_eq args asm at at_each_element auto bfloat16 bit bitand bitor blocked_offset bool "
+    "boolean break case catch char char16_t char32_t char8_t class co_await co_return co_yield compl concept const "
+    "const_cast consteval constexpr constinit continue convert count decltype default delete do double dynamic_cast "
+    "else enum explicit export extern false finish float float16 float32 float4_e2m1fn float64 float8_e4m3fn "
+    "float8_e5m2 float8_e8m0fnu for friend goto if in_bfloat16 infinity inline int int32 int64 int8 integer is_within "
+    "last_mentions linux load load_parameters loaded long math matrix modulo mutable namespace narrow narrow_one new "
+    "noexcept not not_a_number not_eq nullptr one_hot operator or or_eq parameters params partials place_in prefetch "
+    "private product_of products protected public quotient register reinterpret_cast requires return round_to run "
+    "short signed sizeof static static_assert static_cast store_vector stored struct sums switch template this "
+    "thread_local throw tile totals true try typedef typeid typename typeof union unix unsigned using vector_at "
+    "virtual void volatile wchar_t while widen widen_one xor xor_eq zeros ";
 
 std::string numbered(const std::string& word, std::set<std::string>& taken) {
   std::string name = word;

@@ -27,6 +27,24 @@ std::string bare(const std::string& expression) {
   return expression.starts_with('(') ? expression.substr(1, expression.size() - 2) : expression;
 }
 
+/// Whether the term is a cast to bfloat16 that a kernel computes with its operand, two lanes to an instruction: the
+/// sum, difference or product of two bfloat16 values, which nothing reads unrounded.
+bool rounds_in_pairs(const Region& region, int term) {
+  const Term& cast = region.terms[term];
+  if (cast.kind != Term::Kind::cast || cast.dtype != DType::bfloat16) return false;
+  const int unrounded = cast.operands[0];
+  const Term& arithmetic = region.terms[unrounded];
+  const auto is_bfloat16 = [&](int operand) {
+    return region.terms[operand].dtype == DType::bfloat16 && region.terms[operand].kind != Term::Kind::host;
+  };
+  const auto reads_unrounded = [&](const Term& other) {
+    return &other != &cast && contains(other.operands, unrounded);
+  };
+  return arithmetic.kind == Term::Kind::pointwise && arithmetic.dtype == DType::float32 &&
+         contains(std::array{Pointwise::add, Pointwise::sub, Pointwise::mul}, arithmetic.function) &&
+         std::ranges::all_of(arithmetic.operands, is_bfloat16) && std::ranges::none_of(region.terms, reads_unrounded);
+}
+
 }  // namespace
 
 std::string literal(const Number& number, DType dtype) {

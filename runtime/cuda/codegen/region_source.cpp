@@ -103,8 +103,8 @@ struct Arguments {{
            fmt::format("bool shares_launch = {}, is_prologue = {}", shares_launch, kept_.has_value())});
     Lines staging{fmt::format("StagingKind staging = StagingKind::{}",
                               std::visit([](const auto& kind) { return kind.name; }, schedule_.staging)),
-                  fmt::format("int steps = {}, unroll = {}, shared_steps = {}", count(loop.steps), loop.unroll,
-                              loop.shared_steps)};
+                  fmt::format("int steps = {}, unroll = {}, shared_steps = {}, stashed_steps = {}", count(loop.steps),
+                              loop.unroll, loop.shared_steps, loop.stashed_steps)};
     append_all(staging, rules_of(schedule_).constants(schedule_, workload_));
     group("Where it waits between passes.", staging);
     group("Shared memory, in bytes.", {fmt::format("int accumulator_bytes = {}, store_offset = {}, pacer_offset = {}",

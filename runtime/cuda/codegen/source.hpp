@@ -34,7 +34,7 @@ struct ScheduledRegion {
   Schedule schedule;
   /// For the prologue of products: the buffer of their `a`, which it leaves in shared memory.
   std::optional<int> kept{};
-  /// Of a grid team, as its launch grid says at the expected sizes. Either way is right at any sizes.
+  /// Whether a grid team merges its columns in one round. The expected sizes decide; either way is right at any sizes.
   bool merges_directly = false;
 };
 

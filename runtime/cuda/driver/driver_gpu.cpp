@@ -27,7 +27,7 @@ std::shared_ptr<Resource> owned(CUcontext context, Resource* resource, Destroy d
           }};
 }
 
-/// By programmatic dependent launch. For a cooperative launch, that is tested only with the drivers of CUDA 13.
+/// Whether the kernel may start by programmatic dependent launch. Cooperative ones are tested only under CUDA 13.
 bool can_overlap(const Target& target, const KernelShape& shape) {
   return target.arch >= 90 && (!shape.cooperative || target.driver_major >= 13);
 }

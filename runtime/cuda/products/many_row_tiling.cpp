@@ -5,6 +5,7 @@
 #include "base/algorithms.hpp"
 #include "base/dtype.hpp"
 #include "cuda/products/tiling.hpp"
+#include "cuda/schedule/cost/cost_model.hpp"
 
 namespace normrun::cuda {
 namespace {
@@ -22,9 +23,6 @@ constexpr double library_start = 5;
 constexpr double longest_unrolled = 12;
 /// A good kernel takes this much longer than its bytes would at the memory's peak.
 constexpr double memory_slowdown = 1.15;
-
-/// Two kinds of work that run side by side, and get in each other's way where they take about as long.
-double overlapped(double first, double second) { return std::pow(std::pow(first, 6) + std::pow(second, 6), 1.0 / 6); }
 
 class ManyRowTiler {
  public:
@@ -121,10 +119,12 @@ class ManyRowTiler {
     // The epilogue's warps access half a cache line of each row at a time.
     const double epilogue_lines =
         static_cast<double>(bytes - row_bytes() - matrices_ * weight_bytes()) / (cache_line_bytes / 2.0);
-    const double on_sm = std::max(static_cast<double>(rounds) * overlapped(products, std::max(prologue, epilogue)),
-                                  epilogue_lines / sm_lines_a_microsecond / blocks);
+    const double on_sm =
+        std::max(static_cast<double>(rounds) * soft_maximum(std::array{products, std::max(prologue, epilogue)}),
+                 epilogue_lines / sm_lines_a_microsecond / blocks);
     // Nothing overlaps the first tile's products or the last one's epilogue.
-    return kernel_start * (part_.reduces() ? 3 : 1) + std::min(products, epilogue) + overlapped(on_sm, moving(bytes));
+    return kernel_start * (part_.reduces() ? 3 : 1) + std::min(products, epilogue) +
+           soft_maximum(std::array{on_sm, moving(bytes)});
   }
 
   const ProductKernel& kernel_;

@@ -24,7 +24,7 @@ bool is_too_long(const Schedule& schedule, const Workload& workload) {
 auto sort_key(const Schedule& schedule) {
   const LoopShape loop = schedule.loop();
   return std::tuple(schedule.block.rows, schedule.block.reduce_threads, schedule.block.column_threads, loop.steps,
-                    loop.unroll, loop.shared_steps, schedule.kind() == StagingKind::resident, schedule.team(),
+                    loop.unroll, loop.held_steps(), schedule.kind() == StagingKind::resident, schedule.team(),
                     schedule.cooperation.size, schedule.blocks_per_sm, schedule.persistent, schedule.transposes);
 }
 

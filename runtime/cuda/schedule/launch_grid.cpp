@@ -13,7 +13,8 @@ std::int64_t grid_team_size(const Schedule& schedule, const Workload& workload, 
   constexpr std::int64_t min_steps = 4;
   const std::int64_t most = std::clamp<std::int64_t>(block_steps / min_steps, 1, capacity);
   // Under resident staging, L2 holds about as much of the slab as shared memory does.
-  const std::int64_t held = schedule.loop().shared_steps * (schedule.kind() == StagingKind::resident ? 2 : 1);
+  const LoopShape loop = schedule.loop();
+  const std::int64_t held = loop.held_steps() + (schedule.kind() == StagingKind::resident ? loop.shared_steps : 0);
   const std::int64_t least = held != 0 ? std::min(divide_up(block_steps, held), capacity) : most;
   if (workload.batch_invariant) return least;
   const std::int64_t waves = divide_up(slabs, held != 0 || workload.passes > 1 ? capacity / least : capacity);
@@ -26,7 +27,7 @@ std::int64_t stagger_bytes(const Schedule& schedule, const Workload& workload, c
   if (schedule.team() == Team::block || grid.slabs <= grid.resident_teams ||
       (schedule.team() == Team::grid && schedule.kind() == StagingKind::resident))
     return 0;
-  const std::int64_t held_steps = std::min<std::int64_t>(grid.steps, schedule.loop().shared_steps * 5 / 4);
+  const std::int64_t held_steps = std::min<std::int64_t>(grid.steps, schedule.loop().held_steps() * 5 / 4);
   return held_steps * shared_step_bytes(schedule, workload) * grid.team_size;
 }
 

@@ -104,6 +104,12 @@ int estimated_registers(const Schedule& schedule, const Workload& workload) {
   return registers + workload.batch_sum_words * rules_of(schedule).elements_per_thread(schedule, workload);
 }
 
+int register_limit(int threads_per_sm) {
+  // Each of the four warp schedulers has a quarter of the registers, and gives them to a warp in units of 8 a thread.
+  const auto threads = static_cast<int>(round_up(threads_per_sm, 4 * warp_size));
+  return std::min(max_thread_registers, registers_per_sm / threads / 8 * 8);
+}
+
 int blocks_by_registers(const Schedule& schedule, const Workload& workload) {
   const auto registers = static_cast<int>(round_up(estimated_registers(schedule, workload), 8));
   // Each of the four warp schedulers has a quarter of the registers, and holds whole warps.

@@ -30,7 +30,9 @@ bool copies_through_l1(const Schedule& schedule, const Workload& workload);
 /// The shared memory that a launch asks for. It may be more than the kernel uses, to cap the occupancy.
 int launch_shared_bytes(const Schedule& schedule, const Workload& workload, const Target& target);
 
-/// Registers that a thread is expected to need, and the occupancy that they allow.
+/// The most registers that a thread may have while an SM holds so many threads.
+int register_limit(int threads_per_sm);
+/// Registers that a thread is expected to need beside its stash, and the occupancy that they allow.
 int estimated_registers(const Schedule& schedule, const Workload& workload);
 int blocks_by_registers(const Schedule& schedule, const Workload& workload);
 

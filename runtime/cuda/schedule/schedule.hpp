@@ -26,6 +26,10 @@ struct LoopShape {
   int unroll;
   /// Steps that shared memory holds.
   int shared_steps;
+  /// Further steps that spare registers hold for shared memory.
+  int stashed_steps = 0;
+
+  int held_steps() const { return shared_steps + stashed_steps; }
 };
 
 // Each staging kind lists its fields for printing and parsing. Its rules are in staging/, in the file of its name.
@@ -89,16 +93,19 @@ struct QueueStaging {
   bool operator==(const QueueStaging&) const = default;
 };
 
-/// The start of a very long slab stays in shared memory, beside a short queue for the rest.
+/// The start of a very long slab stays in shared memory and spare registers, beside a short queue for the rest.
 struct ResidentStaging {
   static constexpr const char* name = "resident";
   int unroll = 1;
-  /// Both in steps.
+  /// All three in steps.
   int resident = 0;
   int depth = 0;
+  int stash = 0;
 
-  LoopShape loop() const { return {0, unroll, resident + depth}; }
-  void fields(auto&& field) { field("unroll", unroll), field("resident", resident), field("depth", depth); }
+  LoopShape loop() const { return {0, unroll, resident + depth, stash}; }
+  void fields(auto&& field) {
+    field("unroll", unroll), field("resident", resident), field("depth", depth), field("stash", stash);
+  }
   bool operator==(const ResidentStaging&) const = default;
 };
 

@@ -113,22 +113,6 @@ void classify_rows(const Region& region, Workload& workload) {
 
 }  // namespace
 
-bool rounds_in_pairs(const Region& region, int term) {
-  const Term& cast = region.terms[term];
-  if (cast.kind != Term::Kind::cast || cast.dtype != DType::bfloat16) return false;
-  const int unrounded = cast.operands[0];
-  const Term& arithmetic = region.terms[unrounded];
-  const auto is_bfloat16 = [&](int operand) {
-    return region.terms[operand].dtype == DType::bfloat16 && region.terms[operand].kind != Term::Kind::host;
-  };
-  const auto reads_unrounded = [&](const Term& other) {
-    return &other != &cast && contains(other.operands, unrounded);
-  };
-  return arithmetic.kind == Term::Kind::pointwise && arithmetic.dtype == DType::float32 &&
-         contains(std::array{Pointwise::add, Pointwise::sub, Pointwise::mul}, arithmetic.function) &&
-         std::ranges::all_of(arithmetic.operands, is_bfloat16) && std::ranges::none_of(region.terms, reads_unrounded);
-}
-
 Workload::Workload(const Region& region)
     : nest(region.nest),
       batches(extent_along(region, axis_set({nest.batch.begin() + nest.section_axes, nest.batch.end()}))),

@@ -45,13 +45,9 @@ struct ScatteredAccess {
 /// Instructions for one element.
 struct InstructionMix {
   double all = 0;
-  /// Those of them that take the special function unit, which has an eighth of the others' rate.
+  /// The instructions that take the special function unit, which has an eighth of the other units' rate.
   double special = 0;
 };
-
-/// Whether the term is a cast to bfloat16 that a kernel computes with its operand, two lanes to an instruction: the
-/// sum, difference or product of two bfloat16 values, which nothing reads unrounded.
-bool rounds_in_pairs(const Region& region, int term);
 
 /// What the choice of a schedule needs to know of a region.
 struct Workload {
@@ -86,7 +82,7 @@ struct Workload {
   int widest_batch_sum = 0;
   /// Arithmetic on one element, over all passes.
   int operations = 0;
-  /// The same in instructions: over all passes, and in the last pass alone.
+  /// Instructions for one element: over all passes, and in the last pass alone.
   InstructionMix instructions{};
   double last_pass_instructions = 0;
   /// The number of terms that are computed once for a slab, and of per-column values that are broadcast to the passes.

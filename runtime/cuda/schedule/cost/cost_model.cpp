@@ -26,15 +26,14 @@ const CostWeights& weights_for(const Target& target) {
   return tables.at(tables.contains(target.arch) ? target.arch : 90);
 }
 
-/// Limits that are nearly reached together also hinder each other.
+}  // namespace
+
 double soft_maximum(std::span<const double> times) {
   constexpr double power = 6;
   double sum = 0;
   for (const double time : times) sum += std::pow(time, power);
   return std::pow(sum, 1 / power);
 }
-
-}  // namespace
 
 std::vector<WeightedWorkload> cases_to_rank_for(Workload workload) {
   if (!workload.batch_invariant || workload.sums_over_batch()) return {{workload, 1}};

@@ -4,6 +4,9 @@
 
 namespace normrun::cuda {
 
+/// The time of kinds of work that run side by side. They get in each other's way where they take about as long.
+double soft_maximum(std::span<const double> times);
+
 double expected_microseconds(const Schedule& schedule, const Workload& workload, const Target& target,
                              SymbolValues sizes);
 

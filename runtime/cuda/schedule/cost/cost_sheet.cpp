@@ -34,7 +34,7 @@ CostSheet::CostSheet(const Schedule& of_schedule, const Workload& of_workload, c
       resident_blocks(real(std::min(usable_capacity(schedule, workload, target), grid.blocks))),
       busy_sms(std::min<double>(target.sm_count, resident_blocks)),
       waves(real(workload.sections.value(sizes)) * real(grid.slabs) * real(grid.team_size) / resident_blocks),
-      held(loop.steps != 0 ? 1 : std::min(1.0, loop.shared_steps / real(grid.steps))),
+      held(loop.steps != 0 ? 1 : std::min(1.0, loop.held_steps() / real(grid.steps))),
       memory_microseconds(target.microseconds_to_move((workload.loaded_bytes() + workload.stored_bytes) * vectors)) {
   constexpr double lanes_per_sm = 128;
   instruction_microseconds =

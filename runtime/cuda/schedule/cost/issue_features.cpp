@@ -8,9 +8,8 @@ namespace {
 /// The estimate of registers is rough, so the chance of spills grows as it nears the limit.
 void add_spills(CostSheet& sheet, double steps) {
   const Schedule& schedule = sheet.schedule;
-  const int limit =
-      std::min(max_thread_registers, registers_per_sm / (schedule.threads() * schedule.blocks_per_sm) / 8 * 8);
-  const double slack = limit - estimated_registers(schedule, sheet.workload);
+  const double slack =
+      register_limit(schedule.threads() * schedule.blocks_per_sm) - estimated_registers(schedule, sheet.workload);
   const double temporaries = std::min(sheet.workload.last_pass_instructions, 32.0);
   sheet.add_instructions("issue.registers_over_limit", steps * -slack);
   if (sheet.loop.steps != 0) return;

@@ -32,6 +32,9 @@ void add_reduction_costs(CostSheet& sheet) {
     sheet.add_per_wave("latency.row_reduction_across_warps",
                        workload.reductions * if_so(schedule.block.reduce_threads > warp_size));
     sheet.add_per_wave("latency.row_cluster", workload.reductions * is_cluster);
+    sheet.add_stretch("memory.row_cluster_of_short_lives",
+                      is_cluster * if_so(!schedule.persistent) * std::log2(team_size) / sheet.loop.steps);
+    sheet.add_stretch("memory.row_cluster_of_16", if_so(team_size >= 16 && !schedule.persistent));
     sheet.add_per_wave("latency.row_cluster_size", workload.reductions * is_cluster * team_size);
   }
 }

@@ -26,6 +26,7 @@ class ResidentRules final : public StagingRules {
     sheet.add_stretch("memory.resident_blocks", sheet.schedule.blocks_per_sm - 1);
     sheet.add_stretch("memory.resident_ends_with_its_slab", if_so(!sheet.schedule.persistent && sheet.waves > 1));
     sheet.add_per_wave("serial.resident_turnaround", 1);
+    sheet.add_per_wave("serial.stash", sheet.loop.stashed_steps / 64.0);
   }
 
   Storage storage_of(const Schedule& schedule, const LoopInput& input) const override {
@@ -48,9 +49,28 @@ class ResidentRules final : public StagingRules {
         const int depth = std::max(steps_in_flight / unroll, 2) * unroll;
         const int resident = room / unroll * unroll - depth;
         schedule.staging = ResidentStaging{unroll, resident, depth};
-        if (depth <= 2 * steps_in_flight && depth <= resident) list.add(schedule, blocks);
+        if (depth <= 2 * steps_in_flight && depth <= resident && list.add(schedule, blocks))
+          add_with_stash(list, schedule, blocks);
       }
     }
+  }
+
+  static void add_with_stash(CandidateList& list, Schedule schedule, int blocks) {
+    const Workload& workload = list.workload();
+    int step_registers = 0;
+    for (const LoopInput& input : workload.inputs) {
+      if (cuda::storage_of(schedule, input) != Storage::shared) continue;
+      // A shifted vector lies partly in the next thread's slot.
+      if (input.pattern == AccessPattern::shifted) return;
+      step_registers += input.words();
+    }
+    // The estimate leaves ptxas room to spare. Where that is wrong, it spills the stash first, which it touches least.
+    constexpr int overestimate = 16;
+    const int spare =
+        register_limit(schedule.threads() * blocks) - estimated_registers(schedule, workload) + overestimate;
+    auto& staging = std::get<ResidentStaging>(schedule.staging);
+    staging.stash = std::min(spare / step_registers / staging.unroll * staging.unroll, staging.resident);
+    if (4 * staging.stash >= staging.resident) list.add(schedule, blocks);
   }
 };
 

@@ -46,9 +46,9 @@ inline Storage storage_of(const Schedule& schedule, const LoopInput& input) {
   return rules_of(schedule).storage_of(schedule, input);
 }
 
-/// Of an input in an unrolled loop, where full-size ones go to `full_size` if cp.async can copy them.
+/// Where an input stays in an unrolled loop. A full-size one goes to `full_size` if cp.async can copy it.
 Storage unrolled_storage(const Schedule& schedule, const LoopInput& input, bool holds_parameters, Storage full_size);
-/// Of an input that an open loop does not take through shared memory.
+/// Where an input stays if an open loop does not take it through shared memory.
 Storage unqueued_storage(const LoopInput& input);
 
 }  // namespace normrun::cuda
