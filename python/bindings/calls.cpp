@@ -12,6 +12,7 @@
 #include <normrun/function.hpp>
 #include <set>
 
+#include "backend/device.hpp"
 #include "base/error.hpp"
 #include "dlpack_exchange.hpp"
 
@@ -40,7 +41,7 @@ class ArrayCall {
         address_(std::move(address)),
         stream_(std::move(stream)),
         wait_(std::move(wait)),
-        runs_on_host_(!call_.plan().device().starts_with("cuda")),
+        runs_on_host_(!is_gpu(call_.plan().device())),
         has_workspace_(!runs_on_host_ && call_.plan().workspace_bytes() != 0) {
     const Plan& plan = call_.plan();
     std::set<Slot> written;

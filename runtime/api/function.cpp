@@ -89,7 +89,7 @@ class Function::State {
     lock.unlock();
     Plan plan = source.compile();
     // A captured CUDA graph may still use a GPU's plan, so that is never dropped. Other plans go with their calls.
-    if (!key.empty() && !plan.device().starts_with("cuda")) return plan;
+    if (!key.empty() && !is_gpu(plan.device())) return plan;
     lock.lock();
     plan = plans_.try_emplace({plan.device(), key}, plan).first->second;
     return plans_.try_emplace({source.options.device, key}, plan).first->second;

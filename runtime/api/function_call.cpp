@@ -17,7 +17,7 @@ class Function::Call::State {
       : plan(std::move(given_plan)),
         sizes(map_to_vector(Internals::state_of(plan).program().symbols,
                             [&](const Symbol& symbol) { return sizes_by_name.at(symbol.name); })),
-        host_workspaces_(plan.device().starts_with("cuda") ? nullptr : std::move(workspaces)) {
+        host_workspaces_(is_gpu(plan.device()) ? nullptr : std::move(workspaces)) {
     for (const ArrayView& array : given) add_argument(plan.slot(array.name));
     for (const Slot slot : plan.outputs()) {
       if (tensor(slot).updates || std::ranges::count(arguments_, slot, &Argument::slot) != 0) continue;

@@ -9,6 +9,9 @@
 
 namespace normrun {
 
+/// Whether a device's name, such as "cuda:0", is a GPU's, whose runs go on after they return.
+inline bool is_gpu(std::string_view device) { return device.starts_with("cuda"); }
+
 /// Device memory, freed with its last owner.
 using Allocation = std::shared_ptr<std::byte>;
 

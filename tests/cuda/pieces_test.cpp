@@ -34,8 +34,19 @@ Graph softmax_with_mask() {
   return graph;
 }
 
+/// A pixel's 24 copied channels and its 24 normalized ones share a sector.
+Graph copy_beside_a_batchnorm() {
+  Graph graph;
+  const auto input = [&](const char* name) {
+    return graph.input(name, {5, 24, 9, 9}, DType::bfloat16, {.layout = Layout::channels_last});
+  };
+  graph.output("y", graph.concat({input("skip"), graph.relu(graph.batchnorm(input("x")).y)}, 1), DType::bfloat16,
+               {.layout = Layout::channels_last});
+  return graph;
+}
+
 void check_pieces(const Where& where) {
-  for (const Graph& graph : {cropped_tiles(), padded_odd_rows(), softmax_with_mask()}) {
+  for (const Graph& graph : {cropped_tiles(), padded_odd_rows(), softmax_with_mask(), copy_beside_a_batchnorm()}) {
     INFO(graph.to_json());
     const Job job = where.job(graph);
     CHECK(summary_of(job.plan()).kernels.size() == 1);

@@ -36,6 +36,7 @@ PHYSICAL = (
     "issue.arithmetic",
     "issue.lines_loaded",
     "issue.lines_stored",
+    "latency.wave",
     "memory.read",
     "memory.reread_from_dram",
     "memory.unaligned_stores",

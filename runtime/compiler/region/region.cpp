@@ -99,6 +99,16 @@ int accumulator_of(const Region& region, int reduction) {
   return static_cast<int>(first - region.terms.begin());
 }
 
+std::vector<bool> terms_behind(const Region& region, const std::vector<int>& terms) {
+  std::vector<bool> is_behind(region.terms.size());
+  for (const int term : terms) is_behind[term] = true;
+  for (int index = count_of(is_behind) - 1; index >= 0; --index) {
+    if (!is_behind[index] || region.terms[index].kind == Term::Kind::reduce) continue;
+    for (const int operand : region.terms[index].operands) is_behind[operand] = true;
+  }
+  return is_behind;
+}
+
 bool varies_in_loop(const Region& region, int term) {
   return region.varies_along_loop(region.terms[term].axes) && !ends_pass(region.terms[term]);
 }

@@ -203,6 +203,9 @@ int accumulator_of(const Region& region, int reduction);
 /// Whether the region has no term that depends on an element's position or on its neighbours, and no guard.
 bool is_plain_arithmetic(const Region& region);
 
+/// By term: whether it is one of `terms`, or an operand of one at any depth. It does not look behind reductions.
+std::vector<bool> terms_behind(const Region& region, const std::vector<int>& terms);
+
 /// Whether a term is computed for each step of a pass, rather than once a slab.
 bool varies_in_loop(const Region& region, int term);
 Size extent_along(const Region& region, AxisSet axes);

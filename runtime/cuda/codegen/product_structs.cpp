@@ -163,15 +163,11 @@ class StructWriter {
   }
 
   /// The loads that these terms need, short of any reduction.
-  std::vector<int> loads_behind(std::vector<int> terms) const {
-    for (std::size_t next = 0; next < terms.size(); ++next) {
-      if (region_.terms[terms[next]].kind == Term::Kind::reduce) continue;
-      for (const int operand : region_.terms[terms[next]].operands) append_once(terms, operand);
-    }
-    std::erase_if(terms, [&](int index) { return region_.terms[index].kind != Term::Kind::load; });
-    std::ranges::sort(terms);
-    terms.erase(std::unique(terms.begin(), terms.end()), terms.end());
-    return terms;
+  std::vector<int> loads_behind(const std::vector<int>& terms) const {
+    const std::vector<bool> is_behind = terms_behind(region_, terms);
+    std::vector<int> loads = indices(0, count_of(is_behind));
+    std::erase_if(loads, [&](int index) { return !is_behind[index] || region_.terms[index].kind != Term::Kind::load; });
+    return loads;
   }
 
   /// Adds what lies at a `Place` to these loads, and returns the expression of its value.

@@ -54,13 +54,18 @@ bool reduces_rows(const Region& region, const Access& result, const Gemm& gemm) 
 
 /// The bytes that the work on one element loads, apart from the products' results.
 int bytes_loaded_beside(const std::vector<Product>& products, const Region& region) {
-  std::vector<bool> is_needed(region.terms.size());
-  for (const Store& store : region.stores) is_needed[store.term] = is_needed[store.term] || region.is_full(store.axes);
+  std::vector<int> wanted;
+  for (const Store& store : region.stores) {
+    if (region.is_full(store.axes)) wanted.push_back(store.term);
+  }
+  for (const Term& term : region.terms) {
+    if (term.kind == Term::Kind::reduce) wanted.push_back(term.operands[0]);
+  }
+  const std::vector<bool> is_needed = terms_behind(region, wanted);
   int bytes = 0;
-  for (int index = count_of(region.terms) - 1; index >= 0; --index) {
+  for (int index = 0; index < count_of(region.terms); ++index) {
     const Term& term = region.terms[index];
-    if (!is_needed[index] && term.kind != Term::Kind::reduce) continue;
-    for (const int operand : term.operands) is_needed[operand] = true;
+    if (!is_needed[index]) continue;
     const bool is_result = std::ranges::find(products, term.access.buffer, &Product::result) != products.end();
     bytes += term.kind == Term::Kind::load && term.axes != 0 && !is_result ? bytes_of(term.dtype) : 0;
   }

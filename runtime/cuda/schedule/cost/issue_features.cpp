@@ -28,17 +28,8 @@ void add_issue_costs(CostSheet& sheet) {
   sheet.add_instructions("issue.arithmetic", elements * mix.all);
   sheet.add_instructions("issue.special_functions", elements * mix.special);
   double accesses = workload.full_stores;
-  double gathers = 0;
-  for (const ScatteredAccess& access : workload.scattered)
-    gathers += if_so(access.is_store) / access.width(sheet.schedule);
-  for (const LoopInput& input : workload.inputs) {
-    accesses += input.reads;
-    const AccessPattern pattern = sheet.schedule.as_run(input.pattern);
-    gathers += if_so(pattern == AccessPattern::scattered) * input.reads;
-    gathers += if_so(pattern == AccessPattern::transposed) * input.reads / transposed_steps;
-  }
+  for (const LoopInput& input : workload.inputs) accesses += input.reads;
   sheet.add_instructions("issue.accesses", steps * accesses);
-  sheet.add_instructions("issue.scattered_accesses", elements * gathers);
   if (!workload.nest.has_columns()) {
     sheet.add_instructions("issue.row_reductions",
                            workload.reductions * workload.accumulator_bytes *

@@ -18,6 +18,9 @@ void add_reduction_costs(CostSheet& sheet) {
     const double width = schedule.block.column_threads * workload.nest.vector / 64.0 * workload.accumulator_bytes / 12;
     sheet.add("serial.column_reduction_threads", count * schedule.threads() / 512 * workload.accumulator_bytes / 12);
     sheet.add("serial.column_reduction_width", count * width);
+    sheet.add("serial.column_reduction_idle_threads",
+              if_so(sheet.grid.length < schedule.block.reduce_threads * team_size));
+    sheet.add("serial.column_sums_in_short_runs", if_so(workload.passes == 1) * 2 / schedule.block.column_threads);
     sheet.add("serial.column_reduction_not_unrolled", count * if_so(sheet.loop.unroll == 1));
     sheet.add("serial.column_broadcasts", count * workload.broadcasts);
     sheet.add("serial.column_cluster_words", count * is_cluster * width * team_size);
@@ -34,7 +37,6 @@ void add_reduction_costs(CostSheet& sheet) {
     sheet.add_per_wave("latency.row_cluster", workload.reductions * is_cluster);
     sheet.add_stretch("memory.row_cluster_of_short_lives",
                       is_cluster * if_so(!schedule.persistent) * std::log2(team_size) / sheet.loop.steps);
-    sheet.add_stretch("memory.row_cluster_of_16", if_so(team_size >= 16 && !schedule.persistent));
     sheet.add_per_wave("latency.row_cluster_size", workload.reductions * is_cluster * team_size);
   }
 }
@@ -50,8 +52,9 @@ void add_launch_costs(CostSheet& sheet) {
   if (sheet.loop.steps != 0)
     sheet.add("serial.work_of_a_thread",
               sheet.loop.steps * sheet.workload.nest.vector * sheet.workload.instructions.all / 1000);
-  sheet.add("latency.block_starts", real(sheet.grid.blocks) / 1000);
-  sheet.add_per_wave("latency.wave", 1);
+  // Each wave waits at least once for DRAM.
+  constexpr double idle_latency = 0.55;
+  sheet.add_per_wave("latency.wave", idle_latency);
   // The last wave may have work for only some of the blocks.
   const double idle_share = (std::ceil(sheet.waves) - sheet.waves) / sheet.waves;
   if (sheet.loop.steps == 0) sheet.add_stretch("serial.last_wave_in_open_loop", idle_share);

@@ -33,13 +33,10 @@ class InterleavedRules final : public StagingRules {
       gathered += !input.full && storage_of(schedule, input) != Storage::kernel_registers ? 1 : 0;
     const int elements = elements_per_thread(schedule, sheet.workload);
     sheet.add_instructions("issue.interleaved_parameters", elements * gathered);
-    sheet.add_per_wave("latency.interleaved_parameters", if_so(!staging.holds_parameters));
-    sheet.add_stretch("memory.interleaved_persistent", if_so(schedule.persistent && !sheet.workload.sums_over_batch()));
-    sheet.add_stretch("memory.interleaved_few_blocks", 1.0 / schedule.blocks_per_sm);
-    sheet.add_stretch("memory.interleaved_steps", staging.steps / 8.0);
+    sheet.add_instructions("issue.interleaved_elements", elements);
+    sheet.add_stretch("memory.interleaved_few_blocks", if_so(!schedule.persistent) / schedule.blocks_per_sm);
     sheet.add_stretch("memory.interleaved_holds_for_one_slab", if_so(staging.holds_parameters && !schedule.persistent));
     sheet.add_stretch("memory.interleaved_persistent_blocks", schedule.persistent ? schedule.blocks_per_sm : 0);
-    sheet.add_stretch("memory.interleaved_few_steps", 1.0 / staging.steps);
   }
 
   Storage storage_of(const Schedule& schedule, const LoopInput& input) const override {

@@ -27,6 +27,14 @@ class QueueRules final : public StagingRules {
     if (queue.depth == 0) return;
     sheet.add_stretch("memory.queue_in_grid", if_so(sheet.schedule.team() == Team::grid));
     sheet.add_stretch("memory.queue_overflows", sheet.held < 1 ? 1 : 0);
+    // An input that only the last pass reads would otherwise be prefetched while the threads reduce.
+    double early_bytes = 0;
+    for (const LoopInput& input : sheet.workload.inputs)
+      early_bytes += if_so(input.is_late && storage_of(sheet.schedule, input) == Storage::shared) * input.bytes;
+    constexpr double reduction_microseconds = 2;
+    sheet.add("serial.late_input_in_queue",
+              std::min(sheet.target.microseconds_to_move(early_bytes * sheet.vectors), reduction_microseconds) *
+                  if_so(sheet.waves <= 1));
     sheet.add("serial.queue_prologue", static_cast<double>(queue.depth) / queue.unroll);
   }
 

@@ -38,6 +38,11 @@ class RingRules final : public StagingRules {
       const int ring_bytes =
           shared_step_bytes(schedule, sheet.workload) * sheet.loop.shared_steps * schedule.blocks_per_sm;
       sheet.add_stretch("memory.ring_persistent", if_so(!sheet.workload.sums_over_batch()));
+      sheet.add_stretch("memory.ring_batch_sums_blocks",
+                        if_so(sheet.workload.sums_over_batch() && schedule.blocks_per_sm > 1 &&
+                              schedule.block.reduce_threads < warp_size));
+      sheet.add_stretch("memory.ring_persistent_in_cluster",
+                        if_so(!sheet.workload.sums_over_batch() && schedule.team() == Team::cluster) / ring.steps);
       sheet.add_stretch("memory.ring_persistent_bytes", ring_bytes / 131072.0);
       sheet.add_stretch("memory.ring_batch_sums_over_32_kib",
                         if_so(sheet.workload.sums_over_batch()) * std::min(ring_bytes / 32768.0 - 1, 1.0));
