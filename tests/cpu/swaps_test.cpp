@@ -10,8 +10,8 @@ namespace {
 Graph turned_in_place(int head, bool interleaved, DType dtype) {
   Graph graph;
   const Tensor x = graph.input("x", {5, 3, head}, dtype);
-  const Tensor angles = graph.gather(graph.input("table", {5, 1, head / 2}, DType::float32),
-                                     graph.input("positions", {5}, DType::int64));
+  const Tensor angles =
+      graph.gather(graph.input("table", {5, 1, head / 2}, DType::float32), graph.input("positions", {5}, DType::int64));
   const Tensor y = graph.rope(graph.rmsnorm(x).y, graph.cos(angles), graph.sin(angles), {.interleaved = interleaved});
   graph.output("next", y, dtype, {.updates = x});
   return graph;

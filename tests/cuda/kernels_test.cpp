@@ -206,10 +206,8 @@ std::vector<Form> every_form() {
       {norm_graph("batchnorm", "32, 32, 32", last), 40, {"grid", "resident"}},
       {norm_graph("instancenorm", "72, 40, 40", last), 9, {"cluster", "resident", "persistent"}},
       {norm_graph("batchnorm", "5, 32, 32", plain), 30, {"resident", "persistent"}},
-      // These slabs leave out the stash, fill a part of it, and overflow it.
-      {norm_graph("batchnorm", "32, 32, 32", last), 8, {"grid", "stash"}},
       {norm_graph("instancenorm", "16, 96, 96", last), 9, {"cluster=2 ", "stash", "persistent"}},
-      {batchnorm_into_channels_last(), 400, {"transposes", "stash"}},
+      {batchnorm_into_channels_last(), 12, {"transposes", "stash", "cluster=2 "}},
       {joined_and_masked_batchnorm(), 20, {"grid", "resident"}},
       {batchnorm_of_two_layouts(DType::float16, true), 9, {"transposes", "unroll=8", "cluster", "!depth"}},
       {batchnorm_of_two_layouts(DType::float32, false), 31, {"transposes", "queue", "depth", "grid"}},
@@ -245,6 +243,14 @@ void check_large_teams(const CompileOverrides& overrides) {
     const ScheduleChooser choose = with_words({"grid", fmt::format("column_threads={} ", channels / 8)});
     CHECK(mismatch(job_on(overrides, graph, {.dims = {{"n", batch}}}, choose)) == no_mismatch);
   }
+}
+
+/// From slabs that need no stash, over those that fill a part of it, to those that overflow it.
+void check_stash(const CompileOverrides& overrides, std::initializer_list<std::int64_t> all_steps) {
+  const Graph graph = norm_graph("batchnorm", "16, 15, 17", "channels_last");
+  const ScheduleChooser choose = with_words({"stash", "cluster=2 ", "reduce_threads=128", "!blocks_per_sm"});
+  for (const std::int64_t steps : all_steps)
+    CHECK(mismatch(job_on(overrides, graph, {.dims = {{"n", steps}}}, choose)) == no_mismatch);
 }
 
 void check_rows_keep_their_bits(const CompileOverrides& overrides, std::initializer_list<std::int64_t> batches,
@@ -332,3 +338,6 @@ TEST_CASE("rows keep their bits on a GPU", "[gpu-sizes]") { check_rows_keep_thei
 
 TEST_CASE("one plan serves a range on a GPU", "[gpu-sizes]") { check_ranges(gpu(), 8192); }
 TEST_CASE("the corpus on a GPU", "[gpu-corpus]") { check_corpus(gpu()); }
+
+TEST_CASE("the stash on the twin", "[twin-forms]") { check_stash(twin::pretend_gpu(), {3, 14, 17, 21, 25, 30, 41}); }
+TEST_CASE("the stash on a GPU", "[gpu-forms]") { check_stash(gpu(), {3, 50, 57, 70, 88, 95, 131}); }
