@@ -70,7 +70,7 @@ class Chooser {
     });
   }
 
-  /// The CPU's kernels are slow on integers, and where the parts of a join alternate along memory, as RoPE's do.
+  /// The CPU's kernels are slow on integers, and on most joins whose parts alternate along memory.
   bool is_slow_on_cpu(OpId id) const {
     const ForeignOp& op = graph_.ops[id];
     if (op.device != "cpu" || !options_.arch.empty()) return false;

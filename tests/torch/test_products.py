@@ -90,7 +90,7 @@ def test_a_pointwise_convolution_computes_its_batchnorms_sums_both_ways():
     def block(inner, outer, window):
         return nn.Conv2d(inner, outer, window, padding=window // 2, bias=False), nn.BatchNorm2d(outer), nn.ReLU()
 
-    model = nn.Sequential(*block(8, 64, 3), *block(64, 128, 1), nn.Conv2d(128, 8, 3))
+    model = nn.Sequential(*block(8, 64, 3), *block(64, 64, 1), nn.Conv2d(64, 8, 3))
     model = shuffled(model).bfloat16().to(memory_format=torch.channels_last)
     compiled = Interpreted(model)
     assert_as_close_as_eager(model, compiled, channels_last(draw(16, 8, 32, 32, dtype=torch.bfloat16)))

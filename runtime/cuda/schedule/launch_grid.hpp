@@ -19,6 +19,8 @@ struct LaunchGrid {
   std::int64_t stagger_bytes = 0;
   /// A grid team is small enough to merge its columns in one round.
   bool merges_directly = false;
+  /// Neighbouring slabs of columns share sectors of 32 bytes, which are two vectors.
+  bool splits_sectors = false;
 };
 
 /// `capacity` is the number of blocks in one wave.

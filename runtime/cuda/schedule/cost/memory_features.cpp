@@ -46,11 +46,14 @@ void add_column_runs(CostSheet& sheet) {
   sheet.add_stretch(
       "memory.runs_split_lines",
       if_so(splits_lines || vectors_per_cache_line % threads * (threads % vectors_per_cache_line) != 0) * 2 / threads);
-  const bool splits_sectors = threads % 2 != 0 || sheet.grid.columns / sheet.workload.nest.vector % 2 != 0;
+  const bool splits_sectors = sheet.grid.splits_sectors;
   sheet.add_stretch("memory.runs_split_sectors", if_so(splits_sectors) / threads);
-  // Slabs of different waves write the halves of a sector far apart in time, so DRAM must read it to update it.
+  // Only the teams of one cooperative wave keep in step. Others write the halves of a large tensor's sector far apart
+  // in time, so DRAM must read the sector to update it.
+  const bool drifts = sheet.waves > 1 || (sheet.schedule.team() != Team::grid &&
+                                          sheet.workload.stored_bytes * sheet.vectors > sheet.target.l2_bytes);
   const double stores = sheet.target.microseconds_to_move(sheet.workload.stored_bytes * sheet.vectors);
-  sheet.add("memory.stores_split_sectors", if_so(splits_sectors && sheet.waves > 1) * stores * 4 / std::sqrt(threads));
+  sheet.add("memory.stores_split_sectors", if_so(splits_sectors && drifts) * stores * 4 / std::sqrt(threads));
   const double idle_columns = std::ceil(real(sheet.grid.columns) / run) * run / real(sheet.grid.columns) - 1;
   sheet.add_stretch("memory.idle_columns", idle_columns);
   sheet.add_stretch("memory.short_runs_drift_apart", if_so(sheet.waves > 1) * 4 / (threads * threads));
