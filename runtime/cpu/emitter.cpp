@@ -255,9 +255,12 @@ class Emitter {
       loop_.operands[partial].reads = true;
       return emit_reduction(term, false, partial);
     }
-    const std::optional<Opcode> opcode = store_opcode(term.dtype, loop_.is_float64);
+    // Zero is the same byte in all dtypes of that size, so padding is stored as the one that needs no conversion.
+    const bool is_zero = term.kind == Term::Kind::constant && term.number == 0 && !std::signbit(term.number.real());
+    const DType dtype = is_zero && bits_of(term.dtype) == 8 ? DType::boolean : term.dtype;
+    const std::optional<Opcode> opcode = store_opcode(dtype, loop_.is_float64);
     const Argument value = value_for(term.dtype, stored_term(store));
-    const int stream = add_tensor(Operand::Kind::store, index, term.dtype, store.access, opcode.has_value());
+    const int stream = add_tensor(Operand::Kind::store, index, dtype, store.access, opcode.has_value());
     emit({opcode.value_or(Opcode::store), {value}, stream, nullptr, store.in_place});
   }
 

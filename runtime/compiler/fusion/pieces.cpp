@@ -168,8 +168,8 @@ class PieceWriter {
   void write_parts(const Instruction& concat, const std::vector<Location>& places) {
     std::vector<int> parts = indices(0, count_of(places));
     const bool share_sectors = !updated_ && splits_sectors(places[0], dtype_);
-    std::ranges::stable_partition(parts,
-                                  [&](int part) { return share_sectors && follows_reduction(concat.operands[part]); });
+    std::stable_partition(parts.begin(), parts.end(),
+                          [&](int part) { return share_sectors && follows_reduction(concat.operands[part]); });
     for (const int part : parts) write(concat.operands[part], places[part], share_sectors);
   }
 
