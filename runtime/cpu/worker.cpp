@@ -25,8 +25,12 @@ int lines_axis_of(const TileProgram& program, const TileLoop& loop, const Extent
   // writes past its end in an array, so the lines after it must come later.
   const std::int64_t few_lines = length < loop.chain.compiled.group ? 1 : 4;
   int longest = -1;
+  AxisSet choices = loop.axes;
   for (; axis >= 0 && (longest < 0 || extents[longest] <= few_lines); --axis) {
-    if (has_axis(loop.axes, axis) && extents[axis] > (longest < 0 ? 1 : extents[longest])) longest = axis;
+    if (!has_axis(choices, axis) || extents[axis] == 1) continue;
+    if (longest < 0 || extents[axis] > extents[longest]) longest = axis;
+    // Only the innermost reduced axis keeps the order of a row's sum, whose bits must not depend on its batch.
+    if (has_axis(program.region.reduced, axis)) choices &= ~program.region.reduced;
   }
   return longest;
 }

@@ -116,6 +116,19 @@ TEST_CASE("bits depend on neither threads nor alignment", "[cpu]") {
   }
 }
 
+TEST_CASE("a row of several short axes keeps its bits in any batch", "[cpu]") {
+  for (int width = 64; width < 80; ++width) {
+    INFO(width);
+    Graph graph;
+    const Tensor x = graph.input("x", {graph.symbol("n", 1), 3, 3, 80}, DType::float64);
+    const Tensor rows = graph.slice(graph.slice(x, 2, {.stop = 2}), 3, {.stop = width});
+    graph.output("y", graph.rmsnorm(rows, {}, {}, {.axes = {1, 2, 3}}).y, DType::float64);
+    const auto alone = outputs_of(on_cpu(graph)).at("y").bytes;
+    const auto in_batch = outputs_of(on_cpu(graph, {.dims = {{"n", 9}}})).at("y").bytes;
+    CHECK(std::equal(alone.begin(), alone.end(), in_batch.begin()));
+  }
+}
+
 TEST_CASE("conversions give exactly the reference's values", "[cpu]") {
   for_each_instruction_set([] {
     for (const DType narrow :

@@ -50,6 +50,7 @@ Passes::Passes(const Region& region) {
     ready.push_back(latest + (ends_pass(term) ? 1 : 0));
   }
   // A store in place waits for the last pass, since each pass may read its input from memory again.
+  // So does a piece that shares sectors, to meet its neighbours in the cache.
   for (const bool is_last : {false, true}) {
     for (int index = 0; index < count_of(region.stores); ++index) {
       const Store& store = region.stores[index];
