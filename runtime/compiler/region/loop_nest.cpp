@@ -78,11 +78,28 @@ int run_start(AxisSet set, bool inside, int end) {
   return end;
 }
 
+bool is_short_run(std::int64_t length, int widest_vector) {
+  return length * vector_bytes < short_run_bytes * widest_vector;
+}
+
+/// Whether some full-size tensor has neighbouring elements along `axis`.
+bool is_innermost_anywhere(const Region& region, int axis) {
+  const auto is_innermost = [&](const Access& access) {
+    return access.is_affine() && region.is_full(axes_of(access)) && access.strides[axis] == 1;
+  };
+  return std::ranges::any_of(region.stores, is_innermost, &Store::access) ||
+         std::ranges::any_of(region.terms,
+                             [&](const Term& term) { return term.is_affine_load() && is_innermost(term.access); });
+}
+
 void nest_as_rows(Region& region, AxisSet looped, int vector) {
   LoopNest& nest = region.nest;
   nest.batch = axes_in(region, ~looped);
   nest.loop = axes_in(region, looped);
   const Size length = extent_along(region, looped);
+  // Long rows may come in any order, so those that share the sectors of a tensor in another layout become neighbours.
+  if (!is_short_run(length.nominal(), vector))
+    std::ranges::stable_partition(nest.batch, [&](int axis) { return !is_innermost_anywhere(region, axis); });
   // A contiguous row may start unaligned and end in a partial vector. Several runs must each hold whole vectors.
   const int run = run_start(looped, true, count_of(region.extents));
   const bool is_one_run = nest.loop.empty() || nest.loop.front() == run;
@@ -106,7 +123,7 @@ bool nest_as_columns(Region& region, AxisSet reduced, int widest_vector) {
     const bool can_fold = width.is_static() && width.factor() * outer_fold <= max_slab_columns &&
                           Size(outer_fold).divides(region.extents[kept_start - 1]);
     if ((outer_fold > 1 && !can_fold) || std::lcm<std::int64_t>(inner.factor(), vector) > max_slab_columns) continue;
-    const bool is_short = inner.factor() * vector_bytes < short_run_bytes * widest_vector;
+    const bool is_short = is_short_run(inner.factor(), widest_vector);
     // Prefer rows, even with vectors of half the size, to making each pixel of a plane a column.
     if (!is_short && !needs_columns(region, looped) && vector <= 2 * largest_vector_in(inner, widest_vector))
       return false;
