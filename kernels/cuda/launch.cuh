@@ -35,6 +35,7 @@ constexpr int transposed_steps = 4;
 enum class Storage {
   none,              ///< Each pass loads them again.
   prefetched,        ///< One later pass loads them, a few chunks after it has prefetched them into L2.
+  ahead,             ///< Each pass loads them again, one chunk before it needs them.
   slab_registers,    ///< In registers, loaded when the slab begins.
   kernel_registers,  ///< In registers, loaded once: they are the same for all slabs.
   shared,            ///< In shared memory, by cp.async. A warp reads only what it copied, so no barrier is needed.

@@ -120,21 +120,24 @@ class Loop {
     }
   }
 
-  /// An open loop prefetches this many chunks ahead: 32 KiB of each input for an SM.
-  static constexpr int prefetch_distance = (2048 - 1) / (Config::threads * Config::blocks_per_sm * Config::unroll) + 1;
-
-  template <class... Readers>
-  NORMRUN_INLINE void prefetch_chunk(int chunk, const Readers&... readers) const {
-    if constexpr (((Readers::storage == Storage::prefetched) || ...)) {
-      for_each_step(slab_, chunk * Config::unroll,
-                    [&](const auto& at) NORMRUN_INLINE { (prefetch_vector(readers, at), ...); });
+  /// Threads past the loop's end load its first vector. Behind a branch, the last step's loads would start only after
+  /// the arithmetic on the other steps, which waits for memory.
+  NORMRUN_INLINE Position<Index> position_to_load(int step, int slot) const {
+    constexpr bool has_known_end =
+        Config::steps == at_run_time ? Config::length != at_run_time : ThreadMap<Config>::is_fixed;
+    Position<Index> at = map_.position(slab_, step, slot);
+    if constexpr (has_known_end && Config::whole_vectors && !is_interleaved<Config>) {
+      at.loop = at.inside ? at.loop : 0;
+      at.inside = true;
     }
+    return at;
   }
 
   /// Brings a vector into registers. For an input in shared memory, `row` is the step's slot there.
   template <class Input>
   NORMRUN_INLINE static void stage(Input& input, const Position<Index>& at, int row) {
     if constexpr (Input::storage == Storage::shared) input.take(at, row);
+    if constexpr (Input::storage == Storage::ahead) input.take_ahead(at);
     if constexpr (Input::storage == Storage::none || Input::storage == Storage::prefetched) input.fetch(at);
   }
 
@@ -151,11 +154,6 @@ class Loop {
   Overlap overlap_;
 
  private:
-  template <class Input>
-  NORMRUN_INLINE static void prefetch_vector(const Input& input, const Position<Index>& at) {
-    if constexpr (Input::storage == Storage::prefetched) input.prefetch(at);
-  }
-
   template <class Input>
   NORMRUN_INLINE static void prefetch(Input& input, const Slab& slab) {
     if constexpr (Input::storage == Storage::scalar) input.prefetch({slab.batch, 0, slab.own_column});

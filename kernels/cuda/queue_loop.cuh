@@ -6,16 +6,17 @@
 // A sole pass goes backwards too: the kernel before has left the tensor's end in L2, and the next one wants its start.
 #pragma once
 
-#include "loop.cuh"
+#include "open_loop.cuh"
 
 namespace normrun {
 
 template <class Config>
-class QueueLoop : public Loop<Config> {
+class QueueLoop : public OpenLoop<Config, QueueLoop<Config>> {
  public:
   using Index = typename Config::Index;
   using Slab = typename Loop<Config>::Slab;
-  using Loop<Config>::Loop;
+
+  NORMRUN_INLINE explicit QueueLoop(const LaunchParams& params) : Base(params, 0) {}
 
   /// Runs `body` for each slab of this team. `inputs` are all the readers and parameters.
   template <class Body, class... Inputs>
@@ -32,32 +33,24 @@ class QueueLoop : public Loop<Config> {
     const int held = min_of(chunks_, capacity);
     // From here on, chunks stay in the queue for the next pass.
     const int first_kept = is_last || (!precedes_last && held < chunks_) ? chunks_ : chunks_ - held;
-#pragma unroll 1
-    for (int turn = 0; turn < chunks_; ++turn) {
-      const int first = Config::unroll * chunk_at<Pass>(turn);
-      prefetch_turn<Pass>(turn + this->prefetch_distance, readers...);
+    const auto stage = [&](int turn, int chunk) NORMRUN_INLINE {
       if constexpr (capacity != 0) cp_async_wait<min_of(capacity - 1, max_pending)>();
-      this->for_each_step(this->slab_, first, [&](const auto& at) NORMRUN_INLINE {
-        (this->stage(readers, at, head_ * Config::unroll + at.slot), ...);
-      });
+      this->stage_chunk(chunk, head_, readers...);
       if constexpr (capacity != 0) {
         if (turn < first_kept) request_next(head_, readers...);
         cp_async_commit();
         head_ = head_ + 1 == capacity ? 0 : head_ + 1;
       }
-      this->for_each_step(this->slab_, first, body);
-    }
+    };
+    this->template run_turns<Pass>(stage, body, readers...);
     if (first_kept < chunks_) head_ += head_ < held ? capacity - held : -held;
   }
 
-  /// Prefetches what the pass reads first.
-  template <int Pass, class... Readers>
-  NORMRUN_INLINE void prefetch_pass(const Readers&... readers) const {
-#pragma unroll 1
-    for (int turn = 0; turn < this->prefetch_distance; ++turn) prefetch_turn<Pass>(turn, readers...);
-  }
-
  private:
+  using Base = OpenLoop<Config, QueueLoop>;
+  using Base::chunks_;
+  friend Base;
+
   static constexpr int capacity = Config::shared_steps / Config::unroll;
   static_assert(capacity == 0 || Config::passes > 1);
   /// The most cp.async groups that the hardware can count as pending.
@@ -77,11 +70,6 @@ class QueueLoop : public Loop<Config> {
     return turn < held ? chunks_ - held + turn : chunks_ - 1 - turn;
   }
 
-  template <int Pass, class... Readers>
-  NORMRUN_INLINE void prefetch_turn(int turn, const Readers&... readers) const {
-    if (turn < chunks_) this->prefetch_chunk(chunk_at<Pass>(turn), readers...);
-  }
-
   /// Starts copying the next chunk into that slot of the queue.
   template <class... Inputs>
   NORMRUN_INLINE void request_next(int place, Inputs&... inputs) {
@@ -90,16 +78,12 @@ class QueueLoop : public Loop<Config> {
     const int forwards = fits ? chunks_ : (Config::passes - 1) * chunks_;
     const int turns = fits ? chunks_ : forwards + chunks_ - capacity;
     const int forward_chunk = Config::passes == 2 ? next_.turn : modulo(next_.turn, chunks_);
-    const int first = Config::unroll * (next_.turn < forwards ? forward_chunk : turns - 1 - next_.turn);
-    this->for_each_step(next_.slab, first, [&](const auto& at) NORMRUN_INLINE {
-      (this->request(inputs, at, place * Config::unroll + at.slot), ...);
-    });
+    this->request_chunk(next_.slab, next_.turn < forwards ? forward_chunk : turns - 1 - next_.turn, place, inputs...);
     if (++next_.turn < turns) return;
     const Index number = next_.number + this->map_.teams;
     next_ = {number, this->map_.locate(number), 0};
   }
 
-  const int chunks_ = (this->map_.steps - 1) / Config::unroll + 1;
   Request next_{this->number_, this->slab_, 0};
   int head_ = 0;
 };

@@ -20,17 +20,11 @@ class Reader {
   NORMRUN_INLINE Reader(const T* base, Offset offset, int ring, Index span)
       : base_(base), offset_(offset), ring_(ring), span_(span) {}
 
-  NORMRUN_INLINE void fetch(const Position<Index>& at) {
-    Vector* parts = staged_[index_of(at)];
-    if constexpr (Pattern == AccessPattern::scattered) {
-      parts[0] = gather(at);
-    } else if constexpr (Pattern == AccessPattern::uniform && is_packed<T>) {
-      if (at.inside) parts[0].word[0] = place_in(base_, offset_(at)).element().code;
-    } else {
-      for_each_part(at, true,
-                    [&](int part, const T* from, int count) NORMRUN_INLINE { load_vector(parts[part], from, count); });
-    }
-  }
+  NORMRUN_INLINE void fetch(const Position<Index>& at) { load(staged_[index_of(at)], at); }
+
+  /// Under `Storage::ahead`, a vector is loaded one chunk before it is taken.
+  NORMRUN_INLINE void fetch_ahead(const Position<Index>& at) { load(&ahead_[at.slot], at); }
+  NORMRUN_INLINE void take_ahead(const Position<Index>& at) { staged_[at.slot][0] = ahead_[at.slot]; }
 
   NORMRUN_INLINE void prefetch(const Position<Index>& at) const {
     if (at.inside) prefetch_l2(place_in(base_, offset_(at)).address());
@@ -98,6 +92,17 @@ class Reader {
     return reinterpret_cast<Vector*>(shared_memory() + ring_) + row * place(Config::threads) + place(thread_index());
   }
 
+  NORMRUN_INLINE void load(Vector* parts, const Position<Index>& at) const {
+    if constexpr (Pattern == AccessPattern::scattered) {
+      parts[0] = gather(at);
+    } else if constexpr (Pattern == AccessPattern::uniform && is_packed<T>) {
+      if (at.inside) parts[0].word[0] = place_in(base_, offset_(at)).element().code;
+    } else {
+      for_each_part(at, true,
+                    [&](int part, const T* from, int count) NORMRUN_INLINE { load_vector(parts[part], from, count); });
+    }
+  }
+
   /// Calls `load` for each aligned part of the vector. Counts stop at the row's end, since the tensor may end there.
   template <class Load>
   NORMRUN_INLINE void for_each_part(const Position<Index>& at, bool takes_second, Load load) const {
@@ -128,6 +133,7 @@ class Reader {
   Index span_;
   /// Vectors past the loop's end hold stale data. Nothing computed from them is summed or stored.
   Vector staged_[in_registers ? Config::steps : Config::unroll][part_count];
+  Vector ahead_[Stored == Storage::ahead ? Config::unroll : 1];
   Stash<Vector, Stored == Storage::shared ? Config::stashed_steps : 0, Config::threads> stash_;
 };
 

@@ -8,21 +8,22 @@
 //   resident | one queue's worth of streamed | late | the other streamed
 #pragma once
 
-#include "loop.cuh"
+#include "open_loop.cuh"
 
 namespace normrun {
 
 template <class Config>
-class ResidentLoop : public Loop<Config> {
+class ResidentLoop : public OpenLoop<Config, ResidentLoop<Config>> {
  public:
   using Index = typename Config::Index;
   using Slab = typename Loop<Config>::Slab;
-  using Loop<Config>::Loop;
+
+  NORMRUN_INLINE explicit ResidentLoop(const LaunchParams& params) : Base(params, queued) {}
 
   /// Runs `body` for each slab of this team. `inputs` are all the readers and parameters.
   template <class Body, class... Inputs>
   NORMRUN_INLINE void for_each_slab(Body body, Inputs&... inputs) {
-    const auto request = [&](int chunk) NORMRUN_INLINE { request_chunk(this->slab_, chunk, inputs...); };
+    const auto request = [&](int chunk) NORMRUN_INLINE { start_copy(this->slab_, chunk, inputs...); };
     this->run_slabs([&]() NORMRUN_INLINE { this->fill_pipeline(queued, request); }, body, inputs...);
   }
 
@@ -33,33 +34,25 @@ class ResidentLoop : public Loop<Config> {
     const Index next_number = this->number_ + this->map_.teams;
     const bool has_next = Config::persistent && next_number < this->map_.slabs();
     const Slab next = this->map_.locate(next_number);
-#pragma unroll 1
-    for (int turn = 0; turn < chunks_; ++turn) {
-      const int chunk = chunk_at<Pass>(turn);
-      prefetch_turn<Pass>(turn + this->prefetch_distance, readers...);
+    const auto stage = [&](int turn, int chunk) NORMRUN_INLINE {
       cp_async_wait<queued - 1>();
       if (late_ != 0 && chunk == (Pass == 0 ? resident : 0)) (use_stash<Pass>(readers), ...);
-      this->for_each_step(this->slab_, chunk * Config::unroll, [&](const auto& at) NORMRUN_INLINE {
-        (this->stage(readers, at, place_of(chunk) * Config::unroll + at.slot), ...);
-      });
+      this->stage_chunk(chunk, place_of(chunk), readers...);
       if (const int ahead = turn + queued; ahead < (Pass == 0 ? chunks_ : streamed_)) {
-        request_chunk(this->slab_, chunk_at<Pass>(ahead), readers...);
+        start_copy(this->slab_, chunk_at<Pass>(ahead), readers...);
       } else if (Pass == 1 && has_next && ahead >= chunks_) {
-        request_chunk(next, ahead - chunks_, readers...);
+        start_copy(next, ahead - chunks_, readers...);
       }
       cp_async_commit();
-      this->for_each_step(this->slab_, chunk * Config::unroll, body);
-    }
-  }
-
-  /// Prefetches what the pass reads first.
-  template <int Pass, class... Readers>
-  NORMRUN_INLINE void prefetch_pass(const Readers&... readers) const {
-#pragma unroll 1
-    for (int turn = 0; turn < this->prefetch_distance; ++turn) prefetch_turn<Pass>(turn, readers...);
+    };
+    this->template run_turns<Pass>(stage, body, readers...);
   }
 
  private:
+  using Base = OpenLoop<Config, ResidentLoop>;
+  using Base::chunks_;
+  friend Base;
+
   static constexpr int slots = Config::shared_steps / Config::unroll;
   static constexpr int queued = Config::queue_steps / Config::unroll;
   static constexpr int resident = slots - queued;
@@ -85,19 +78,11 @@ class ResidentLoop : public Loop<Config> {
     if constexpr (stashed != 0 && Reader::storage == Storage::shared) Pass == 0 ? reader.stash() : reader.unstash();
   }
 
-  template <int Pass, class... Readers>
-  NORMRUN_INLINE void prefetch_turn(int turn, const Readers&... readers) const {
-    if (turn < chunks_) this->prefetch_chunk(chunk_at<Pass>(turn), readers...);
-  }
-
   template <class... Inputs>
-  NORMRUN_INLINE void request_chunk(const Slab& slab, int chunk, Inputs&... inputs) const {
-    this->for_each_step(slab, chunk * Config::unroll, [&](const auto& at) NORMRUN_INLINE {
-      (this->request(inputs, at, place_of(chunk) * Config::unroll + at.slot), ...);
-    });
+  NORMRUN_INLINE void start_copy(const Slab& slab, int chunk, Inputs&... inputs) const {
+    this->request_chunk(slab, chunk, place_of(chunk), inputs...);
   }
 
-  const int chunks_ = max_of((this->map_.steps - 1) / Config::unroll + 1, queued);
   const int late_ = min_of(max_of(chunks_ - slots, 0), stashed);
   const int streamed_ = max_of(chunks_ - resident - late_, 0);
 };

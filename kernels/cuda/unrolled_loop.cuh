@@ -69,22 +69,11 @@ class UnrolledLoop : public Loop<Config> {
     });
   }
 
-  /// Threads past a row's end load its first vector. Behind a branch, the last step's loads would start only after
-  /// the arithmetic on the other steps, which waits for memory.
-  NORMRUN_INLINE Position<Index> position_to_load(int step) const {
-    Position<Index> at = this->map_.position(this->slab_, step, 0);
-    if constexpr (ThreadMap<Config>::is_fixed && Config::whole_vectors && !is_interleaved<Config>) {
-      at.loop = at.inside ? at.loop : 0;
-      at.inside = true;
-    }
-    return at;
-  }
-
   template <Storage Stored, class... Inputs>
   NORMRUN_INLINE void load_registers(Inputs&... inputs) const {
     [[maybe_unused]] const auto load = [&]<class Input>(Input& input, int step, bool guarded) NORMRUN_INLINE {
       if constexpr (Input::storage == Stored) {
-        if (Input::is_guarded == guarded) input.fetch(position_to_load(step));
+        if (Input::is_guarded == guarded) input.fetch(this->position_to_load(step, 0));
       }
     };
     // A guarded load may wait for its index, so all others start first.

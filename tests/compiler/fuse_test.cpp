@@ -1,4 +1,5 @@
 #include "base/error.hpp"
+#include "cuda/launch_plan.hpp"
 #include "support/catch.hpp"
 #include "support/checks.hpp"
 #include "support/random_graph.hpp"
@@ -163,6 +164,19 @@ TEST_CASE("many outputs are spread over kernels", "[compiler]") {
   for (int copy = 0; copy < 100; ++copy) graph.output("y" + std::to_string(copy), x, DType::float32);
   // Three full regions are alike, and share a launch.
   CHECK(outline_for(graph).kernels.size() == 2);
+}
+
+TEST_CASE("long rows run in the order of a tensor that is contiguous across them", "[compiler]") {
+  const auto batch_axes = [](std::int64_t width) {
+    Graph graph;
+    const std::vector<Dim> shape{6, 5, width};
+    const Tensor skip = graph.input("skip", shape, DType::float32, {.strides = Extents{1, 6 * width, 6}});
+    graph.output("y", graph.layernorm(graph.add(graph.input("x", shape, DType::float32), skip)).y, DType::float32);
+    const Fusion fusion = fuse(lower(*Internals::model_of(graph), Options{}), true, cuda::capabilities);
+    return std::get<Region>(fusion.stages.at(0)).nest.batch;
+  };
+  CHECK(batch_axes(64) == std::vector{1, 0});
+  CHECK(batch_axes(8) == std::vector{0, 1});
 }
 
 TEST_CASE("every random graph has a verified plan", "[compiler]") {

@@ -166,6 +166,28 @@ Graph change_of_layout(Layout from, Layout to) {
   return graph;
 }
 
+/// Its loop reads one operand that is the same for all pixels of an image, and one that is the same for all channels.
+Graph gated_batchnorm() {
+  Graph graph;
+  const Dim n = graph.symbol("n", 1);
+  const Tensor x = graph.input("x", {n, 40, 15, 15}, DType::float16, {.layout = Layout::channels_last});
+  const Tensor gated = graph.mul(x, graph.input("gate", {n, 40, 1, 1}, DType::float16));
+  graph.output("y", graph.batchnorm(graph.add(gated, graph.input("mask", {n, 1, 15, 15}, DType::float32))).y,
+               DType::float16);
+  return graph;
+}
+
+/// `skip` is contiguous along neither the rows nor the axis before them, so the rows run in its order.
+Graph rows_in_another_order() {
+  Graph graph;
+  const std::vector<Dim> shape{graph.symbol("n", 1), 6, 5, 64};
+  const Tensor skip = graph.input("skip", shape, DType::float16, {.strides = Extents{1920, 1, 384, 6}});
+  const Tensor y = graph.layernorm(graph.add(graph.input("x", shape, DType::float32), skip)).y;
+  graph.output("y", y, DType::float16);
+  graph.output("sums", graph.reduce_sum(y, {{0, 1, 2}}), DType::float32);
+  return graph;
+}
+
 struct Form {
   Graph graph;
   std::int64_t batch;
@@ -173,8 +195,7 @@ struct Form {
   std::vector<std::string> words;
 };
 
-std::vector<Form> every_form() {
-  const std::string last = "channels_last";
+std::vector<Form> row_forms() {
   const std::string plain = "contiguous";
   return {
       {norm_graph("layernorm", "1001", plain), 9, {"registers"}},
@@ -193,6 +214,15 @@ std::vector<Form> every_form() {
       {scaled_rows_and_their_sums(), 3, {"interleaved"}},
       {norm_graph("layernorm", "30001", plain), 5, {"queue", "depth", "cluster"}},
       {norm_graph("layernorm_backward", "8200", plain), 13, {"ring", "cluster"}},
+      {embedded_rows(), 150, {"ring", "persistent"}},
+      {rows_in_another_order(), 7, {"ring", "persistent"}},
+  };
+}
+
+std::vector<Form> channel_forms() {
+  const std::string last = "channels_last";
+  const std::string plain = "contiguous";
+  return {
       {norm_graph("batchnorm", "9, 16, 16", plain), 70, {"cluster", "depth"}},
       {norm_graph("batchnorm_backward", "3, 32, 32", plain), 60, {"grid", "depth"}},
       {norm_graph("batchnorm", "16, 7, 7", plain), 90, {"column_threads", "grid"}},
@@ -208,13 +238,14 @@ std::vector<Form> every_form() {
       {norm_graph("batchnorm", "5, 32, 32", plain), 30, {"resident", "persistent"}},
       {norm_graph("instancenorm", "16, 96, 96", last), 9, {"cluster=2 ", "stash", "persistent"}},
       {batchnorm_into_channels_last(), 12, {"transposes", "stash", "cluster=2 "}},
+      {gated_batchnorm(), 31, {"queue", "depth", "cluster=2 "}},
+      {gated_batchnorm(), 31, {"resident", "grid"}},
       {joined_and_masked_batchnorm(), 20, {"grid", "resident"}},
       {batchnorm_of_two_layouts(DType::float16, true), 9, {"transposes", "unroll=8", "cluster", "!depth"}},
       {batchnorm_of_two_layouts(DType::float32, false), 31, {"transposes", "queue", "depth", "grid"}},
       {batchnorm_into_channels_last(), 40, {"transposes", "resident"}},
       {change_of_layout(Layout::contiguous, Layout::channels_last), 7, {"transposes", "steps=4"}},
       {change_of_layout(Layout::channels_last, Layout::contiguous), 7, {"transposes", "steps=8"}},
-      {embedded_rows(), 150, {"ring", "persistent"}},
       {sums_in_two_levels(), 5, {"column_threads", "depth", "cluster"}},
       {moments_of_channels_and_groups(), 3, {"column_threads"}},
       {two_merges_and_no_map(), 90, {"column_threads", "cluster=2 ", "depth", "!persistent", "!blocks_per_sm"}},
@@ -225,9 +256,9 @@ std::vector<Form> every_form() {
 }
 
 /// One form in each `shifted_period` also runs on shifted pointers, which takes a second build.
-void check_forms(CompileOverrides overrides, int shifted_period) {
+void check_forms(const std::vector<Form>& forms, CompileOverrides overrides, int shifted_period) {
   overrides.cuts.emplace();
-  for (int number = 0; const Form& form : every_form()) {
+  for (int number = 0; const Form& form : forms) {
     INFO(form.graph.to_json() << form.words.front());
     const Job job = job_on(overrides, form.graph, {.dims = {{"n", form.batch}}}, with_words(form.words));
     const HostTensors outputs = outputs_of(job);
@@ -314,7 +345,8 @@ TEST_CASE("random graphs on the twin", "[twin-random]") {
 }
 TEST_CASE("odd rows on the twin", "[twin-random]") { check_odd_rows(twin::pretend_gpu(), 6); }
 TEST_CASE("two layouts on the twin", "[twin-random]") { check_two_layouts(twin::pretend_gpu(), 4); }
-TEST_CASE("every form of kernel on the twin", "[twin-forms]") { check_forms(twin::pretend_gpu(), 2); }
+TEST_CASE("row forms on the twin", "[twin-forms]") { check_forms(row_forms(), twin::pretend_gpu(), 2); }
+TEST_CASE("channel forms on the twin", "[twin-forms]") { check_forms(channel_forms(), twin::pretend_gpu(), 2); }
 TEST_CASE("large teams on the twin", "[twin-sizes]") { check_large_teams(twin::pretend_h100()); }
 TEST_CASE("rows keep their bits on the twin", "[twin-sizes]") {
   check_rows_keep_their_bits(twin::pretend_gpu(), {2, 37});
@@ -332,7 +364,8 @@ TEST_CASE("random graphs on a GPU", "[gpu-random]") {
 }
 TEST_CASE("odd rows on a GPU", "[gpu-random]") { check_odd_rows(gpu(), 100); }
 TEST_CASE("two layouts on a GPU", "[gpu-random]") { check_two_layouts(gpu(), 100); }
-TEST_CASE("every form of kernel on a GPU", "[gpu-forms]") { check_forms(gpu(), 1); }
+TEST_CASE("row forms on a GPU", "[gpu-forms]") { check_forms(row_forms(), gpu(), 1); }
+TEST_CASE("channel forms on a GPU", "[gpu-forms]") { check_forms(channel_forms(), gpu(), 1); }
 TEST_CASE("large teams on a GPU", "[gpu-forms]") { check_large_teams(gpu()); }
 TEST_CASE("rows keep their bits on a GPU", "[gpu-sizes]") { check_rows_keep_their_bits(gpu(), {255, 256, 257, 4096}); }
 

@@ -12,7 +12,7 @@ namespace normrun::cuda {
 namespace {
 
 constexpr std::array pattern_names{"aligned", "shifted", "uniform", "scattered", "paired", "transposed"};
-constexpr std::array storage_names{"none", "prefetched", "slab_registers", "kernel_registers", "shared"};
+constexpr std::array storage_names{"none", "prefetched", "ahead", "slab_registers", "kernel_registers", "shared"};
 constexpr std::array team_names{"block", "split", "cluster", "grid"};
 
 template <class Names, class Enum>
@@ -190,8 +190,9 @@ struct Arguments {{
       const std::string name = inputs_.emplace_back(name_for(term, "_in"));
       const AccessPattern pattern = as_mapped(input.pattern, input.full);
       // These two load before their slab begins, when its indices are not yet in registers.
-      const bool loads_ahead = storage == Storage::shared || storage == Storage::kernel_registers;
-      Lines arguments = source_of(term, pattern, loads_ahead ? Declarations::Slabs::any : Declarations::Slabs::current);
+      const bool precedes_slab = storage == Storage::shared || storage == Storage::kernel_registers;
+      Lines arguments =
+          source_of(term, pattern, precedes_slab ? Declarations::Slabs::any : Declarations::Slabs::current);
       if (storage == Storage::shared) arguments.push_back(std::to_string(shared_.inputs[index]));
       if (storage == Storage::shared && pattern == AccessPattern::shifted)
         arguments.push_back(declarations_.span(term.access));

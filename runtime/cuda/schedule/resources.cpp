@@ -91,6 +91,7 @@ int estimated_registers(const Schedule& schedule, const Workload& workload) {
     // Between passes, ptxas keeps some 16-bit vectors converted to float, which takes more registers.
     if (storage == Storage::slab_registers && input.reads > 1 && input.pattern != AccessPattern::shifted)
       registers += (vector - input.words()) * loop.steps / 3;
+    // A vector that is loaded ahead counts once, since the loop has widened the one before it by then.
     registers += rules_of(schedule).step_registers(workload, input) * (is_held ? loop.steps : loop.unroll);
     const AccessPattern pattern = schedule.as_run(input.pattern);
     registers += pattern == AccessPattern::aligned ? 2 : pattern == AccessPattern::transposed ? 4 : 8;

@@ -54,15 +54,17 @@ void add_open_loop_costs(CostSheet& sheet) {
   const bool has_columns = sheet.workload.nest.has_columns();
   const double chunks = real(divide_up(sheet.grid.steps, sheet.loop.unroll));
   int waiting_passes = 0;
+  int passes_ahead = 0;
   bool prefetches = false;
   for (const LoopInput& input : sheet.workload.inputs) {
     const Storage storage = storage_of(schedule, input);
     if (storage == Storage::none) waiting_passes = std::max(waiting_passes, input.reads);
+    if (storage == Storage::ahead) passes_ahead = std::max(passes_ahead, input.reads);
     prefetches |= storage == Storage::prefetched;
   }
   // A load that does not go through shared memory is waited for in each chunk.
-  sheet.add_per_wave("latency.direct_loads", chunks * waiting_passes);
   sheet.add_per_wave("serial.direct_loads", chunks * waiting_passes / schedule.blocks_per_sm);
+  sheet.add_per_wave("serial.loads_ahead", chunks * passes_ahead / schedule.blocks_per_sm);
   sheet.add_per_wave("serial.prefetched_loads", chunks * if_so(prefetches) / schedule.blocks_per_sm);
   sheet.add_stretch(has_columns ? "memory.columns_blocks" : "memory.open_rows_few_blocks",
                     has_columns ? schedule.blocks_per_sm - 1 : 1.0 / schedule.blocks_per_sm);

@@ -42,7 +42,7 @@ class QueueRules final : public StagingRules {
     const auto& queue = std::get<QueueStaging>(schedule.staging);
     const bool is_queued =
         queue.depth != 0 && input.can_copy_async(schedule) && (input.reads > 1 || queue.prefetches_all);
-    return is_queued ? Storage::shared : unqueued_storage(input);
+    return is_queued ? Storage::shared : unqueued_storage(schedule, input);
   }
 
   std::vector<ConfigConstant> constants(const Schedule& /*schedule*/, const Workload& /*workload*/) const override {

@@ -30,7 +30,7 @@ class ResidentRules final : public StagingRules {
   }
 
   Storage storage_of(const Schedule& schedule, const LoopInput& input) const override {
-    return input.can_copy_async(schedule) && input.reads > 1 ? Storage::shared : unqueued_storage(input);
+    return input.can_copy_async(schedule) && input.reads > 1 ? Storage::shared : unqueued_storage(schedule, input);
   }
 
   std::vector<ConfigConstant> constants(const Schedule& schedule, const Workload& /*workload*/) const override {

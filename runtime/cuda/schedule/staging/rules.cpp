@@ -39,8 +39,12 @@ Storage unrolled_storage(const Schedule& schedule, const LoopInput& input, bool 
   return input.same_for_all_slabs && schedule.persistent ? Storage::kernel_registers : Storage::slab_registers;
 }
 
-Storage unqueued_storage(const LoopInput& input) {
-  return input.full && input.is_late && input.pattern == AccessPattern::aligned ? Storage::prefetched : Storage::none;
+Storage unqueued_storage(const Schedule& schedule, const LoopInput& input) {
+  const bool is_aligned = input.pattern == AccessPattern::aligned;
+  if (input.full) return input.is_late && is_aligned ? Storage::prefetched : Storage::none;
+  // Without a queue, a chunk waits for its full-size inputs anyway.
+  const bool has_queue = schedule.loop().shared_steps != 0;
+  return has_queue && (is_aligned || input.pattern == AccessPattern::uniform) ? Storage::ahead : Storage::none;
 }
 
 }  // namespace normrun::cuda

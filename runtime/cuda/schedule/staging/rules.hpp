@@ -49,6 +49,6 @@ inline Storage storage_of(const Schedule& schedule, const LoopInput& input) {
 /// Where an input stays in an unrolled loop. A full-size one goes to `full_size` if cp.async can copy it.
 Storage unrolled_storage(const Schedule& schedule, const LoopInput& input, bool holds_parameters, Storage full_size);
 /// Where an input stays if an open loop does not take it through shared memory.
-Storage unqueued_storage(const LoopInput& input);
+Storage unqueued_storage(const Schedule& schedule, const LoopInput& input);
 
 }  // namespace normrun::cuda
