@@ -15,7 +15,7 @@ from .model import Floats, Graph, Trials, feature_names
 TABLES = Path(__file__).parents[2] / "runtime/cuda/schedule/cost/parameters"
 FOLDS = 4
 #: The project's own graphs are the commonest norms, so each counts this many times.
-EMPHASIS = {"row": 8, "chan": 6, "block": 6, "cliff": 4, "small": 2}
+EMPHASIS = {"row": 9, "chan": 6, "block": 6, "cliff": 4, "small": 2}
 
 
 class Pick(NamedTuple):

@@ -48,13 +48,14 @@ void add_column_runs(CostSheet& sheet) {
       if_so(splits_lines || vectors_per_cache_line % threads * (threads % vectors_per_cache_line) != 0) * 2 / threads);
   const bool splits_sectors = sheet.grid.splits_sectors;
   sheet.add_stretch("memory.runs_split_sectors", if_so(splits_sectors) / threads);
-  // Only the teams of one cooperative wave keep in step, and less so the longer it runs. Others write the halves of a
-  // large tensor's sector far apart in time, so DRAM must read the sector to update it.
+  // Teams that drift apart write the halves of a sector far apart in time, so DRAM must read the sector to update it.
+  // Those of a long open loop all drift, and least in one cooperative wave.
   const bool exceeds_l2 = sheet.workload.stored_bytes * sheet.vectors > sheet.target.l2_bytes;
   const bool drifts = sheet.waves > 1 || (sheet.schedule.team() != Team::grid && exceeds_l2);
-  const double stores = sheet.target.microseconds_to_move(sheet.workload.stored_bytes * sheet.vectors);
-  sheet.add("memory.stores_split_sectors", if_so(splits_sectors && drifts) * stores * 4 / std::sqrt(threads));
-  sheet.add("memory.stores_split_sectors_in_long_wave", if_so(splits_sectors && !drifts && exceeds_l2) * stores);
+  const double stores =
+      if_so(splits_sectors) * sheet.target.microseconds_to_move(sheet.workload.stored_bytes * sheet.vectors);
+  sheet.add("memory.stores_split_sectors", if_so(drifts) * stores * 4 / std::sqrt(threads));
+  sheet.add("memory.stores_split_sectors_in_long_loop", if_so(sheet.loop.steps == 0 && exceeds_l2) * stores);
   const double idle_columns = std::ceil(real(sheet.grid.columns) / run) * run / real(sheet.grid.columns) - 1;
   sheet.add_stretch("memory.idle_columns", idle_columns);
   sheet.add_stretch("memory.short_runs_drift_apart", if_so(sheet.waves > 1) * 4 / (threads * threads));
