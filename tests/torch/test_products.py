@@ -90,10 +90,12 @@ def test_a_pointwise_convolution_computes_its_batchnorms_sums_both_ways():
     def block(inner, outer, window):
         return nn.Conv2d(inner, outer, window, padding=window // 2, bias=False), nn.BatchNorm2d(outer), nn.ReLU()
 
-    model = nn.Sequential(*block(8, 64, 3), *block(64, 64, 1), nn.Conv2d(64, 8, 3))
+    # At the CPU's small size the expected gain is slight, and a real card's figures could tip it.
+    batch, channels, side = (16, 64, 32) if DEVICE == "cpu" else (128, 128, 56)
+    model = nn.Sequential(*block(8, channels, 3), *block(channels, channels, 1), nn.Conv2d(channels, 8, 3))
     model = shuffled(model).bfloat16().to(memory_format=torch.channels_last)
     compiled = Interpreted(model)
-    assert_as_close_as_eager(model, compiled, channels_last(draw(16, 8, 32, 32, dtype=torch.bfloat16)))
+    assert_as_close_as_eager(model, compiled, channels_last(draw(batch, 8, side, side, dtype=torch.bfloat16)))
     forward, backward = (decision.ops for decision in compiled.decisions if "pointwise_convolution" in decision.ops)
     assert "var_mean" in forward and "sum" in backward
 
