@@ -98,8 +98,8 @@ void nest_as_rows(Region& region, AxisSet looped, int vector) {
   nest.loop = axes_in(region, looped);
   const Size length = extent_along(region, looped);
   // Long rows may come in any order, so those that share the sectors of a tensor in another layout become neighbours.
-  if (!is_short_run(length.nominal(), vector))
-    std::ranges::stable_partition(nest.batch, [&](int axis) { return !is_innermost_anywhere(region, axis); });
+  const auto is_outer = [&](int axis) { return !is_innermost_anywhere(region, axis); };
+  if (!is_short_run(length.nominal(), vector)) std::stable_partition(nest.batch.begin(), nest.batch.end(), is_outer);
   // A contiguous row may start unaligned and end in a partial vector. Several runs must each hold whole vectors.
   const int run = run_start(looped, true, count_of(region.extents));
   const bool is_one_run = nest.loop.empty() || nest.loop.front() == run;
