@@ -1,5 +1,4 @@
 #include "base/error.hpp"
-#include "cuda/launch_plan.hpp"
 #include "support/catch.hpp"
 #include "support/checks.hpp"
 #include "support/random_graph.hpp"
@@ -172,7 +171,7 @@ TEST_CASE("long rows run in the order of a tensor that is contiguous across them
     const std::vector<Dim> shape{6, 5, width};
     const Tensor skip = graph.input("skip", shape, DType::float32, {.strides = Extents{1, 6 * width, 6}});
     graph.output("y", graph.layernorm(graph.add(graph.input("x", shape, DType::float32), skip)).y, DType::float32);
-    const Fusion fusion = fuse(lower(*Internals::model_of(graph), Options{}), true, cuda::capabilities);
+    const Fusion fusion = fused_for_cuda(graph);
     return std::get<Region>(fusion.stages.at(0)).nest.batch;
   };
   CHECK(batch_axes(64) == std::vector{1, 0});

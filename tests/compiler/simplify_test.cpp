@@ -46,10 +46,6 @@ void check_rewrite(const Formula& formula, const std::vector<std::string>& funct
   }
 }
 
-Fusion fused_for_cuda(const Graph& graph) {
-  return fuse(lower(*Internals::model_of(graph), Options{}), true, cuda::capabilities);
-}
-
 int count_in_loop(const Region& region) {
   return static_cast<int>(std::ranges::count_if(region.terms, [&](const Term& term) {
     return term.kind == Term::Kind::pointwise && region.varies_along_loop(term.axes);

@@ -166,7 +166,7 @@ Graph change_of_layout(Layout from, Layout to) {
   return graph;
 }
 
-/// Its loop reads one operand that is the same for all pixels of an image, and one that is the same for all channels.
+/// A batchnorm with two operands that are loaded ahead: a gate for each image and channel, and a mask for each pixel.
 Graph gated_batchnorm() {
   Graph graph;
   const Dim n = graph.symbol("n", 1);

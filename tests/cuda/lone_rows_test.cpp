@@ -64,7 +64,7 @@ void check_all_bits(const CompileOverrides& overrides, const std::string& device
 }
 
 cuda::Schedule chosen_tiling(const Graph& graph) {
-  const Fusion fusion = fuse(lower(*Internals::model_of(graph), Options{}), true, cuda::capabilities);
+  const Fusion fusion = fused_for_cuda(graph);
   const cuda::Workload workload(std::get<Region>(fusion.stages.front()));
   return cuda::rank_schedules(workload, cuda::typical_target("sm_90"), {}).front();
 }

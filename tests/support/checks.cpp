@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "cuda/backend.hpp"
+#include "cuda/launch_plan.hpp"
 #include "cuda/make_backend.hpp"
 
 namespace testing {
@@ -150,5 +151,9 @@ Job job_on(const CompileOverrides& overrides, const Graph& graph, Options option
 }
 
 const PlanSummary& summary_of(const Plan& plan) { return Internals::state_of(plan).prepared->executable->summary(); }
+
+Fusion fused_for_cuda(const Graph& graph) {
+  return fuse(lower(*Internals::model_of(graph), Options{}), true, cuda::capabilities);
+}
 
 }  // namespace testing

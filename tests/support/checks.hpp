@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/fusion/fuse.hpp"
 #include "harness/compare.hpp"
 #include "session/job.hpp"
 
@@ -58,5 +59,6 @@ normrun::ScheduleChooser with_words(const std::vector<std::string>& words);
 normrun::Job job_on(const normrun::CompileOverrides& overrides, const normrun::Graph& graph,
                     normrun::Options options = {}, normrun::ScheduleChooser choose = {});
 const normrun::PlanSummary& summary_of(const normrun::Plan& plan);
+normrun::Fusion fused_for_cuda(const normrun::Graph& graph);
 
 }  // namespace testing

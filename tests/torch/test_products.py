@@ -90,7 +90,7 @@ def test_a_pointwise_convolution_computes_its_batchnorms_sums_both_ways():
     def block(inner, outer, window):
         return nn.Conv2d(inner, outer, window, padding=window // 2, bias=False), nn.BatchNorm2d(outer), nn.ReLU()
 
-    # At the CPU's small size the expected gain is slight, and a real card's figures could tip it.
+    # A GPU takes a size at which fusing clearly pays. At the CPU's size, a real card's figures could tip the choice.
     batch, channels, side = (16, 64, 32) if DEVICE == "cpu" else (128, 128, 56)
     model = nn.Sequential(*block(8, channels, 3), *block(channels, channels, 1), nn.Conv2d(channels, 8, 3))
     model = shuffled(model).bfloat16().to(memory_format=torch.channels_last)

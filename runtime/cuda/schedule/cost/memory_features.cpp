@@ -49,7 +49,7 @@ void add_column_runs(CostSheet& sheet) {
   const bool splits_sectors = sheet.grid.splits_sectors;
   sheet.add_stretch("memory.runs_split_sectors", if_so(splits_sectors) / threads);
   // Teams that drift apart write the halves of a sector far apart in time, so DRAM must read the sector to update it.
-  // Those of a long open loop all drift, and least in one cooperative wave.
+  // In a long open loop, even the teams of one cooperative wave drift.
   const bool exceeds_l2 = sheet.workload.stored_bytes * sheet.vectors > sheet.target.l2_bytes;
   const bool drifts = sheet.waves > 1 || (sheet.schedule.team() != Team::grid && exceeds_l2);
   const double stores =
